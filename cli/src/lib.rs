@@ -1,0 +1,1 @@
+//! The kinformer command: watch any Kubernetes resource through an informer.

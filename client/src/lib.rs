@@ -1,0 +1,1 @@
+//! A small Kubernetes HTTP client: kubeconfig, credentials, discovery and writes.

@@ -1,0 +1,1 @@
+//! Tests against real API servers, and against client-go as an oracle.

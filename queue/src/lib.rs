@@ -1,0 +1,1 @@
+//! DeltaFIFO, AtomicFIFO and a rate-limited work queue for Kubernetes controllers.

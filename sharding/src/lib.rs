@@ -1,0 +1,1 @@
+//! Kubernetes shard selectors: parse, print, match and split.
