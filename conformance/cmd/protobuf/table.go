@@ -1,0 +1,220 @@
+package main
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"io"
+	"maps"
+	"reflect"
+	"slices"
+	"strconv"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/intstr"
+)
+
+// The decoder keeps a message's fields in a 64-bit set, and its inline structs in a fixed array.
+const (
+	maxFieldNumber = 63
+	maxInlineDepth = 2
+)
+
+// leaves are the types whose JSON form is written by hand, upstream and in the decoder alike.
+var leaves = map[reflect.Type]string{
+	reflect.TypeFor[[]byte]():               "bytes",
+	reflect.TypeFor[intstr.IntOrString]():   "intorstring",
+	reflect.TypeFor[metav1.FieldsV1]():      "json",
+	reflect.TypeFor[metav1.MicroTime]():     "microtime",
+	reflect.TypeFor[metav1.Time]():          "time",
+	reflect.TypeFor[resource.Quantity]():    "quantity",
+	reflect.TypeFor[runtime.RawExtension](): "json",
+}
+
+type messageName struct{ apiVersion, name string }
+
+// table collects messages. It refuses whatever the decoder would not reproduce exactly, so a new
+// construct upstream stops the generator instead of changing a value.
+type table struct {
+	apiVersions map[string]string        // by Go package
+	messages    map[messageName][]string // a line per field
+}
+
+func writeTable(out io.Writer, kinds []kind) error {
+	t := table{map[string]string{}, map[messageName][]string{}}
+	for _, k := range kinds {
+		t.apiVersions[k.goType.PkgPath()] = k.GroupVersion().String()
+	}
+	t.apiVersions[reflect.TypeFor[metav1.ObjectMeta]().PkgPath()] = metav1.SchemeGroupVersion.String()
+	for _, k := range kinds {
+		if err := t.add(messageName{k.GroupVersion().String(), k.Kind}, k.goType); err != nil {
+			return err
+		}
+	}
+
+	fmt.Fprintln(out, "# Generated from k8s.io/api by conformance/cmd/protobuf. DO NOT EDIT. table.rs explains the format.")
+	for _, name := range slices.SortedFunc(maps.Keys(t.messages), func(a, b messageName) int {
+		return cmp.Or(strings.Compare(a.apiVersion, b.apiVersion), strings.Compare(a.name, b.name))
+	}) {
+		fmt.Fprintf(out, "\n%s:%s\n", name.apiVersion, name.name)
+		for _, line := range t.messages[name] {
+			fmt.Fprintln(out, line)
+		}
+	}
+	return nil
+}
+
+// add describes a struct, and every struct that it reaches.
+func (t *table) add(name messageName, goType reflect.Type) error {
+	if _, done := t.messages[name]; done {
+		return nil
+	}
+	t.messages[name] = nil // A struct may contain itself.
+
+	byNumber := map[int]string{}
+	for field := range goType.Fields() {
+		if field.Type == reflect.TypeFor[metav1.TypeMeta]() && fieldNumber(field) == 0 {
+			continue // It travels in the envelope.
+		}
+		number := fieldNumber(field)
+		if number < 1 || number > maxFieldNumber || byNumber[number] != "" {
+			return fmt.Errorf("%v.%s: unusable field number %d", goType, field.Name, number)
+		}
+		description, err := t.describeField(name, field)
+		if err != nil {
+			return fmt.Errorf("%v.%s: %w", goType, field.Name, err)
+		}
+		byNumber[number] = description
+	}
+	lines := []string{}
+	for _, number := range slices.Sorted(maps.Keys(byNumber)) {
+		lines = append(lines, fmt.Sprintf("%d %s", number, byNumber[number]))
+	}
+	t.messages[name] = lines
+	return nil
+}
+
+// describeField returns "name type", and a flag if JSON and protobuf disagree on when to write it.
+func (t *table) describeField(owner messageName, field reflect.StructField) (string, error) {
+	shape, element := "", field.Type
+	switch {
+	case leaves[element] != "":
+	case element.Kind() == reflect.Pointer:
+		element = element.Elem()
+	case element.Kind() == reflect.Slice && !isMessage(element):
+		shape, element = "[]", element.Elem()
+	case element.Kind() == reflect.Map && element.Key().Kind() == reflect.String:
+		shape, element = "{}", element.Elem()
+	}
+	typeName, err := t.describeType(owner, element)
+	if err != nil {
+		return "", err
+	}
+	if owner.name == "StatefulSetSpec" && element == reflect.TypeFor[corev1.PersistentVolumeClaim]() {
+		// The server's conversion gives claim templates a kind and an apiVersion, which only JSON keeps.
+		typeName = "+" + typeName
+	}
+	flag, err := presence(field)
+	if err != nil {
+		return "", err
+	}
+	return strings.TrimSpace(fmt.Sprintf("%s %s%s %s", jsonName(field), shape, typeName, flag)), nil
+}
+
+func (t *table) describeType(owner messageName, goType reflect.Type) (string, error) {
+	if leaf := leaves[goType]; leaf != "" {
+		return leaf, nil
+	}
+	if reflect.PointerTo(goType).Implements(reflect.TypeFor[json.Marshaler]()) {
+		return "", fmt.Errorf("%v has a JSON form of its own", goType)
+	}
+	switch goType.Kind() {
+	case reflect.String, reflect.Bool, reflect.Int32, reflect.Int64:
+		return goType.Kind().String(), nil
+	case reflect.Slice:
+		if isMessage(goType) && goType.Elem().Kind() == reflect.String {
+			return "strings", nil
+		}
+	case reflect.Struct:
+		name := messageName{t.apiVersions[goType.PkgPath()], goType.Name()}
+		if name.apiVersion == "" {
+			break
+		}
+		if name.apiVersion == owner.apiVersion {
+			return name.name, t.add(name, goType)
+		}
+		return name.apiVersion + ":" + name.name, t.add(name, goType)
+	}
+	return "", fmt.Errorf("the decoder has no type for %v", goType)
+}
+
+// presence compares two rules. Protobuf writes every value but a nil one; JSON obeys the tag.
+func presence(field reflect.StructField) (string, error) {
+	options := strings.Split(field.Tag.Get("json"), ",")[1:]
+	omitEmpty, omitZero := slices.Contains(options, "omitempty"), slices.Contains(options, "omitzero")
+	goKind := field.Type.Kind()
+	switch {
+	case jsonName(field) == "-" || slices.Contains(options, "string"):
+		return "", fmt.Errorf("unsupported JSON tag %q", field.Tag.Get("json"))
+	case isInline(field):
+		if inlineDepth(field) > maxInlineDepth {
+			return "", fmt.Errorf("inline structs nest more than %d deep", maxInlineDepth)
+		}
+		return "inline", nil
+	case omitZero && field.Type == reflect.TypeFor[metav1.Time]():
+		return "omitzero", nil
+	case omitZero:
+		return "", fmt.Errorf("omitzero on %v", field.Type)
+	case goKind == reflect.Struct:
+		return "", nil
+	case goKind == reflect.Pointer || goKind == reflect.Slice || goKind == reflect.Map:
+		if !omitEmpty {
+			return "nullable", nil
+		}
+		if goKind == reflect.Slice && (leaves[field.Type] != "" || isMessage(field.Type)) {
+			return "omitzero", nil
+		}
+	case omitEmpty:
+		return "omitzero", nil
+	}
+	return "", nil
+}
+
+// isMessage is true of a named slice that protobuf wraps in a message of its own.
+func isMessage(goType reflect.Type) bool {
+	_, found := goType.MethodByName("Marshal")
+	return found
+}
+
+func isInline(field reflect.StructField) bool {
+	name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
+	return field.Anonymous && name == "" && field.Type.Kind() == reflect.Struct
+}
+
+func inlineDepth(field reflect.StructField) int {
+	if !isInline(field) {
+		return 0
+	}
+	deepest := 0
+	for inner := range field.Type.Fields() {
+		deepest = max(deepest, inlineDepth(inner))
+	}
+	return 1 + deepest
+}
+
+func jsonName(field reflect.StructField) string {
+	name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
+	return cmp.Or(name, field.Name)
+}
+
+// fieldNumber is 0 for a field that protobuf does not carry.
+func fieldNumber(field reflect.StructField) int {
+	_, rest, _ := strings.Cut(field.Tag.Get("protobuf"), ",")
+	digits, _, _ := strings.Cut(rest, ",")
+	number, _ := strconv.Atoi(digits)
+	return number
+}
