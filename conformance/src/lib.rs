@@ -1,1 +1,33 @@
-//! Tests against real API servers, and against client-go as an oracle.
+//! Real API servers, and Go programs as oracles, for the tests that `conformance/run` runs.
+//!
+//! A test that uses either is `#[ignore]`d, so that `cargo test` needs neither. Everything here
+//! panics when it fails, as a test would. Nothing here uses the code under test.
+//!
+//! ```no_run
+//! use kinformer_conformance::{Cluster, Flavor};
+//! use serde_json::json;
+//!
+//! # async fn test() {
+//! let mut cluster = Cluster::start(Flavor::WatchList).await;
+//! let maps = "/api/v1/namespaces/default/configmaps";
+//! cluster.api().create(maps, &json!({"metadata": {"name": "a"}})).await;
+//! // Point the code under test at `cluster.kubeconfig()`, then make its life hard.
+//! cluster.expire_history(maps).await;
+//! cluster.restart().await;
+//! # }
+//! ```
+
+mod api;
+mod cluster;
+mod credentials;
+mod etcd;
+mod process;
+mod programs;
+mod proxy;
+
+pub use api::Api;
+pub use cluster::{Cluster, Flavor};
+pub use credentials::Identity;
+pub use etcd::Snapshot;
+pub use programs::{go_command, kubectl};
+pub use proxy::Proxy;
