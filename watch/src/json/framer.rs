@@ -1,0 +1,402 @@
+//! Follows the envelope of a JSON list or watch event, and cuts the objects out of it.
+
+use std::collections::HashMap;
+
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+use super::cursor::text;
+use super::token::{Token, skip_whitespace, unexpected};
+use crate::decoder::Shape;
+use crate::error::redact;
+use crate::raw::Content;
+use crate::{Bookmark, Encoding, Error, ErrorKind, Frame, ListMeta, RawObject, status};
+
+/// A buffer that one huge object has grown beyond this is given back.
+const KEPT_CAPACITY: usize = 1 << 20;
+
+/// A state machine over the envelope's punctuation. Values are passed over whole by a [`Token`].
+pub(crate) struct Framer {
+    shape: Shape,
+    state: State,
+    /// The value under way when the last chunk ended, and its bytes so far.
+    token: Option<Token>,
+    partial: Vec<u8>,
+    /// The last object, if it did not lie within one chunk.
+    object: Vec<u8>,
+    envelope: Envelope,
+}
+
+/// What comes next.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum State {
+    Envelope,
+    FirstKey,
+    Key,
+    Colon(Member),
+    Value(Member),
+    AfterValue,
+    FirstItem,
+    Item,
+    AfterItem,
+    Nothing,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Member {
+    Type,
+    Object,
+    Kind,
+    ApiVersion,
+    Metadata,
+    Items,
+    Other,
+}
+
+#[derive(Clone, Copy)]
+enum EventType {
+    Added,
+    Modified,
+    Deleted,
+    Bookmark,
+    Error,
+}
+
+/// The members of the envelope that have been read.
+#[derive(Default)]
+struct Envelope {
+    event_type: Option<EventType>,
+    /// The unusual depth of the event's object, once there is one.
+    object_depth: Option<usize>,
+    item_kind: String,
+    api_version: String,
+    list_meta: ListMeta,
+    has_items: bool,
+}
+
+/// A complete value. Without bytes of its own, it is in one of the framer's buffers.
+struct Value<'i> {
+    bytes: Option<&'i [u8]>,
+    depth: usize,
+}
+
+enum Found<'i> {
+    Object(EventType, Value<'i>),
+    ListEnd,
+}
+
+impl Framer {
+    pub(crate) fn new(shape: Shape) -> Self {
+        Self {
+            shape,
+            state: State::Envelope,
+            token: None,
+            partial: Vec::new(),
+            object: Vec::new(),
+            envelope: Envelope::default(),
+        }
+    }
+
+    pub(crate) fn decode<'a, 'i: 'a>(
+        &'a mut self,
+        input: &mut &'i [u8],
+        limit: usize,
+    ) -> Result<Option<Frame<'a>>, Error> {
+        let (event_type, value) = match self.find(input, limit)? {
+            None => return Ok(None),
+            Some(Found::Object(event_type, value)) => (event_type, value),
+            Some(Found::ListEnd) => {
+                let meta = std::mem::take(&mut self.envelope.list_meta);
+                return Ok(Some(Frame::ListEnd(meta)));
+            }
+        };
+        let bytes = value.bytes.unwrap_or(&self.object);
+        let Envelope {
+            api_version,
+            item_kind,
+            ..
+        } = &self.envelope;
+        let raw = || raw_object(bytes, api_version, item_kind, value.depth);
+        Ok(Some(match event_type {
+            EventType::Added => Frame::Added(raw()?),
+            EventType::Modified => Frame::Modified(raw()?),
+            EventType::Deleted => Frame::Deleted(raw()?),
+            EventType::Bookmark => Frame::Bookmark(bookmark(bytes)?),
+            EventType::Error => Frame::Error(parse::<status::Wire>(bytes, "a Status")?.into()),
+        }))
+    }
+
+    pub(crate) fn finish(&self) -> Result<(), Error> {
+        let what = match (self.shape, self.state) {
+            (Shape::Watch, State::Envelope) | (Shape::List, State::Nothing) => return Ok(()),
+            (Shape::Watch, _) => "an event",
+            (Shape::List, _) => "a list",
+        };
+        let message = format_args!("the response ended in the middle of {what}");
+        Err(Error::new(ErrorKind::Truncated, message))
+    }
+
+    fn find<'i>(&mut self, input: &mut &'i [u8], limit: usize) -> Result<Option<Found<'i>>, Error> {
+        if self.object.capacity() > KEPT_CAPACITY && self.envelope.object_depth.is_none() {
+            self.object = Vec::new();
+        }
+        // An event's object waits here for the end of its envelope.
+        let mut held: Option<&'i [u8]> = None;
+        while !input.is_empty() {
+            if self.token.is_none() {
+                *input = skip_whitespace(input);
+                let Some(&byte) = input.first() else { break };
+                match self.punctuation(byte)? {
+                    Some(State::Envelope | State::Nothing) => {
+                        *input = &input[1..];
+                        return self.close(held).map(Some);
+                    }
+                    Some(state) => {
+                        *input = &input[1..];
+                        self.state = state;
+                        continue;
+                    }
+                    None => self.token = Some(Token::start(byte)?),
+                }
+            }
+            let Some(value) = self.value(input, limit)? else {
+                break;
+            };
+            match self.state {
+                State::FirstItem | State::Item => {
+                    self.state = State::AfterItem;
+                    self.keep(&value);
+                    return Ok(Some(Found::Object(EventType::Added, value)));
+                }
+                State::Value(Member::Object) => {
+                    if self.envelope.object_depth.replace(value.depth).is_some() {
+                        return Err(Error::malformed("an event has two objects"));
+                    }
+                    self.state = State::AfterValue;
+                    self.keep(&value);
+                    held = value.bytes;
+                }
+                state => {
+                    let bytes = value.bytes.unwrap_or(&self.partial);
+                    self.state = match state {
+                        State::Value(member) => self.envelope.read(member, bytes)?,
+                        _ => State::Colon(Member::named(self.shape, bytes)),
+                    };
+                    self.partial.clear();
+                }
+            }
+        }
+        if let Some(bytes) = held {
+            self.object.clear();
+            self.object.extend_from_slice(bytes);
+        }
+        Ok(None)
+    }
+
+    /// The state after `byte`, or `None` if `byte` starts a value.
+    fn punctuation(&mut self, byte: u8) -> Result<Option<State>, Error> {
+        use State::*;
+        Ok(Some(match (self.state, byte) {
+            (Envelope, b'{') => FirstKey,
+            (FirstKey | AfterValue, b'}') => Envelope,
+            (Colon(member), b':') => Value(member),
+            (AfterValue, b',') => Key,
+            (Value(Member::Items), b'[') => {
+                self.envelope.expect_items()?;
+                FirstItem
+            }
+            (FirstItem | AfterItem, b']') => AfterValue,
+            (AfterItem, b',') => Item,
+            (FirstKey | Key, b'"') | (Value(_) | FirstItem | Item, _) => return Ok(None),
+            (Envelope, _) => return Err(unexpected(byte, "'{'")),
+            (FirstKey | Key, _) => return Err(unexpected(byte, "a key")),
+            (Colon(_), _) => return Err(unexpected(byte, "':'")),
+            (AfterValue | AfterItem, _) => return Err(unexpected(byte, "','")),
+            (Nothing, _) => return Err(unexpected(byte, "nothing after the list")),
+        }))
+    }
+
+    /// Goes on with the current token. If it does not end in `input`, buffers all of `input`.
+    fn value<'i>(
+        &mut self,
+        input: &mut &'i [u8],
+        limit: usize,
+    ) -> Result<Option<Value<'i>>, Error> {
+        let Some(token) = &mut self.token else {
+            return Ok(None);
+        };
+        let room = limit.saturating_sub(self.partial.len());
+        let window = &input[..input.len().min(room.saturating_add(1))];
+        let end = token.advance(window)?;
+        let bytes;
+        (bytes, *input) = input.split_at(end.unwrap_or(window.len()));
+        if bytes.len() > room {
+            let message = format_args!(
+                "an object is larger than the limit of {limit} bytes; raise max_object_size"
+            );
+            return Err(Error::new(ErrorKind::TooLarge, message));
+        }
+        let whole = end.is_some() && self.partial.is_empty();
+        if !whole {
+            self.partial.extend_from_slice(bytes);
+        }
+        let value = end.map(|_| Value {
+            bytes: whole.then_some(bytes),
+            depth: token.unusual_depth(),
+        });
+        if value.is_some() {
+            self.token = None;
+        }
+        Ok(value)
+    }
+
+    /// Moves a buffered object out of the way of the next token.
+    fn keep(&mut self, value: &Value<'_>) {
+        if value.bytes.is_none() {
+            std::mem::swap(&mut self.object, &mut self.partial);
+            self.partial.clear();
+        }
+    }
+
+    fn close<'i>(&mut self, held: Option<&'i [u8]>) -> Result<Found<'i>, Error> {
+        let envelope = &mut self.envelope;
+        if self.shape == Shape::List {
+            self.state = State::Nothing;
+            // Taking some other object for an empty list would empty the cache.
+            return match envelope.has_items || !envelope.item_kind.is_empty() {
+                true => Ok(Found::ListEnd),
+                false => Err(Error::malformed("the response is not a list")),
+            };
+        }
+        self.state = State::Envelope;
+        match (envelope.event_type.take(), envelope.object_depth.take()) {
+            (Some(event), Some(depth)) => Ok(Found::Object(event, Value { bytes: held, depth })),
+            _ => Err(Error::malformed("an event lacks its type or its object")),
+        }
+    }
+}
+
+impl Member {
+    fn named(shape: Shape, key: &[u8]) -> Self {
+        match (shape, &*text(key, "").unwrap_or_default()) {
+            (Shape::Watch, "type") => Self::Type,
+            (Shape::Watch, "object") => Self::Object,
+            (Shape::List, "kind") => Self::Kind,
+            (Shape::List, "apiVersion") => Self::ApiVersion,
+            (Shape::List, "metadata") => Self::Metadata,
+            (Shape::List, "items") => Self::Items,
+            _ => Self::Other,
+        }
+    }
+}
+
+impl Envelope {
+    fn read(&mut self, member: Member, bytes: &[u8]) -> Result<State, Error> {
+        let name = || {
+            let plain = |c: char| c.is_ascii_alphanumeric() || "./-".contains(c);
+            let name = text(bytes, "").ok();
+            name.filter(|name| name.len() < 512 && name.chars().all(plain))
+                .unwrap_or_default()
+        };
+        match member {
+            Member::Type => {
+                self.event_type = Some(match &*name() {
+                    "ADDED" => EventType::Added,
+                    "MODIFIED" => EventType::Modified,
+                    "DELETED" => EventType::Deleted,
+                    "BOOKMARK" => EventType::Bookmark,
+                    "ERROR" => EventType::Error,
+                    other => return Err(Error::malformed(format!("unknown event type {other:?}"))),
+                });
+            }
+            Member::Kind => self.item_kind = name().strip_suffix("List").unwrap_or("").into(),
+            Member::ApiVersion => self.api_version = name().into(),
+            Member::Metadata => self.list_meta = list_meta(bytes)?,
+            Member::Items if bytes == b"null" => self.expect_items()?,
+            Member::Items => return Err(Error::malformed("a list's items are not an array")),
+            Member::Object | Member::Other => {}
+        }
+        Ok(State::AfterValue)
+    }
+
+    fn expect_items(&mut self) -> Result<(), Error> {
+        match std::mem::replace(&mut self.has_items, true) {
+            true => Err(Error::malformed("a list has items twice")),
+            false => Ok(()),
+        }
+    }
+}
+
+/// Identifies an object that stands alone, outside any list or event.
+pub(crate) fn standalone(bytes: &[u8]) -> Result<RawObject<'_>, Error> {
+    let bytes = bytes.trim_ascii();
+    let mut token = Token::start(bytes.first().copied().unwrap_or(b'{'))?;
+    if token.advance(bytes)?.is_none() {
+        return Err(Error::new(ErrorKind::Truncated, "the object is incomplete"));
+    }
+    raw_object(bytes, "", "", token.unusual_depth())
+}
+
+fn raw_object<'a>(
+    bytes: &'a [u8],
+    api_version: &'a str,
+    kind: &'a str,
+    depth: usize,
+) -> Result<RawObject<'a>, Error> {
+    let content = Content {
+        encoding: Encoding::Json,
+        bytes: bytes.into(),
+        api_version,
+        kind,
+        depth,
+    };
+    RawObject::new(content, bytes)
+}
+
+/// The fields of a list's metadata and of a bookmark's.
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Metadata {
+    resource_version: Option<String>,
+    r#continue: Option<String>,
+    shard_info: Option<ShardInfo>,
+    annotations: Option<HashMap<String, String>>,
+}
+
+#[derive(Deserialize)]
+struct ShardInfo {
+    selector: Option<String>,
+}
+
+fn list_meta(bytes: &[u8]) -> Result<ListMeta, Error> {
+    let metadata = parse::<Option<Metadata>>(bytes, "list metadata")?.unwrap_or_default();
+    Ok(ListMeta {
+        version: metadata.resource_version.unwrap_or_default(),
+        continue_token: metadata.r#continue.unwrap_or_default(),
+        shard_selector: metadata.shard_info.and_then(|info| info.selector),
+    })
+}
+
+fn bookmark(bytes: &[u8]) -> Result<Bookmark, Error> {
+    #[derive(Deserialize)]
+    struct Wire {
+        metadata: Metadata,
+    }
+    let Wire { metadata } = parse(bytes, "a bookmark")?;
+    let annotations = metadata.annotations.unwrap_or_default();
+    Ok(Bookmark {
+        version: metadata.resource_version.as_deref().unwrap_or("").into(),
+        ends_initial_events: annotations
+            .get(Bookmark::INITIAL_EVENTS_END)
+            .is_some_and(|value| value == "true"),
+    })
+}
+
+fn parse<T: DeserializeOwned>(bytes: &[u8], what: &str) -> Result<T, Error> {
+    serde_json::from_slice(bytes).map_err(|error| {
+        Error::malformed(format_args!(
+            "cannot read {what}: {}",
+            redact(&error.to_string())
+        ))
+    })
+}

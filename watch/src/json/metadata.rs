@@ -1,0 +1,203 @@
+//! Reads an object's identity and header from its JSON, without decoding the rest.
+
+use std::borrow::Cow;
+use std::ops::Range;
+
+use super::cursor::{Cursor, wrong_type};
+use crate::header::{Details, Identity, Label, OwnerFields};
+use crate::raw::Content;
+use crate::{Error, ErrorKind};
+
+/// Reads the identity, and no further than it must. Also returns the offset of the first member
+/// that is neither `kind` nor `apiVersion`, since list items of built-in kinds lack those.
+pub(crate) fn peek(bytes: &[u8]) -> Result<(Identity<'_>, usize), Error> {
+    read_identity(bytes).map_err(|error| match error.kind() {
+        ErrorKind::Undecodable => Error::malformed(error),
+        _ => error,
+    })
+}
+
+fn read_identity(bytes: &[u8]) -> Result<(Identity<'_>, usize), Error> {
+    let mut cursor = Cursor::new(bytes);
+    let mut common_at = None;
+    let mut fields: [Option<Cow<'_, str>>; 4] = Default::default();
+    if !cursor.enter(b'{', "an object")? {
+        return Err(Error::malformed("an object is null"));
+    }
+    loop {
+        let at = cursor.offset();
+        let Some(key) = cursor.member()? else { break };
+        if !matches!(&*key, b"kind" | b"apiVersion") {
+            common_at.get_or_insert(at + usize::from(bytes[at] == b','));
+        }
+        if *key != *b"metadata" {
+            cursor.value()?;
+            continue;
+        }
+        if cursor.enter(b'{', "metadata")? {
+            while fields.contains(&None)
+                && let Some(key) = cursor.member()?
+            {
+                match identity_field(&key) {
+                    Some(index) => fields[index] = Some(cursor.string(IDENTITY[index])?),
+                    None => drop(cursor.value()?),
+                }
+            }
+        }
+        break;
+    }
+    let [namespace, name, uid, version] = fields.map(Option::unwrap_or_default);
+    let identity = Identity {
+        namespace,
+        name,
+        uid,
+        version,
+    };
+    Ok((identity, common_at.unwrap_or_default()))
+}
+
+const IDENTITY: [&str; 4] = ["namespace", "name", "uid", "resourceVersion"];
+
+fn identity_field(key: &[u8]) -> Option<usize> {
+    IDENTITY.iter().position(|name| name.as_bytes() == key)
+}
+
+/// Reads the rest of the header, and returns the JSON to decode: with `kind` and `apiVersion`
+/// if the list knew them, and without `managedFields` unless they are to be kept.
+pub(crate) fn open<'a>(
+    content: &'a Content<'_>,
+    keep_managed_fields: bool,
+) -> Result<(Details<'a>, Cow<'a, [u8]>), Error> {
+    let bytes = &*content.bytes;
+    let mut missing = [("kind", content.kind), ("apiVersion", content.api_version)];
+    let mut metadata = None;
+    let mut cursor = Cursor::new(bytes);
+    cursor.enter(b'{', "an object")?;
+    while let Some(key) = cursor.member()? {
+        match &*key {
+            b"metadata" if metadata.is_some() => return Err(repeated("metadata")),
+            b"metadata" => {
+                metadata = Some(read_metadata(&mut cursor, bytes)?);
+                continue;
+            }
+            b"kind" => missing[0].1 = "",
+            b"apiVersion" => missing[1].1 = "",
+            _ => {}
+        }
+        cursor.value()?;
+    }
+    if cursor.offset() != bytes.len() {
+        return Err(Error::malformed("there is text after a JSON object"));
+    }
+
+    let (details, managed_fields) = metadata.unwrap_or_default();
+    let cut = managed_fields.filter(|_| !keep_managed_fields);
+    let mut missing = missing.iter().filter(|pair| !pair.1.is_empty()).peekable();
+    if cut.is_none() && missing.peek().is_none() {
+        return Ok((details, bytes.into()));
+    }
+    let cut = cut.unwrap_or(1..1);
+    let mut edited = Vec::with_capacity(bytes.len() - cut.len() + 128);
+    edited.push(b'{');
+    for (key, value) in missing {
+        // The framer passes on only names that need no escaping.
+        for part in ["\"", key, "\":\"", value, "\","] {
+            edited.extend_from_slice(part.as_bytes());
+        }
+    }
+    edited.extend_from_slice(&bytes[1..cut.start]);
+    edited.extend_from_slice(&bytes[cut.end..]);
+    Ok((details, edited.into()))
+}
+
+/// Also returns the span of the `managedFields` member, with one of its commas.
+fn read_metadata<'a>(
+    cursor: &mut Cursor<'a>,
+    bytes: &[u8],
+) -> Result<(Details<'a>, Option<Range<usize>>), Error> {
+    let mut details = Details::default();
+    let mut managed_fields = None;
+    let mut seen = [false; IDENTITY.len()];
+    cursor.enter(b'{', "metadata")?;
+    let first = cursor.offset();
+    loop {
+        let start = cursor.offset();
+        let Some(key) = cursor.member()? else { break };
+        match &*key {
+            b"labels" => details.labels = read_labels(cursor)?,
+            b"ownerReferences" => details.owners = read_owners(cursor)?,
+            b"deletionTimestamp" => details.deleting = cursor.value()? != b"null",
+            b"generation" => {
+                details.generation = serde_json::from_slice::<Option<i64>>(cursor.value()?)
+                    .map_err(|_| wrong_type("metadata.generation"))?
+                    .unwrap_or_default();
+            }
+            b"managedFields" => {
+                cursor.value()?;
+                let mut end = cursor.offset();
+                if start == first {
+                    end += memchr::memchr(b',', &bytes[end..]).map_or(0, |comma| comma + 1);
+                }
+                managed_fields = Some(start..end);
+            }
+            key => {
+                // With a repeated field, the peek and a full parse could disagree.
+                if let Some(index) = identity_field(key)
+                    && std::mem::replace(&mut seen[index], true)
+                {
+                    return Err(repeated(IDENTITY[index]));
+                }
+                cursor.value()?;
+            }
+        }
+    }
+    Ok((details, managed_fields))
+}
+
+fn read_labels<'a>(cursor: &mut Cursor<'a>) -> Result<Vec<Label<'a>>, Error> {
+    const FIELD: &str = "metadata.labels";
+    let mut labels = Vec::with_capacity(16);
+    if cursor.enter(b'{', FIELD)? {
+        while let Some(key) = cursor.member()? {
+            let key = match key {
+                Cow::Borrowed(key) => str::from_utf8(key).ok().map(Cow::Borrowed),
+                Cow::Owned(key) => String::from_utf8(key).ok().map(Cow::Owned),
+            };
+            labels.push((key.ok_or_else(|| wrong_type(FIELD))?, cursor.string(FIELD)?));
+        }
+    }
+    Ok(labels)
+}
+
+fn read_owners<'a>(cursor: &mut Cursor<'a>) -> Result<Vec<OwnerFields<'a>>, Error> {
+    const FIELD: &str = "metadata.ownerReferences";
+    let mut owners = Vec::new();
+    if !cursor.enter(b'[', FIELD)? {
+        return Ok(owners);
+    }
+    while cursor.element()? {
+        if !cursor.enter(b'{', FIELD)? {
+            continue;
+        }
+        let mut owner = OwnerFields::default();
+        while let Some(key) = cursor.member()? {
+            match &*key {
+                b"apiVersion" => owner.api_version = cursor.string(FIELD)?,
+                b"kind" => owner.kind = cursor.string(FIELD)?,
+                b"name" => owner.name = cursor.string(FIELD)?,
+                b"uid" => owner.uid = cursor.string(FIELD)?,
+                b"controller" => owner.controller = cursor.value()? == b"true",
+                _ => drop(cursor.value()?),
+            }
+        }
+        // A reference without a uid refers to nothing.
+        if !owner.uid.is_empty() {
+            owners.push(owner);
+        }
+    }
+    Ok(owners)
+}
+
+fn repeated(field: &str) -> Error {
+    Error::malformed(format_args!("an object has {field} twice"))
+}

@@ -1,0 +1,146 @@
+//! The namespace and name under which an object is cached.
+
+use std::cmp::Ordering;
+use std::fmt;
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+
+use crate::error::Printable;
+
+/// An object's namespace and name. Cloning does not allocate.
+///
+/// Prints as `namespace/name`, or as `name` for a cluster-scoped object.
+#[derive(Clone, PartialEq, Eq)]
+#[doc(alias("ObjectName", "NamespacedName", "ObjectRef"))]
+pub struct Key {
+    /// The namespace, then the name.
+    text: Arc<str>,
+    name_at: usize,
+}
+
+impl Key {
+    /// Makes a key. An empty namespace means cluster-scoped.
+    pub fn new(namespace: &str, name: &str) -> Self {
+        Self {
+            text: [namespace, name].concat().into(),
+            name_at: namespace.len(),
+        }
+    }
+
+    /// The namespace, unless the object is cluster-scoped.
+    pub fn namespace(&self) -> Option<&str> {
+        KeyRef::from(self).namespace()
+    }
+
+    /// The name.
+    pub fn name(&self) -> &str {
+        &self.text[self.name_at..]
+    }
+}
+
+/// A borrowed [`Key`], for look-ups that do not allocate.
+///
+/// It converts from `&Key`, `("namespace", "name")`, `"namespace/name"` and `"name"`, and
+/// hashes and orders as the `Key` does.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct KeyRef<'a> {
+    namespace: &'a str,
+    name: &'a str,
+}
+
+impl<'a> KeyRef<'a> {
+    /// The namespace, unless the object is cluster-scoped.
+    pub fn namespace(self) -> Option<&'a str> {
+        Some(self.namespace).filter(|namespace| !namespace.is_empty())
+    }
+
+    /// The name.
+    pub fn name(self) -> &'a str {
+        self.name
+    }
+}
+
+impl<'a> From<&'a Key> for KeyRef<'a> {
+    #[inline]
+    fn from(key: &'a Key) -> Self {
+        key.text.split_at(key.name_at).into()
+    }
+}
+
+impl<'a> From<(&'a str, &'a str)> for KeyRef<'a> {
+    #[inline]
+    fn from((namespace, name): (&'a str, &'a str)) -> Self {
+        Self { namespace, name }
+    }
+}
+
+impl<'a> From<&'a str> for KeyRef<'a> {
+    fn from(text: &'a str) -> Self {
+        text.split_once('/').unwrap_or(("", text)).into()
+    }
+}
+
+impl From<KeyRef<'_>> for Key {
+    fn from(key: KeyRef<'_>) -> Self {
+        Self::new(key.namespace, key.name)
+    }
+}
+
+impl From<&str> for Key {
+    fn from(text: &str) -> Self {
+        KeyRef::from(text).into()
+    }
+}
+
+impl PartialEq<KeyRef<'_>> for Key {
+    #[inline]
+    fn eq(&self, other: &KeyRef<'_>) -> bool {
+        KeyRef::from(self) == *other
+    }
+}
+
+impl Hash for Key {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        KeyRef::from(self).hash(state);
+    }
+}
+
+impl Ord for Key {
+    fn cmp(&self, other: &Self) -> Ordering {
+        KeyRef::from(self).cmp(&other.into())
+    }
+}
+
+impl PartialOrd for Key {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl fmt::Display for KeyRef<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let name = Printable(self.name);
+        f.pad(&match self.namespace() {
+            Some(namespace) => format!("{}/{name}", Printable(namespace)),
+            None => name.to_string(),
+        })
+    }
+}
+
+impl fmt::Debug for KeyRef<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "\"{self}\"")
+    }
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(&KeyRef::from(self), f)
+    }
+}
+
+impl fmt::Debug for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(&KeyRef::from(self), f)
+    }
+}

@@ -1,0 +1,59 @@
+//! The name of a collection on the API server.
+
+use std::fmt;
+
+use smol_str::SmolStr;
+
+use crate::error::Printable;
+
+/// A group, version and plural name, such as `apps/v1` `deployments`.
+///
+/// Prints as kubectl does: `pods`, `deployments.apps`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[doc(alias("GroupVersionResource", "GVR"))]
+pub struct Resource {
+    api_version: SmolStr,
+    plural: SmolStr,
+}
+
+impl Resource {
+    /// Names a resource by its `apiVersion` (`v1`, `apps/v1`) and its lowercase plural.
+    pub fn new(api_version: &str, plural: &str) -> Self {
+        Self {
+            api_version: api_version.into(),
+            plural: plural.into(),
+        }
+    }
+
+    /// The group and version, as in an object's `apiVersion`.
+    pub fn api_version(&self) -> &str {
+        &self.api_version
+    }
+
+    /// The API group, which is empty for the core group.
+    pub fn group(&self) -> &str {
+        self.api_version.split_once('/').map_or("", |parts| parts.0)
+    }
+
+    /// The version within the group.
+    pub fn version(&self) -> &str {
+        self.api_version
+            .split_once('/')
+            .map_or(&self.api_version, |parts| parts.1)
+    }
+
+    /// The plural name, as in URLs.
+    pub fn plural(&self) -> &str {
+        &self.plural
+    }
+}
+
+impl fmt::Display for Resource {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", Printable(&self.plural))?;
+        match self.group() {
+            "" => Ok(()),
+            group => write!(f, ".{}", Printable(group)),
+        }
+    }
+}

@@ -1,0 +1,229 @@
+//! Label selectors: `app=web,tier in (a,b),!canary`.
+
+use std::fmt;
+use std::str::FromStr;
+
+use super::{invalid, write_joined};
+use crate::{Error, Labels};
+
+/// Requirements on an object's labels, all of which must hold. The default has none.
+///
+/// Selectors that differ only in order, spacing or `==` for `=` are equal.
+///
+/// ```
+/// use kinformer_watch::{LabelSelector, Labels};
+///
+/// let selector: LabelSelector = "tier in (web, api), !canary".parse()?;
+/// assert!(selector.matches(&Labels::from_iter([("tier", "web")])));
+/// assert_eq!(selector.to_string(), "!canary,tier in (api,web)");
+/// # Ok::<(), kinformer_watch::Error>(())
+/// ```
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct LabelSelector(Vec<Requirement>);
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+struct Requirement {
+    key: String,
+    test: Test,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+enum Test {
+    Exists,
+    Absent,
+    In(Vec<String>),
+    NotIn(Vec<String>),
+    Above(i64),
+    Below(i64),
+}
+
+impl LabelSelector {
+    /// Whether this selects everything.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Whether `labels` meet every requirement.
+    pub fn matches(&self, labels: &Labels) -> bool {
+        self.0.iter().all(|Requirement { key, test }| {
+            let value = labels.get(key);
+            let among = |values: &[String]| values.iter().any(|v| Some(v.as_str()) == value);
+            let number = || value?.parse::<i64>().ok();
+            match test {
+                Test::Exists => value.is_some(),
+                Test::Absent => value.is_none(),
+                Test::In(values) => among(values),
+                Test::NotIn(values) => !among(values),
+                Test::Above(bound) => number().is_some_and(|n| n > *bound),
+                Test::Below(bound) => number().is_some_and(|n| n < *bound),
+            }
+        })
+    }
+}
+
+impl FromStr for LabelSelector {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let mut parser = Parser { rest: text };
+        let mut requirements = parser.requirements().map_err(|cause| {
+            let offset = text.len() - parser.rest.len();
+            invalid("label", text, format_args!("{cause} at offset {offset}"))
+        })?;
+        requirements.sort();
+        requirements.dedup();
+        Ok(Self(requirements))
+    }
+}
+
+/// On an error, `rest` starts at the fault.
+struct Parser<'a> {
+    rest: &'a str,
+}
+
+type Parsed<T> = Result<T, &'static str>;
+
+const SPACE: [char; 4] = [' ', '\t', '\r', '\n'];
+
+impl<'a> Parser<'a> {
+    fn requirements(&mut self) -> Parsed<Vec<Requirement>> {
+        let mut requirements = Vec::new();
+        while !self.at_end() || !requirements.is_empty() {
+            requirements.push(self.requirement()?);
+            if self.at_end() {
+                break;
+            }
+            self.expect(",", "expected ','")?;
+        }
+        Ok(requirements)
+    }
+
+    fn requirement(&mut self) -> Parsed<Requirement> {
+        let negated = self.eat("!");
+        let key = self.word(is_key, "expected a key such as app or example.com/tier")?;
+        let test = if negated {
+            Test::Absent
+        } else if self.at_end() || self.rest.starts_with(',') {
+            Test::Exists
+        } else if self.eat("!=") {
+            Test::NotIn(vec![self.value()?])
+        } else if self.eat("==") || self.eat("=") {
+            Test::In(vec![self.value()?])
+        } else if self.eat(">") {
+            Test::Above(self.number()?)
+        } else if self.eat("<") {
+            Test::Below(self.number()?)
+        } else {
+            let is_operator = |word: &str| matches!(word, "in" | "notin");
+            match self.word(is_operator, "expected =, !=, in, notin, > or <")? {
+                "in" => Test::In(self.values()?),
+                _ => Test::NotIn(self.values()?),
+            }
+        };
+        Ok(Requirement {
+            key: key.into(),
+            test,
+        })
+    }
+
+    fn values(&mut self) -> Parsed<Vec<String>> {
+        self.expect("(", "expected '('")?;
+        let mut values = vec![self.value()?];
+        while !self.eat(")") {
+            self.expect(",", "expected ',' or ')'")?;
+            values.push(self.value()?);
+        }
+        values.sort();
+        values.dedup();
+        Ok(values)
+    }
+
+    fn value(&mut self) -> Parsed<String> {
+        const CAUSE: &str = "expected a value of up to 63 letters, digits and inner '-', '_', '.'";
+        self.word(|word| word.is_empty() || is_name(word), CAUSE)
+            .map(String::from)
+    }
+
+    fn number(&mut self) -> Parsed<i64> {
+        const CAUSE: &str = "expected a whole number";
+        let is_number = |word: &str| is_name(word) && word.parse::<i64>().is_ok();
+        self.word(is_number, CAUSE)?.parse().map_err(|_| CAUSE)
+    }
+
+    fn word(&mut self, valid: impl Fn(&str) -> bool, cause: &'static str) -> Parsed<&'a str> {
+        self.skip_space();
+        let ends_word = |c: char| SPACE.contains(&c) || "=!(),<>".contains(c);
+        let (word, rest) = self
+            .rest
+            .split_at(self.rest.find(ends_word).unwrap_or(self.rest.len()));
+        if !valid(word) {
+            return Err(cause);
+        }
+        self.rest = rest;
+        Ok(word)
+    }
+
+    fn expect(&mut self, symbol: &str, cause: &'static str) -> Parsed<()> {
+        self.eat(symbol).then_some(()).ok_or(cause)
+    }
+
+    fn eat(&mut self, symbol: &str) -> bool {
+        self.skip_space();
+        let rest = self.rest.strip_prefix(symbol);
+        self.rest = rest.unwrap_or(self.rest);
+        rest.is_some()
+    }
+
+    fn at_end(&mut self) -> bool {
+        self.skip_space();
+        self.rest.is_empty()
+    }
+
+    fn skip_space(&mut self) {
+        self.rest = self.rest.trim_start_matches(SPACE);
+    }
+}
+
+fn is_key(key: &str) -> bool {
+    let is_dns_label = |label: &str| is_token(label, |c| c.is_ascii_lowercase(), b"-");
+    match key.split_once('/') {
+        Some((prefix, name)) => {
+            prefix.len() <= 253 && prefix.split('.').all(is_dns_label) && is_name(name)
+        }
+        None => is_name(key),
+    }
+}
+
+fn is_name(name: &str) -> bool {
+    name.len() <= 63 && is_token(name, |c| c.is_ascii_alphabetic(), b"-_.")
+}
+
+/// Whether `text` is letters and digits, with `inner` allowed except at its ends.
+fn is_token(text: &str, is_letter: fn(u8) -> bool, inner: &[u8]) -> bool {
+    let plain = |c: u8| c.is_ascii_digit() || is_letter(c);
+    text.bytes().next().is_some_and(plain)
+        && text.bytes().next_back().is_some_and(plain)
+        && text.bytes().all(|c| plain(c) || inner.contains(&c))
+}
+
+impl fmt::Display for LabelSelector {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write_joined(f, &self.0)
+    }
+}
+
+impl fmt::Display for Requirement {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let key = &self.key;
+        match &self.test {
+            Test::Exists => write!(f, "{key}"),
+            Test::Absent => write!(f, "!{key}"),
+            Test::In(values) if values.len() == 1 => write!(f, "{key}={}", values[0]),
+            Test::NotIn(values) if values.len() == 1 => write!(f, "{key}!={}", values[0]),
+            Test::In(values) => write!(f, "{key} in ({})", values.join(",")),
+            Test::NotIn(values) => write!(f, "{key} notin ({})", values.join(",")),
+            Test::Above(bound) => write!(f, "{key}>{bound}"),
+            Test::Below(bound) => write!(f, "{key}<{bound}"),
+        }
+    }
+}
