@@ -2,14 +2,17 @@
 
 use std::fmt;
 
-use crate::{Error, Frame, json};
+use crate::{Error, Frame, json, protobuf};
+
+/// A framer's buffer that one huge object has grown beyond this is given back.
+pub(crate) const KEPT_CAPACITY: usize = 1 << 20;
 
 /// Splits a list or watch response into [`Frame`]s as its bytes arrive.
 ///
 /// Chunks may break anywhere. An object that lies within one chunk is not copied, and at most
 /// one object is ever buffered. An error is final: the decoder repeats it from then on.
 pub struct Decoder {
-    framer: json::Framer,
+    framer: Framer,
     max_object_size: usize,
     failure: Option<Error>,
 }
@@ -20,6 +23,17 @@ pub struct Decoder {
 pub enum Encoding {
     /// `application/json`.
     Json,
+    /// `application/vnd.kubernetes.protobuf`, which is several times cheaper to decode.
+    ///
+    /// It gives the same values as JSON. Where it cannot, the error is
+    /// [`NeedsJson`](crate::ErrorKind::NeedsJson): for a kind that is not built in, or when the
+    /// server sends a field that is newer than this library and the type could take it.
+    Protobuf,
+}
+
+enum Framer {
+    Json(json::Framer),
+    Protobuf(protobuf::Framer),
 }
 
 /// Which kind of response is being read.
@@ -49,7 +63,8 @@ impl Decoder {
     fn new(shape: Shape, encoding: Encoding) -> Self {
         Self {
             framer: match encoding {
-                Encoding::Json => json::Framer::new(shape),
+                Encoding::Json => Framer::Json(json::Framer::new(shape)),
+                Encoding::Protobuf => Framer::Protobuf(protobuf::Framer::new(shape)),
             },
             max_object_size: Self::DEFAULT_MAX_OBJECT_SIZE,
             failure: None,
@@ -73,16 +88,19 @@ impl Decoder {
         if let Some(error) = &self.failure {
             return Err(error.clone());
         }
-        self.framer
-            .decode(input, self.max_object_size)
-            .inspect_err(|error| self.failure = Some(error.clone()))
+        let frame = match &mut self.framer {
+            Framer::Json(framer) => framer.decode(input, self.max_object_size),
+            Framer::Protobuf(framer) => framer.decode(input, self.max_object_size),
+        };
+        frame.inspect_err(|error| self.failure = Some(error.clone()))
     }
 
     /// Checks that the response ended where it may: after a list, or between events.
     pub fn finish(&self) -> Result<(), Error> {
-        match &self.failure {
-            Some(error) => Err(error.clone()),
-            None => self.framer.finish(),
+        match (&self.failure, &self.framer) {
+            (Some(error), _) => Err(error.clone()),
+            (None, Framer::Json(framer)) => framer.finish(),
+            (None, Framer::Protobuf(framer)) => framer.finish(),
         }
     }
 }

@@ -47,6 +47,20 @@ impl Error {
         )
     }
 
+    #[cold]
+    pub(crate) fn truncated(what: &str) -> Self {
+        let message = format_args!("the response ended in the middle of {what}");
+        Self::new(ErrorKind::Truncated, message)
+    }
+
+    #[cold]
+    pub(crate) fn too_large(limit: usize) -> Self {
+        let message = format_args!(
+            "an object is larger than the limit of {limit} bytes; raise max_object_size"
+        );
+        Self::new(ErrorKind::TooLarge, message)
+    }
+
     /// The class of this error.
     pub fn kind(&self) -> ErrorKind {
         self.kind

@@ -40,6 +40,7 @@ mod json;
 mod key;
 mod labels;
 mod object;
+mod protobuf;
 mod raw;
 mod resource;
 mod selector;
@@ -61,3 +62,9 @@ pub use resource::Resource;
 pub use selector::{FieldSelector, LabelSelector};
 pub use status::Status;
 pub use version::ResourceVersion;
+
+/// Not part of the API. Lets this project's tests decode kinds that have no name.
+#[doc(hidden)]
+pub mod conformance {
+    pub use crate::protobuf::{check_body, decode_body, knows};
+}

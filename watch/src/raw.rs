@@ -9,7 +9,9 @@ use foldhash::quality::RandomState;
 use serde::de::DeserializeOwned;
 
 use crate::header::{Details, Identity};
-use crate::{Decoder, Encoding, Error, ErrorKind, Header, KeyRef, Object, ResourceVersion, json};
+use crate::{
+    Decoder, Encoding, Error, ErrorKind, Header, KeyRef, Object, ResourceVersion, json, protobuf,
+};
 
 /// An object's wire bytes and identity: enough to decide whether it is worth decoding.
 pub struct RawObject<'a> {
@@ -36,6 +38,7 @@ impl<'a> RawObject<'a> {
     pub(crate) fn new(content: Content<'a>, bytes: &'a [u8]) -> Result<Self, Error> {
         let (identity, common_at) = match content.encoding {
             Encoding::Json => json::peek(bytes)?,
+            Encoding::Protobuf => (protobuf::peek(bytes)?, 0),
         };
         if identity.name.is_empty() {
             return Err(Error::malformed("an object has no metadata.name"));
@@ -92,6 +95,7 @@ impl<'a> RawObject<'a> {
     pub(crate) fn open(&self) -> Result<(Header, Content<'_>), Error> {
         let (details, bytes) = match self.content.encoding {
             Encoding::Json => json::open(&self.content, self.keep_managed_fields)?,
+            Encoding::Protobuf => protobuf::open(&self.content.bytes, self.keep_managed_fields)?,
         };
         let header = Header::new(&self.identity, details);
         Ok((
@@ -130,6 +134,7 @@ impl Content<'_> {
         let stack = self.depth * STACK_PER_LEVEL;
         let decode = || match self.encoding {
             Encoding::Json => json::decode(&self.bytes),
+            Encoding::Protobuf => protobuf::decode(self),
         };
         match stack {
             0 => decode(),

@@ -6,6 +6,7 @@ use std::time::Duration;
 use serde::Deserialize;
 
 use crate::error::Printable;
+use crate::protobuf;
 
 /// A failure that the server reported, in a response or in a watch's `ERROR` event.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -18,11 +19,12 @@ pub struct Status {
 }
 
 impl Status {
-    /// Reads the body of a failed response. A body that is not a `Status`, such as a proxy's
-    /// HTML page, becomes the message.
+    /// Reads the body of a failed response, in either encoding. A body that is not a `Status`,
+    /// such as a proxy's HTML page, becomes the message.
     pub fn from_response(code: u16, body: &[u8]) -> Self {
         let status = serde_json::from_slice::<Wire>(body)
             .ok()
+            .or_else(|| protobuf::decode_body(body).ok())
             .filter(|wire| wire.message.is_some() || wire.reason.is_some())
             .map_or_else(|| Self::from_text(body), Self::from);
         Self { code, ..status }

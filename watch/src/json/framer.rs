@@ -7,13 +7,10 @@ use serde::de::DeserializeOwned;
 
 use super::cursor::text;
 use super::token::{Token, skip_whitespace, unexpected};
-use crate::decoder::Shape;
+use crate::decoder::{KEPT_CAPACITY, Shape};
 use crate::error::redact;
 use crate::raw::Content;
 use crate::{Bookmark, Encoding, Error, ErrorKind, Frame, ListMeta, RawObject, status};
-
-/// A buffer that one huge object has grown beyond this is given back.
-const KEPT_CAPACITY: usize = 1 << 20;
 
 /// A state machine over the envelope's punctuation. Values are passed over whole by a [`Token`].
 pub(crate) struct Framer {
@@ -132,8 +129,7 @@ impl Framer {
             (Shape::Watch, _) => "an event",
             (Shape::List, _) => "a list",
         };
-        let message = format_args!("the response ended in the middle of {what}");
-        Err(Error::new(ErrorKind::Truncated, message))
+        Err(Error::truncated(what))
     }
 
     fn find<'i>(&mut self, input: &mut &'i [u8], limit: usize) -> Result<Option<Found<'i>>, Error> {
@@ -231,10 +227,7 @@ impl Framer {
         let bytes;
         (bytes, *input) = input.split_at(end.unwrap_or(window.len()));
         if bytes.len() > room {
-            let message = format_args!(
-                "an object is larger than the limit of {limit} bytes; raise max_object_size"
-            );
-            return Err(Error::new(ErrorKind::TooLarge, message));
+            return Err(Error::too_large(limit));
         }
         let whole = end.is_some() && self.partial.is_empty();
         if !whole {

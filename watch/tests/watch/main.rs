@@ -1,4 +1,5 @@
 //! Tests of the public API.
 
 mod json;
+mod protobuf;
 mod vocabulary;

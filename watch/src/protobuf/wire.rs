@@ -1,0 +1,153 @@
+//! The protobuf wire format, without a schema.
+
+use super::gap::Gap;
+
+/// The tag of a field that holds a varint.
+pub(super) const fn varint_tag(number: u32) -> u32 {
+    number << 3
+}
+
+/// The tag of a field that holds a string, bytes or a message.
+pub(super) const fn bytes_tag(number: u32) -> u32 {
+    number << 3 | 2
+}
+
+/// One occurrence of a field.
+#[derive(Clone, Copy)]
+pub(super) struct Record<'a> {
+    pub tag: u32,
+    /// The content without its length. A varint is still encoded.
+    pub bytes: &'a [u8],
+}
+
+impl Record<'_> {
+    pub(super) fn number(self) -> u32 {
+        self.tag >> 3
+    }
+}
+
+/// The part of a message that is not read yet.
+#[derive(Clone, Copy)]
+pub(super) struct Records<'a>(pub &'a [u8]);
+
+impl<'a> Records<'a> {
+    #[inline(always)]
+    pub(super) fn next(&mut self) -> Result<Option<Record<'a>>, Gap> {
+        // Most records have a tag of one or two bytes and then a single byte of value or length.
+        let (tag, small, rest) = match *self.0 {
+            [] => return Ok(None),
+            [tag @ ..0x80, ..0x80, ..] => (u32::from(tag), &self.0[1..2], &self.0[2..]),
+            [low @ 0x80..=0xff, high @ ..0x80, ..0x80, ..] => (
+                u32::from(low & 0x7f) | u32::from(high) << 7,
+                &self.0[2..3],
+                &self.0[3..],
+            ),
+            _ => return self.next_long(),
+        };
+        let (bytes, rest) = match tag & 7 {
+            0 => (small, rest),
+            2 => rest
+                .split_at_checked(usize::from(small[0]))
+                .ok_or(Gap::Malformed)?,
+            _ => return self.next_long(),
+        };
+        self.0 = rest;
+        Ok(Some(Record { tag, bytes }))
+    }
+
+    #[inline(always)]
+    fn next_long(&mut self) -> Result<Option<Record<'a>>, Gap> {
+        let (record, rest) = split_record(self.0).ok_or(Gap::Malformed)?;
+        self.0 = rest;
+        Ok(Some(record))
+    }
+
+    /// Takes the next record if it has this tag.
+    #[inline(always)]
+    pub(super) fn take(&mut self, tag: u32) -> Result<Option<&'a [u8]>, Gap> {
+        let mut ahead = *self;
+        match ahead.next()? {
+            Some(record) if record.tag == tag => {
+                *self = ahead;
+                Ok(Some(record.bytes))
+            }
+            _ => Ok(None),
+        }
+    }
+}
+
+fn split_record(bytes: &[u8]) -> Option<(Record<'_>, &[u8])> {
+    let (tag, rest) = split_varint(bytes)?;
+    let tag = u32::try_from(tag).ok()?;
+    let (bytes, rest) = match tag & 7 {
+        0 => rest.split_at(rest.len() - split_varint(rest)?.1.len()),
+        1 => rest.split_at_checked(8)?,
+        2 => {
+            let (length, rest) = split_varint(rest)?;
+            rest.split_at_checked(usize::try_from(length).ok()?)?
+        }
+        5 => rest.split_at_checked(4)?,
+        _ => return None,
+    };
+    Some((Record { tag, bytes }, rest))
+}
+
+/// The most bytes that a varint can take.
+pub(super) const MAX_VARINT: usize = 10;
+
+/// Reads a varint off the front, or returns `None` if it is cut short or too long.
+#[inline]
+pub(super) fn split_varint(bytes: &[u8]) -> Option<(u64, &[u8])> {
+    let mut value = 0;
+    for (index, &byte) in bytes.iter().take(MAX_VARINT).enumerate() {
+        value |= u64::from(byte & 0x7f) << (7 * index);
+        if byte < 0x80 {
+            return Some((value, &bytes[index + 1..]));
+        }
+    }
+    None
+}
+
+pub(super) fn push_varint(out: &mut Vec<u8>, mut value: u64) {
+    while value >= 0x80 {
+        out.push(value as u8 | 0x80);
+        value >>= 7;
+    }
+    out.push(value as u8);
+}
+
+/// The value of a varint record. An absent one is zero.
+#[inline]
+pub(super) fn integer(bytes: &[u8]) -> i64 {
+    split_varint(bytes).map_or(0, |(value, _)| value.cast_signed())
+}
+
+/// Reads a message that holds nothing but these fields, in this order, each at most once.
+#[inline(always)]
+pub(super) fn exactly<const N: usize>(
+    bytes: &[u8],
+    tags: [u32; N],
+) -> Result<[Option<&[u8]>; N], Gap> {
+    let mut records = Records(bytes);
+    let mut found = [None; N];
+    for (slot, tag) in found.iter_mut().zip(tags) {
+        *slot = records.take(tag)?;
+    }
+    match records.next()? {
+        None => Ok(found),
+        Some(record) => Err(Gap::UnknownField(record.number())),
+    }
+}
+
+/// Picks these fields out of a message and skips the others. The last occurrence of each counts.
+#[inline(always)]
+pub(super) fn pick<const N: usize>(bytes: &[u8], tags: [u32; N]) -> Result<[&[u8]; N], Gap> {
+    let mut records = Records(bytes);
+    let mut found = [&[][..]; N];
+    while let Some(record) = records.next()? {
+        if let Some(index) = tags.iter().position(|&tag| tag == record.tag) {
+            found[index] = record.bytes;
+        }
+    }
+    Ok(found)
+}
