@@ -1,1 +1,43 @@
-//! An indexed cache of Kubernetes objects, with read-your-writes tracking.
+//! An indexed cache of Kubernetes objects, which knows how far it has read.
+//!
+//! A [`Store`] is the reading half and a [`Writer`] the writing half. The writer is a
+//! [`Sink`](kinformer_watch::Sink), so a reflector can feed it directly. A
+//! [`ConsistencyStore`] tells a controller whether stores have caught up with its own writes.
+//!
+//! ```
+//! use kinformer_store::Store;
+//! use kinformer_watch::{Change, Object, Sink};
+//! use serde_json::Value;
+//!
+//! let (pods, mut writer) = Store::<Value>::new();
+//! let by_node = pods.index(|pod| pod["spec"]["nodeName"].as_str().map(String::from));
+//!
+//! writer.push(Change::Put(Object::from_json(
+//!     br#"{"metadata": {"namespace": "shop", "name": "web", "resourceVersion": "7"},
+//!          "spec": {"nodeName": "node-1"}}"#,
+//! )?));
+//!
+//! assert!(pods.get("shop/web").is_some());
+//! assert_eq!(by_node.get("node-1").len(), 1);
+//! assert_eq!(pods.last_store_sync_resource_version(), Some("7".into()));
+//! # Ok::<(), kinformer_watch::Error>(())
+//! ```
+
+mod consistency;
+mod error;
+mod event;
+mod index;
+mod objects;
+mod partition;
+mod store;
+mod table;
+mod write;
+mod writer;
+
+pub use consistency::ConsistencyStore;
+pub use error::{Error, ErrorKind};
+pub use event::Event;
+pub use index::Index;
+pub use store::Store;
+pub use write::Write;
+pub use writer::Writer;
