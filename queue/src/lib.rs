@@ -1,4 +1,39 @@
 //! DeltaFIFO, AtomicFIFO and a rate-limited work queue for Kubernetes controllers.
+//!
+//! | Queue | Takes | Gives | Use it to |
+//! |---|---|---|---|
+//! | [`AtomicFifo`] | changes | batches, in the server's order | keep a cache at a known version |
+//! | [`DeltaFifo`] | changes | all that happened to one key | handle one object at a time |
+//! | [`WorkQueue`] | keys | a key that no other worker holds | reconcile, with retries |
+//!
+//! Both FIFOs are filled through a [`Sink`](kinformer_watch::Sink), usually by a reflector, and
+//! make it wait when they are full. No queue spawns a task, and every wait is cancel-safe.
+//!
+//! ```
+//! use kinformer_queue::{DeltaFifo, WorkQueue};
+//! use kinformer_watch::{Change, Object, Sink};
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), kinformer_watch::Error> {
+//! let (mut sink, mut fifo) = DeltaFifo::<serde_json::Value>::new();
+//! for version in 1..=3 {
+//!     let json = format!(r#"{{"metadata": {{"name": "web", "resourceVersion": "{version}"}}}}"#);
+//!     sink.push(Change::Put(Object::from_json(json.as_bytes())?));
+//! }
+//! drop(sink);
+//!
+//! let queue = WorkQueue::new();
+//! while let Some(deltas) = fifo.pop().await {
+//!     assert_eq!(deltas.len(), 3);
+//!     queue.add(deltas.key().clone());
+//! }
+//! queue.shut_down();
+//! while let Some(work) = queue.get().await {
+//!     println!("reconciling {}", work.key());
+//! }
+//! # Ok(())
+//! # }
+//! ```
 
 /// Implements `Debug` without a bound on the type parameter, and without taking a lock.
 macro_rules! opaque_debug {
@@ -12,8 +47,12 @@ macro_rules! opaque_debug {
 }
 
 mod atomic;
+mod delta;
 mod histogram;
 mod pipe;
+mod work;
 
 pub use atomic::{AtomicFifo, AtomicHandle, AtomicSink, Batch};
+pub use delta::{Delta, DeltaFifo, DeltaHandle, DeltaSink, Deltas};
 pub use histogram::Histogram;
+pub use work::{Priority, Work, WorkQueue, WorkQueueConfig, WorkQueueStats};

@@ -4,10 +4,11 @@ use std::future::poll_fn;
 use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::task::{Context, Poll, Waker};
+use std::task::{Context, Poll, Waker, ready};
 
 use kinformer_watch::Closed;
 use parking_lot::Mutex;
+use tokio::task::coop;
 
 /// How many changes may wait in a FIFO that was made with `new`.
 pub(crate) const DEFAULT_CAPACITY: usize = 1024;
@@ -128,6 +129,8 @@ impl<B: Buffer> Consumer<B> {
     }
 
     pub(crate) fn poll_pop(&mut self, cx: &mut Context<'_>) -> Poll<Option<B::Item>> {
+        // Draining a long list must not keep other tasks off this thread.
+        let budget = ready!(coop::poll_proceed(cx));
         let mut state = self.pipe.state.lock();
         let item = state.buffer.pop();
         if item.is_none() && !self.pipe.is_closed() {
@@ -138,6 +141,7 @@ impl<B: Buffer> Consumer<B> {
         let producer = state.producer.take_if(|_| has_room);
         drop(state);
         wake(producer);
+        budget.made_progress();
         Poll::Ready(item)
     }
 }

@@ -1,0 +1,202 @@
+//! Turns changes into deltas, and keeps them grouped by key.
+
+use std::collections::VecDeque;
+use std::collections::hash_map::Entry;
+use std::mem;
+
+use foldhash::HashMap;
+use kinformer_watch::{Change, Deletion, Header, Key, Object, Snapshot};
+
+use super::{Delta, Deltas};
+use crate::pipe::Buffer;
+
+pub(super) struct Ledger<T> {
+    /// What the consumer will hold once it has applied all that is queued. Comparing with this,
+    /// and not with what it holds now, is what keeps a queued add from becoming a ghost.
+    known: HashMap<Key, Object<T>>,
+    line: Line<T>,
+    /// The place in the line at which the first list ends.
+    first_list_end: Option<u64>,
+    /// The place at which the latest list ends.
+    last_list_end: u64,
+}
+
+impl<T> Ledger<T> {
+    pub(super) fn len(&self) -> usize {
+        self.line.groups.len()
+    }
+
+    pub(super) fn has_synced(&self) -> bool {
+        self.first_list_end.is_some_and(|end| self.line.head >= end)
+    }
+
+    pub(super) fn apply(&mut self, change: Change<T>) {
+        match change {
+            Change::Put(object) => self.put(object),
+            Change::Reject(undecodable) => {
+                self.bury_predecessor(undecodable.header());
+                self.line.push(Delta::Rejected(undecodable));
+            }
+            Change::Delete(deletion) => self.delete(&deletion),
+            Change::Replace(snapshot) => self.replace(&snapshot),
+            Change::Progress(_) => {}
+        }
+    }
+
+    pub(super) fn resync(&mut self) {
+        let idle = (self.known.values()).filter(|object| !self.line.holds(object.key()));
+        for object in by_key(idle.cloned()) {
+            self.line.push(Delta::Sync(object));
+        }
+    }
+
+    fn put(&mut self, object: Object<T>) {
+        match self.known.insert(object.key().clone(), object.clone()) {
+            Some(old) if is_same(&old, object.header()) => self.line.push(Delta::Updated(object)),
+            predecessor => {
+                if let Some(predecessor) = predecessor {
+                    self.line.push(tombstone(predecessor));
+                }
+                self.line.push(Delta::Added(object));
+            }
+        }
+    }
+
+    fn bury_predecessor(&mut self, header: &Header) {
+        if let Entry::Occupied(known) = self.known.entry(header.key().clone())
+            && !is_same(known.get(), header)
+        {
+            self.line.push(tombstone(known.remove()));
+        }
+    }
+
+    fn delete(&mut self, deletion: &Deletion<T>) {
+        let header = deletion.header();
+        let witnessed = deletion.object().map(|object| Delta::Deleted {
+            object: object.clone(),
+            tombstone: false,
+        });
+        if let Entry::Occupied(known) = self.known.entry(header.key().clone()) {
+            if is_same(known.get(), header) {
+                let last_known = tombstone(known.remove());
+                self.line.push(witnessed.unwrap_or(last_known));
+            }
+        } else if let Some(witnessed) = witnessed
+            && let Some(queued) = self.line.newest_mut(header.key())
+            && matches!(queued, Delta::Deleted { object, tombstone: true } if is_same(object, header))
+        {
+            // Of two deletes of one object, the one with the final state says more.
+            *queued = witnessed;
+        }
+    }
+
+    fn replace(&mut self, snapshot: &Snapshot<T>) {
+        let mut unlisted = mem::take(&mut self.known);
+        self.known.reserve(snapshot.objects().len());
+        for object in snapshot.objects() {
+            self.known.insert(object.key().clone(), object.clone());
+            match unlisted.remove(object.key()) {
+                Some(old) if Object::ptr_eq(&old, object) => continue,
+                Some(old) if !is_same(&old, object.header()) => self.line.push(tombstone(old)),
+                _ => {}
+            }
+            self.line.push(Delta::Replaced(object.clone()));
+        }
+        for object in by_key(unlisted.into_values()) {
+            self.line.push(tombstone(object));
+        }
+        for undecodable in snapshot.undecodable() {
+            self.line.push(Delta::Rejected(undecodable.clone()));
+        }
+        self.last_list_end = self.line.end();
+        self.first_list_end.get_or_insert(self.last_list_end);
+    }
+}
+
+impl<T> Buffer for Ledger<T> {
+    type Item = Deltas<T>;
+
+    fn is_full(&self, capacity: usize) -> bool {
+        self.line.head < self.last_list_end || self.line.deltas >= capacity
+    }
+
+    fn pop(&mut self) -> Option<Deltas<T>> {
+        self.line.pop()
+    }
+}
+
+impl<T> Default for Ledger<T> {
+    fn default() -> Self {
+        Self {
+            known: HashMap::default(),
+            line: Line {
+                groups: VecDeque::new(),
+                places: HashMap::default(),
+                head: 0,
+                deltas: 0,
+            },
+            first_list_end: None,
+            last_list_end: 0,
+        }
+    }
+}
+
+/// Groups of deltas in order of first arrival. Places count from the first group ever queued.
+struct Line<T> {
+    groups: VecDeque<Deltas<T>>,
+    places: HashMap<Key, u64>,
+    /// The place of the oldest group.
+    head: u64,
+    deltas: usize,
+}
+
+impl<T> Line<T> {
+    fn end(&self) -> u64 {
+        self.head + self.groups.len() as u64
+    }
+
+    fn holds(&self, key: &Key) -> bool {
+        self.places.contains_key(key)
+    }
+
+    fn newest_mut(&mut self, key: &Key) -> Option<&mut Delta<T>> {
+        let place = self.places.get(key)?;
+        self.groups[(place - self.head) as usize].0.last_mut()
+    }
+
+    fn push(&mut self, delta: Delta<T>) {
+        let end = self.end();
+        let place = *self.places.entry(delta.key().clone()).or_insert(end);
+        match self.groups.get_mut((place - self.head) as usize) {
+            Some(group) => group.0.push(delta),
+            None => self.groups.push_back(Deltas(vec![delta])),
+        }
+        self.deltas += 1;
+    }
+
+    fn pop(&mut self) -> Option<Deltas<T>> {
+        let group = self.groups.pop_front()?;
+        self.places.remove(group.key());
+        self.head += 1;
+        self.deltas -= group.len();
+        Some(group)
+    }
+}
+
+fn is_same<T>(object: &Object<T>, header: &Header) -> bool {
+    object.header().uid() == header.uid()
+}
+
+fn tombstone<T>(object: Object<T>) -> Delta<T> {
+    Delta::Deleted {
+        object,
+        tombstone: true,
+    }
+}
+
+/// Sorts what came out of a hash map, so that the same changes always give the same deltas.
+fn by_key<T>(objects: impl Iterator<Item = Object<T>>) -> Vec<Object<T>> {
+    let mut objects: Vec<_> = objects.collect();
+    objects.sort_unstable_by(|a, b| a.key().cmp(b.key()));
+    objects
+}

@@ -1,0 +1,66 @@
+//! Keys that are to be added later, each at one time.
+
+use std::collections::BTreeMap;
+use std::collections::hash_map::Entry;
+use std::hash::Hash;
+use std::time::Duration;
+
+use foldhash::HashMap;
+
+use super::Priority;
+
+/// When a key is due, and a serial number that breaks ties.
+type Slot = (Duration, u64);
+
+pub(super) struct Delays<K> {
+    by_time: BTreeMap<Slot, K>,
+    by_key: HashMap<K, (Slot, Priority)>,
+    serial: u64,
+}
+
+impl<K: Clone + Eq + Hash> Delays<K> {
+    pub(super) fn new() -> Self {
+        Self {
+            by_time: BTreeMap::new(),
+            by_key: HashMap::default(),
+            serial: 0,
+        }
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.by_time.len()
+    }
+
+    pub(super) fn next_due(&self) -> Option<Duration> {
+        self.by_time.first_key_value().map(|((due, _), _)| *due)
+    }
+
+    /// Keeps the earlier time and the higher priority of a key that is already here.
+    pub(super) fn insert(&mut self, key: K, priority: Priority, due: Duration) {
+        self.serial += 1;
+        let slot = (due, self.serial);
+        match self.by_key.entry(key.clone()) {
+            Entry::Vacant(entry) => {
+                entry.insert((slot, priority));
+            }
+            Entry::Occupied(entry) => {
+                let (held_slot, held_priority) = entry.into_mut();
+                *held_priority = priority.max(*held_priority);
+                if *held_slot < slot {
+                    return;
+                }
+                self.by_time.remove(held_slot);
+                *held_slot = slot;
+            }
+        }
+        self.by_time.insert(slot, key);
+    }
+
+    /// Removes the earliest key if it is due, and says when it was.
+    pub(super) fn pop_due(&mut self, now: Duration) -> Option<(K, Priority, Duration)> {
+        let first = self.by_time.first_entry()?;
+        let ((due, _), key) = (first.key().0 <= now).then(|| first.remove_entry())?;
+        let (_, priority) = self.by_key.remove(&key)?;
+        Some((key, priority, due))
+    }
+}

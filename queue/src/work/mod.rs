@@ -1,0 +1,307 @@
+//! A queue of keys for a pool of workers: the locking and waking around the schedule.
+
+mod alarm;
+mod config;
+mod delays;
+mod limiter;
+mod ready;
+mod schedule;
+mod stats;
+
+use std::borrow::Borrow;
+use std::fmt;
+use std::hash::Hash;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio::task::coop;
+use tokio::time::Instant;
+
+use self::alarm::{Alarm, Bell};
+pub use self::config::WorkQueueConfig;
+pub use self::ready::Priority;
+use self::schedule::Schedule;
+pub use self::stats::WorkQueueStats;
+
+/// Keys that need work, shared by any number of producers and workers.
+///
+/// - A key that is added again while it waits is worked on once.
+/// - No two workers hold one key. A key added while it is held waits again once it is released.
+/// - Keys of one [`Priority`] come out in the order in which they became ready.
+///
+/// Clones share the queue. It spawns no task, and only [`get`](Self::get) needs a tokio runtime
+/// with timers. It holds each key at most a few times, so adding never waits.
+///
+/// ```
+/// use kinformer_queue::WorkQueue;
+///
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() {
+/// let queue = WorkQueue::new();
+/// queue.add("shop/web");
+/// queue.add("shop/web");
+///
+/// let mut attempts = 0;
+/// while let Some(work) = queue.get().await {
+///     attempts += 1;
+///     if attempts < 3 {
+///         queue.add_rate_limited(*work.key()); // again in 5 ms, then in 10 ms
+///     } else {
+///         queue.forget(work.key());
+///         queue.shut_down();
+///     }
+/// }
+/// assert_eq!(queue.stats().retries, 2);
+/// # }
+/// ```
+#[doc(alias("TypedRateLimitingInterface", "PriorityQueue"))]
+pub struct WorkQueue<K> {
+    shared: Arc<Shared<K>>,
+    priority: Priority,
+}
+
+impl<K: Clone + Eq + Hash> WorkQueue<K> {
+    /// Makes a queue with the default [`WorkQueueConfig`].
+    pub fn new() -> Self {
+        Self::with_config(WorkQueueConfig::default())
+    }
+
+    /// Makes a queue with other limits.
+    pub fn with_config(config: WorkQueueConfig) -> Self {
+        let shared = Shared {
+            state: Mutex::new(State {
+                schedule: Schedule::new(config),
+                alarm: Alarm::default(),
+            }),
+            epoch: Instant::now(),
+            bell: Arc::default(),
+            drained: Notify::new(),
+        };
+        Self {
+            shared: Arc::new(shared),
+            priority: Priority::Normal,
+        }
+    }
+
+    /// Makes a clone whose adds, delayed or not, have this priority.
+    ///
+    /// A key that is added at several priorities waits at the highest of them.
+    #[must_use]
+    pub fn with_priority(&self, priority: Priority) -> Self {
+        Self {
+            shared: Arc::clone(&self.shared),
+            priority,
+        }
+    }
+
+    /// Marks a key as needing work.
+    pub fn add(&self, key: K) {
+        self.update(|schedule| schedule.add(key, self.priority));
+    }
+
+    /// Adds a key once `delay` has passed.
+    ///
+    /// Of several delays for one key, the one that ends first stands. A plain
+    /// [`add`](Self::add) meanwhile does not cancel it.
+    pub fn add_after(&self, key: K, delay: Duration) {
+        self.update(|schedule| schedule.add_after(key, self.priority, delay));
+    }
+
+    /// Counts a failure of this key, and adds it after the longer of its own
+    /// [backoff](WorkQueueConfig::backoff) and the wait for the
+    /// [overall limit](WorkQueueConfig::rate_limit). Returns that delay.
+    pub fn add_rate_limited(&self, key: K) -> Duration {
+        self.update(|schedule| schedule.add_rate_limited(key, self.priority))
+    }
+
+    /// Clears a key's failures, so that its next backoff is the shortest. Call it on success.
+    ///
+    /// Failures are also cleared an hour after the key's last retry fell due.
+    pub fn forget<Q: Eq + Hash + ?Sized>(&self, key: &Q)
+    where
+        K: Borrow<Q>,
+    {
+        self.shared.state.lock().schedule.forget(key);
+    }
+
+    /// How many failures of a key have been counted and not forgotten.
+    #[doc(alias = "NumRequeues")]
+    pub fn failures<Q: Eq + Hash + ?Sized>(&self, key: &Q) -> u32
+    where
+        K: Borrow<Q>,
+    {
+        self.update(|schedule| schedule.failures(key))
+    }
+
+    /// Waits for a key, which is the caller's alone until the [`Work`] is dropped. Cancelling
+    /// the wait loses nothing.
+    ///
+    /// Returns `None` once the queue is shut down and every key has been handed out.
+    pub async fn get(&self) -> Option<Work<K>> {
+        // Work that never waits must not keep other tasks off this thread.
+        coop::consume_budget().await;
+        let Shared { bell, epoch, .. } = &*self.shared;
+        loop {
+            // Made before looking, so that a shutdown in between is not missed.
+            let rung = bell.notified();
+            let (started, is_exhausted) = self.shared.update(|State { schedule, alarm }| {
+                alarm.set(*epoch, schedule.next_due(), bell);
+                (schedule.start(), schedule.is_exhausted())
+            });
+            if started.is_some() || is_exhausted {
+                return self.guard(started);
+            }
+            rung.await;
+        }
+    }
+
+    /// Takes a key if one is ready now.
+    pub fn try_get(&self) -> Option<Work<K>> {
+        self.guard(self.update(Schedule::start))
+    }
+
+    /// Ignores every later add, and drops the keys whose delay has not ended. Keys that
+    /// already wait are still handed out.
+    pub fn shut_down(&self) {
+        self.update(Schedule::shut_down);
+    }
+
+    /// [Shuts down](Self::shut_down), then waits until every key has been handed out and
+    /// released. Workers must go on calling [`get`](Self::get) until it returns `None`.
+    #[doc(alias = "ShutDownWithDrain")]
+    pub async fn drain(&self) {
+        let drained = self.shared.drained.notified();
+        self.shut_down();
+        drained.await;
+    }
+
+    /// Whether the queue has been shut down.
+    #[doc(alias = "ShuttingDown")]
+    pub fn is_shut_down(&self) -> bool {
+        self.shared.state.lock().schedule.is_shut_down()
+    }
+
+    /// How many keys could be handed out now.
+    pub fn len(&self) -> usize {
+        self.update(|schedule| schedule.ready_len())
+    }
+
+    /// Whether no key could be handed out now.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// The queue's counters and gauges at this moment.
+    pub fn stats(&self) -> WorkQueueStats {
+        self.update(|schedule| schedule.stats())
+    }
+
+    fn update<R>(&self, update: impl FnOnce(&mut Schedule<K>) -> R) -> R {
+        self.shared.update(|state| update(&mut state.schedule))
+    }
+
+    fn guard(&self, started: Option<(K, Priority)>) -> Option<Work<K>> {
+        started.map(|(key, priority)| Work {
+            key,
+            queue: self.with_priority(priority),
+        })
+    }
+}
+
+impl<K: Clone + Eq + Hash> Default for WorkQueue<K> {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl<K> Clone for WorkQueue<K> {
+    fn clone(&self) -> Self {
+        Self {
+            shared: Arc::clone(&self.shared),
+            priority: self.priority,
+        }
+    }
+}
+
+opaque_debug!(WorkQueue);
+
+/// One worker's hold on one key. Dropping it releases the key, also in a panic or when the
+/// worker's task is cancelled. That alone does not retry the key.
+#[must_use = "dropping it releases the key"]
+#[doc(alias = "Done")]
+pub struct Work<K: Clone + Eq + Hash> {
+    key: K,
+    queue: WorkQueue<K>,
+}
+
+impl<K: Clone + Eq + Hash> Work<K> {
+    /// The key to work on.
+    pub fn key(&self) -> &K {
+        &self.key
+    }
+
+    /// The priority at which the key waited.
+    pub fn priority(&self) -> Priority {
+        self.queue.priority
+    }
+
+    /// The queue, set to add at that priority: a retry through it keeps the key's rank.
+    pub fn queue(&self) -> &WorkQueue<K> {
+        &self.queue
+    }
+}
+
+impl<K: Clone + Eq + Hash> Drop for Work<K> {
+    fn drop(&mut self) {
+        self.queue.update(|schedule| schedule.finish(&self.key));
+    }
+}
+
+impl<K: Clone + Eq + Hash + fmt::Debug> fmt::Debug for Work<K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Work")
+            .field("key", &self.key)
+            .field("priority", &self.priority())
+            .finish()
+    }
+}
+
+struct Shared<K> {
+    state: Mutex<State<K>>,
+    /// The schedule counts time from here, so that no delay can overflow an `Instant`.
+    epoch: Instant,
+    bell: Arc<Bell>,
+    drained: Notify,
+}
+
+struct State<K> {
+    schedule: Schedule<K>,
+    alarm: Alarm,
+}
+
+impl<K: Clone + Eq + Hash> Shared<K> {
+    /// Brings the schedule up to the present, changes it, and wakes whoever can now go on.
+    ///
+    /// One worker is woken at a time. It comes through here too, and so wakes the next.
+    fn update<R>(&self, update: impl FnOnce(&mut State<K>) -> R) -> R {
+        let mut state = self.state.lock();
+        state.schedule.advance(self.epoch.elapsed());
+        let result = update(&mut state);
+        let State { schedule, alarm } = &*state;
+        let needs_worker = schedule.ready_len() > 0 || alarm.would_miss(schedule.next_due());
+        let (is_exhausted, is_drained) = (schedule.is_exhausted(), schedule.is_drained());
+        drop(state);
+
+        if is_exhausted {
+            self.bell.notify_waiters();
+        } else if needs_worker {
+            self.bell.notify_one();
+        }
+        if is_drained {
+            self.drained.notify_waiters();
+        }
+        result
+    }
+}

@@ -1,0 +1,177 @@
+//! The rules of a work queue, without locks, wake-ups or a clock of their own.
+
+use std::borrow::Borrow;
+use std::collections::hash_map::Entry;
+use std::hash::Hash;
+use std::time::Duration;
+
+use foldhash::HashMap;
+
+use super::delays::Delays;
+use super::limiter::Limiter;
+use super::ready::{Ready, Ticket};
+use super::{Priority, WorkQueueConfig, WorkQueueStats};
+
+/// A key is in `ready` exactly when it is in `wanted` and not in `running`.
+pub(super) struct Schedule<K> {
+    now: Duration,
+    /// Keys that were added since a worker last took them.
+    wanted: HashMap<K, Want>,
+    /// Keys that workers hold, and since when.
+    running: HashMap<K, Duration>,
+    ready: Ready<K>,
+    delays: Delays<K>,
+    limiter: Limiter<K>,
+    is_shut_down: bool,
+    /// Only the counters and histograms. The gauges are worked out on demand.
+    totals: WorkQueueStats,
+}
+
+struct Want {
+    since: Duration,
+    priority: Priority,
+    /// `None` while the key is running.
+    ticket: Option<Ticket>,
+}
+
+impl<K: Clone + Eq + Hash> Schedule<K> {
+    pub(super) fn new(config: WorkQueueConfig) -> Self {
+        Self {
+            now: Duration::ZERO,
+            wanted: HashMap::default(),
+            running: HashMap::default(),
+            ready: Ready::new(config.ageing),
+            delays: Delays::new(),
+            limiter: Limiter::new(config),
+            is_shut_down: false,
+            totals: WorkQueueStats::default(),
+        }
+    }
+
+    /// Adds the keys that have fallen due, each as of its own time. This comes before every
+    /// other step, so the outcome is as if a timer had added them punctually.
+    pub(super) fn advance(&mut self, now: Duration) {
+        self.now = self.now.max(now);
+        while let Some((key, priority, due)) = self.delays.pop_due(self.now) {
+            self.want(key, priority, due);
+        }
+    }
+
+    pub(super) fn add(&mut self, key: K, priority: Priority) {
+        if !self.is_shut_down {
+            self.want(key, priority, self.now);
+        }
+    }
+
+    pub(super) fn add_after(&mut self, key: K, priority: Priority, delay: Duration) {
+        if self.is_shut_down {
+            return;
+        }
+        self.totals.retries += 1;
+        if delay.is_zero() {
+            self.want(key, priority, self.now);
+        } else {
+            let due = self.now.saturating_add(delay);
+            self.delays.insert(key, priority, due);
+        }
+    }
+
+    pub(super) fn add_rate_limited(&mut self, key: K, priority: Priority) -> Duration {
+        let delay = self.limiter.fail(key.clone(), self.now);
+        self.add_after(key, priority, delay);
+        delay
+    }
+
+    fn want(&mut self, key: K, priority: Priority, since: Duration) {
+        match self.wanted.entry(key) {
+            Entry::Vacant(entry) => {
+                let ticket = (!self.running.contains_key(entry.key()))
+                    .then(|| self.ready.push(entry.key().clone(), priority, since));
+                entry.insert(Want {
+                    since,
+                    priority,
+                    ticket,
+                });
+                self.totals.adds += 1;
+            }
+            Entry::Occupied(entry) if entry.get().priority < priority => {
+                let want = entry.into_mut();
+                want.priority = priority;
+                if let Some(ticket) = &mut want.ticket {
+                    self.ready.raise(ticket, priority);
+                }
+            }
+            Entry::Occupied(_) => {}
+        }
+    }
+
+    pub(super) fn start(&mut self) -> Option<(K, Priority)> {
+        let key = self.ready.pop(self.now)?;
+        let (twin, want) = self.wanted.remove_entry(&key)?;
+        self.running.insert(twin, self.now);
+        self.totals.queue_duration.observe(self.now - want.since);
+        Some((key, want.priority))
+    }
+
+    pub(super) fn finish(&mut self, key: &K) {
+        let Some((key, started)) = self.running.remove_entry(key) else {
+            return;
+        };
+        self.totals.work_duration.observe(self.now - started);
+        if let Some(want) = self.wanted.get_mut(&key) {
+            want.ticket = Some(self.ready.push(key, want.priority, self.now));
+        }
+    }
+
+    pub(super) fn forget<Q: Eq + Hash + ?Sized>(&mut self, key: &Q)
+    where
+        K: Borrow<Q>,
+    {
+        self.limiter.forget(key);
+    }
+
+    pub(super) fn failures<Q: Eq + Hash + ?Sized>(&self, key: &Q) -> u32
+    where
+        K: Borrow<Q>,
+    {
+        self.limiter.failures(key, self.now)
+    }
+
+    pub(super) fn shut_down(&mut self) {
+        self.is_shut_down = true;
+        self.delays = Delays::new();
+    }
+
+    pub(super) fn is_shut_down(&self) -> bool {
+        self.is_shut_down
+    }
+
+    /// Whether no key will ever be handed out again.
+    pub(super) fn is_exhausted(&self) -> bool {
+        self.is_shut_down && self.wanted.is_empty()
+    }
+
+    pub(super) fn is_drained(&self) -> bool {
+        self.is_exhausted() && self.running.is_empty()
+    }
+
+    pub(super) fn ready_len(&self) -> usize {
+        self.ready.len()
+    }
+
+    pub(super) fn next_due(&self) -> Option<Duration> {
+        self.delays.next_due()
+    }
+
+    pub(super) fn stats(&self) -> WorkQueueStats {
+        let held = self.running.values().map(|started| self.now - *started);
+        WorkQueueStats {
+            depth: self.wanted.len(),
+            delayed: self.delays.len(),
+            running: self.running.len(),
+            unfinished_work: held.clone().sum(),
+            longest_running: held.max().unwrap_or_default(),
+            ..self.totals.clone()
+        }
+    }
+}
