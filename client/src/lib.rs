@@ -1,1 +1,46 @@
 //! A small Kubernetes HTTP client: kubeconfig, credentials, discovery and writes.
+//!
+//! A [`Client`] connects wherever kubectl does, and picks up rotated tokens and certificates
+//! without a restart. All its I/O goes through one trait, [`Transport`], so it can also run on
+//! another HTTP stack or in memory.
+//!
+//! ```no_run
+//! use kinformer_client::{Client, Patch};
+//! use serde_json::{Value, json};
+//!
+//! # async fn example() -> Result<(), kinformer_client::Error> {
+//! let client = Client::from_env().await?;
+//! let discovery = client.discover().await?;
+//! let resource = discovery.resolve("deploy")?.resource().clone();
+//!
+//! let deployments = client.api::<Value>(resource).namespace("shop");
+//! let patch = Patch::merge(&json!({"spec": {"replicas": 3}}));
+//! let web = deployments.patch("web", &patch).await?;
+//! println!("written at version {}", web.header().resource_version());
+//! # Ok(()) }
+//! ```
+//!
+//! The default feature `connect` holds [`Config`] and the built-in transport, and with them hyper,
+//! rustls and the YAML parser.
+
+mod api;
+mod body;
+mod client;
+#[cfg(feature = "connect")]
+mod config;
+#[cfg(feature = "connect")]
+mod connect;
+mod discovery;
+mod error;
+mod gzip;
+mod path;
+mod transport;
+
+pub use api::{Api, DeleteOptions, Deleted, List, ListOptions, Patch, Propagation};
+pub use body::Body;
+pub use client::Client;
+#[cfg(feature = "connect")]
+pub use config::Config;
+pub use discovery::{ApiResource, Discovery};
+pub use error::{Error, ErrorKind};
+pub use transport::{ResponseFuture, Transport};

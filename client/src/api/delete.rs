@@ -1,0 +1,134 @@
+//! Deleting one object, and what the server tells of it.
+
+use http::Method;
+use kinformer_watch::{Object, ResourceVersion};
+use serde::de::IgnoredAny;
+use serde_json::{Value, json};
+
+use super::{Api, JSON, Target, to_json};
+use crate::Error;
+
+/// The conditions and manner of a delete. The default deletes whatever has the name.
+#[derive(Clone, Debug, Default)]
+pub struct DeleteOptions {
+    uid: Option<String>,
+    resource_version: Option<ResourceVersion>,
+    grace_period_seconds: Option<u32>,
+    propagation: Option<Propagation>,
+}
+
+/// What becomes of the objects that a deleted one owns.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Propagation {
+    /// They are deleted afterwards.
+    Background,
+    /// They are deleted first, while the owner stays as terminating.
+    Foreground,
+    /// They stay.
+    Orphan,
+}
+
+/// A delete that the server accepted. Finalizers or a grace period may keep the object for a while.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Deleted {
+    uid: Option<String>,
+    resource_version: Option<ResourceVersion>,
+}
+
+impl DeleteOptions {
+    /// Deletes only the object with this uid, not a later one of the same name.
+    #[must_use]
+    pub fn if_uid(mut self, uid: impl Into<String>) -> Self {
+        self.uid = Some(uid.into());
+        self
+    }
+
+    /// Deletes only if the object still has this version.
+    #[must_use]
+    pub fn if_resource_version(mut self, version: ResourceVersion) -> Self {
+        self.resource_version = Some(version);
+        self
+    }
+
+    /// Replaces the object's own grace period.
+    #[must_use]
+    pub fn grace_period_seconds(mut self, seconds: u32) -> Self {
+        self.grace_period_seconds = Some(seconds);
+        self
+    }
+
+    /// Replaces the resource's default for owned objects.
+    #[must_use]
+    pub fn propagation(mut self, propagation: Propagation) -> Self {
+        self.propagation = Some(propagation);
+        self
+    }
+
+    /// With a body, the server ignores the query, so the dry run has to be in here too.
+    fn body(&self, dry_run: bool) -> Value {
+        json!({
+            "preconditions": {
+                "uid": self.uid,
+                "resourceVersion": self.resource_version.as_ref().map(ResourceVersion::as_str),
+            },
+            "gracePeriodSeconds": self.grace_period_seconds,
+            "propagationPolicy": self.propagation.map(|propagation| match propagation {
+                Propagation::Background => "Background",
+                Propagation::Foreground => "Foreground",
+                Propagation::Orphan => "Orphan",
+            }),
+            "dryRun": dry_run.then_some(["All"]),
+        })
+    }
+}
+
+impl Deleted {
+    /// The uid of the object. Only an extension server may leave it untold.
+    pub fn uid(&self) -> Option<&str> {
+        self.uid.as_deref()
+    }
+
+    /// The object's version, if the server answered with the object and not with a bare status.
+    ///
+    /// The event that removes the object may have a later one.
+    pub fn resource_version(&self) -> Option<&ResourceVersion> {
+        self.resource_version.as_ref()
+    }
+
+    /// The delete has succeeded, so an answer that cannot be read only tells less.
+    fn from_answer(answer: &[u8], options: &DeleteOptions) -> Self {
+        let (uid, version) = match Object::<IgnoredAny>::from_json(answer) {
+            Ok(object) => {
+                let header = object.header();
+                (
+                    Some(header.uid().to_owned()),
+                    Some(header.resource_version().clone()),
+                )
+            }
+            Err(_) => {
+                let status: Value = serde_json::from_slice(answer).unwrap_or_default();
+                (status["details"]["uid"].as_str().map(String::from), None)
+            }
+        };
+        Self {
+            uid: uid.filter(|uid| !uid.is_empty()).or(options.uid.clone()),
+            resource_version: version.filter(|version| !version.as_str().is_empty()),
+        }
+    }
+}
+
+impl<T> Api<T> {
+    /// Deletes one object. A precondition that fails is a [`Conflict`](crate::ErrorKind::Conflict).
+    pub async fn delete(&self, name: &str, options: &DeleteOptions) -> Result<Deleted, Error> {
+        let target = Target::Object(name);
+        let exchange = async {
+            let content = (JSON, to_json(&options.body(self.dry_run))?);
+            let request = self.request(Method::DELETE, target, &[], Some(content))?;
+            let answer = self.client.document(request).await?;
+            Ok(Deleted::from_answer(&answer, options))
+        };
+        let deleted = exchange.await;
+        deleted.map_err(|error| self.describe("delete", target, error))
+    }
+}

@@ -1,0 +1,132 @@
+//! A streaming response body.
+
+use std::error::Error as StdError;
+use std::fmt;
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use bytes::Bytes;
+use http_body::Frame;
+
+use crate::gzip::Gunzip;
+use crate::{Error, ErrorKind};
+
+type Chunk = Result<Option<Bytes>, Error>;
+
+/// The body of a response, read as it arrives. Dropping it cancels the request.
+///
+/// It has no deadline of its own: only the caller knows how long a watch may stay quiet.
+pub struct Body {
+    source: Pin<Box<dyn Source>>,
+    /// Repeated for ever, so that a broken body is never taken for a complete one.
+    failure: Option<Error>,
+}
+
+impl Body {
+    /// Wraps the body type of any HTTP library.
+    pub fn new<B>(body: B) -> Self
+    where
+        B: http_body::Body<Data = Bytes> + Send + 'static,
+        B::Error: Into<Box<dyn StdError + Send + Sync>>,
+    {
+        Self {
+            source: Box::pin(body),
+            failure: None,
+        }
+    }
+
+    /// The next bytes, never empty, or `None` at a clean end.
+    ///
+    /// This is cancel-safe: dropping the future loses nothing.
+    pub async fn chunk(&mut self) -> Result<Option<Bytes>, Error> {
+        poll_fn(|cx| self.poll_chunk(cx)).await
+    }
+
+    /// Reads the rest, and fails if that is more than `limit` bytes.
+    pub async fn read_to_end(mut self, limit: usize) -> Result<Vec<u8>, Error> {
+        let mut all = Vec::new();
+        while let Some(chunk) = self.chunk().await? {
+            if chunk.len() > limit - all.len() {
+                let message = format!("the response is larger than {limit} bytes");
+                return Err(Error::new(ErrorKind::Decode, message));
+            }
+            all.extend_from_slice(&chunk);
+        }
+        Ok(all)
+    }
+
+    pub(crate) fn gunzip(self) -> Self {
+        Self::new(Gunzip::new(self))
+    }
+
+    pub(crate) fn poll_chunk(&mut self, cx: &mut Context<'_>) -> Poll<Chunk> {
+        if let Some(failure) = &self.failure {
+            return Poll::Ready(Err(failure.clone()));
+        }
+        let chunk = ready!(self.source.as_mut().poll_data(cx));
+        Poll::Ready(chunk.inspect_err(|error| self.failure = Some(error.clone())))
+    }
+}
+
+impl From<Bytes> for Body {
+    fn from(bytes: Bytes) -> Self {
+        Self::new(Whole(Some(bytes)))
+    }
+}
+
+impl http_body::Body for Body {
+    type Data = Bytes;
+    type Error = Error;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Error>>> {
+        self.poll_chunk(cx)
+            .map(|chunk| Some(chunk.transpose()?.map(Frame::data)))
+    }
+}
+
+impl fmt::Debug for Body {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Body").finish_non_exhaustive()
+    }
+}
+
+/// `http_body::Body` with its error type erased, and trailers and empty frames skipped.
+trait Source: Send {
+    fn poll_data(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Chunk>;
+}
+
+impl<B> Source for B
+where
+    B: http_body::Body<Data = Bytes> + Send,
+    B::Error: Into<Box<dyn StdError + Send + Sync>>,
+{
+    fn poll_data(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Chunk> {
+        while let Some(frame) = ready!(self.as_mut().poll_frame(cx)) {
+            let frame = frame.map_err(|error| Error::from_transport(error.into()))?;
+            if let Ok(data) = frame.into_data()
+                && !data.is_empty()
+            {
+                return Poll::Ready(Ok(Some(data)));
+            }
+        }
+        Poll::Ready(Ok(None))
+    }
+}
+
+struct Whole(Option<Bytes>);
+
+impl http_body::Body for Whole {
+    type Data = Bytes;
+    type Error = Error;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        _: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Error>>> {
+        Poll::Ready(self.0.take().map(|bytes| Ok(Frame::data(bytes))))
+    }
+}

@@ -1,0 +1,197 @@
+//! The client: one request at a time, over any transport.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::{ACCEPT, ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_LENGTH, RETRY_AFTER};
+use http::{HeaderValue, Request, Response};
+use kinformer_watch::{Resource, Status};
+use tokio::time::{sleep, timeout};
+
+use crate::transport::WithDeadline;
+use crate::{Api, Body, Discovery, Error, ErrorKind, Transport, discovery, path};
+#[cfg(feature = "connect")]
+use crate::{Config, connect::HttpTransport};
+
+const MAX_ERROR_BODY: usize = 64 << 10;
+const ERROR_BODY_DEADLINE: Duration = Duration::from_secs(10);
+/// Fits the largest object that a server stores, even with every character escaped.
+const MAX_DOCUMENT: usize = 32 << 20;
+const BODY_DEADLINE: Duration = Duration::from_secs(75);
+const MAX_BUSY_RETRIES: usize = 5;
+const MAX_BUSY_WAIT: Duration = Duration::from_secs(30);
+
+/// A connection to one API server. Clones are cheap, and share connections and credentials.
+#[derive(Clone)]
+pub struct Client {
+    transport: Arc<dyn Transport>,
+    default_namespace: Arc<str>,
+    ask_for_gzip: bool,
+}
+
+#[cfg(feature = "connect")]
+impl Client {
+    /// A client for the cluster that kubectl would use here. See [`Config::from_env`].
+    pub async fn from_env() -> Result<Self, Error> {
+        tokio::task::spawn_blocking(|| Self::new(Config::from_env()?))
+            .await
+            .map_err(|error| Error::caused_by(ErrorKind::Config, &error))?
+    }
+
+    /// Checks `config` and reads the files that it names. The first request connects.
+    pub fn new(config: Config) -> Result<Self, Error> {
+        Ok(Self {
+            default_namespace: config.namespace.as_str().into(),
+            ask_for_gzip: config.compression,
+            transport: Arc::new(HttpTransport::new(config)?),
+        })
+    }
+}
+
+impl Client {
+    /// A client that does all its I/O through `transport`.
+    pub fn with_transport(transport: impl Transport) -> Self {
+        Self {
+            transport: Arc::new(WithDeadline(transport)),
+            default_namespace: "default".into(),
+            ask_for_gzip: true,
+        }
+    }
+
+    /// Replaces what [`default_namespace`](Self::default_namespace) returns.
+    #[must_use]
+    pub fn with_default_namespace(mut self, namespace: &str) -> Self {
+        self.default_namespace = namespace.into();
+        self
+    }
+
+    /// The namespace of the kubeconfig context or of the pod, or else `default`.
+    pub fn default_namespace(&self) -> &str {
+        &self.default_namespace
+    }
+
+    /// A handle that reads and writes `resource`, and decodes its objects as `T`.
+    pub fn api<T>(&self, resource: Resource) -> Api<T> {
+        Api::new(self.clone(), resource)
+    }
+
+    /// Asks the server which resources it has.
+    pub async fn discover(&self) -> Result<Discovery, Error> {
+        discovery::discover(self).await
+    }
+
+    /// The path of a collection, such as `/apis/apps/v1/namespaces/shop/deployments`.
+    ///
+    /// Every segment is escaped, and one that could lead to another path is an error.
+    pub fn collection_path(
+        &self,
+        resource: &Resource,
+        namespace: Option<&str>,
+    ) -> Result<String, Error> {
+        path::collection(resource, namespace)
+    }
+
+    /// Sends `request`, whose URI is a path and query, and waits up to 75 s for the response's head.
+    ///
+    /// Any status but 2xx is an error. gzip is asked for and undone. `Accept` defaults to JSON.
+    pub async fn send(&self, mut request: Request<Bytes>) -> Result<Response<Body>, Error> {
+        if request.uri().authority().is_some() || !request.uri().path().starts_with('/') {
+            let message = "a request's URI must be a path and query, without a host";
+            return Err(Error::new(ErrorKind::InvalidRequest, message));
+        }
+        let headers = request.headers_mut();
+        let json = HeaderValue::from_static("application/json");
+        headers.entry(ACCEPT).or_insert(json);
+        if self.ask_for_gzip {
+            let gzip = HeaderValue::from_static("gzip");
+            headers.entry(ACCEPT_ENCODING).or_insert(gzip);
+        }
+
+        let response = self.transport.send(request).await;
+        let response = decompressed(response.map_err(Error::from_transport)?);
+        if response.status().is_success() {
+            Ok(response)
+        } else {
+            Err(refusal(response).await)
+        }
+    }
+
+    /// Like `send`, but waits out a few 429s. The server has not acted on a request that it
+    /// answers so, which makes this safe for writes.
+    pub(crate) async fn send_patiently(&self, request: Request<Bytes>) -> Result<Body, Error> {
+        let mut retries = 0;
+        loop {
+            let error = match self.send(request.clone()).await {
+                Ok(response) => return Ok(response.into_body()),
+                Err(error) => error,
+            };
+            let busy = error.kind() == ErrorKind::TooManyRequests && retries < MAX_BUSY_RETRIES;
+            match error.retry_after() {
+                Some(wait) if busy && wait <= MAX_BUSY_WAIT => {
+                    tracing::debug!(%error, ?wait, "the server is busy");
+                    sleep(wait).await;
+                }
+                _ => return Err(error),
+            }
+            retries += 1;
+        }
+    }
+
+    /// Fetches a response that is one object or document.
+    pub(crate) async fn document(&self, request: Request<Bytes>) -> Result<Vec<u8>, Error> {
+        let body = self.send_patiently(request).await?;
+        with_body_deadline(body.read_to_end(MAX_DOCUMENT)).await
+    }
+}
+
+impl fmt::Debug for Client {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Client")
+            .field("default_namespace", &self.default_namespace)
+            .finish_non_exhaustive()
+    }
+}
+
+pub(crate) async fn with_body_deadline<T>(
+    read: impl Future<Output = Result<T, Error>>,
+) -> Result<T, Error> {
+    timeout(BODY_DEADLINE, read).await.map_err(|_| {
+        let message = format!("the response did not end within {BODY_DEADLINE:?}");
+        Error::new(ErrorKind::Timeout, message)
+    })?
+}
+
+fn decompressed(mut response: Response<Body>) -> Response<Body> {
+    let headers = response.headers_mut();
+    let encoding = headers.get(CONTENT_ENCODING);
+    if !encoding.is_some_and(|name| name.as_bytes().eq_ignore_ascii_case(b"gzip")) {
+        return response;
+    }
+    headers.remove(CONTENT_ENCODING);
+    headers.remove(CONTENT_LENGTH);
+    response.map(Body::gunzip)
+}
+
+/// The status code is the news: a body that is endless, stalls or breaks only costs detail.
+async fn refusal(response: Response<Body>) -> Error {
+    let (head, mut body) = response.into_parts();
+    let mut text = Vec::new();
+    let read = async {
+        while text.len() < MAX_ERROR_BODY
+            && let Ok(Some(chunk)) = body.chunk().await
+        {
+            text.extend(chunk.iter().take(MAX_ERROR_BODY - text.len()));
+        }
+    };
+    let _ = timeout(ERROR_BODY_DEADLINE, read).await;
+
+    let code = head.status.as_u16();
+    let status = Status::from_response(code, &text);
+    let retry_after = (head.headers.get(RETRY_AFTER))
+        .and_then(|value| value.to_str().ok()?.trim().parse::<u32>().ok())
+        .map(|seconds| Duration::from_secs(seconds.into()))
+        .or(status.retry_after());
+    Error::from_status(code, status, retry_after)
+}

@@ -1,0 +1,59 @@
+//! Parses YAML in bounded time and memory, with errors that quote no value.
+
+use serde::de::DeserializeOwned;
+use serde_saphyr::{DuplicateKeyPolicy, Error, Options};
+
+/// JSON is YAML, so this reads both. As in kubectl, only the first document counts, and of two
+/// equal keys the last. An empty text is `None`.
+pub(crate) fn parse<T: DeserializeOwned>(text: &str) -> Result<Option<T>, String> {
+    let mut first = None;
+    let whole = serde_saphyr::with_deserializer_from_str_with_options(text, options(), |yaml| {
+        first = Some(serde_path_to_error::deserialize::<_, Option<T>>(yaml));
+        Ok(())
+    });
+    match (first, whole) {
+        (Some(Err(error)), _) if error.path().iter().len() == 0 => Err(describe(error.inner())),
+        (Some(Err(error)), _) => Err(format!("{}: {}", error.path(), describe(error.inner()))),
+        (_, Err(error)) if !matches!(error, Error::MultipleDocuments { .. }) => {
+            Err(describe(&error))
+        }
+        (first, _) => Ok(first.and_then(Result::ok).flatten()),
+    }
+}
+
+fn options() -> Options {
+    let mut options = Options::default();
+    options.with_snippet = false;
+    options.emit_comments = false;
+    options.duplicate_keys = DuplicateKeyPolicy::LastWins;
+    options.alias_limits.max_total_replayed_events = 100_000;
+    if let Some(budget) = &mut options.budget {
+        budget.max_total_scalar_bytes = 32 << 20;
+        // One CA shared by hundreds of clusters is no attack, and expansion is bounded above.
+        budget.enforce_alias_anchor_ratio = false;
+    }
+    options
+}
+
+fn describe(error: &Error) -> String {
+    let cause = match error {
+        Error::AliasError { error, .. } => return describe(error),
+        // The scanner's own fixed phrases.
+        Error::ExternalMessage { msg, .. } => format!("invalid YAML: {msg}"),
+        Error::Unexpected { expected, .. } => format!("expected {expected}"),
+        Error::InvalidScalar { ty, .. } => format!("expected {ty}"),
+        Error::UnknownAnchor { .. } => "an alias without an anchor".into(),
+        Error::Eof { .. } => "the file ends too early".into(),
+        Error::Budget { .. }
+        | Error::AliasReplayLimitExceeded { .. }
+        | Error::AliasExpansionLimitExceeded { .. }
+        | Error::AliasReplayStackDepthExceeded { .. } => {
+            "too large or too deep, once aliases are expanded".into()
+        }
+        _ => "not a value that this field can have".into(),
+    };
+    match error.location() {
+        Some(at) => format!("{cause} (line {}, column {})", at.line(), at.column()),
+        None => cause,
+    }
+}

@@ -1,0 +1,113 @@
+//! The built-in transport: credentials on top of a pool of hyper connections.
+
+mod address;
+mod credentials;
+mod dial;
+mod exec;
+mod pool;
+mod proxy;
+mod tls;
+mod x509;
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::header::{AUTHORIZATION, USER_AGENT};
+use http::{HeaderMap, HeaderName, HeaderValue, Request, Response, StatusCode};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+
+use self::credentials::{Credentials, Session, Trigger};
+use self::dial::Route;
+pub(crate) use self::exec::{Interaction, Plugin};
+use crate::config::invalid;
+use crate::transport::with_deadline;
+use crate::{Body, Config, Error, ErrorKind, ResponseFuture, Transport};
+
+pub(crate) struct HttpTransport {
+    headers: HeaderMap,
+    credentials: Credentials,
+}
+
+impl HttpTransport {
+    pub(crate) fn new(config: Config) -> Result<Self, Error> {
+        let route = Route::new(&config).map_err(|error| match &config.origin {
+            Some(origin) => error.context(origin),
+            None => error,
+        })?;
+        Ok(Self {
+            headers: fixed_headers(&config)?,
+            credentials: Credentials::new(config, Arc::new(route))?,
+        })
+    }
+
+    /// Tries a second time only if the server cannot have acted, and something has been rotated.
+    async fn exchange(&self, mut request: Request<Bytes>) -> Result<Response<Body>, Error> {
+        for name in self.headers.keys() {
+            if !request.headers().contains_key(name) {
+                for value in self.headers.get_all(name) {
+                    request.headers_mut().append(name, value.clone());
+                }
+            }
+        }
+        let session = self.credentials.session().await?;
+        let outcome = attempt(&session, request.clone()).await;
+        let trigger = match &outcome {
+            Ok(response) if response.status() == StatusCode::UNAUTHORIZED => Trigger::Unauthorized,
+            Err(error) if error.kind() == ErrorKind::Connect => Trigger::NoConnection,
+            _ => return outcome,
+        };
+        let renewed = self.credentials.renew(&session, trigger).await?;
+        if renewed.is_like(&session) {
+            return outcome;
+        }
+        drop(outcome);
+        attempt(&renewed, request).await
+    }
+}
+
+impl Transport for HttpTransport {
+    fn send(&self, request: Request<Bytes>) -> ResponseFuture<'_> {
+        Box::pin(async move { Ok(self.exchange(request).await?) })
+    }
+}
+
+async fn attempt(session: &Session, mut request: Request<Bytes>) -> Result<Response<Body>, Error> {
+    if let Some(authorization) = &session.authorization {
+        let header = request.headers_mut().entry(AUTHORIZATION);
+        header.or_insert(authorization.clone());
+    }
+    with_deadline(session.pool.send(request)).await?
+}
+
+fn fixed_headers(config: &Config) -> Result<HeaderMap, Error> {
+    const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
+
+    let mut headers = HeaderMap::new();
+    let mut add = |name: &str, value: &str| {
+        let unfit = || invalid(format!("{value:?} does not fit in the header {name}"));
+        let name = HeaderName::try_from(name).map_err(|_| unfit())?;
+        let value = HeaderValue::try_from(value).map_err(|_| unfit())?;
+        headers.try_append(name, value).map_err(|_| unfit())
+    };
+    add(USER_AGENT.as_str(), &config.user_agent)?;
+    if let Some(other) = &config.impersonation {
+        // The server takes an empty name for no impersonation, and would grant us our own rights.
+        if other.user.trim().is_empty() {
+            return Err(invalid("the user to impersonate has no name"));
+        }
+        add("impersonate-user", &other.user)?;
+        if let Some(uid) = &other.uid {
+            add("impersonate-uid", uid)?;
+        }
+        for group in &other.groups {
+            add("impersonate-group", group)?;
+        }
+        for (key, values) in &other.extra {
+            let name = format!("impersonate-extra-{}", utf8_percent_encode(key, ESCAPED));
+            for value in values {
+                add(&name, value)?;
+            }
+        }
+    }
+    Ok(headers)
+}

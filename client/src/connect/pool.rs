@@ -1,0 +1,273 @@
+//! Connections to one server, under one TLS identity.
+//!
+//! An HTTP/2 server caps the streams on a connection, and a watch holds its stream for minutes. A
+//! pool that keeps one connection per host, as hyper's does, would queue the 101st watch and every
+//! write behind it. This one counts streams, and dials when all connections are full.
+
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::sync::{Arc, Weak};
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::{Request, Response};
+use http_body::Frame;
+use http_body_util::Full;
+use hyper::body::Incoming;
+use hyper::client::conn::{TrySendError, http1, http2};
+use hyper::rt::Executor;
+use hyper_util::rt::TokioTimer;
+use parking_lot::Mutex;
+use rustls::ClientConfig;
+use tokio::task::AbortHandle;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::dial::{Io, Route};
+use crate::error::BoxError;
+use crate::{Body, Error, ErrorKind};
+
+const CONNECT_DEADLINE: Duration = Duration::from_secs(30);
+/// A silent peer is given up after the sum of these two.
+const PING_INTERVAL: Duration = Duration::from_secs(25);
+const PING_TIMEOUT: Duration = Duration::from_secs(15);
+const IDLE_LIMIT: Duration = Duration::from_secs(90);
+/// Also the most that an unread body buffers.
+const STREAM_WINDOW: u32 = 1 << 20;
+const MAX_FRAME: u32 = 1 << 20;
+const MAX_STREAMS: usize = 250;
+/// More than all streams together can use, so that blocked ones never starve the rest.
+const CONNECTION_WINDOW: u32 = 1 << 30;
+/// How many pooled connections one request may find to have just been closed.
+const MAX_STALE: usize = 2;
+
+type Payload = Full<Bytes>;
+type Http2Connection = http2::Connection<Box<dyn Io>, Payload, Tasks>;
+type Sent = Result<Response<Incoming>, TrySendError<Request<Payload>>>;
+
+pub(super) struct Pool {
+    route: Arc<Route>,
+    tls: Arc<ClientConfig>,
+    connections: Mutex<Vec<Connection>>,
+    /// Held while dialing, so that a burst shares one connection, or one failure and its time.
+    dialing: tokio::sync::Mutex<Option<(Instant, Error)>>,
+    tasks: Tasks,
+}
+
+struct Connection {
+    sender: Sender,
+    /// Every open stream holds a clone.
+    streams: Arc<()>,
+    last_used: Instant,
+}
+
+enum Sender {
+    Http1(http1::SendRequest<Payload>),
+    /// Only the connection itself knows the server's present stream limit.
+    Http2(http2::SendRequest<Payload>, Weak<Mutex<Http2Connection>>),
+}
+
+/// A request that has been handed to a connection.
+struct Flight {
+    response: Pin<Box<dyn Future<Output = Sent> + Send>>,
+    stream: Arc<()>,
+}
+
+impl Pool {
+    pub(super) fn new(route: Arc<Route>, tls: ClientConfig) -> Self {
+        Self {
+            route,
+            tls: Arc::new(tls),
+            connections: Mutex::default(),
+            dialing: tokio::sync::Mutex::default(),
+            tasks: Tasks::default(),
+        }
+    }
+
+    pub(super) async fn send(&self, request: Request<Bytes>) -> Result<Response<Body>, Error> {
+        let mut stale = 0;
+        loop {
+            let (flight, reused) = self.launch(&request).await?;
+            let failure = match flight.response.await {
+                Ok(response) => {
+                    let _stream = flight.stream;
+                    return Ok(response.map(|body| Body::new(Counted { body, _stream })));
+                }
+                Err(failure) => failure,
+            };
+            let unsent = failure.message().is_some();
+            if reused && stale < MAX_STALE && (unsent || request.method().is_safe()) {
+                stale += 1;
+                continue;
+            }
+            let kind = if unsent {
+                ErrorKind::Connect
+            } else {
+                ErrorKind::Transport
+            };
+            let error = Error::caused_by(kind, failure.error());
+            return Err(error.context(format_args!("request to {}", self.route)));
+        }
+    }
+
+    /// Breaks every connection, and with them every open response.
+    pub(super) fn close(&self) {
+        self.tasks.0.lock().drain(..).for_each(|task| task.abort());
+    }
+
+    /// Also tells whether the connection was already open.
+    async fn launch(&self, request: &Request<Bytes>) -> Result<(Flight, bool), Error> {
+        if let Some(flight) = self.launch_pooled(request) {
+            return Ok((flight?, true));
+        }
+        let arrived = Instant::now();
+        let mut last_failure = self.dialing.lock().await;
+        if let Some(flight) = self.launch_pooled(request) {
+            return Ok((flight?, true));
+        }
+        if let Some((_, error)) = last_failure.as_ref().filter(|(at, _)| *at > arrived) {
+            return Err(error.clone());
+        }
+        let mut connection = timeout(CONNECT_DEADLINE, self.connect())
+            .await
+            .unwrap_or_else(|_| Err(format!("no answer within {CONNECT_DEADLINE:?}").into()))
+            .map_err(|cause| Error::caused_by(ErrorKind::Connect, &*cause))
+            .map_err(|error| error.context(format_args!("connect to {}", self.route)))
+            .inspect_err(|error| *last_failure = Some((Instant::now(), error.clone())))?;
+        let flight = connection.launch(&self.route, request);
+        self.connections.lock().push(connection);
+        Ok((flight?, false))
+    }
+
+    fn launch_pooled(&self, request: &Request<Bytes>) -> Option<Result<Flight, Error>> {
+        let mut connections = self.connections.lock();
+        connections.retain(Connection::is_worth_keeping);
+        let connection = connections.iter_mut().find(|c| c.has_room())?;
+        Some(connection.launch(&self.route, request))
+    }
+
+    async fn connect(&self) -> Result<Connection, BoxError> {
+        let socket = self.route.dial(&self.tls).await?;
+        let sender = if socket.is_http2 {
+            self.start_http2(socket.io).await?
+        } else {
+            let (sender, connection) = http1::handshake(socket.io).await?;
+            self.tasks.execute(connection);
+            Sender::Http1(sender)
+        };
+        tracing::debug!(route = %self.route, http2 = socket.is_http2, "connected");
+        Ok(Connection {
+            sender,
+            streams: Arc::default(),
+            last_used: Instant::now(),
+        })
+    }
+
+    async fn start_http2(&self, io: Box<dyn Io>) -> Result<Sender, BoxError> {
+        let (sender, connection) = http2::Builder::new(self.tasks.clone())
+            .timer(TokioTimer::new())
+            .keep_alive_interval(PING_INTERVAL)
+            .keep_alive_timeout(PING_TIMEOUT)
+            .keep_alive_while_idle(true)
+            .initial_stream_window_size(STREAM_WINDOW)
+            .initial_connection_window_size(CONNECTION_WINDOW)
+            .max_frame_size(MAX_FRAME)
+            .initial_max_send_streams(0)
+            .handshake(io)
+            .await?;
+        let connection = Arc::new(Mutex::new(connection));
+        let sender = Sender::Http2(sender, Arc::downgrade(&connection));
+        self.tasks.execute(poll_fn(move |cx| {
+            Pin::new(&mut *connection.lock()).poll(cx)
+        }));
+        // Guessing the limit could queue a write behind watches. It comes in the server's first
+        // frame, and hyper has no way to wait for that.
+        while sender.stream_limit() == 0 && !sender.is_closed() {
+            sleep(Duration::from_millis(1)).await;
+        }
+        Ok(sender)
+    }
+}
+
+impl Connection {
+    fn open_streams(&self) -> usize {
+        Arc::strong_count(&self.streams) - 1
+    }
+
+    fn is_worth_keeping(&self) -> bool {
+        let idle = self.open_streams() == 0 && self.last_used.elapsed() > IDLE_LIMIT;
+        !idle && !self.sender.is_closed()
+    }
+
+    fn has_room(&self) -> bool {
+        match &self.sender {
+            Sender::Http1(sender) => sender.is_ready(),
+            Sender::Http2(..) => self.open_streams() < self.sender.stream_limit(),
+        }
+    }
+
+    fn launch(&mut self, route: &Route, request: &Request<Bytes>) -> Result<Flight, Error> {
+        let mut request = request.clone();
+        route
+            .address(&mut request, matches!(self.sender, Sender::Http2(..)))
+            .map_err(|error| Error::caused_by(ErrorKind::InvalidRequest, &error))?;
+        let request = request.map(Full::new);
+        self.last_used = Instant::now();
+        Ok(Flight {
+            stream: self.streams.clone(),
+            response: match &mut self.sender {
+                Sender::Http1(sender) => Box::pin(sender.try_send_request(request)),
+                Sender::Http2(sender, _) => Box::pin(sender.try_send_request(request)),
+            },
+        })
+    }
+}
+
+impl Sender {
+    fn is_closed(&self) -> bool {
+        match self {
+            Self::Http1(sender) => sender.is_closed(),
+            Self::Http2(sender, _) => sender.is_closed(),
+        }
+    }
+
+    fn stream_limit(&self) -> usize {
+        match self {
+            Self::Http1(_) => 1,
+            Self::Http2(_, connection) => connection.upgrade().map_or(0, |connection| {
+                MAX_STREAMS.min(connection.lock().current_max_send_streams())
+            }),
+        }
+    }
+}
+
+/// Spawns the tasks behind a pool's connections, and remembers them for `close`.
+#[derive(Clone, Default)]
+struct Tasks(Arc<Mutex<Vec<AbortHandle>>>);
+
+impl<F: Future<Output: Send> + Send + 'static> Executor<F> for Tasks {
+    fn execute(&self, future: F) {
+        let task = tokio::spawn(future).abort_handle();
+        let mut tasks = self.0.lock();
+        tasks.retain(|task| !task.is_finished());
+        tasks.push(task);
+    }
+}
+
+/// A body that counts as an open stream until it is dropped.
+struct Counted {
+    body: Incoming,
+    _stream: Arc<()>,
+}
+
+impl http_body::Body for Counted {
+    type Data = Bytes;
+    type Error = hyper::Error;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
+        Pin::new(&mut self.body).poll_frame(cx)
+    }
+}

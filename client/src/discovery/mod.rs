@@ -1,0 +1,134 @@
+//! Which resources a server has, and which of them a name means.
+
+mod fetch;
+
+use kinformer_watch::Resource;
+
+pub(crate) use self::fetch::discover;
+use crate::{Error, ErrorKind};
+
+/// The resources that a server had when [`Client::discover`](crate::Client::discover) asked.
+#[derive(Clone, Debug, Default)]
+pub struct Discovery {
+    /// In the server's order of preference: the core group first, and each group's best version.
+    resources: Vec<ApiResource>,
+    failures: Vec<(String, Error)>,
+}
+
+/// One version of one resource, as the server describes it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ApiResource {
+    resource: Resource,
+    kind: String,
+    singular: String,
+    short_names: Vec<String>,
+    namespaced: bool,
+    verbs: Vec<String>,
+}
+
+impl ApiResource {
+    /// The group, version and plural name.
+    pub fn resource(&self) -> &Resource {
+        &self.resource
+    }
+
+    /// The kind of its objects, such as `Pod`.
+    pub fn kind(&self) -> &str {
+        &self.kind
+    }
+
+    /// Whether its objects live in namespaces.
+    pub fn is_namespaced(&self) -> bool {
+        self.namespaced
+    }
+
+    /// Whether it has `verb`, such as `watch`. This says nothing about permissions.
+    pub fn supports(&self, verb: &str) -> bool {
+        self.verbs.iter().any(|known| known == verb)
+    }
+
+    fn full_names(&self) -> [&str; 3] {
+        [self.resource.plural(), &self.singular, &self.kind]
+    }
+
+    fn has_full_name(&self, name: &str) -> bool {
+        (self.full_names().iter()).any(|known| known.eq_ignore_ascii_case(name))
+    }
+
+    fn has_short_name(&self, name: &str) -> bool {
+        self.short_names.iter().any(|short| short == name)
+    }
+}
+
+impl Discovery {
+    /// The resource that kubectl takes `name` for.
+    ///
+    /// That is a plural, singular, kind or short name, in any case, and may go on with `.group` or
+    /// `.version.group`: `cm`, `Pod`, `deployments.apps`, `deployments.v1.apps`. Where several
+    /// fit, the server's order of preference decides.
+    pub fn resolve(&self, name: &str) -> Result<&ApiResource, Error> {
+        let lower = name.to_ascii_lowercase();
+        let (base, qualifier) = lower.split_once('.').unwrap_or((&lower, ""));
+        let qualifiers: [&dyn Fn(&Resource) -> bool; 3] = [
+            &|r| qualifier.split_once('.') == Some((r.version(), r.group())),
+            &|r| qualifier.is_empty() || r.group() == qualifier,
+            &|r| r.group().starts_with(qualifier),
+        ];
+        let found = qualifiers.iter().find_map(|fits| {
+            let candidates = || self.resources.iter().filter(|api| fits(&api.resource));
+            let by_full_name = candidates().find(|api| api.has_full_name(base));
+            by_full_name.or_else(|| candidates().find(|api| api.has_short_name(base)))
+        });
+        found.ok_or_else(|| self.unknown(&format!("resource {name:?}"), base))
+    }
+
+    /// The resource whose objects have this `apiVersion` and `kind`.
+    pub fn resolve_kind(&self, api_version: &str, kind: &str) -> Result<&ApiResource, Error> {
+        let wanted = split_api_version(api_version);
+        let found = self.resources.iter().find(|api| {
+            api.kind == kind && (api.resource.group(), api.resource.version()) == wanted
+        });
+        found.ok_or_else(|| self.unknown(&format!("kind {kind:?} in {api_version:?}"), kind))
+    }
+
+    /// Every version of every resource, most preferred first. Subresources are left out.
+    pub fn resources(&self) -> impl Iterator<Item = &ApiResource> {
+        self.resources.iter()
+    }
+
+    /// The API versions that the server lists but could not describe, each with the reason.
+    pub fn failures(&self) -> impl Iterator<Item = (&str, &Error)> {
+        self.failures.iter().map(|(name, error)| (&**name, error))
+    }
+
+    fn unknown(&self, what: &str, name: &str) -> Error {
+        let mut message = format!("the server has no {what}");
+        if let Some(resource) = self.nearest(&name.to_ascii_lowercase()) {
+            let (plural, version) = (resource.plural(), resource.version());
+            message += &match resource.group() {
+                "" => format!("; did you mean {plural}?"),
+                group => format!("; did you mean {plural}.{version}.{group}?"),
+            };
+        }
+        if !self.failures.is_empty() {
+            let names: Vec<_> = self.failures().map(|(name, _)| name).take(10).collect();
+            message += &format!(" (it could not describe {})", names.join(", "));
+        }
+        Error::new(ErrorKind::UnknownResource, message)
+    }
+
+    fn nearest(&self, name: &str) -> Option<&Resource> {
+        let tolerance = (name.len() / 3).clamp(1, 2);
+        let scored = self.resources.iter().filter_map(|api| {
+            let names = api.full_names().into_iter();
+            let close = names.filter(|known| known.len().abs_diff(name.len()) <= tolerance);
+            let distance = close.map(|known| strsim::osa_distance(known, name)).min()?;
+            (distance <= tolerance).then_some((distance, &api.resource))
+        });
+        Some(scored.min_by_key(|&(distance, _)| distance)?.1)
+    }
+}
+
+fn split_api_version(api_version: &str) -> (&str, &str) {
+    api_version.split_once('/').unwrap_or(("", api_version))
+}

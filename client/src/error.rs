@@ -1,0 +1,171 @@
+//! The crate's one error type.
+
+use std::error::Error as StdError;
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use kinformer_watch::Status;
+
+pub(crate) type BoxError = Box<dyn StdError + Send + Sync>;
+
+/// Why a client could not be built, or a request failed.
+///
+/// `Display` gives the whole story down to the root cause, and never a secret.
+#[derive(Clone)]
+pub struct Error(Arc<Inner>);
+
+#[derive(Clone, Debug)]
+struct Inner {
+    kind: ErrorKind,
+    message: String,
+    status: Option<Status>,
+    retry_after: Option<Duration>,
+}
+
+/// The class of an [`Error`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The configuration, or a file that it names, is missing or wrong.
+    Config,
+    /// An exec plugin gave no credentials.
+    Credentials,
+    /// The request could not be built: a bad name, or a body that does not serialize.
+    InvalidRequest,
+    /// No connection could be made (DNS, TCP, proxy or TLS), so nothing was sent.
+    Connect,
+    /// The connection broke.
+    Transport,
+    /// No response came in time.
+    Timeout,
+    /// The server answered with success, but with a body that is unreadable or too large.
+    Decode,
+    /// Discovery knows no such resource.
+    UnknownResource,
+    /// 401: the credentials were refused.
+    Unauthorized,
+    /// 403: the user may not do this.
+    Forbidden,
+    /// 404: there is no such object or resource.
+    NotFound,
+    /// 409: the name is taken.
+    AlreadyExists,
+    /// 409: the object has changed, a precondition failed, or another manager owns a field.
+    Conflict,
+    /// 410: the resource version or continue token has expired.
+    Gone,
+    /// 400 or 422: the server rejects what was sent.
+    Invalid,
+    /// 429: the server is busy, or its cache is not ready.
+    TooManyRequests,
+    /// 5xx: the server failed.
+    Server,
+    /// Any other status code, redirects included. See [`Error::status`].
+    OtherStatus,
+}
+
+impl Error {
+    /// The class of this error.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// What the server said, if it answered with anything but success.
+    pub fn status(&self) -> Option<&Status> {
+        self.0.status.as_ref()
+    }
+
+    /// How long the server asked us to wait before trying again.
+    pub fn retry_after(&self) -> Option<Duration> {
+        self.0.retry_after
+    }
+
+    /// Whether a write that failed this way may have been applied all the same.
+    ///
+    /// If so, read the object before sending the write again, unless it is idempotent.
+    pub fn may_have_been_applied(&self) -> bool {
+        use ErrorKind::{Decode, Server, Timeout, Transport};
+        matches!(self.kind(), Transport | Timeout | Decode | Server)
+    }
+
+    pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self(Arc::new(Inner {
+            kind,
+            message: printable(&message.into()),
+            status: None,
+            retry_after: None,
+        }))
+    }
+
+    /// Folds the chain of causes into the message, which keeps the error cloneable.
+    pub(crate) fn caused_by(kind: ErrorKind, cause: &(dyn StdError + 'static)) -> Self {
+        let mut message = cause.to_string();
+        for source in std::iter::successors(cause.source(), |&error| error.source()) {
+            let text = source.to_string();
+            if !message.contains(&text) {
+                message = format!("{message}: {text}");
+            }
+        }
+        Self::new(kind, message)
+    }
+
+    pub(crate) fn from_transport(error: BoxError) -> Self {
+        match error.downcast::<Self>() {
+            Ok(ours) => *ours,
+            Err(other) => Self::caused_by(ErrorKind::Transport, &*other),
+        }
+    }
+
+    pub(crate) fn from_status(code: u16, status: Status, retry_after: Option<Duration>) -> Self {
+        let kind = match code {
+            400 | 422 => ErrorKind::Invalid,
+            401 => ErrorKind::Unauthorized,
+            403 => ErrorKind::Forbidden,
+            404 => ErrorKind::NotFound,
+            409 if status.reason() == "AlreadyExists" => ErrorKind::AlreadyExists,
+            409 => ErrorKind::Conflict,
+            410 => ErrorKind::Gone,
+            429 => ErrorKind::TooManyRequests,
+            500..600 => ErrorKind::Server,
+            _ => ErrorKind::OtherStatus,
+        };
+        let advice = match code {
+            300..400 => "; redirects are not followed, so give the final address as the server",
+            _ => "",
+        };
+        Self(Arc::new(Inner {
+            kind,
+            message: printable(&format!("{status}{advice}")),
+            status: Some(status),
+            retry_after,
+        }))
+    }
+
+    /// Puts what was being done in front of the message.
+    pub(crate) fn context(self, doing: impl fmt::Display) -> Self {
+        let mut inner = Arc::unwrap_or_clone(self.0);
+        inner.message = format!("{}: {}", printable(&doing.to_string()), inner.message);
+        Self(Arc::new(inner))
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.message)
+    }
+}
+
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}: {self}", self.kind())
+    }
+}
+
+impl StdError for Error {}
+
+/// Messages quote servers, files and plugins; none of them may steer a terminal or forge a log line.
+fn printable(text: &str) -> String {
+    let words = text.split(char::is_control).filter(|part| !part.is_empty());
+    words.collect::<Vec<_>>().join(" ")
+}

@@ -1,0 +1,93 @@
+//! Undoes gzip on a stream that may never end.
+
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use bytes::{Buf, Bytes, BytesMut};
+use flate2::{Decompress, FlushDecompress, Status};
+use http_body::Frame;
+
+use crate::{Body, Error, ErrorKind};
+
+/// The most that one chunk holds, however well its input was compressed.
+const MAX_CHUNK: usize = 64 << 10;
+const WINDOW_BITS: u8 = 15;
+
+/// A body of concatenated gzip members: a compressed watch ends one at every flush.
+pub(crate) struct Gunzip {
+    compressed: Body,
+    input: Bytes,
+    /// The member being read; `None` between two, where alone the stream may end.
+    member: Option<Decompress>,
+    /// Room for output. Chunks are cut off its front, and the allocation is used again once they
+    /// have all been dropped.
+    room: BytesMut,
+}
+
+impl Gunzip {
+    pub(crate) fn new(compressed: Body) -> Self {
+        Self {
+            compressed,
+            input: Bytes::new(),
+            member: None,
+            room: BytesMut::new(),
+        }
+    }
+
+    /// Inflates what is at hand, up to the end of a member. The result may be empty.
+    fn inflate(&mut self) -> Result<Bytes, Error> {
+        if self.member.is_none() && self.input.is_empty() {
+            return Ok(Bytes::new());
+        }
+        if self.room.is_empty() {
+            self.room.resize(MAX_CHUNK, 0);
+        }
+        let member = self
+            .member
+            .get_or_insert_with(|| Decompress::new_gzip(WINDOW_BITS));
+        let (read_before, written_before) = (member.total_in(), member.total_out());
+        let status = member
+            .decompress(&self.input, &mut self.room, FlushDecompress::None)
+            .map_err(|error| Error::caused_by(ErrorKind::Decode, &error).context("bad gzip"))?;
+        // Both differences are bounded by the length of a slice.
+        let read = (member.total_in() - read_before) as usize;
+        let written = (member.total_out() - written_before) as usize;
+        if status == Status::StreamEnd {
+            self.member = None;
+        }
+        self.input.advance(read);
+        Ok(self.room.split_to(written).freeze())
+    }
+}
+
+impl http_body::Body for Gunzip {
+    type Data = Bytes;
+    type Error = Error;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Error>>> {
+        loop {
+            // One network read can inflate a thousandfold; other tasks get their turn meanwhile.
+            ready!(tokio::task::coop::poll_proceed(cx)).made_progress();
+            let output = self.inflate()?;
+            if !output.is_empty() {
+                return Poll::Ready(Some(Ok(Frame::data(output))));
+            }
+            if !self.input.is_empty() {
+                continue;
+            }
+            // An empty `Bytes` still pins the network buffer that it was cut from.
+            self.input = Bytes::new();
+            match ready!(self.compressed.poll_chunk(cx))? {
+                Some(input) => self.input = input,
+                None if self.member.is_none() => return Poll::Ready(None),
+                None => {
+                    let message = "the response ended in the middle of a gzip member";
+                    return Poll::Ready(Some(Err(Error::new(ErrorKind::Transport, message))));
+                }
+            }
+        }
+    }
+}
