@@ -61,7 +61,7 @@ type kind struct {
 	goType reflect.Type
 }
 
-// builtInKinds returns the kinds of k8s.io/api, and the two meta kinds that a watch can carry.
+// builtInKinds returns the kinds of k8s.io/api, and the meta kinds such as Status.
 // Lists are left out: the decoder splits them itself.
 func builtInKinds() ([]kind, error) {
 	scheme := runtime.NewScheme()
@@ -78,11 +78,11 @@ func builtInKinds() ([]kind, error) {
 		return nil, err
 	}
 	kinds := []kind{
-		{schema.GroupVersionKind{Version: "v1", Kind: "Status"}, reflect.TypeFor[metav1.Status]()},
 		{metav1.SchemeGroupVersion.WithKind("PartialObjectMetadata"), reflect.TypeFor[metav1.PartialObjectMetadata]()},
 	}
 	for name, goType := range scheme.AllKnownTypes() {
-		if !strings.HasPrefix(goType.PkgPath(), "k8s.io/api/") {
+		// Every group registers Status and the like again. They travel as v1.
+		if name.GroupVersion().String() != "v1" && !strings.HasPrefix(goType.PkgPath(), "k8s.io/api/") {
 			continue
 		}
 		if items, isList := goType.FieldByName("Items"); isList {
@@ -92,6 +92,9 @@ func builtInKinds() ([]kind, error) {
 				return nil, fmt.Errorf("%v is not {1: metadata, 2: items}", name)
 			}
 			continue
+		}
+		if strings.HasSuffix(name.Kind, "List") {
+			continue // Discovery's lists are not collections.
 		}
 		kinds = append(kinds, kind{name, goType})
 	}

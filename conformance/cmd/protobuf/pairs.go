@@ -28,6 +28,9 @@ type pair struct {
 func writePairs(out io.Writer, kinds []kind, count int) error {
 	lines := json.NewEncoder(out)
 	for _, k := range kinds {
+		if _, typed := k.goType.FieldByName("TypeMeta"); !typed {
+			continue // A WatchEvent cannot name its kind.
+		}
 		for seed := range count + 1 {
 			object := reflect.New(k.goType)
 			if seed > 0 {

@@ -1,0 +1,99 @@
+//! Kubernetes' own serialization fixtures: every kind with every field set, in both encodings.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use kinformer_watch::conformance::{check_body, decode_body};
+use kinformer_watch::{Error, ErrorKind};
+use serde_json::Value;
+
+use crate::difference;
+
+/// Decodes each pair in a folder, and returns the pair's name with the first difference, if any.
+fn compare(folder: &Path) -> Vec<(String, Result<Option<String>, Error>)> {
+    let paths = fs::read_dir(folder)
+        .unwrap()
+        .map(|entry| entry.unwrap().path());
+    let pairs = paths.filter_map(|path| {
+        let name = path.file_name()?.to_str()?.strip_suffix(".pb")?.to_owned();
+        let json = fs::read(path.with_extension("json")).ok()?;
+        let mut expected: Value = serde_json::from_slice(&json).unwrap();
+        // A server sets these on the way out; the fixtures never went through one.
+        let claims = expected.pointer_mut("/spec/volumeClaimTemplates");
+        for claim in claims.and_then(Value::as_array_mut).into_iter().flatten() {
+            claim["kind"] = "PersistentVolumeClaim".into();
+            claim["apiVersion"] = "v1".into();
+        }
+        let mut body = fs::read(path).unwrap();
+        if name == "core.v1.WatchEvent" {
+            // It names no kind in either encoding. Of two types in an envelope, the last counts.
+            body.extend(b"\x0a\x10\x0a\x02v1\x12\x0aWatchEvent");
+            expected["kind"] = "WatchEvent".into();
+            expected["apiVersion"] = "v1".into();
+        }
+        let decoded = decode_body(&body);
+        assert_eq!(check_body(&body).is_ok(), decoded.is_ok(), "{name}");
+        Some((name, decoded.map(|value| difference(&value, &expected))))
+    });
+    pairs.collect()
+}
+
+fn all_agree(folder: &Path) {
+    let mut results = compare(folder);
+    println!("{} pairs in {}", results.len(), folder.display());
+    assert!(results.len() >= 193);
+    results.retain(|(_, result)| *result != Ok(None));
+    assert!(results.is_empty(), "{results:#?}");
+}
+
+/// The `testdata` folder of the k8s.io/api module that the table was made from.
+fn testdata() -> PathBuf {
+    // Building the generator downloads the module.
+    kinformer_conformance::go_command("protobuf");
+    let output = Command::new("go")
+        .current_dir(env!("CARGO_MANIFEST_DIR"))
+        .args(["list", "-m", "-f", "{{.Dir}}", "k8s.io/api"])
+        .output()
+        .unwrap();
+    Path::new(str::from_utf8(&output.stdout).unwrap().trim()).join("testdata")
+}
+
+#[test]
+#[ignore = "needs conformance/run"]
+fn the_fixtures_of_the_tables_release_agree() {
+    all_agree(&testdata().join("HEAD"));
+}
+
+#[test]
+#[ignore = "needs conformance/run"]
+fn the_fixtures_in_a_given_folder_agree() {
+    let default = concat!(env!("CARGO_MANIFEST_DIR"), "/../../shared/api-fixtures");
+    let folder = PathBuf::from(std::env::var_os("API_FIXTURES").unwrap_or(default.into()));
+    if folder.is_dir() {
+        all_agree(&folder);
+    } else {
+        eprintln!("skipped: {} is absent; set API_FIXTURES", folder.display());
+    }
+}
+
+#[test]
+#[ignore = "needs conformance/run"]
+fn the_fixtures_of_older_releases_agree_or_need_json() {
+    let (mut agree, mut need_json, mut wrong) = (0, 0, Vec::new());
+    for release in ["v1.33.0", "v1.34.0", "v1.35.0", "v1.36.0"] {
+        for (name, result) in compare(&testdata().join(release)) {
+            match result {
+                Ok(None) => agree += 1,
+                Err(error) if error.kind() == ErrorKind::NeedsJson => need_json += 1,
+                other => wrong.push(format!("{release} {name}: {other:?}")),
+            }
+        }
+    }
+    println!("{agree} pairs agree, and {need_json} need JSON");
+    // The bytes cannot tell a field that is nil from one that the server does not have yet.
+    let only_an_extra_null = "v1.35.0 certificates.k8s.io.v1beta1.PodCertificateRequest: \
+        Ok(Some(\".spec.stubPKCS10Request: protobuf has Some(Null), JSON has None\"))";
+    assert_eq!(wrong, [only_an_extra_null]);
+    assert!(agree > 600);
+}
