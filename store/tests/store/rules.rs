@@ -126,7 +126,7 @@ fn each_namespace_has_its_own_list_and_version() {
 
 #[test]
 fn an_index_function_runs_once_a_state_and_only_while_its_handle_lives() {
-    let (store, mut writer) = Store::new();
+    let (store, mut writer) = Store::<Value>::new();
     let calls = Arc::new(AtomicUsize::new(0));
     let counter = Arc::clone(&calls);
     let index = store.index(move |_| [counter.fetch_add(1, Ordering::Relaxed)]);
