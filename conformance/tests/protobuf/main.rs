@@ -2,6 +2,7 @@
 
 mod fixtures;
 mod generated;
+mod served;
 
 use std::process::Command;
 
