@@ -28,6 +28,10 @@ pub enum Encoding {
     /// It gives the same values as JSON. Where it cannot, the error is
     /// [`NeedsJson`](crate::ErrorKind::NeedsJson): for a kind that is not built in, or when the
     /// server sends a field that is newer than this library and the type could take it.
+    ///
+    /// Protobuf does not record whether JSON would have written a field as `null` or left it out.
+    /// That follows Kubernetes 1.37, and can differ on other servers: before 1.34, a pod template's
+    /// JSON had `"creationTimestamp": null`.
     Protobuf,
 }
 

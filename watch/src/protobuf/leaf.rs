@@ -23,7 +23,7 @@ pub(super) enum Leaf<'a> {
 
 impl<'a> Leaf<'a> {
     /// Reads one record of a type that is not a message or a list.
-    #[inline]
+    #[inline(always)]
     pub(super) fn read(ty: Type, bytes: &'a [u8]) -> Result<Self, Gap> {
         Ok(match ty {
             Type::String => Self::Text(bytes),

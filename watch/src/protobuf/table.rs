@@ -5,6 +5,7 @@
 //! own. `[]` before it makes a list, `{}` a map, and `+` adds `kind` and `apiVersion` to a message.
 //! The flags are the variants of [`Presence`].
 
+use std::cell::Cell;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{LazyLock, OnceLock};
 
@@ -19,8 +20,21 @@ static MESSAGES: LazyLock<Box<[Message]>> = LazyLock::new(|| {
 
 /// Finds a kind, or a part of one.
 pub(super) fn find(api_version: &str, name: &str) -> Option<&'static Message> {
-    let found = MESSAGES.binary_search_by_key(&(api_version, name), |m| (m.api_version, m.name));
-    found.ok().map(|index| &MESSAGES[index])
+    thread_local! {
+        /// A stream asks for the same kind for every object.
+        static LAST: Cell<Option<&'static Message>> = const { Cell::new(None) };
+    }
+    let id = |message: &Message| (message.api_version, message.name);
+    if LAST
+        .get()
+        .is_none_or(|last| id(last) != (api_version, name))
+    {
+        let index = MESSAGES
+            .binary_search_by_key(&(api_version, name), id)
+            .ok()?;
+        LAST.set(Some(&MESSAGES[index]));
+    }
+    LAST.get()
 }
 
 pub(super) fn has_api_version(api_version: &str) -> bool {
