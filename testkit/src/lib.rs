@@ -1,1 +1,50 @@
 //! An in-process Kubernetes API server with faults, for tests.
+//!
+//! A [`Server`] lists, watches and writes JSON as kube-apiserver does. [`Server::start`] serves it
+//! over HTTP on loopback, for any client. [`Server::new`] and [`Server::handle`] need no socket,
+//! and give the same bytes on every run under tokio's paused clock. Either way, a test reads and
+//! writes objects directly, injects [`Fault`]s, and looks at the [`Request`]s that came.
+//!
+//! ```
+//! use bytes::Bytes;
+//! use kinformer_testkit::{Fault, Server, Verb};
+//! use serde_json::json;
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let server = Server::new();
+//! server.create("configmaps", json!({"metadata": {"namespace": "shop", "name": "prices"}}))?;
+//! server.inject(Verb::List, Fault::status(429).retry_after(1));
+//!
+//! let list = http::Request::get("/api/v1/configmaps").body(Bytes::new())?;
+//! assert_eq!(server.handle(list.clone()).await.status(), 429);
+//! assert_eq!(server.handle(list).await.status(), 200);
+//! assert_eq!(server.requests().len(), 2);
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! It has no authentication, admission, schema validation, defaulting or controllers. So a
+//! namespace need not exist to hold objects, and a test can store an object that fits no type.
+
+mod api;
+mod body;
+mod direct;
+mod error;
+mod fault;
+mod listener;
+mod object;
+mod pods;
+mod request;
+mod resource;
+mod server;
+mod state;
+mod storage;
+mod watcher;
+
+pub use body::Body;
+pub use error::Error;
+pub use fault::Fault;
+pub use pods::PodGenerator;
+pub use request::{Request, Verb};
+pub use server::{Server, Snapshot, WatchList};

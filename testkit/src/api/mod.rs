@@ -1,0 +1,197 @@
+//! From an HTTP request to a response: faults, routing and encoding.
+
+mod accept;
+mod crd;
+mod delete;
+mod discovery;
+mod filter;
+mod list;
+mod patch;
+mod route;
+mod watch;
+mod write;
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::{ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_TYPE, RETRY_AFTER};
+use http::{HeaderValue, Response, StatusCode};
+
+pub(crate) use self::delete::DeleteOptions;
+pub(crate) use self::filter::Filter;
+pub(crate) use self::write::{Scope, Write};
+use crate::body::gzip;
+use crate::fault::Effect;
+use crate::state::{Shared, State};
+use crate::watcher::{Watcher, error_line};
+use crate::{Body, Error, Fault, Request, Verb};
+
+pub(crate) const MAX_BODY_BYTES: usize = 3 * 1024 * 1024;
+const GZIP_THRESHOLD_BYTES: usize = 128 * 1024;
+
+/// A read of a future version waits 3 seconds for it.
+const FUTURE_VERSION_RETRIES: u32 = 30;
+const FUTURE_VERSION_PAUSE: Duration = Duration::from_millis(100);
+
+/// A response before its encoding.
+struct Reply {
+    status: StatusCode,
+    content_type: HeaderValue,
+    retry_after: Option<u64>,
+    content: Bytes,
+    watcher: Option<Watcher>,
+    /// Whether a watch may be compressed.
+    compressible: bool,
+}
+
+pub(crate) async fn handle(shared: Shared, request: http::Request<Bytes>) -> Response<Body> {
+    let (parts, content) = request.into_parts();
+    let (request, fault, mut body) = {
+        let mut state = shared.lock();
+        let request = Request::new(parts, state.started.elapsed());
+        let fault = state.receive(&request);
+        (request, fault, Body::open(&shared, &mut state))
+    };
+    match fault.as_ref().map(|fault| &fault.effect) {
+        Some(Effect::Hang) => body.cut().await,
+        Some(Effect::Delay(delay)) => _ = tokio::time::timeout(*delay, body.cut()).await,
+        _ => {}
+    }
+    let mut retries = 0..FUTURE_VERSION_RETRIES;
+    loop {
+        let may_wait = retries.next().is_some();
+        let head = shared
+            .lock()
+            .respond(&request, &content, fault.as_ref(), may_wait, &mut body);
+        match head {
+            Some(head) => return head.map(|()| body),
+            None => tokio::time::sleep(FUTURE_VERSION_PAUSE).await,
+        }
+    }
+}
+
+impl State {
+    /// Fills in `body` and returns the head, or nothing if the wanted version may yet come.
+    ///
+    /// A watcher is made and registered under one hold of the lock, so it misses no write.
+    fn respond(
+        &mut self,
+        request: &Request,
+        content: &[u8],
+        fault: Option<&Fault>,
+        may_wait: bool,
+        body: &mut Body,
+    ) -> Option<Response<()>> {
+        let mut head = Response::new(());
+        if !self.streams.contains_key(&body.id()) {
+            *head.status_mut() = StatusCode::SERVICE_UNAVAILABLE;
+            return Some(head);
+        }
+        let effect = fault.map(|fault| &fault.effect);
+        let mut reply = match fault.and_then(Reply::from_fault) {
+            Some(reply) => reply,
+            None => match self.route(request, content, effect) {
+                Ok(reply) => reply,
+                Err(error) if error.status() != StatusCode::GATEWAY_TIMEOUT => Reply::error(&error),
+                Err(_) if may_wait => return None,
+                Err(error) if request.verb() == Verb::Watch => Reply::error_event(&error),
+                Err(error) => Reply::error(&error),
+            },
+        };
+
+        let accepts_gzip = request
+            .header(ACCEPT_ENCODING)
+            .split(',')
+            .any(|e| e.trim() == "gzip");
+        let gzip_events = accepts_gzip && reply.compressible;
+        let verbatim = matches!(effect, Some(Effect::Reply(..)));
+        let gzip_content = accepts_gzip && !verbatim && reply.content.len() > GZIP_THRESHOLD_BYTES;
+        if gzip_content {
+            reply.content = gzip(&reply.content);
+        }
+        if fault.is_none() && request.verb() != Verb::Watch {
+            body.set_length(reply.content.len());
+        }
+
+        *head.status_mut() = reply.status;
+        let headers = head.headers_mut();
+        headers.insert(CONTENT_TYPE, reply.content_type);
+        if gzip_content || gzip_events {
+            headers.insert(CONTENT_ENCODING, HeaderValue::from_static("gzip"));
+        }
+        let retry_after = fault.and_then(|fault| fault.retry_after).map(u64::from);
+        if let Some(seconds) = retry_after.or(reply.retry_after) {
+            headers.insert(RETRY_AFTER, seconds.into());
+        }
+
+        if let Some(stream) = self.streams.get_mut(&body.id()) {
+            stream.pending = reply.content;
+            stream.watcher = reply.watcher;
+            stream.gzip_events = gzip_events;
+            effect.inspect(|effect| stream.damage(effect));
+        }
+        Some(head)
+    }
+}
+
+impl Reply {
+    fn new(status: StatusCode, content_type: HeaderValue, content: Bytes) -> Self {
+        Self {
+            status,
+            content_type,
+            retry_after: None,
+            content,
+            watcher: None,
+            compressible: false,
+        }
+    }
+
+    /// A 200 whose body is exactly `events`.
+    fn events(events: String) -> Self {
+        Self::new(
+            StatusCode::OK,
+            HeaderValue::from_static("application/json"),
+            events.into(),
+        )
+    }
+
+    fn json(status: StatusCode, json: String) -> Self {
+        Self {
+            status,
+            ..Self::events(json + "\n")
+        }
+    }
+
+    fn text(status: StatusCode, text: &'static str) -> Self {
+        Self::new(
+            status,
+            HeaderValue::from_static("text/plain; charset=utf-8"),
+            text.into(),
+        )
+    }
+
+    /// What a path in an unknown group or version gets.
+    fn page_not_found() -> Self {
+        Self::text(StatusCode::NOT_FOUND, "404 page not found\n")
+    }
+
+    fn error(error: &Error) -> Self {
+        Self {
+            retry_after: error.retry_after(),
+            ..Self::json(error.status(), error.to_status())
+        }
+    }
+
+    fn error_event(error: &Error) -> Self {
+        Self::events(error_line(error))
+    }
+
+    fn from_fault(fault: &Fault) -> Option<Self> {
+        match &fault.effect {
+            Effect::Status(code) => Some(Self::error(&fault.error(*code))),
+            Effect::ErrorEvent(code) => Some(Self::error_event(&fault.error(*code))),
+            Effect::Reply(code, kind, body) => Some(Self::new(*code, kind.clone(), body.clone())),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,146 @@
+//! Reading and writing objects from a test, without a request.
+
+use std::sync::Arc;
+
+use http::StatusCode;
+use serde_json::Value;
+
+use crate::api::{DeleteOptions, Scope, Write};
+use crate::object::{Object, key, text};
+use crate::resource::{Resource, is_named};
+use crate::state::State;
+use crate::{Error, Server};
+
+/// Direct access. It meets no faults and no size limit, and watches see its writes.
+///
+/// A resource is named by its plural, with its group if need be: `pods`, `widgets.example.com`. A
+/// key is `namespace/name`, or `name` for a cluster-scoped object or one in `default`. Unlike a
+/// request, a direct write sets `status` along with the rest.
+impl Server {
+    /// Creates an object, and returns it with its new uid and version.
+    ///
+    /// `apiVersion` and `kind` may be left out, and the namespace is `default` unless it is given.
+    pub fn create(&self, resource: &str, object: Value) -> Result<Value, Error> {
+        let mut state = self.state();
+        let write = write(&state, resource, text(&object["metadata"]["namespace"]))?;
+        Ok(state.create(&write, object)?.value(&write.resource))
+    }
+
+    /// Replaces an object. If it has a `resourceVersion` or a `uid`, they must be the current ones.
+    pub fn update(&self, resource: &str, object: Value) -> Result<Value, Error> {
+        let mut state = self.state();
+        let write = write(&state, resource, text(&object["metadata"]["namespace"]))?;
+        let name = text(&object["metadata"]["name"]).to_owned();
+        Ok(state.update(&write, &name, object)?.value(&write.resource))
+    }
+
+    /// Applies a JSON merge patch, in which `null` removes a member.
+    pub fn patch(&self, resource: &str, key: &str, patch: Value) -> Result<Value, Error> {
+        let mut state = self.state();
+        let (write, old) = find(&state, resource, key)?;
+        let mut object = old.value(&write.resource);
+        json_patch::merge(&mut object, &patch);
+        Ok(state
+            .update(&write, &old.name, object)?
+            .value(&write.resource))
+    }
+
+    /// Applies a JSON merge patch with no new version and no event, as a new default in a schema
+    /// does. The patch may not touch `metadata`.
+    pub fn amend(&self, resource: &str, key: &str, patch: Value) -> Result<Value, Error> {
+        if patch
+            .as_object()
+            .is_none_or(|patch| patch.contains_key("metadata"))
+        {
+            return Err(Error::bad_request(
+                "an amendment must be an object without metadata",
+            ));
+        }
+        let mut state = self.state();
+        let (Write { resource, .. }, old) = find(&state, resource, key)?;
+        let mut object = old.value(&resource);
+        json_patch::merge(&mut object, &patch);
+        let new = Arc::new(Object::new(&resource, object, old.revision));
+        state.storage.overwrite(&resource.id, Arc::clone(&new));
+        Ok(new.value(&resource))
+    }
+
+    /// Deletes an object with no grace period, and returns it as its last event showed it.
+    ///
+    /// An object with finalizers is only marked. A pod is marked first and then removed, which
+    /// makes two events.
+    pub fn delete(&self, resource: &str, key: &str) -> Result<Value, Error> {
+        let mut state = self.state();
+        let (write, old) = find(&state, resource, key)?;
+        let options = DeleteOptions {
+            grace_period_seconds: Some(0),
+            ..DeleteOptions::default()
+        };
+        Ok(state
+            .delete(&write, &old.name, &options)?
+            .object
+            .value(&write.resource))
+    }
+
+    /// Reads an object.
+    pub fn get(&self, resource: &str, key: &str) -> Result<Value, Error> {
+        let (write, object) = find(&self.state(), resource, key)?;
+        Ok(object.value(&write.resource))
+    }
+
+    /// Reads every object of a resource, in the order of their keys.
+    pub fn list(&self, resource: &str) -> Result<Vec<Value>, Error> {
+        let state = self.state();
+        let resource = resolve(&state, resource)?;
+        let objects = state
+            .storage
+            .objects_at(&resource.id, state.storage.revision, "", "");
+        drop(state);
+        Ok(objects
+            .iter()
+            .map(|object| object.value(&resource))
+            .collect())
+    }
+
+    /// The version of the last write to any resource, which a list would have now.
+    pub fn resource_version(&self) -> String {
+        self.state().storage.revision.to_string()
+    }
+}
+
+fn resolve(state: &State, name: &str) -> Result<Arc<Resource>, Error> {
+    let found = state
+        .storage
+        .resources()
+        .find(|resource| is_named(&resource.id, name));
+    found.cloned().ok_or_else(|| {
+        let message =
+            format!("no resource is named {name:?}; use a plural, or create its CRD first");
+        Error::new(StatusCode::NOT_FOUND, message)
+    })
+}
+
+fn write(state: &State, resource: &str, namespace: &str) -> Result<Write, Error> {
+    let resource = resolve(state, resource)?;
+    let namespace = match namespace {
+        _ if !resource.namespaced => "",
+        "" => "default",
+        given => given,
+    };
+    Ok(Write {
+        resource,
+        namespace: namespace.into(),
+        scope: Scope::Direct,
+        dry_run: false,
+    })
+}
+
+fn find(state: &State, resource: &str, given: &str) -> Result<(Write, Arc<Object>), Error> {
+    let (namespace, name) = given.split_once('/').unwrap_or(("", given));
+    let write = write(state, resource, namespace)?;
+    let object = state
+        .storage
+        .get(&write.resource.id, &key(&write.namespace, name));
+    let object = object.ok_or_else(|| Error::not_found(&write.resource, given))?;
+    Ok((write, object))
+}

@@ -1,0 +1,283 @@
+//! The server as a test holds it: its life, its settings and its mishaps.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use jiff::Timestamp;
+use parking_lot::{Mutex, MutexGuard};
+use serde_json::json;
+
+use crate::listener::Listener;
+use crate::state::{Shared, State};
+use crate::storage::Storage;
+use crate::{Body, Fault, Request, Verb, api};
+
+/// 2026-01-01, where the clock of a server without a socket starts.
+const FIXED_EPOCH: Timestamp = Timestamp::constant(1_767_225_600, 0);
+
+/// An API server. It starts empty, and stops when the last of its clones is dropped.
+#[derive(Clone)]
+pub struct Server(Arc<Running>);
+
+struct Running {
+    state: Shared,
+    listener: Option<Listener>,
+}
+
+/// How the server answers a watch with `sendInitialEvents=true`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum WatchList {
+    /// With the current objects and the bookmark that ends them, as 1.34 does. The default.
+    Supported,
+    /// The same, but in gzip members if the client accepts gzip, as 1.37 does.
+    Compressed,
+    /// With HTTP 422, as when the `WatchList` feature gate is off.
+    RefusedByStatus,
+    /// With HTTP 200 and an ERROR event of code 500, as when etcd is too old.
+    RefusedByEvent,
+    /// With the current objects and later changes, but never the bookmark that parts them.
+    NeverEnded,
+}
+
+/// All that the server had stored at one revision, from [`Server::snapshot`].
+#[derive(Clone)]
+pub struct Snapshot(Storage);
+
+impl Server {
+    /// A server without a socket, reached through [`handle`](Self::handle).
+    ///
+    /// It spawns no task, takes its time from tokio and its uids from a seed, and its clock starts
+    /// on 2026-01-01. With tokio's clock paused, the same calls always give the same bytes.
+    pub fn new() -> Self {
+        let state = Arc::new(Mutex::new(State::new(FIXED_EPOCH)));
+        Self(Arc::new(Running {
+            state,
+            listener: None,
+        }))
+    }
+
+    /// A server that also speaks HTTP/1.1 and HTTP/2, without TLS, on a free port of 127.0.0.1.
+    ///
+    /// # Panics
+    /// If it cannot listen.
+    pub async fn start() -> Self {
+        let state = Arc::new(Mutex::new(State::new(Timestamp::now())));
+        let listener = Listener::bind(Arc::clone(&state))
+            .await
+            .expect("listen on 127.0.0.1");
+        Self(Arc::new(Running {
+            state,
+            listener: Some(listener),
+        }))
+    }
+
+    /// Where it listens, such as `http://127.0.0.1:41234`.
+    ///
+    /// # Panics
+    /// If it was made by [`new`](Self::new), and so has no socket.
+    pub fn url(&self) -> String {
+        let listener = self
+            .0
+            .listener
+            .as_ref()
+            .expect("only `Server::start` opens a socket");
+        format!("http://{}", listener.address)
+    }
+
+    /// The text of a kubeconfig file whose current context is this server.
+    ///
+    /// # Panics
+    /// As [`url`](Self::url) does.
+    pub fn kubeconfig(&self) -> String {
+        let config = json!({
+            "apiVersion": "v1",
+            "kind": "Config",
+            "current-context": "testkit",
+            "clusters": [{"name": "testkit", "cluster": {"server": self.url()}}],
+            "users": [{"name": "testkit", "user": {}}],
+            "contexts": [{"name": "testkit", "context": {"cluster": "testkit", "user": "testkit"}}],
+        });
+        format!("{config:#}\n")
+    }
+
+    /// Answers one request, with no socket. The scheme and host of its URI are ignored.
+    pub fn handle(
+        &self,
+        request: http::Request<Bytes>,
+    ) -> impl Future<Output = http::Response<Body>> + Send + use<> {
+        api::handle(Arc::clone(&self.0.state), request)
+    }
+
+    /// The last 10,000 requests, oldest first. Direct access is not among them.
+    pub fn requests(&self) -> Vec<Request> {
+        self.state().requests.iter().cloned().collect()
+    }
+
+    /// Forgets the requests so far.
+    pub fn clear_requests(&self) {
+        self.state().requests.clear();
+    }
+
+    /// How many watches are open.
+    pub fn open_watches(&self) -> usize {
+        self.state()
+            .streams
+            .values()
+            .filter(|stream| stream.watcher.is_some())
+            .count()
+    }
+
+    pub(crate) fn state(&self) -> MutexGuard<'_, State> {
+        self.0.state.lock()
+    }
+}
+
+/// Settings. Each can change while the server runs.
+impl Server {
+    /// Chooses how later watch-lists are answered.
+    pub fn set_watch_list(&self, mode: WatchList) {
+        self.state().settings.watch_list = mode;
+    }
+
+    /// Chooses whether later requests have their `shardSelector` obeyed, as by 1.37 with the
+    /// `ShardedListAndWatch` gate on. By default it is ignored, even if malformed.
+    pub fn set_sharding(&self, enabled: bool) {
+        self.state().settings.sharding = enabled;
+    }
+
+    /// Holds back a resource's watch events until `delay` after their write. Zero releases them.
+    ///
+    /// Lists, and the initial state of a watch-list, stay current.
+    pub fn set_watch_delay(&self, resource: &str, delay: Duration) {
+        let mut state = self.state();
+        state
+            .settings
+            .watch_delays
+            .insert(resource.to_owned(), delay);
+        state.each_watcher(|_| {});
+    }
+
+    /// Keeps this many changes of each resource for watches and pages to resume from (10,000).
+    pub fn set_history_limit(&self, changes: usize) {
+        self.state().settings.history_limit = changes;
+    }
+
+    /// Lets a watch fall this many events behind (10,000). Then it gets those, and a clean end.
+    pub fn set_watch_buffer(&self, events: usize) {
+        self.state().settings.watch_buffer = events;
+    }
+
+    /// Reseeds the source of uids and generated names (0).
+    pub fn set_seed(&self, seed: u64) {
+        self.state().rng.seed(seed);
+    }
+}
+
+/// Mishaps.
+impl Server {
+    /// Aims a fault at the next request of a verb. A request meets only the oldest fault that fits.
+    pub fn inject(&self, verb: Verb, fault: Fault) {
+        if fault.times > 0 {
+            self.state().faults.push((verb, fault));
+        }
+    }
+
+    /// Aims a fault at the watches that are open now. Bytes count from this moment.
+    ///
+    /// Faults in how a request is read (`delay`, `ignore_limit`, `expire_continue` and `lag`) come
+    /// too late for an open watch, and do nothing.
+    pub fn disrupt_watches(&self, fault: Fault) {
+        for stream in self.state().streams.values_mut() {
+            if stream
+                .watcher
+                .as_ref()
+                .is_some_and(|watch| fault.fits_resource(&watch.resource.id))
+            {
+                stream.disrupt(&fault);
+            }
+        }
+    }
+
+    /// Withdraws the faults that no request has met yet. A stalled response stays stalled.
+    pub fn clear_faults(&self) {
+        self.state().faults.clear();
+    }
+
+    /// Sends a bookmark now to each watch that allows them and started below the current version.
+    pub fn bookmark(&self) {
+        let mut state = self.state();
+        let revision = state.storage.revision;
+        state.each_watcher(|watcher| watcher.bookmark(revision));
+    }
+
+    /// Drops all history: a new watch or page from any version but the current one gets 410.
+    pub fn compact(&self) {
+        self.state().storage.compact();
+    }
+
+    /// Cuts every connection and empties the watch cache, as a crash and restart would.
+    ///
+    /// A watch can resume only if nothing, of any resource, was written after its version.
+    pub fn restart(&self) {
+        self.restart_with(None);
+    }
+
+    /// Takes a backup of etcd.
+    pub fn snapshot(&self) -> Snapshot {
+        let mut storage = self.state().storage.clone();
+        storage.compact();
+        Snapshot(storage)
+    }
+
+    /// Restores a backup of etcd, and restarts. The version goes back to the snapshot's.
+    ///
+    /// A watch from a version that is now in the future is accepted, and silently misses every
+    /// change until the counter passes that version. A list at that version gets 504.
+    pub fn restore(&self, snapshot: &Snapshot) {
+        self.restart_with(Some(snapshot.0.clone()));
+    }
+
+    fn restart_with(&self, storage: Option<Storage>) {
+        if let Some(listener) = &self.0.listener {
+            listener.cut_connections();
+        }
+        let mut state = self.state();
+        state.cut_streams();
+        if let Some(storage) = storage {
+            state.storage = storage;
+        }
+        state.restarted_at = state.storage.revision;
+    }
+}
+
+impl Default for Server {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.state.lock().cut_streams();
+    }
+}
+
+impl fmt::Debug for Server {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let address = self.0.listener.as_ref().map(|listener| listener.address);
+        f.debug_struct("Server")
+            .field("address", &address)
+            .finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for Snapshot {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Snapshot")
+            .field("revision", &self.0.revision)
+            .finish_non_exhaustive()
+    }
+}
