@@ -1,1 +1,36 @@
-//! Lists and watches a Kubernetes resource into any sink, resuming and relisting as needed.
+//! Keeps any [`Sink`](kinformer_watch::Sink) in step with a Kubernetes resource.
+//!
+//! A [`Reflector`] lists what a [`Query`] selects, then watches it. It resumes where it can,
+//! relists where it must, and backs off while the server is unwell. Depend on this crate if you
+//! want the changes without a shared informer: to fill your own structure, or a `DeltaFifo`.
+//!
+//! ```
+//! use kinformer_client::{Client, Config};
+//! use kinformer_queue::DeltaFifo;
+//! use kinformer_reflector::{Query, Reflector};
+//!
+//! # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let server = kinformer_testkit::Server::start().await;
+//! # let client = Client::new(Config::new(server.url()))?;
+//! let (sink, mut fifo) = DeltaFifo::<serde_json::Value>::new();
+//! tokio::spawn(Reflector::new(&client, Query::new("v1", "namespaces")).run(sink));
+//! while let Some(deltas) = fifo.pop().await {
+//!     println!("{deltas:?}");
+//! #   break;
+//! }
+//! # Ok(()) }
+//! ```
+
+mod error;
+mod exchange;
+mod ledger;
+mod monitor;
+mod protocol;
+mod query;
+mod reflector;
+mod request;
+
+pub use error::{Error, ErrorKind};
+pub use monitor::{Monitor, ShardFiltering, Stats};
+pub use query::Query;
+pub use reflector::Reflector;

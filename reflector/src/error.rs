@@ -1,0 +1,116 @@
+//! What went wrong with a list or watch, in words for whoever must fix it.
+
+use std::fmt;
+use std::sync::Arc;
+
+use kinformer_watch::Status;
+
+use crate::Query;
+use crate::protocol::{Fault, Step};
+
+/// A failed list or watch. The reflector retries all but [`ErrorKind::InvalidQuery`].
+#[derive(Clone, Debug)]
+pub struct Error(Arc<Inner>);
+
+#[derive(Debug)]
+struct Inner {
+    kind: ErrorKind,
+    message: String,
+    fault: Fault,
+}
+
+/// The class of an [`Error`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The query can never work, so the reflector has stopped.
+    InvalidQuery,
+    /// 401: the credentials were refused.
+    Unauthorized,
+    /// 403: the user may not list or watch this.
+    Forbidden,
+    /// 404: the server has no such resource, or not yet.
+    NotFound,
+    /// The server reported some other failure, or did not keep to the protocol.
+    Server,
+    /// The server could not be reached, or the connection broke or went silent.
+    Connection,
+    /// The response could not be read. See [`Error::decode_error`].
+    Decode,
+}
+
+impl Error {
+    pub(crate) fn new(query: &Query, step: &Step, fault: Fault, fatal: bool) -> Self {
+        let (kind, cause) = match &fault {
+            Fault::Query(cause) => (ErrorKind::InvalidQuery, cause.clone()),
+            Fault::Refused(status, _) if fatal => (ErrorKind::InvalidQuery, status.to_string()),
+            Fault::Refused(status, _) => match status.code() {
+                401 => (
+                    ErrorKind::Unauthorized,
+                    format!("{status}; check the credentials"),
+                ),
+                403 => (
+                    ErrorKind::Forbidden,
+                    format!("{status}; grant list and watch on {}", query.resource),
+                ),
+                404 => (
+                    ErrorKind::NotFound,
+                    format!(
+                        "{status}; check the resource's name, version and scope, or install its CRD"
+                    ),
+                ),
+                _ => (ErrorKind::Server, status.to_string()),
+            },
+            Fault::Unreachable(error) | Fault::Broken(error) => {
+                (ErrorKind::Connection, error.to_string())
+            }
+            Fault::Silent(time) => (
+                ErrorKind::Connection,
+                format!("the server sent nothing for {time:?}"),
+            ),
+            Fault::Decode(error) => (ErrorKind::Decode, error.to_string()),
+            Fault::Inconsistent(cause) => (ErrorKind::Server, (*cause).into()),
+            Fault::Ended => (
+                ErrorKind::Server,
+                "the server ended the watch at once".into(),
+            ),
+        };
+        let verb = if step.is_watch() { "watch" } else { "list" };
+        let message = format!("{verb} {query}: {cause}");
+        Self(Arc::new(Inner {
+            kind,
+            message,
+            fault,
+        }))
+    }
+
+    /// The class of this error.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// What the server reported, if it did.
+    pub fn status(&self) -> Option<&Status> {
+        match &self.0.fault {
+            Fault::Refused(status, _) => Some(status),
+            _ => None,
+        }
+    }
+
+    /// Why the response could not be read, for [`ErrorKind::Decode`].
+    pub fn decode_error(&self) -> Option<&kinformer_watch::Error> {
+        match &self.0.fault {
+            Fault::Decode(error) => Some(error),
+            _ => None,
+        }
+    }
+}
+
+/// Includes the root cause.
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.message)
+    }
+}
+
+impl std::error::Error for Error {}

@@ -1,0 +1,161 @@
+//! What to list and watch.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use kinformer_sharding::ShardSelector;
+use kinformer_watch::{Decoder, Encoding, FieldSelector, KeyRef, LabelSelector, Resource};
+
+/// A resource, the part of it that is wanted, and how to fetch it.
+///
+/// ```
+/// # use kinformer_reflector::Query;
+/// let query = Query::new("v1", "pods")
+///     .namespace("shop")
+///     .labels("app=web".parse()?)
+///     .without_managed_fields();
+/// assert_eq!(query.to_string(), r#"pods in namespace "shop""#);
+/// # Ok::<(), kinformer_watch::Error>(())
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[must_use]
+#[doc(alias("ListOptions", "ListWatch"))]
+pub struct Query {
+    pub(crate) resource: Resource,
+    pub(crate) namespaces: Option<BTreeSet<String>>,
+    pub(crate) labels: LabelSelector,
+    pub(crate) fields: FieldSelector,
+    pub(crate) shard: Option<ShardSelector>,
+    pub(crate) metadata_only: bool,
+    pub(crate) managed_fields: bool,
+    pub(crate) encoding: Option<Encoding>,
+    pub(crate) watch_list: bool,
+    pub(crate) page_size: u32,
+    pub(crate) max_object_size: usize,
+}
+
+impl Query {
+    /// Selects all of a resource, by its `apiVersion` (`v1`, `apps/v1`) and lowercase plural.
+    pub fn new(api_version: &str, plural: &str) -> Self {
+        Resource::new(api_version, plural).into()
+    }
+
+    /// Selects one namespace, in place of any chosen before.
+    pub fn namespace(self, namespace: impl Into<String>) -> Self {
+        self.namespaces([namespace])
+    }
+
+    /// Selects a set of namespaces, in place of any chosen before. An empty set is invalid.
+    ///
+    /// An informer runs one reflector for each. A reflector alone takes no more than one.
+    pub fn namespaces<N: Into<String>>(mut self, namespaces: impl IntoIterator<Item = N>) -> Self {
+        self.namespaces = Some(namespaces.into_iter().map(N::into).collect());
+        self
+    }
+
+    /// Selects by labels. An object that stops matching is deleted from the cache.
+    pub fn labels(mut self, selector: LabelSelector) -> Self {
+        self.labels = selector;
+        self
+    }
+
+    /// Selects by fields. An object that stops matching is deleted from the cache.
+    pub fn fields(mut self, selector: FieldSelector) -> Self {
+        self.fields = selector;
+        self
+    }
+
+    /// Selects one shard. The server is asked to filter, and whatever it sends from other
+    /// shards is dropped without being decoded.
+    pub fn shard(mut self, selector: ShardSelector) -> Self {
+        self.shard = Some(selector);
+        self
+    }
+
+    /// Asks for each object's `metadata` alone, as a `PartialObjectMetadata`.
+    pub fn metadata_only(mut self) -> Self {
+        self.metadata_only = true;
+        self
+    }
+
+    /// Cuts `metadata.managedFields`, often a third of an object, before decoding.
+    pub fn without_managed_fields(mut self) -> Self {
+        self.managed_fields = false;
+        self
+    }
+
+    /// Forces a wire format. By default it is protobuf wherever that gives the same values as
+    /// JSON. If protobuf is forced and would lose a field, the query is invalid.
+    pub fn encoding(mut self, encoding: Encoding) -> Self {
+        self.encoding = Some(encoding);
+        self
+    }
+
+    /// Starts with a paged list, without first asking for a streaming watch-list.
+    pub fn without_watch_list(mut self) -> Self {
+        self.watch_list = false;
+        self
+    }
+
+    /// Sets the number of objects in a page of a list: 500 by default, and 0 for no paging.
+    pub fn page_size(mut self, objects: u32) -> Self {
+        self.page_size = objects;
+        self
+    }
+
+    /// Sets the limit on one object's encoded size: 32 MiB by default.
+    pub fn max_object_size(mut self, bytes: usize) -> Self {
+        self.max_object_size = bytes;
+        self
+    }
+
+    /// The resource.
+    pub fn resource(&self) -> &Resource {
+        &self.resource
+    }
+
+    /// The namespaces in order of name, or `None` for all.
+    pub fn selected_namespaces(&self) -> Option<impl Iterator<Item = &str>> {
+        Some(self.namespaces.as_ref()?.iter().map(String::as_str))
+    }
+
+    /// Whether an object lies within the namespaces and the shard. Unlike the selectors' verdict,
+    /// this never changes during an object's life.
+    pub fn covers<'a>(&self, key: impl Into<KeyRef<'a>>, uid: &str) -> bool {
+        let namespace = key.into().namespace().unwrap_or_default();
+        (self.namespaces.as_ref()).is_none_or(|set| set.contains(namespace))
+            && (self.shard.as_ref()).is_none_or(|shard| shard.matches(namespace, uid))
+    }
+}
+
+impl From<Resource> for Query {
+    fn from(resource: Resource) -> Self {
+        Self {
+            resource,
+            namespaces: None,
+            labels: LabelSelector::default(),
+            fields: FieldSelector::default(),
+            shard: None,
+            metadata_only: false,
+            managed_fields: true,
+            encoding: None,
+            watch_list: true,
+            page_size: 500,
+            max_object_size: Decoder::DEFAULT_MAX_OBJECT_SIZE,
+        }
+    }
+}
+
+/// Names the resource and its namespaces.
+impl fmt::Display for Query {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.resource)?;
+        match &self.namespaces {
+            None => Ok(()),
+            Some(set) => match (set.first(), set.len()) {
+                (Some(only), 1) => write!(f, " in namespace {only:?}"),
+                _ => write!(f, " in namespaces {set:?}"),
+            },
+        }
+    }
+}
