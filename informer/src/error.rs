@@ -1,0 +1,67 @@
+//! Why an informer has not synced.
+
+use std::fmt;
+use std::sync::Arc;
+
+use crate::{Query, reflector};
+
+/// An informer has not synced in time, or has stopped.
+#[derive(Clone, Debug)]
+pub struct Error {
+    kind: ErrorKind,
+    message: Arc<str>,
+    cause: Option<reflector::Error>,
+}
+
+/// The class of an [`Error`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The first list did not complete in time. The informer is still trying.
+    Timeout,
+    /// The query can never work, so the informer has stopped.
+    InvalidQuery,
+    /// The driver was dropped or panicked, or its factory was shut down.
+    Stopped,
+}
+
+impl Error {
+    pub(crate) fn new(kind: ErrorKind, query: &Query, detail: impl fmt::Display) -> Self {
+        let what = match kind {
+            ErrorKind::Timeout => "has not synced in time",
+            ErrorKind::InvalidQuery => "has an invalid query",
+            ErrorKind::Stopped => "has stopped",
+        };
+        Self {
+            kind,
+            message: format!("the informer for {query} {what}: {detail}").into(),
+            cause: None,
+        }
+    }
+
+    pub(crate) fn caused_by(kind: ErrorKind, query: &Query, cause: reflector::Error) -> Self {
+        Self {
+            cause: Some(cause.clone()),
+            ..Self::new(kind, query, cause)
+        }
+    }
+
+    /// The class of this error.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    /// The failed list or watch behind it, such as a 403.
+    pub fn reflector_error(&self) -> Option<&reflector::Error> {
+        self.cause.as_ref()
+    }
+}
+
+/// Includes the root cause.
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for Error {}

@@ -1,0 +1,49 @@
+//! An informer's counters.
+
+use std::time::Duration;
+
+use crate::queue::Histogram;
+use crate::watch::ResourceVersion;
+use crate::{Query, reflector};
+
+/// A snapshot of an [`Informer`](crate::Informer).
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Stats {
+    /// What the informer follows.
+    pub query: Query,
+    /// Whether it has synced, and has not stopped since.
+    pub synced: bool,
+    /// Objects in the cache.
+    pub objects: usize,
+    /// Objects whose current state does not fit the type. The store names them.
+    pub undecodable: usize,
+    /// The version that the cache is at.
+    pub resource_version: Option<ResourceVersion>,
+    /// Changes that have been received, but not yet applied.
+    pub queued: usize,
+    /// The time taken to apply each batch of changes and hand its events out.
+    pub processing_latency: Histogram,
+    /// Live subscriptions.
+    pub subscribers: usize,
+    /// Events that wait for the slowest subscriber.
+    pub subscriber_lag: usize,
+    /// Events that were merged into earlier ones, because a subscriber was past its backlog.
+    pub coalesced: u64,
+    /// One reflector for each of the query's namespaces in order of name, or one for all.
+    pub reflectors: Vec<reflector::Stats>,
+}
+
+impl Stats {
+    /// Why the cache is not following the server now, if it is not.
+    pub fn last_error(&self) -> Option<&reflector::Error> {
+        self.reflectors.iter().find_map(|r| r.last_error.as_ref())
+    }
+
+    /// The longest time since any reflector heard from the server, once they all have.
+    pub fn last_heard(&self) -> Option<Duration> {
+        (self.reflectors.iter()).try_fold(Duration::ZERO, |longest, r| {
+            Some(longest.max(r.last_heard?))
+        })
+    }
+}

@@ -1,0 +1,132 @@
+//! One consumer's stream of events.
+
+use std::fmt;
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use futures_core::Stream;
+use parking_lot::Mutex;
+use tokio::task::coop;
+use tokio::time::{Sleep, sleep};
+
+use crate::Event;
+use crate::hub::{Hub, Mailbox};
+
+/// An informer's events, from the moment of subscribing. Drop it to unsubscribe.
+///
+/// It starts with `Added` for each object that is already cached, and gets its own
+/// [`Event::Synced`]. The events always add up to the cache. A subscriber that falls behind
+/// stalls nobody: past its [backlog](Self::with_backlog), each key's events are merged into their
+/// net effect, so it costs memory in proportion to the number of objects.
+#[must_use = "dropping a subscription ends it"]
+#[doc(alias("ResourceEventHandler", "AddEventHandler"))]
+pub struct Subscription<T> {
+    hub: Arc<Hub<T>>,
+    mailbox: Arc<Mutex<Mailbox<T>>>,
+    predicates: Vec<Box<Predicate<T>>>,
+    resync_period: Duration,
+    next_resync: Option<Pin<Box<Sleep>>>,
+}
+
+type Predicate<T> = dyn FnMut(&Event<T>) -> bool + Send + Sync;
+
+impl<T> Subscription<T> {
+    pub(crate) fn new(hub: &Arc<Hub<T>>) -> Self {
+        Self {
+            hub: Arc::clone(hub),
+            mailbox: hub.subscribe(),
+            predicates: Vec::new(),
+            resync_period: Duration::ZERO,
+            next_resync: None,
+        }
+    }
+
+    /// Skips the events that `predicate` refuses, other than `Synced`. With several predicates,
+    /// all must agree. They run in the subscriber's task; see [`predicate`](crate::predicate).
+    pub fn with_predicate(
+        mut self,
+        predicate: impl FnMut(&Event<T>) -> bool + Send + Sync + 'static,
+    ) -> Self {
+        self.predicates.push(Box::new(predicate));
+        self
+    }
+
+    /// Delivers every cached object again as [`Event::Resynced`], once a period. Zero means never.
+    ///
+    /// This reads the cache, not the server. It skips a turn while the subscriber is behind.
+    pub fn with_resync(mut self, period: Duration) -> Self {
+        (self.resync_period, self.next_resync) = (period, None);
+        self
+    }
+
+    /// Sets how many events may wait before they are merged by key: 4,096 by default. The first
+    /// list and resyncs do not count.
+    pub fn with_backlog(self, events: usize) -> Self {
+        self.mailbox.lock().backlog.bound = events;
+        self
+    }
+
+    /// The next event, or `None` once the informer has stopped. This is cancel-safe.
+    pub async fn next(&mut self) -> Option<Event<T>> {
+        poll_fn(|cx| self.poll_event(cx)).await
+    }
+
+    fn poll_event(&mut self, cx: &mut Context<'_>) -> Poll<Option<Event<T>>> {
+        self.poll_resync(cx);
+        loop {
+            let budget = ready!(coop::poll_proceed(cx));
+            let mut mailbox = self.mailbox.lock();
+            let Some(event) = mailbox.backlog.pop() else {
+                if mailbox.closed {
+                    return Poll::Ready(None);
+                }
+                mailbox.waker = Some(cx.waker().clone());
+                return Poll::Pending;
+            };
+            drop(mailbox);
+            budget.made_progress();
+            if matches!(event, Event::Synced) || self.predicates.iter_mut().all(|p| p(&event)) {
+                return Poll::Ready(Some(event));
+            }
+        }
+    }
+
+    fn poll_resync(&mut self, cx: &mut Context<'_>) {
+        let period = self.resync_period;
+        while !period.is_zero() {
+            let timer = self
+                .next_resync
+                .get_or_insert_with(|| Box::pin(sleep(period)));
+            if timer.as_mut().poll(cx).is_pending() {
+                return;
+            }
+            self.hub.resync(&self.mailbox);
+            self.next_resync = None;
+        }
+    }
+}
+
+impl<T> Stream for Subscription<T> {
+    type Item = Event<T>;
+
+    fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Event<T>>> {
+        self.get_mut().poll_event(cx)
+    }
+}
+
+impl<T> Drop for Subscription<T> {
+    fn drop(&mut self) {
+        self.hub.unsubscribe(&self.mailbox);
+    }
+}
+
+impl<T> fmt::Debug for Subscription<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Subscription")
+            .field("waiting", &self.mailbox.lock().backlog.len())
+            .finish_non_exhaustive()
+    }
+}
