@@ -104,3 +104,118 @@ impl Environment {
         (!value.is_empty()).then_some(value)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use tempfile::TempDir;
+
+    use super::*;
+    use crate::config::{Auth, Trust};
+
+    const POD: [(&str, &str); 2] = [
+        ("KUBERNETES_SERVICE_HOST", "2001:db8::1"),
+        ("KUBERNETES_SERVICE_PORT", "443"),
+    ];
+
+    /// One folder is both the home and the service account's.
+    fn scene(files: &[(&str, &str)], variables: &[(&str, &str)]) -> (Environment, TempDir) {
+        let dir = TempDir::new().unwrap();
+        for (name, content) in files {
+            let path = dir.path().join(name);
+            fs::create_dir_all(path.parent().unwrap()).unwrap();
+            fs::write(path, content).unwrap();
+        }
+        let environment = Environment {
+            variables: variables
+                .iter()
+                .map(|(k, v)| (k.into(), v.into()))
+                .collect(),
+            home: Some(dir.path().into()),
+            service_account: dir.path().into(),
+        };
+        (environment, dir)
+    }
+
+    fn token(config: &Config) -> String {
+        let Auth::Token { source, .. } = &config.auth else {
+            return "none".into();
+        };
+        source.read(|token| Ok(token.into())).unwrap()
+    }
+
+    #[test]
+    fn the_first_file_with_a_name_wins_and_anchors_its_paths() {
+        let first = "clusters: null
+contexts: [{name: x, context: {cluster: c, user: u}}, {name: lone, context: {cluster: c}}]";
+        let second = "current-context: x
+clusters: [{name: c, cluster: {server: 'https://second'}}]
+users: [{name: u, user: {tokenFile: token}}]
+contexts: [{name: x, context: {cluster: c, namespace: lost}}]";
+        let third = "current-context: lone\nclusters: [{name: c, cluster: {server: third}}]";
+        let files = [
+            ("a", first),
+            ("empty", ""),
+            ("b/b", second),
+            ("b/token", "t"),
+            ("c", third),
+        ];
+        let (mut environment, dir) = scene(&files, &[]);
+        let list = ["a", "", "absent", "empty", "b/b", "c"].map(|name| match name {
+            "" => PathBuf::new(),
+            _ => dir.path().join(name),
+        });
+        let list = std::env::join_paths(list).unwrap();
+        environment.variables.insert("KUBECONFIG".into(), list);
+
+        let config = environment.load(None, None).unwrap();
+        assert_eq!(
+            [&config.server, &config.namespace, &token(&config)],
+            ["https://second", "default", "t"]
+        );
+        assert_eq!(
+            token(&environment.load(None, Some("lone")).unwrap()),
+            "none"
+        );
+        assert!(
+            environment
+                .load(Some(&dir.path().join("absent")), None)
+                .is_err()
+        );
+    }
+
+    #[test]
+    fn a_pod_uses_its_service_account() {
+        let files = [("token", "t"), ("ca.crt", "ca"), ("namespace", "shop\n")];
+        let (environment, _dir) = scene(&files, &POD);
+        let config = environment.load(None, None).unwrap();
+        let expected = ["https://[2001:db8::1]:443", "shop", "t"];
+        assert_eq!(
+            [&config.server, &config.namespace, &token(&config)],
+            expected
+        );
+        assert!(matches!(config.trust, Trust::Ca(ca) if ca.read(|pem| Ok(pem == "ca")).unwrap()));
+        assert!(environment.load(None, Some("absent")).is_err());
+
+        let error = scene(&files, &[]).0.load(None, None).unwrap_err();
+        assert!(error.to_string().contains("this is not a pod"), "{error}");
+    }
+
+    #[test]
+    fn in_a_pod_a_kubeconfig_comes_first_and_a_broken_one_is_not_passed_over() {
+        let home = "current-context: x
+clusters: [{name: c, cluster: {server: 'https://home'}}]
+contexts: [{name: x, context: {cluster: c}}]";
+        let variables = [POD[0], POD[1], ("POD_NAMESPACE", "mine")];
+        let (environment, dir) = scene(&[("token", "t"), (".kube/config", home)], &variables);
+        let config = environment.load(None, None).unwrap();
+        assert_eq!(
+            [&config.server, &config.namespace],
+            ["https://home", "mine"]
+        );
+
+        fs::write(dir.path().join(".kube/config"), "[").unwrap();
+        assert!(environment.load(None, None).is_err());
+    }
+}

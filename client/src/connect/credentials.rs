@@ -203,7 +203,7 @@ pub(super) fn bearer(token: &str) -> Result<HeaderValue, String> {
     if token.is_empty() {
         return Err("the token is empty".into());
     }
-    let mut value = HeaderValue::try_from(format!("Bearer {token}"))
+    let mut value = HeaderValue::from_bytes(format!("Bearer {token}").as_bytes())
         .map_err(|_| "the token has a line break or another control character")?;
     value.set_sensitive(true);
     Ok(value)

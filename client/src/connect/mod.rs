@@ -86,7 +86,7 @@ fn fixed_headers(config: &Config) -> Result<HeaderMap, Error> {
     let mut add = |name: &str, value: &str| {
         let unfit = || invalid(format!("{value:?} does not fit in the header {name}"));
         let name = HeaderName::try_from(name).map_err(|_| unfit())?;
-        let value = HeaderValue::try_from(value).map_err(|_| unfit())?;
+        let value = HeaderValue::from_bytes(value.as_bytes()).map_err(|_| unfit())?;
         headers.try_append(name, value).map_err(|_| unfit())
     };
     add(USER_AGENT.as_str(), &config.user_agent)?;

@@ -69,3 +69,74 @@ fn is_below(host: &str, domain: &str) -> bool {
 fn parse_ip(text: &str) -> Option<IpAddr> {
     Some(text.parse::<IpAddr>().ok()?.to_canonical())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn choose(server: &str, variables: &[(&str, &str)]) -> Result<Option<String>, String> {
+        let variable = |name: &str| Some(variables.iter().find(|(key, _)| *key == name)?.1.into());
+        let proxy = from_environment(&Address::parse(server).unwrap(), variable)?;
+        Ok(proxy.map(|proxy| proxy.to_string()))
+    }
+
+    #[test]
+    fn no_proxy_matches_by_host_suffix_address_and_network() {
+        for (server, no_proxy, exempt) in [
+            ("api.example.com", "", false),
+            ("api.example.com", "*", true),
+            ("API.example.com", "other, api.EXAMPLE.com ,", true),
+            ("api.example.com", "example.com", true),
+            ("api.example.com", ".example.com", true),
+            ("api.example.com", "*.example.com", true),
+            ("example.com", ".example.com", false),
+            ("badexample.com", "example.com", false),
+            ("example.com", "example.com:443", true),
+            ("example.com:6443", "example.com:443", false),
+            ("example.com", ":443", false),
+            ("192.0.2.7", "192.0.2.7", true),
+            ("192.0.2.7:6443", "192.0.2.7:6443", true),
+            ("192.0.2.7", "192.0.2.1/24", true),
+            ("192.0.2.7", "192.0.2.128/25", false),
+            ("192.0.2.7", "2.7", false),
+            ("[2001:db8::1]", "2001:db8:0::1", true),
+            ("[2001:db8::1]", "[2001:db8::1]:443", true),
+            ("[2001:db8::1]", "2001:db8::/32", true),
+            ("localhost", "", true),
+            ("127.0.0.2", "", true),
+            ("[::1]", "", true),
+        ] {
+            let variables = [("HTTPS_PROXY", "proxy:3128"), ("no_proxy", no_proxy)];
+            let proxy = choose(&format!("https://{server}"), &variables).unwrap();
+            let expected = (!exempt).then_some("http://proxy:3128");
+            assert_eq!(proxy.as_deref(), expected, "{server} with {no_proxy:?}");
+        }
+    }
+
+    #[test]
+    fn the_servers_scheme_picks_the_variable() {
+        let variables = [
+            ("HTTPS_PROXY", "socks5://upper"),
+            ("https_proxy", "lower"),
+            ("HTTP_PROXY", ""),
+            ("http_proxy", "plain"),
+        ];
+        assert_eq!(
+            choose("https://a", &variables),
+            Ok(Some("socks5://upper".into()))
+        );
+        assert_eq!(
+            choose("http://a", &variables),
+            Ok(Some("http://plain".into()))
+        );
+        assert_eq!(choose("https://a", &variables[2..]), Ok(None));
+        assert!(
+            choose(
+                "http://a",
+                &[("HTTP_PROXY", "p"), ("REQUEST_METHOD", "GET")]
+            )
+            .is_err()
+        );
+        assert!(choose("https://a", &[("HTTPS_PROXY", "p:port")]).is_err());
+    }
+}

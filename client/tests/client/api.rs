@@ -1,0 +1,132 @@
+//! What reads and writes put on the wire, and when they are sent again. The conformance tests
+//! check their effect on a real server.
+
+use std::io;
+
+use bytes::Bytes;
+use kinformer_client::{DeleteOptions, ErrorKind, ListOptions, Patch};
+use kinformer_watch::Resource;
+use serde_json::{Value, json};
+
+use crate::support::{assert_says, config_maps, json, reply, scripted};
+
+fn object(name: &str) -> Value {
+    json!({"metadata": {"name": name, "uid": "u1", "resourceVersion": "7"}})
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_name_cannot_reach_another_path() {
+    let (client, sent) = scripted(|_| json(200, object("a")));
+    let api = client.api::<Value>(config_maps());
+    for bad in ["", ".", "..", "../x", "a/b", "%2e%2e", "a/status"] {
+        for error in [
+            api.delete(bad, &DeleteOptions::default())
+                .await
+                .unwrap_err(),
+            api.clone().namespace(bad).get("a").await.unwrap_err(),
+            client
+                .collection_path(&Resource::new("v1", bad), None)
+                .unwrap_err(),
+        ] {
+            assert_eq!(error.kind(), ErrorKind::InvalidRequest, "{bad:?}");
+        }
+    }
+    assert!(sent.lock().is_empty());
+
+    api.namespace("a b").get("system:x?y#z\\é").await.unwrap();
+    let expected = "/api/v1/namespaces/a%20b/configmaps/system:x%3Fy%23z%5C%C3%A9";
+    assert_eq!(sent.lock()[0].uri(), expected);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_list_escapes_its_selectors_and_follows_pages() {
+    let (client, sent) = scripted(|request| {
+        let last = request.uri().query().unwrap().contains("continue");
+        let (name, token) = if last { ("b", "") } else { ("a", "x&y=") };
+        let metadata = json!({"resourceVersion": "9", "continue": token});
+        json(200, json!({"metadata": metadata, "items": [object(name)]}))
+    });
+    let options = ListOptions::default()
+        .labels("app=web".parse().unwrap())
+        .fields("metadata.name!=a&watch".parse().unwrap());
+    let list = client
+        .api::<Value>(config_maps())
+        .list(&options)
+        .await
+        .unwrap();
+
+    let names: Vec<_> = list.objects().iter().map(|o| o.key().name()).collect();
+    assert_eq!(names, ["a", "b"]);
+    assert_eq!(list.resource_version().unwrap().as_str(), "9");
+    assert_eq!(
+        sent.lock()[1].uri(),
+        "/api/v1/configmaps?limit=500&labelSelector=app%3Dweb\
+         &fieldSelector=metadata.name%21%3Da%26watch&continue=x%26y%3D"
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_list_that_is_cut_or_goes_in_circles_is_an_error() {
+    for body in [
+        r#"{"items":["#,
+        r#"{"metadata":{"continue":"x"},"items":[]}"#,
+    ] {
+        let (client, _) = scripted(move |_| reply(200, &[], Bytes::from(body)));
+        let api = client.api::<Value>(config_maps());
+        let error = api.list(&ListOptions::default()).await.unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Decode);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_write_that_may_have_been_applied_is_sent_once() {
+    let answers: [fn() -> _; 3] = [
+        || Err(io::ErrorKind::ConnectionReset.into()),
+        || reply(504, &[("retry-after", "1")], Bytes::new()),
+        || reply(201, &[], Bytes::from("{")),
+    ];
+    for answer in answers {
+        let (client, sent) = scripted(move |_| answer());
+        let api = client.api::<Value>(config_maps()).namespace("shop");
+        let error = api.create(&object("a")).await.unwrap_err();
+        assert!(error.may_have_been_applied(), "{error}");
+        assert_says(&error, &[r#"create configmaps in namespace "shop""#]);
+        assert_eq!(sent.lock().len(), 1);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_busy_server_is_waited_for_but_not_for_ever() {
+    for (retry_after, requests, waited) in [("2", 6, 10), ("3600", 1, 0)] {
+        let (client, sent) =
+            scripted(move |_| reply(429, &[("retry-after", retry_after)], Bytes::new()));
+        let start = tokio::time::Instant::now();
+        let api = client.api::<Value>(config_maps());
+        let error = api.patch("a", &Patch::merge(&json!({}))).await.unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::TooManyRequests);
+        assert_eq!(
+            (sent.lock().len(), start.elapsed().as_secs()),
+            (requests, waited)
+        );
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_delete_succeeds_whatever_it_is_answered_with() {
+    let status = json!({"kind": "Status", "metadata": {}, "details": {"uid": "u2"}});
+    for (answer, uid, version) in [
+        (object("a"), "u1", Some("7")),
+        (status, "u2", None),
+        (Value::Null, "asked", None),
+    ] {
+        let (client, _) = scripted(move |_| json(200, answer.clone()));
+        let options = DeleteOptions::default().if_uid("asked");
+        let deleted = client
+            .api::<Value>(config_maps())
+            .delete("a", &options)
+            .await
+            .unwrap();
+        assert_eq!(deleted.uid(), Some(uid));
+        assert_eq!(deleted.resource_version().map(|v| v.as_str()), version);
+    }
+}
