@@ -8,11 +8,11 @@ use kinformer_client::ErrorKind;
 use kube::config::Kubeconfig;
 use serde_json::json;
 
-use crate::support::{Server, echo, get, kubeconfig};
+use crate::support::{Protocol, Server, echo, get, kubeconfig};
 
 #[tokio::test]
 async fn a_kube_client_carries_requests_streams_and_refusals() {
-    let server = Server::start().await;
+    let server = Server::speaking(Protocol::Http1).await;
     let file = Kubeconfig::from_yaml(&kubeconfig(&server.cluster(), &json!({"token": "t"})));
     let options = Default::default();
     let config = kube::Config::from_custom_kubeconfig(file.unwrap(), &options).await;
