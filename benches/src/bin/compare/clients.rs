@@ -42,13 +42,21 @@ pub(crate) const RELIST_PEAK: (f64, f64) = (1.25, 20.0);
 
 const KUBE_RS_LEAN: &[&str] = &["kube-rs-lean"];
 const LEAN_PEERS: &[&str] = &["client-go-lean", "kube-rs-lean"];
-const PEERS: &[&str] = &["client-go", "kube-rs"];
 
 pub(crate) static CLIENTS: &[Client] = &[
     client("client-go", Library::ClientGo, "protobuf"),
     client("client-go-lean", Library::ClientGo, "protobuf"),
     client("kube-rs", Library::KubeRs, "json"),
     client("kube-rs-lean", Library::KubeRs, "json"),
+    // "No more memory" is within 3%.
+    ours("typed-json", "json").beats(KUBE_RS_LEAN, 1.3, Some(0.97)),
+    ours("slim-json", "json").beats(KUBE_RS_LEAN, 4.0, Some(20.0)),
+    ours("typed", "protobuf").beats(LEAN_PEERS, 2.0, None),
+    ours("slim", "protobuf").beats(LEAN_PEERS, 12.0, Some(15.0)),
+    Client {
+        shard: (1, 8),
+        ..ours("typed-shard", "protobuf").beats(&["typed"], 4.0, Some(6.0))
+    },
 ];
 
 const fn client(name: &'static str, library: Library, encoding: &'static str) -> Client {

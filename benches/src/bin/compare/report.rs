@@ -193,3 +193,52 @@ fn table(head: &[&str], mut rows: Vec<Vec<String>>) -> String {
     }
     text
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::clients::find;
+
+    fn row(name: &str, values: [f64; 6]) -> Row {
+        use Metric::*;
+        let mut row = Row::new(find(name).unwrap());
+        let metrics = [
+            SyncCpu,
+            EventCpu,
+            Rss,
+            RelistCpu,
+            RssBeforeRelist,
+            RelistPeak,
+        ];
+        row.values.extend(metrics.into_iter().zip(values));
+        row
+    }
+
+    #[test]
+    fn a_line_of_json_has_the_five_figures() {
+        assert_eq!(
+            row("slim", [0.5, 13.0, 90.0, 0.25, 91.0, 96.0]).json(),
+            r#"{"client":"slim","sync_cpu_s":0.50,"event_cpu_us":13.00,"rss_mb":90.00,"relist_cpu_s":0.25,"relist_peak_mb":96.00}"#
+        );
+    }
+
+    #[test]
+    fn each_target_is_judged_against_the_clients_that_it_names() {
+        let rows = [
+            row("slim-json", [3.0, 100.0, 50.0, 1.0, 60.0, 79.0]),
+            row("kube-rs-lean", [12.0, 390.0, 2000.0, 14.0, 2100.0, 4200.0]),
+            row("client-go", [1.0; 6]),
+        ];
+        let lines = checks(&rows[0], &rows);
+        let lines: Vec<_> = lines.iter().map(|cells| cells[1..].join("|")).collect();
+        let expected = [
+            "Sync CPU s|kube-rs-lean|4.00x less|4x|met",
+            "CPU µs per event|kube-rs-lean|3.90x less|4x|MISSED",
+            "RSS after sync MB|kube-rs-lean|40.0x less|20x|met",
+            "Relist CPU s|kube-rs-lean|14.0x less|15x|MISSED",
+            "Relist peak MB|its RSS before|1.32x, +19 MB|1.25x or +20 MB|met",
+        ];
+        assert_eq!(lines, expected);
+        assert!(checks(&rows[1], &rows).is_empty());
+    }
+}
