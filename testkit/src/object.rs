@@ -108,10 +108,6 @@ impl Object {
         key(&self.namespace, &self.name)
     }
 
-    pub(crate) fn same_content(&self, other: &Self) -> bool {
-        self.members == other.members
-    }
-
     /// The same content under another version, as a DELETED event shows it.
     pub(crate) fn at(&self, resource: &Resource, revision: u64) -> Self {
         Self::new(resource, self.value(resource), revision)

@@ -44,11 +44,10 @@ impl State {
         name: &str,
         options: &DeleteOptions,
     ) -> Result<Deleted, Error> {
+        let dry_run = options.dry_run.as_ref().is_some_and(|all| !all.is_empty());
         let write = &Write {
-            resource: Arc::clone(&write.resource),
-            namespace: write.namespace.clone(),
-            scope: write.scope,
-            dry_run: write.dry_run || options.dry_run.as_ref().is_some_and(|all| !all.is_empty()),
+            dry_run,
+            ..write.clone()
         };
         let resource = &*write.resource;
         let mut object = self.existing(write, name)?;
@@ -68,7 +67,8 @@ impl State {
             )?;
         }
 
-        let mut value = object.value(resource);
+        let old = object.value(resource);
+        let mut value = old.clone();
         add_propagation_finalizer(&mut value, options)?;
         let held = !finalizers(&value).is_empty();
         let mut grace = if resource.id == PODS {
@@ -92,7 +92,7 @@ impl State {
                     meta["deletionGracePeriodSeconds"] = grace.into();
                 }
             }
-            object = self.store(write, Some(object), value)?;
+            object = self.store(write, Some((&object, &old)), value)?;
         }
         if held || grace > 0 {
             return Ok(Deleted {

@@ -6,7 +6,6 @@ use serde_json::Value;
 use super::MAX_BODY_BYTES;
 use super::route::malformed;
 use crate::Error;
-use crate::object::to_json;
 use crate::resource::Resource;
 
 pub(super) enum Format {
@@ -64,7 +63,7 @@ impl Format {
 
 /// One operation can double an object's size or depth, so each must leave one that could be sent.
 fn check_bounds(object: &Value) -> Result<(), Error> {
-    let json = to_json(object);
+    let json = object.to_string();
     if json.len() > MAX_BODY_BYTES {
         return Err(Error::body_too_large(MAX_BODY_BYTES));
     }

@@ -11,7 +11,7 @@ use super::accept::Accept;
 use super::list::{Page, number};
 use super::{DeleteOptions, Filter, MAX_BODY_BYTES, Reply, Scope, Write, patch};
 use crate::fault::Effect;
-use crate::object::{Object, key, to_json};
+use crate::object::{Object, key, text, to_json};
 use crate::request::Target;
 use crate::resource::{BUILT_IN, PODS, Resource};
 use crate::state::State;
@@ -126,8 +126,12 @@ impl State {
             }
             (Verb::Patch, true, _) => {
                 let format = patch::Format::of(media_type(request), &resource)?;
-                let old = self.existing(&write, name)?.value(&resource);
-                let new = format.apply(old, content)?;
+                let old = self.existing(&write, name)?;
+                let new = format.apply(old.value(&resource), content)?;
+                if !["", &old.uid].contains(&text(&new["metadata"]["uid"])) {
+                    let why = "Invalid value: field is immutable";
+                    return Err(Error::invalid(&resource.kind, name, "metadata.uid", why));
+                }
                 reply(StatusCode::OK, &*self.update(&write, name, new)?)
             }
             (Verb::Delete, true, "") => {
@@ -164,13 +168,15 @@ impl State {
 }
 
 fn delete_options(request: &Request, content: &[u8]) -> Result<DeleteOptions, Error> {
+    // With a body, the query is not read at all, not even its `dryRun`.
     if !content.is_empty() {
         return parse(request, content);
     }
     Ok(DeleteOptions {
         grace_period_seconds: number(request, "gracePeriodSeconds")?,
         propagation_policy: request.param("propagationPolicy").map(str::to_owned),
-        ..DeleteOptions::default()
+        dry_run: request.param("dryRun").map(|all| vec![all.to_owned()]),
+        preconditions: None,
     })
 }
 

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::crd;
 use crate::Error;
-use crate::object::{Object, copy_member, key, remove, text, to_json};
+use crate::object::{Object, copy_member, key, remove, text};
 use crate::resource::{CRDS, PODS, Resource};
 use crate::state::{State, name_suffix, uid};
 
@@ -26,6 +26,7 @@ const SERVER_OWNED: [&str; 6] = [
 ];
 
 /// Where and how to write.
+#[derive(Clone)]
 pub(crate) struct Write {
     pub(crate) resource: Arc<Resource>,
     pub(crate) namespace: String,
@@ -119,7 +120,7 @@ impl State {
                 return Ok(Arc::new(Object::new(resource, new, stored.revision)));
             }
         }
-        self.store(write, Some(stored), new)
+        self.store(write, Some((&stored, &old)), new)
     }
 
     pub(super) fn existing(&self, write: &Write, name: &str) -> Result<Arc<Object>, Error> {
@@ -129,15 +130,15 @@ impl State {
         found.ok_or_else(|| Error::not_found(&write.resource, name))
     }
 
-    /// Writes `new` over `old`, unless they are equal or this is a dry run.
+    /// Writes `new` over `old` (given with its value), unless they are equal or this is a dry run.
     pub(super) fn store(
         &mut self,
         write: &Write,
-        old: Option<Arc<Object>>,
+        old: Option<(&Object, &Value)>,
         mut new: Value,
     ) -> Result<Arc<Object>, Error> {
         let resource = &*write.resource;
-        if write.scope != Scope::Direct && to_json(&new).len() > MAX_STORED_BYTES {
+        if write.scope != Scope::Direct && new.to_string().len() > MAX_STORED_BYTES {
             return Err(Error::unclassified("etcdserver: request is too large"));
         }
         let defined = if resource.id == CRDS {
@@ -145,18 +146,11 @@ impl State {
         } else {
             None
         };
-        if write.dry_run || old.is_some() {
-            let unstored = Object::new(
-                resource,
-                new.clone(),
-                old.as_ref().map_or(0, |old| old.revision),
-            );
-            if write.dry_run || old.as_ref().is_some_and(|old| old.same_content(&unstored)) {
-                return Ok(Arc::new(unstored));
-            }
+        if write.dry_run || old.is_some_and(|(_, old)| *old == new) {
+            let revision = old.map_or(0, |(old, _)| old.revision);
+            return Ok(Arc::new(Object::new(resource, new, revision)));
         }
-        let defined =
-            defined.filter(|_| old.is_none_or(|old| old.value(resource)["spec"] != new["spec"]));
+        let defined = defined.filter(|_| old.is_none_or(|(_, old)| old["spec"] != new["spec"]));
         let object = self.put(resource, new);
         if let Some(versions) = defined {
             self.redefine(&object.name, versions);
@@ -208,6 +202,11 @@ impl Write {
             return Err(Error::bad_request("the body must be a JSON object"));
         };
         for (member, expected) in [("kind", kind), ("apiVersion", api_version)] {
+            // Go can tell a built-in object's type from its path, but not a custom one's.
+            if self.resource.custom && self.scope != Scope::Direct && !members.contains_key(member)
+            {
+                return Err(Error::bad_request(format!("{member} must be {expected:?}")));
+            }
             let given = members
                 .entry(member)
                 .or_insert_with(|| expected.as_str().into());

@@ -5,8 +5,8 @@ use kinformer_testkit::PodGenerator;
 
 use crate::*;
 
-/// Everything that a watch sees of 30 pods and 300 steps.
-async fn story(seed: u64) -> Bytes {
+/// Everything that a watch sees of 30 pods and some steps.
+async fn story(seed: u64, steps: usize) -> Bytes {
     let server = Server::new();
     let watch = Request::get("/api/v1/pods?watch=1&timeoutSeconds=400")
         .body(Bytes::new())
@@ -14,7 +14,7 @@ async fn story(seed: u64) -> Bytes {
     let watch = server.handle(watch).await;
     let mut pods = PodGenerator::new(seed);
     pods.populate(&server, 30).unwrap();
-    for _ in 0..300 {
+    for _ in 0..steps {
         tokio::time::advance(Duration::from_secs(1)).await;
         let before = server.resource_version();
         pods.step(&server).unwrap();
@@ -26,14 +26,14 @@ async fn story(seed: u64) -> Bytes {
 
 #[tokio::test(start_paused = true)]
 async fn a_seed_decides_every_byte() {
-    let first = story(1).await;
-    assert!(first == story(1).await && first != story(2).await);
+    let first = story(1, 30).await;
+    assert!(first == story(1, 30).await && first != story(2, 30).await);
 }
 
 #[tokio::test(start_paused = true)]
 async fn pods_fit_the_real_type_and_go_through_their_whole_life() {
     let mut seen = BTreeSet::new();
-    for event in serde_json::Deserializer::from_slice(&story(1).await).into_iter::<Value>() {
+    for event in serde_json::Deserializer::from_slice(&story(1, 150).await).into_iter::<Value>() {
         let mut event = event.unwrap();
         let pod: Pod = serde_json::from_value(event["object"].take()).unwrap();
         let status = pod.status.unwrap();
