@@ -70,6 +70,7 @@ impl Error {
             ),
             Fault::Decode(error) => (ErrorKind::Decode, error.to_string()),
             Fault::Inconsistent(cause) => (ErrorKind::Server, (*cause).into()),
+            Fault::NeedsJson => (ErrorKind::Decode, "protobuf would lose a field".into()),
             Fault::Ended => (
                 ErrorKind::Server,
                 "the server ended the watch at once".into(),

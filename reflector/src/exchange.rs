@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use kinformer_client::{Body, Client};
-use kinformer_watch::{Change, Closed, Decoder, Frame, ListMeta, RawObject, ResourceVersion, Sink};
+use kinformer_watch::{
+    Change, Closed, Decoder, Encoding, ErrorKind, Frame, ListMeta, RawObject, ResourceVersion, Sink,
+};
 use tokio::task::coop::consume_budget;
 use tokio::time::{Instant, timeout};
 
@@ -24,6 +26,8 @@ pub(crate) struct Exchange<T, S> {
     pub(crate) client: Client,
     pub(crate) path: String,
     pub(crate) query: Query,
+    /// The format to ask for first.
+    pub(crate) encoding: Encoding,
     pub(crate) monitor: Monitor,
     pub(crate) ledger: Ledger<T>,
     pub(crate) sink: S,
@@ -52,7 +56,7 @@ impl<T, S: Sink<T>> Exchange<T, S> {
         };
         let fault = match result {
             Ok(()) => None,
-            Err(Interrupt::Fault(fault)) => Some(fault),
+            Err(Interrupt::Fault(fault)) => Some(self.give_up_protobuf_for(fault)),
             Err(Interrupt::Closed) => return Err(Closed),
         };
         let lasted = started.elapsed();
@@ -61,6 +65,22 @@ impl<T, S: Sink<T>> Exchange<T, S> {
             reached,
             lasted,
         })
+    }
+
+    fn give_up_protobuf_for(&mut self, fault: Fault) -> Fault {
+        match fault {
+            Fault::Decode(error)
+                if error.kind() == ErrorKind::NeedsJson && self.encoding == Encoding::Protobuf =>
+            {
+                if self.query.encoding.is_some() {
+                    return Fault::Query(format!("{error}; do not force protobuf"));
+                }
+                tracing::info!("{}: switching to JSON: {error}", self.query);
+                self.encoding = Encoding::Json;
+                Fault::NeedsJson
+            }
+            fault => fault,
+        }
     }
 
     async fn list(&mut self, step: &Step) -> Result<ResourceVersion, Interrupt> {
@@ -212,7 +232,7 @@ impl<T, S: Sink<T>> Exchange<T, S> {
     }
 
     async fn open(&mut self, step: &Step, token: Option<&str>) -> Result<(Body, Decoder), Fault> {
-        let request = request::build(&self.path, &self.query, step, token)?;
+        let request = request::build(&self.path, &self.query, self.encoding, step, token)?;
         let response = (self.client.send(request).await).map_err(|error| match error.status() {
             Some(status) => Fault::Refused(status.clone(), error.retry_after()),
             None => Fault::Unreachable(error),

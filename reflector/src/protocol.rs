@@ -60,6 +60,8 @@ pub(crate) enum Fault {
     Decode(kinformer_watch::Error),
     /// The response was readable, but cannot be what the server holds.
     Inconsistent(&'static str),
+    /// Protobuf would have lost a field, so every later request is for JSON. This comes once.
+    NeedsJson,
     /// A watch ended cleanly, but too soon.
     Ended,
 }
@@ -118,6 +120,7 @@ impl Protocol {
         }
         self.has_synced |= reached.is_some();
         match (self.step.clone(), reached, fault) {
+            (_, _, Some(Fault::NeedsJson)) => self.go(Self::sync_step(self.watch_list)),
             (Step::List { .. }, Some(version), _) => self.go(Step::Watch(version)),
             (Step::WatchList, None, fault) => self.after_watch_list(fault.unwrap_or(Fault::Ended)),
             (Step::List { paged }, None, fault) => {

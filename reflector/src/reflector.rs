@@ -76,6 +76,7 @@ impl<T: 'static> Reflector<T> {
         };
         let mut exchange = Exchange {
             path: path(&client, &query).map_err(|fault| report(protocol.step(), fault, true))?,
+            encoding: (query.encoding).unwrap_or_else(|| codec.best_encoding(&query.resource)),
             ledger: Ledger::new(codec, query.clone(), monitor.clone()),
             query: query.clone(),
             monitor: monitor.clone(),

@@ -1,7 +1,7 @@
 //! Spells a query as HTTP requests.
 
 use bytes::Bytes;
-use http::header::ACCEPT;
+use http::header::{ACCEPT, CONTENT_TYPE};
 use http::{HeaderMap, Request};
 use kinformer_watch::Encoding;
 
@@ -12,6 +12,7 @@ use crate::protocol::{Fault, Step};
 pub(crate) fn build(
     path: &str,
     query: &Query,
+    encoding: Encoding,
     step: &Step,
     continue_token: Option<&str>,
 ) -> Result<Request<Bytes>, Fault> {
@@ -52,23 +53,35 @@ pub(crate) fn build(
     }
 
     Request::get(format!("{path}?{}", parameters.finish()))
-        .header(ACCEPT, accept(query, step))
+        .header(ACCEPT, accept(query, encoding, step))
         .body(Bytes::new())
         .map_err(|error| Fault::Query(format!("cannot build the request: {error}")))
 }
 
-fn accept(query: &Query, step: &Step) -> String {
-    const JSON: &str = "application/json";
-    if !query.metadata_only {
-        return JSON.into();
-    }
+const JSON: &str = "application/json";
+const PROTOBUF: &str = "application/vnd.kubernetes.protobuf";
+
+fn accept(query: &Query, encoding: Encoding, step: &Step) -> String {
+    let formats: &[&str] = match (encoding, query.encoding) {
+        (Encoding::Protobuf, Some(_)) => &[PROTOBUF],
+        (Encoding::Protobuf, None) => &[PROTOBUF, JSON],
+        _ => &[JSON],
+    };
     // The wrong one of these gives a watch-list an empty body, not an error.
     let list = if step.is_watch() { "" } else { "List" };
+    let partial = (formats.iter().filter(|_| query.metadata_only))
+        .map(|format| format!("{format};as=PartialObjectMetadata{list};g=meta.k8s.io;v=v1"));
     // An aggregated server may only be able to send whole objects.
-    format!("{JSON};as=PartialObjectMetadata{list};g=meta.k8s.io;v=v1,{JSON}")
+    let whole = formats.iter().map(|&format| format.to_owned());
+    partial.chain(whole).collect::<Vec<_>>().join(",")
 }
 
 /// The format that the server chose.
-pub(crate) fn encoding_of(_headers: &HeaderMap) -> Encoding {
-    Encoding::Json
+pub(crate) fn encoding_of(headers: &HeaderMap) -> Encoding {
+    match headers.get(CONTENT_TYPE) {
+        Some(media_type) if media_type.as_bytes().starts_with(PROTOBUF.as_bytes()) => {
+            Encoding::Protobuf
+        }
+        _ => Encoding::Json,
+    }
 }

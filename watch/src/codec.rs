@@ -2,19 +2,24 @@
 
 use std::fmt;
 
-use serde::de::DeserializeOwned;
+use serde::de::{self, DeserializeOwned, Visitor};
 
+use crate::packed::Bases;
 use crate::raw::Content;
-use crate::{Error, ErrorKind, Header, Object, RawObject, Undecodable};
+use crate::{
+    Encoding, Error, ErrorKind, Header, Object, Packed, RawObject, Resource, Undecodable, protobuf,
+};
 
 /// Turns raw objects into `Object<T>`s: a [`Cacheable`] type, then any transforms.
 pub struct Codec<T> {
     convert: Box<Convert<T>>,
+    names_its_fields: bool,
 }
 
 type Convert<T> = dyn FnMut(&Header, &Content<'_>) -> Result<T, Error> + Send + Sync;
 
-/// A type that objects can be cached as: any type that serde can deserialize.
+/// A type that objects can be cached as: any that serde can deserialize, or that
+/// type [`Packed`].
 ///
 /// This trait is sealed.
 pub trait Cacheable: sealed::Sealed + Send + Sync + 'static {}
@@ -31,6 +36,17 @@ impl<T: DeserializeOwned> sealed::Sealed for T {
     fn codec() -> Codec<T> {
         Codec {
             convert: Box::new(|_, content| content.decode()),
+            names_its_fields: is_struct::<T>(),
+        }
+    }
+}
+
+impl<T: DeserializeOwned> sealed::Sealed for Packed<T> {
+    fn codec() -> Codec<Self> {
+        let bases = Bases::default();
+        Codec {
+            convert: Box::new(move |header, content| Packed::new(&bases, header, content)),
+            names_its_fields: is_struct::<T>(),
         }
     }
 }
@@ -53,6 +69,18 @@ impl<T> Codec<T> {
             convert: Box::new(move |header, content| {
                 (self.convert)(header, content).map(&transform)
             }),
+            names_its_fields: self.names_its_fields,
+        }
+    }
+
+    /// The cheapest format that is expected to give the same values as JSON.
+    ///
+    /// That is protobuf for a struct and a built-in resource. If the server then sends a field
+    /// that would be lost, decoding fails with [`ErrorKind::NeedsJson`].
+    pub fn best_encoding(&self, resource: &Resource) -> Encoding {
+        match self.names_its_fields && protobuf::knows(resource.api_version()) {
+            true => Encoding::Protobuf,
+            false => Encoding::Json,
         }
     }
 
@@ -79,4 +107,44 @@ impl<T> fmt::Debug for Codec<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Codec<{}>", std::any::type_name::<T>())
     }
+}
+
+/// Whether `T` asks serde for named fields, and not for whatever there is, as a map does.
+fn is_struct<T: DeserializeOwned>() -> bool {
+    struct Probe<'a>(&'a mut bool);
+
+    impl<'de> de::Deserializer<'de> for Probe<'_> {
+        type Error = de::value::Error;
+
+        fn deserialize_any<V: Visitor<'de>>(self, _: V) -> Result<V::Value, Self::Error> {
+            Err(de::Error::custom("only a probe"))
+        }
+
+        fn deserialize_struct<V: Visitor<'de>>(
+            self,
+            _: &'static str,
+            _: &'static [&'static str],
+            visitor: V,
+        ) -> Result<V::Value, Self::Error> {
+            *self.0 = true;
+            self.deserialize_any(visitor)
+        }
+
+        fn deserialize_newtype_struct<V: Visitor<'de>>(
+            self,
+            _: &'static str,
+            visitor: V,
+        ) -> Result<V::Value, Self::Error> {
+            visitor.visit_newtype_struct(self)
+        }
+
+        serde::forward_to_deserialize_any! {
+            bool i8 i16 i32 i64 i128 u8 u16 u32 u64 u128 f32 f64 char str string bytes byte_buf
+            option unit unit_struct seq tuple tuple_struct map enum identifier ignored_any
+        }
+    }
+
+    let mut asked = false;
+    drop(T::deserialize(Probe(&mut asked)));
+    asked
 }

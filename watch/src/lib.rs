@@ -40,6 +40,7 @@ mod json;
 mod key;
 mod labels;
 mod object;
+mod packed;
 mod protobuf;
 mod raw;
 mod resource;
@@ -57,6 +58,7 @@ pub use header::{Header, Owner};
 pub use key::{Key, KeyRef};
 pub use labels::Labels;
 pub use object::Object;
+pub use packed::Packed;
 pub use raw::RawObject;
 pub use resource::Resource;
 pub use selector::{FieldSelector, LabelSelector};
@@ -66,5 +68,5 @@ pub use version::ResourceVersion;
 /// Not part of the API. Lets this project's tests decode kinds that have no name.
 #[doc(hidden)]
 pub mod conformance {
-    pub use crate::protobuf::{check_body, decode_body, knows};
+    pub use crate::protobuf::{check_body, decode_body};
 }

@@ -29,7 +29,7 @@ use envelope::{Envelope, find_kind};
 ///
 /// An alpha version is not: it may give a field number another name from one release to the next,
 /// and nothing in the bytes would show it.
-pub fn knows(api_version: &str) -> bool {
+pub(crate) fn knows(api_version: &str) -> bool {
     let version = api_version.rsplit('/').next().unwrap_or_default();
     !version.contains("alpha") && table::has_api_version(api_version)
 }
