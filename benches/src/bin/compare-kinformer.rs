@@ -1,11 +1,12 @@
 //! kinformer's entries in `benches/compare`: an informer with one index and one subscriber.
 
+use std::hint::black_box;
 use std::path::PathBuf;
 
 use k8s_openapi::api::core::v1::Pod;
 use kinformer::client::Config;
 use kinformer::sharding::{ShardField, ShardSelector};
-use kinformer::watch::{Cacheable, Encoding};
+use kinformer::watch::{Cacheable, Encoding, Packed};
 use kinformer::{Client, Event, Informer, Query};
 use kinformer_benches::{NODE, Proof, Prover, Result, count, run_client};
 use serde::Deserialize;
@@ -23,16 +24,22 @@ async fn start(name: &str, kubeconfig: PathBuf) -> Result<Prover> {
     let lean = whole.clone().without_managed_fields();
     let shard = ShardSelector::nth(ShardField::Uid, 1, 8)?;
     Ok(match name {
-        "typed-json" => run::<Pod>(client, lean.encoding(Encoding::Json)),
-        "slim-json" => run::<Slim>(client, lean.encoding(Encoding::Json)),
-        "typed" => run::<Pod>(client, lean),
-        "slim" => run::<Slim>(client, lean),
-        "typed-shard" => run::<Pod>(client, lean.shard(shard)),
+        "typed-json" => run::<Pod>(client, lean.encoding(Encoding::Json), |_| {}),
+        "slim-json" => run::<Slim>(client, lean.encoding(Encoding::Json), |_| {}),
+        "typed" => run::<Pod>(client, lean, |_| {}),
+        "slim" => run::<Slim>(client, lean, |_| {}),
+        "packed" => run::<Packed<Pod>>(client, whole, |_| {}),
+        "packed-json" => run::<Packed<Pod>>(client, whole.encoding(Encoding::Json), |_| {}),
+        "packed-decode" => run::<Packed<Pod>>(client, whole, |pod| {
+            black_box(pod.decode().expect("the server sends pods"));
+        }),
+        "typed-shard" => run::<Pod>(client, lean.shard(shard), |_| {}),
         _ => return Err(format!("unknown client {name:?}").into()),
     })
 }
 
-fn run<T: Scheduled>(client: &Client, query: Query) -> Prover {
+/// The subscriber calls `read` on each pod before it counts it.
+fn run<T: Scheduled>(client: &Client, query: Query, read: fn(&T)) -> Prover {
     let (pods, driver) = Informer::<T>::new(client, query);
     let by_node = pods.store().index(|pod| T::node(pod));
     let mut events = pods.subscribe();
@@ -40,6 +47,7 @@ fn run<T: Scheduled>(client: &Client, query: Query) -> Prover {
     tokio::spawn(async move {
         while let Some(event) = events.next().await {
             if let Event::Added(pod) | Event::Updated { new: pod, .. } = event {
+                read(&pod);
                 count(pod.header().resource_version().as_str());
             }
         }
@@ -69,7 +77,17 @@ impl Scheduled for Pod {
     }
 }
 
-/// Its node and phase. The header of every cached object has its identity and labels.
+impl Scheduled for Packed<Pod> {
+    fn node(&self) -> Option<String> {
+        #[derive(Deserialize)]
+        struct Placed {
+            spec: SlimSpec,
+        }
+        self.view::<Placed>().ok()?.spec.node_name
+    }
+}
+
+/// A pod's node and phase. The header of every cached object has its identity and labels.
 #[derive(Deserialize)]
 struct Slim {
     spec: SlimSpec,

@@ -41,6 +41,7 @@ pub(crate) const RELIST_CPU: f64 = 15.0;
 pub(crate) const RELIST_PEAK: (f64, f64) = (1.25, 20.0);
 
 const KUBE_RS_LEAN: &[&str] = &["kube-rs-lean"];
+const PEERS: &[&str] = &["client-go", "kube-rs"];
 const LEAN_PEERS: &[&str] = &["client-go-lean", "kube-rs-lean"];
 
 pub(crate) static CLIENTS: &[Client] = &[
@@ -53,6 +54,9 @@ pub(crate) static CLIENTS: &[Client] = &[
     ours("slim-json", "json").beats(KUBE_RS_LEAN, 4.0, Some(20.0)),
     ours("typed", "protobuf").beats(LEAN_PEERS, 2.0, None),
     ours("slim", "protobuf").beats(LEAN_PEERS, 12.0, Some(15.0)),
+    ours("packed", "protobuf").beats(PEERS, 10.0, Some(20.0)),
+    ours("packed-json", "json").beats(PEERS, 6.0, Some(20.0)),
+    ours("packed-decode", "protobuf"),
     Client {
         shard: (1, 8),
         ..ours("typed-shard", "protobuf").beats(&["typed"], 4.0, Some(6.0))
