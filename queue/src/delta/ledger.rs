@@ -8,7 +8,7 @@ use foldhash::HashMap;
 use kinformer_watch::{Change, Deletion, Header, Key, Object, Snapshot};
 
 use super::{Delta, Deltas};
-use crate::pipe::Buffer;
+use crate::pipe::{Buffer, DEFAULT_CAPACITY};
 
 pub(super) struct Ledger<T> {
     /// What the consumer will hold once it has applied all that is queued. Comparing with this,
@@ -179,6 +179,11 @@ impl<T> Line<T> {
         self.places.remove(group.key());
         self.head += 1;
         self.deltas -= group.len();
+        if self.groups.is_empty() {
+            // Only a list or a resync needs more room than this.
+            self.groups.shrink_to(DEFAULT_CAPACITY);
+            self.places.shrink_to(DEFAULT_CAPACITY);
+        }
         Some(group)
     }
 }
