@@ -33,7 +33,7 @@ pub enum ErrorKind {
     Credentials,
     /// The request could not be built: a bad name, or a body that does not serialize.
     InvalidRequest,
-    /// No connection could be made (DNS, TCP, proxy or TLS), so nothing was sent.
+    /// No connection could be made (DNS, TCP, proxy or TLS), or the server turned the request away unread.
     Connect,
     /// The connection broke.
     Transport,

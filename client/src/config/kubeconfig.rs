@@ -85,6 +85,11 @@ impl Kubeconfig {
         let paths: Vec<_> = self.files.iter().map(|(path, _)| path).collect();
         let entries = self.files.iter().flat_map(|(_, file)| &file.contexts.0);
         let names: BTreeSet<_> = entries.filter_map(|entry| entry.name.get()).collect();
+        if names.is_empty() {
+            return invalid(format!(
+                "kubeconfig {paths:?}: {problem}; no context is defined"
+            ));
+        }
         let some: Vec<_> = names.iter().take(20).collect();
         let more = if names.len() > some.len() {
             " and more"

@@ -155,28 +155,26 @@ impl Config {
         self
     }
 
-    /// Presents this PEM certificate chain.
+    /// Presents this PEM certificate chain, in place of any other, or of a plugin.
     #[must_use]
     pub fn client_certificate_pem(
-        mut self,
+        self,
         certificate: impl Into<Vec<u8>>,
         key: impl Into<Vec<u8>>,
     ) -> Self {
         let certificate = Source::inline("client certificate", certificate);
-        self.identity = Some((certificate, Source::inline("client key", key)));
-        self
+        self.present(certificate, Source::inline("client key", key))
     }
 
-    /// Presents the PEM certificate chain in this file.
+    /// Presents the PEM certificate chain in this file, in place of any other, or of a plugin.
     #[must_use]
     pub fn client_certificate_files(
-        mut self,
+        self,
         certificate: impl Into<PathBuf>,
         key: impl Into<PathBuf>,
     ) -> Self {
         let certificate = Source::file("client certificate", certificate);
-        self.identity = Some((certificate, Source::file("client key", key)));
-        self
+        self.present(certificate, Source::file("client key", key))
     }
 
     /// Sends this bearer token, in place of any other token, password or plugin.
@@ -220,6 +218,14 @@ impl Config {
     #[must_use]
     pub fn user_agent(mut self, user_agent: impl Into<String>) -> Self {
         self.user_agent = user_agent.into();
+        self
+    }
+
+    fn present(mut self, certificate: Source, key: Source) -> Self {
+        self.identity = Some((certificate, key));
+        if let Auth::Exec(_) = self.auth {
+            self.auth = Auth::Anonymous;
+        }
         self
     }
 

@@ -12,10 +12,16 @@ pub(crate) fn parse<T: DeserializeOwned>(text: &str) -> Result<Option<T>, String
         Ok(())
     });
     match (first, whole) {
-        (Some(Err(error)), _) if error.path().iter().len() == 0 => Err(describe(error.inner())),
-        (Some(Err(error)), _) => Err(format!("{}: {}", error.path(), describe(error.inner()))),
+        (Some(Err(error)), _) if error.path().iter().len() == 0 => {
+            Err(describe(error.inner(), text))
+        }
+        (Some(Err(error)), _) => Err(format!(
+            "{}: {}",
+            error.path(),
+            describe(error.inner(), text)
+        )),
         (_, Err(error)) if !matches!(error, Error::MultipleDocuments { .. }) => {
-            Err(describe(&error))
+            Err(describe(&error, text))
         }
         (first, _) => Ok(first.and_then(Result::ok).flatten()),
     }
@@ -35,9 +41,9 @@ fn options() -> Options {
     options
 }
 
-fn describe(error: &Error) -> String {
+fn describe(error: &Error, text: &str) -> String {
     let cause = match error {
-        Error::AliasError { error, .. } => return describe(error),
+        Error::AliasError { error, .. } => return describe(error, text),
         // The scanner's own fixed phrases.
         Error::ExternalMessage { msg, .. } => format!("invalid YAML: {msg}"),
         Error::Unexpected { expected, .. } => format!("expected {expected}"),
@@ -52,8 +58,16 @@ fn describe(error: &Error) -> String {
         }
         _ => "not a value that this field can have".into(),
     };
-    match error.location() {
-        Some(at) => format!("{cause} (line {}, column {})", at.line(), at.column()),
-        None => cause,
-    }
+    let Some(at) = error.location() else {
+        return cause;
+    };
+    let index = usize::try_from(at.line().saturating_sub(1)).unwrap_or(usize::MAX);
+    let hint = match text.lines().nth(index).unwrap_or_default() {
+        line if line.contains('\u{a0}') => {
+            "; the line has a no-break space, which is no space to YAML"
+        }
+        line if line.trim_start().starts_with("//") => "; a comment begins with #",
+        _ => "",
+    };
+    format!("{cause} (line {}, column {}){hint}", at.line(), at.column())
 }

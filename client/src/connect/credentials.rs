@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use http::HeaderValue;
 use tokio::sync::{Mutex, OwnedMutexGuard};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::address::basic_auth;
 use super::dial::Route;
@@ -15,6 +15,8 @@ use crate::config::{Auth, Trust};
 use crate::{Config, Error, ErrorKind};
 
 const REREAD_INTERVAL: Duration = Duration::from_secs(60);
+/// Every request waits for a refresh, so a hung file system must not hold it up for ever.
+const REREAD_DEADLINE: Duration = Duration::from_secs(10);
 /// How long connections outlive their certificate. Writes on them finish; watches are cut.
 const RETIREMENT: Duration = Duration::from_secs(10);
 
@@ -140,9 +142,16 @@ impl State {
 
     async fn refresh(&mut self, trigger: Trigger) -> Result<(), Error> {
         let (config, material) = (self.config.clone(), self.material.clone());
-        let (token, mut material) = tokio::task::spawn_blocking(move || reread(&config, material))
-            .await
-            .map_err(|error| Error::caused_by(ErrorKind::Credentials, &error))?;
+        let read = tokio::task::spawn_blocking(move || reread(&config, material));
+        let (token, mut material) = match timeout(REREAD_DEADLINE, read).await {
+            Ok(Ok(read)) => read,
+            _ => {
+                tracing::warn!(
+                    "the credential files cannot be read in time; keeping the last ones"
+                );
+                (None, self.material.clone())
+            }
+        };
         if token.is_some() {
             self.session.authorization = token;
         }

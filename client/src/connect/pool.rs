@@ -4,8 +4,10 @@
 //! pool that keeps one connection per host, as hyper's does, would queue the 101st watch and every
 //! write behind it. This one counts streams, and dials when all connections are full.
 
+use std::error::Error as _;
 use std::future::poll_fn;
 use std::pin::Pin;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::task::{Context, Poll};
 use std::time::Duration;
@@ -24,6 +26,7 @@ use tokio::task::AbortHandle;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::dial::{Io, Route};
+use super::tls;
 use crate::error::BoxError;
 use crate::{Body, Error, ErrorKind};
 
@@ -38,8 +41,8 @@ const MAX_FRAME: u32 = 1 << 20;
 const MAX_STREAMS: usize = 250;
 /// More than all streams together can use, so that blocked ones never starve the rest.
 const CONNECTION_WINDOW: u32 = 1 << 30;
-/// How many pooled connections one request may find to have just been closed.
-const MAX_STALE: usize = 2;
+/// How often one request is sent again after the server has provably not processed it.
+const MAX_RESENDS: usize = 7;
 
 type Payload = Full<Bytes>;
 type Http2Connection = http2::Connection<Box<dyn Io>, Payload, Tasks>;
@@ -51,6 +54,7 @@ pub(super) struct Pool {
     connections: Mutex<Vec<Connection>>,
     /// Held while dialing, so that a burst shares one connection, or one failure and its time.
     dialing: tokio::sync::Mutex<Option<(Instant, Error)>>,
+    speaks_http1: AtomicBool,
     tasks: Tasks,
 }
 
@@ -80,12 +84,13 @@ impl Pool {
             tls: Arc::new(tls),
             connections: Mutex::default(),
             dialing: tokio::sync::Mutex::default(),
+            speaks_http1: AtomicBool::new(false),
             tasks: Tasks::default(),
         }
     }
 
     pub(super) async fn send(&self, request: Request<Bytes>) -> Result<Response<Body>, Error> {
-        let mut stale = 0;
+        let mut resends = 0;
         loop {
             let (flight, reused) = self.launch(&request).await?;
             let failure = match flight.response.await {
@@ -95,12 +100,14 @@ impl Pool {
                 }
                 Err(failure) => failure,
             };
-            let unsent = failure.message().is_some();
-            if reused && stale < MAX_STALE && (unsent || request.method().is_safe()) {
-                stale += 1;
+            let unprocessed = failure.message().is_some() || was_turned_away(failure.error());
+            // A pooled connection may have died while idle, which only a request can reveal.
+            let harmless = reused && resends == 0 && request.method().is_safe();
+            if harmless || (unprocessed && resends < MAX_RESENDS) {
+                resends += 1;
                 continue;
             }
-            let kind = if unsent {
+            let kind = if unprocessed {
                 ErrorKind::Connect
             } else {
                 ErrorKind::Transport
@@ -128,12 +135,14 @@ impl Pool {
         if let Some((_, error)) = last_failure.as_ref().filter(|(at, _)| *at > arrived) {
             return Err(error.clone());
         }
-        let mut connection = timeout(CONNECT_DEADLINE, self.connect())
-            .await
-            .unwrap_or_else(|_| Err(format!("no answer within {CONNECT_DEADLINE:?}").into()))
-            .map_err(|cause| Error::caused_by(ErrorKind::Connect, &*cause))
-            .map_err(|error| error.context(format_args!("connect to {}", self.route)))
-            .inspect_err(|error| *last_failure = Some((Instant::now(), error.clone())))?;
+        let mut connection = if self.speaks_http1.load(Relaxed) {
+            // Nobody else can use this connection, so nobody waits for it.
+            drop(last_failure);
+            self.connect().await?
+        } else {
+            let note = |error: &Error| *last_failure = Some((Instant::now(), error.clone()));
+            self.connect().await.inspect_err(note)?
+        };
         let flight = connection.launch(&self.route, request);
         self.connections.lock().push(connection);
         Ok((flight?, false))
@@ -146,8 +155,17 @@ impl Pool {
         Some(connection.launch(&self.route, request))
     }
 
-    async fn connect(&self) -> Result<Connection, BoxError> {
+    async fn connect(&self) -> Result<Connection, Error> {
+        timeout(CONNECT_DEADLINE, self.handshake())
+            .await
+            .unwrap_or_else(|_| Err(format!("no answer within {CONNECT_DEADLINE:?}").into()))
+            .map_err(|cause| tls::explain(Error::caused_by(ErrorKind::Connect, &*cause)))
+            .map_err(|error| error.context(format_args!("connect to {}", self.route)))
+    }
+
+    async fn handshake(&self) -> Result<Connection, BoxError> {
         let socket = self.route.dial(&self.tls).await?;
+        self.speaks_http1.store(!socket.is_http2, Relaxed);
         let sender = if socket.is_http2 {
             self.start_http2(socket.io).await?
         } else {
@@ -187,6 +205,19 @@ impl Pool {
         }
         Ok(sender)
     }
+}
+
+/// Whether the server promised not to process the request (RFC 9113, section 8.7). API servers
+/// send GOAWAY when they shut down, and at random to spread their load.
+fn was_turned_away(error: &hyper::Error) -> bool {
+    let cause = error
+        .source()
+        .and_then(|cause| cause.downcast_ref::<h2::Error>());
+    // h2 gives a peer's GOAWAY only to the streams beyond the last that the peer took.
+    cause.is_some_and(|cause| {
+        cause.is_remote()
+            && (cause.is_go_away() || cause.reason() == Some(h2::Reason::REFUSED_STREAM))
+    })
 }
 
 impl Connection {

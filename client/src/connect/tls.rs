@@ -68,6 +68,17 @@ impl Material {
     }
 }
 
+/// Puts rustls's codes for an untrusted certificate into words. They reach us only as text, from
+/// within several layers of I/O errors.
+pub(super) fn explain(error: Error) -> Error {
+    let text = error.to_string();
+    let codes = ["UnknownIssuer", "BadSignature", "CaUsedAsEndEntity"];
+    if codes.iter().any(|code| text.contains(code)) {
+        return error.context("no trusted certificate authority vouches for the server");
+    }
+    error
+}
+
 pub(super) fn parse_roots(pem: &str) -> Result<Certificates, String> {
     let roots = x509::certificates(pem)?;
     if anchors(&roots).is_empty() {

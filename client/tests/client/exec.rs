@@ -4,11 +4,11 @@ use std::fs;
 use std::time::Duration;
 
 use futures_util::future::{join_all, try_join_all};
-use kinformer_client::{Client, ErrorKind};
+use kinformer_client::{Client, Config, ErrorKind};
 use serde_json::{Value, json};
 use tempfile::{TempDir, tempdir};
 
-use crate::support::{Server, assert_says, echo, kubeconfig, load, skip};
+use crate::support::{Server, assert_says, echo, echo_with, kubeconfig, load, skip};
 
 const V1: &str = "client.authentication.k8s.io/v1";
 
@@ -174,6 +174,15 @@ async fn a_plugin_that_hangs_is_killed_and_a_cancelled_caller_does_not_restart_i
         &["did not finish within 60s"],
     );
     assert_eq!(scene.runs().len(), 1);
+}
+
+#[tokio::test]
+async fn a_certificate_set_afterwards_replaces_the_plugin() {
+    let scene = Scene::new("false").await;
+    let pair = scene.server.ca.issue("me", &[]);
+    let config = Config::from_kubeconfig(Some(&scene.dir.path().join("config")), None).unwrap();
+    let seen = echo_with(config.client_certificate_pem(&*pair.certificate, &*pair.key)).await;
+    assert_eq!(seen.unwrap()["certificate"], Server::shows(&pair));
 }
 
 #[tokio::test]

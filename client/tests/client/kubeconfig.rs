@@ -213,6 +213,12 @@ async fn an_error_names_the_file_the_field_and_the_cause_but_no_secret() {
         ),
         (format!("{text}- name: u"), [r#"user "u""#, "two entries"]),
         (
+            text.replacen(' ', "\u{a0}", 1),
+            ["line 1", "no-break space"],
+        ),
+        (format!("// mine\n{text}"), ["line 1", "begins with #"]),
+        (String::new(), ["current-context", "no context is defined"]),
+        (
             text.replace("Config", "Secret"),
             ["kind", "not a kubeconfig"],
         ),

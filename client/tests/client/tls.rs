@@ -18,7 +18,12 @@ async fn assert_refused(server: &Server, config: Config, cause: &str) {
 async fn a_wrong_ca_is_refused() {
     let server = Server::start().await;
     let trusting = |name| server.config().ca_pem(Authority::new(name).pem());
-    assert_refused(&server, trusting("other"), "unknownissuer").await;
+    assert_refused(
+        &server,
+        trusting("other"),
+        "no trusted certificate authority",
+    )
+    .await;
     assert_refused(&server, trusting("CA"), "badsignature").await;
 }
 
