@@ -119,6 +119,21 @@ impl Query {
         Some(self.namespaces.as_ref()?.iter().map(String::as_str))
     }
 
+    /// The label selector, which is empty if there is none.
+    pub fn selected_labels(&self) -> &LabelSelector {
+        &self.labels
+    }
+
+    /// The field selector, which is empty if there is none.
+    pub fn selected_fields(&self) -> &FieldSelector {
+        &self.fields
+    }
+
+    /// The shard, if there is one.
+    pub fn selected_shard(&self) -> Option<&ShardSelector> {
+        self.shard.as_ref()
+    }
+
     /// Whether an object lies within the namespaces and the shard. Unlike the selectors' verdict,
     /// this never changes during an object's life.
     pub fn covers<'a>(&self, key: impl Into<KeyRef<'a>>, uid: &str) -> bool {
