@@ -1,1 +1,0 @@
-//! The kinformer command: watch any Kubernetes resource through an informer.
