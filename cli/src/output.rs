@@ -84,7 +84,7 @@ fn text(event_type: &str, object: &Object<Raw>, old: Option<&Object<Raw>>) -> St
     }
     let line = format!(
         "{} {event_type:<8} {:<56} {:>7} {:<11} {}",
-        jiff::Zoned::now().strftime("%H:%M:%S"),
+        jiff::ZonedDateTime::now().strftime("%H:%M:%S"),
         object.key(),
         object.header().resource_version(),
         phase.escape_debug().to_string(),

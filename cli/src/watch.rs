@@ -110,7 +110,8 @@ async fn reader_gone() {
         use std::os::fd::AsFd;
         use tokio::{io::Interest, net::unix::pipe::Sender};
         // Unchecked leaves stdout blocking. Nothing is written through this handle.
-        if let Ok(stdout) = (io::stdout().as_fd().try_clone_to_owned()).and_then(Sender::from_owned_fd_unchecked)
+        if let Ok(stdout) =
+            (io::stdout().as_fd().try_clone_to_owned()).and_then(Sender::from_owned_fd_unchecked)
             && stdout.ready(Interest::ERROR).await.is_ok()
         {
             return;

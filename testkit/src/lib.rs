@@ -40,6 +40,7 @@ mod resource;
 mod server;
 mod state;
 mod storage;
+mod transport;
 mod watcher;
 
 pub use body::Body;

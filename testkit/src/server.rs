@@ -6,12 +6,14 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use jiff::Timestamp;
+use kinformer_client::Client;
 use parking_lot::{Mutex, MutexGuard};
 use serde_json::json;
 
 use crate::listener::Listener;
 use crate::state::{Shared, State};
 use crate::storage::Storage;
+use crate::transport::InProcess;
 use crate::{Body, Fault, Request, Verb, api};
 
 /// 2026-01-01, where the clock of a server without a socket starts.
@@ -109,6 +111,12 @@ impl Server {
         request: http::Request<Bytes>,
     ) -> impl Future<Output = http::Response<Body>> + Send + use<> {
         api::handle(Arc::clone(&self.0.state), request)
+    }
+
+    /// A client that talks to this server with no socket, and so also on tokio's paused clock.
+    /// It keeps the server alive.
+    pub fn client(&self) -> Client {
+        Client::with_transport(InProcess(self.clone()))
     }
 
     /// The last 10,000 requests, oldest first. Direct access is not among them.
