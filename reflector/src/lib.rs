@@ -5,13 +5,13 @@
 //! want the changes without a shared informer: to fill your own structure, or a `DeltaFifo`.
 //!
 //! ```
-//! use kinformer_client::{Client, Config};
 //! use kinformer_queue::DeltaFifo;
 //! use kinformer_reflector::{Query, Reflector};
 //!
 //! # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
-//! # let server = kinformer_testkit::Server::start().await;
-//! # let client = Client::new(Config::new(server.url()))?;
+//! # let server = kinformer_testkit::Server::new();
+//! # server.create("namespaces", serde_json::json!({"metadata": {"name": "shop"}}))?;
+//! # let client = server.client();
 //! let (sink, mut fifo) = DeltaFifo::<serde_json::Value>::new();
 //! tokio::spawn(Reflector::new(&client, Query::new("v1", "namespaces")).run(sink));
 //! while let Some(deltas) = fifo.pop().await {
