@@ -23,10 +23,9 @@ use crate::{Client, Driver, Error, Informer, Query, Stats};
 /// Clones share the informers. Dropping the last clone stops them.
 ///
 /// ```
-/// # use kinformer::{Client, Factory, Metadata, Query};
+/// # use kinformer::{Factory, Metadata, Query};
 /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
-/// # let server = kinformer_testkit::Server::start().await;
-/// # let client = Client::new(kinformer::client::Config::new(server.url()))?;
+/// # let client = kinformer_testkit::Server::new().client();
 /// let factory = Factory::new(&client);
 /// let nodes = factory.informer::<serde_json::Value>(Query::new("v1", "nodes"));
 /// let secrets = factory.informer::<Metadata>(Query::new("v1", "secrets").metadata_only());

@@ -5,8 +5,7 @@
 //! use kinformer::{Client, Event, Informer, Query};
 //!
 //! # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
-//! # let server = kinformer_testkit::Server::start().await;
-//! # let client = Client::new(kinformer::client::Config::new(server.url()))?;
+//! # let client = kinformer_testkit::Server::new().client();
 //! # #[cfg(any())]
 //! let client = Client::from_env().await?;
 //! let query = Query::new("v1", "pods").labels("app=web".parse()?);

@@ -1,0 +1,64 @@
+//! Informers, subscribers and the factory, on virtual time.
+
+mod factory;
+mod subscribers;
+mod syncing;
+
+use std::time::Duration;
+
+use kinformer::{ErrorKind, Event, Informer, Query, Subscription};
+use kinformer_testkit::{Fault, Server, Verb};
+use serde_json::{Value, json};
+use tokio::time::{sleep, timeout};
+
+const MAPS: &str = "configmaps";
+const SECOND: Duration = Duration::from_secs(1);
+const HOUR: Duration = Duration::from_secs(3600);
+
+fn maps() -> Query {
+    Query::new("v1", MAPS)
+}
+
+fn create(server: &Server, key: &str) {
+    let (namespace, name) = key.split_once('/').unwrap();
+    server
+        .create(
+            MAPS,
+            json!({"metadata": {"namespace": namespace, "name": name}}),
+        )
+        .unwrap();
+}
+
+async fn synced(server: &Server, query: Query) -> Informer<Value> {
+    let (informer, driver) = Informer::new(&server.client(), query);
+    tokio::spawn(driver);
+    informer.wait_for_sync(HOUR).await.unwrap();
+    informer
+}
+
+/// Describes every event until a second passes without one.
+async fn drain<T>(events: &mut Subscription<T>) -> Vec<String> {
+    let mut seen = Vec::new();
+    while let Ok(Some(event)) = timeout(SECOND, events.next()).await {
+        seen.push(match event {
+            Event::Added(object) => format!("+{}", object.key()),
+            Event::Updated { new, .. } => format!("~{}", new.key()),
+            Event::Deleted { object, .. } => format!("-{}", object.key()),
+            Event::Resynced(object) => format!("={}", object.key()),
+            _ => "synced".into(),
+        });
+    }
+    seen
+}
+
+#[test]
+fn public_types_cross_threads() {
+    fn check<T: Send + Sync>() {}
+    check::<(
+        Informer<()>,
+        Subscription<()>,
+        kinformer::Factory,
+        kinformer::Error,
+        kinformer::Stats,
+    )>();
+}
