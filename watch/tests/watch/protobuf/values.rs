@@ -4,7 +4,7 @@ use std::fmt::Debug;
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::jiff::Timestamp;
 use kinformer_watch::ErrorKind;
-use kinformer_watch::conformance::{check_body, knows};
+use kinformer_watch::conformance::check_body;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Deserializer};
 use serde_json::{Value, json};
@@ -138,6 +138,20 @@ fn serde_attributes_work_as_with_json() {
 
 #[test]
 fn protobuf_is_for_built_in_versions_past_alpha() {
+    use kinformer_watch::{Codec, Packed, Resource};
+    let knows = |version| {
+        let resource = Resource::new(version, "any");
+        let best = Codec::<Pod>::default().best_encoding(&resource);
+        assert_eq!(
+            Codec::<Packed<Pod>>::default().best_encoding(&resource),
+            best
+        );
+        assert_eq!(
+            Codec::<Value>::default().best_encoding(&resource),
+            Encoding::Json
+        );
+        best == Encoding::Protobuf
+    };
     for known in ["v1", "apps/v1", "resource.k8s.io/v1beta2", "meta.k8s.io/v1"] {
         assert!(knows(known), "{known}");
     }
