@@ -146,9 +146,11 @@ impl History {
 
     fn object(&mut self, key: &str, uid: u32, rng: &mut Rng) -> Item {
         let (namespace, name) = key.split_once('/').unwrap_or(("", key));
-        let labels = ["app", "tier", "zone"].into_iter().filter_map(|label| {
-            (rng.bool()).then(|| format!(r#""{label}":"{}""#, pick(rng, &LABEL_VALUES)))
-        });
+        let mut labels = vec!["app", "tier", "zone"];
+        labels.retain(|_| rng.bool());
+        let labels = labels
+            .iter()
+            .map(|label| format!(r#""{label}":"{}""#, pick(rng, &LABEL_VALUES)));
         let (labels, version) = (join(labels, ","), self.tick());
         let json = format!(
             r#"{{"metadata":{{"namespace":"{namespace}","name":"{name}","uid":"{uid}","resourceVersion":"{version}","labels":{{{labels}}}}}}}"#

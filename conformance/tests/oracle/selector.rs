@@ -121,10 +121,9 @@ fn generate(rng: &mut Rng) -> Step {
     );
 
     let mut set = |_| {
-        let labels = KEYS
-            .iter()
-            .filter_map(|key| rng.bool().then(|| (*key, word(rng, VALUES))));
-        labels.collect()
+        let mut keys = KEYS.to_vec();
+        keys.retain(|_| rng.bool());
+        keys.iter().map(|key| (*key, word(rng, VALUES))).collect()
     };
     let labels = [0; 4].map(&mut set).into();
     Step { text, labels }
