@@ -2,10 +2,21 @@
 
 use std::fmt;
 
-use crate::{Error, Frame, json, protobuf};
+use crate::{Error, ErrorKind, Frame, json, protobuf};
 
 /// A framer's buffer that one huge object has grown beyond this is given back.
 pub(crate) const KEPT_CAPACITY: usize = 1 << 20;
+
+/// Refuses a `Status`, a bookmark or a list's metadata far larger than any that a server sends.
+/// Their lists and maps take many times more memory than their bytes.
+pub(crate) fn small<'a>(bytes: &'a [u8], what: &str) -> Result<&'a [u8], Error> {
+    const MAX_BYTES: usize = 256 << 10;
+    if bytes.len() > MAX_BYTES {
+        let message = format_args!("{what} is larger than the limit of {MAX_BYTES} bytes");
+        return Err(Error::new(ErrorKind::TooLarge, message));
+    }
+    Ok(bytes)
+}
 
 /// Splits a list or watch response into [`Frame`]s as its bytes arrive.
 ///

@@ -22,7 +22,7 @@ pub enum ErrorKind {
     Malformed,
     /// The response ended in the middle of a list or an event.
     Truncated,
-    /// An object is larger than the decoder's limit.
+    /// An object, a `Status`, a bookmark or a list's metadata is larger than its limit.
     TooLarge,
     /// An object nests deeper than [`Decoder::MAX_DEPTH`](crate::Decoder::MAX_DEPTH).
     TooDeep,

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::fmt;
 
 use crate::texts::Texts;
-use crate::{Key, Labels, ResourceVersion};
+use crate::{Error, ErrorKind, Key, Labels, ResourceVersion};
 
 /// An object's identity, labels and owners, whatever type its content is decoded into.
 #[derive(Clone, PartialEq, Eq)]
@@ -158,6 +158,19 @@ pub(crate) struct Details<'a> {
     pub(crate) owners: Vec<OwnerFields<'a>>,
     pub(crate) generation: i64,
     pub(crate) deleting: bool,
+}
+
+/// Adds a label or an owner, up to more than fit in the 1.5 MiB that etcd stores. Without a limit,
+/// each two bytes of protobuf could take 48 here.
+#[inline]
+pub(crate) fn push_entry<T>(entries: &mut Vec<T>, entry: T, field: &str) -> Result<(), Error> {
+    const MAX_ENTRIES: usize = 1 << 18;
+    if entries.len() == MAX_ENTRIES {
+        let message = format_args!("{field} has more than {MAX_ENTRIES} entries");
+        return Err(Error::new(ErrorKind::Undecodable, message));
+    }
+    entries.push(entry);
+    Ok(())
 }
 
 pub(crate) type Label<'a> = (Cow<'a, str>, Cow<'a, str>);

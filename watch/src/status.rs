@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
+use crate::decoder::small;
 use crate::error::Printable;
 use crate::protobuf;
 
@@ -22,9 +23,13 @@ impl Status {
     /// Reads the body of a failed response, in either encoding. A body that is not a `Status`,
     /// such as a proxy's HTML page, becomes the message.
     pub fn from_response(code: u16, body: &[u8]) -> Self {
-        let status = serde_json::from_slice::<Wire>(body)
+        let parse = |body| {
+            let json = serde_json::from_slice::<Wire>(body).ok();
+            json.or_else(|| protobuf::decode_body(body).ok())
+        };
+        let status = small(body, "a Status")
             .ok()
-            .or_else(|| protobuf::decode_body(body).ok())
+            .and_then(parse)
             .filter(|wire| wire.message.is_some() || wire.reason.is_some())
             .map_or_else(|| Self::from_text(body), Self::from);
         Self { code, ..status }

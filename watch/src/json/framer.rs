@@ -3,11 +3,11 @@
 use std::collections::HashMap;
 
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 
 use super::cursor::text;
 use super::token::{Token, skip_whitespace, unexpected};
-use crate::decoder::{KEPT_CAPACITY, Shape};
+use crate::decoder::{KEPT_CAPACITY, Shape, small};
 use crate::error::redact;
 use crate::raw::Content;
 use crate::{Bookmark, Encoding, Error, ErrorKind, Frame, ListMeta, RawObject, status};
@@ -176,7 +176,7 @@ impl Framer {
                     let bytes = value.bytes.unwrap_or(&self.partial);
                     self.state = match state {
                         State::Value(member) => self.envelope.read(member, bytes)?,
-                        _ => State::Colon(Member::named(self.shape, bytes)),
+                        _ => State::Colon(Member::named(self.shape, bytes)?),
                     };
                     self.partial.clear();
                 }
@@ -270,16 +270,17 @@ impl Framer {
 }
 
 impl Member {
-    fn named(shape: Shape, key: &[u8]) -> Self {
-        match (shape, &*text(key, "").unwrap_or_default()) {
+    fn named(shape: Shape, key: &[u8]) -> Result<Self, Error> {
+        Ok(match (shape, &*text(key, "").unwrap_or_default()) {
             (Shape::Watch, "type") => Self::Type,
             (Shape::Watch, "object") => Self::Object,
             (Shape::List, "kind") => Self::Kind,
             (Shape::List, "apiVersion") => Self::ApiVersion,
             (Shape::List, "metadata") => Self::Metadata,
             (Shape::List, "items") => Self::Items,
-            _ => Self::Other,
-        }
+            // Skipping a damaged `items` would empty the cache.
+            _ => parse(key, "a key").map(|IgnoredAny| Self::Other)?,
+        })
     }
 }
 
@@ -386,7 +387,7 @@ fn bookmark(bytes: &[u8]) -> Result<Bookmark, Error> {
 }
 
 fn parse<T: DeserializeOwned>(bytes: &[u8], what: &str) -> Result<T, Error> {
-    serde_json::from_slice(bytes).map_err(|error| {
+    serde_json::from_slice(small(bytes, what)?).map_err(|error| {
         Error::malformed(format_args!(
             "cannot read {what}: {}",
             redact(&error.to_string())

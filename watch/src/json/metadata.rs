@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::ops::Range;
 
 use super::cursor::{Cursor, wrong_type};
-use crate::header::{Details, Identity, Label, OwnerFields};
+use crate::header::{Details, Identity, Label, OwnerFields, push_entry};
 use crate::raw::Content;
 use crate::{Error, ErrorKind};
 
@@ -132,6 +132,7 @@ fn read_metadata<'a>(
                     .map_err(|_| wrong_type("metadata.generation"))?
                     .unwrap_or_default();
             }
+            b"managedFields" if managed_fields.is_some() => return Err(repeated("managedFields")),
             b"managedFields" => {
                 cursor.value()?;
                 let mut end = cursor.offset();
@@ -163,7 +164,8 @@ fn read_labels<'a>(cursor: &mut Cursor<'a>) -> Result<Vec<Label<'a>>, Error> {
                 Cow::Borrowed(key) => str::from_utf8(key).ok().map(Cow::Borrowed),
                 Cow::Owned(key) => String::from_utf8(key).ok().map(Cow::Owned),
             };
-            labels.push((key.ok_or_else(|| wrong_type(FIELD))?, cursor.string(FIELD)?));
+            let label = (key.ok_or_else(|| wrong_type(FIELD))?, cursor.string(FIELD)?);
+            push_entry(&mut labels, label, FIELD)?;
         }
     }
     Ok(labels)
@@ -192,7 +194,7 @@ fn read_owners<'a>(cursor: &mut Cursor<'a>) -> Result<Vec<OwnerFields<'a>>, Erro
         }
         // A reference without a uid refers to nothing.
         if !owner.uid.is_empty() {
-            owners.push(owner);
+            push_entry(&mut owners, owner, FIELD)?;
         }
     }
     Ok(owners)

@@ -7,7 +7,7 @@ use super::envelope::{self, Envelope, MAGIC, broken, find_kind, not_protobuf, re
 use super::table::Message;
 use super::wire::{MAX_VARINT, bytes_tag, pick, split_varint};
 use super::{decode, metadata};
-use crate::decoder::{KEPT_CAPACITY, Shape};
+use crate::decoder::{KEPT_CAPACITY, Shape, small};
 use crate::raw::Content;
 use crate::{Error, Frame, ListMeta, RawObject, status};
 
@@ -98,7 +98,10 @@ fn next_event<'a, 'i: 'a>(
         b"ADDED" => Frame::Added(raw()?),
         b"MODIFIED" => Frame::Modified(raw()?),
         b"DELETED" => Frame::Deleted(raw()?),
-        b"BOOKMARK" => Frame::Bookmark(metadata::bookmark(payload).map_err(broken("a bookmark"))?),
+        b"BOOKMARK" => {
+            let bookmark = metadata::bookmark(small(payload, "a bookmark")?);
+            Frame::Bookmark(bookmark.map_err(broken("a bookmark"))?)
+        }
         b"ERROR" => Frame::Error(read_status(&envelope.content()?)?.into()),
         other => {
             let other = String::from_utf8_lossy(&other[..other.len().min(32)]);
@@ -110,6 +113,7 @@ fn next_event<'a, 'i: 'a>(
 }
 
 fn read_status(content: &Content<'_>) -> Result<status::Wire, Error> {
+    small(&content.bytes, "a Status")?;
     decode(content).map_err(|error| Error::malformed(format_args!("cannot read a Status: {error}")))
 }
 
@@ -186,6 +190,7 @@ impl List {
                     self.item_kind = Some(find_kind(&api_version, item_kind)?);
                 }
                 (Place::Payload(..), LIST_METADATA) => {
+                    let bytes = small(bytes, "list metadata")?;
                     self.meta = metadata::list_meta(bytes).map_err(broken("list metadata"))?;
                 }
                 _ => {}

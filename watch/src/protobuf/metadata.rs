@@ -7,7 +7,7 @@ use super::envelope::broken;
 use super::gap::Gap;
 use super::leaf::text;
 use super::wire::{Records, bytes_tag, integer, pick, push_varint, varint_tag};
-use crate::header::{Details, Identity, OwnerFields};
+use crate::header::{Details, Identity, OwnerFields, push_entry};
 use crate::{Bookmark, Error, ListMeta};
 
 /// Every kind has its metadata here.
@@ -50,7 +50,7 @@ pub(crate) fn open(
     keep_managed_fields: bool,
 ) -> Result<(Details<'_>, Cow<'_, [u8]>), Error> {
     let (metadata, rest) = split(object).map_err(broken("an object's metadata"))?;
-    let (details, cut) = read_details(metadata).map_err(broken("an object's metadata"))?;
+    let (details, cut) = read_details(metadata)?;
     if keep_managed_fields || cut.is_empty() {
         return Ok((details, object.into()));
     }
@@ -64,26 +64,35 @@ pub(crate) fn open(
 }
 
 /// Also returns the span of `managedFields`.
-fn read_details(metadata: &[u8]) -> Result<(Details<'_>, Range<usize>), Gap> {
+fn read_details(metadata: &[u8]) -> Result<(Details<'_>, Range<usize>), Error> {
+    let broken = &broken("an object's metadata");
     let mut details = Details::default();
     details.labels.reserve(16);
     let mut managed_fields = 0..0;
     let mut records = Records(metadata);
     loop {
         let start = metadata.len() - records.0.len();
-        let Some(record) = records.next()? else {
+        let Some(record) = records.next().map_err(broken)? else {
             return Ok((details, managed_fields));
         };
         match record.tag {
             GENERATION => details.generation = integer(record.bytes),
             DELETION_TIMESTAMP => details.deleting = !record.bytes.is_empty(),
             LABELS => {
-                let [key, value] = read_entry(record.bytes)?;
-                details.labels.push((text(key), text(value)));
+                let [key, value] = read_entry(record.bytes).map_err(broken)?;
+                push_entry(
+                    &mut details.labels,
+                    (text(key), text(value)),
+                    "metadata.labels",
+                )?;
             }
-            OWNER_REFERENCES => details.owners.extend(read_owner(record.bytes)?),
+            OWNER_REFERENCES => {
+                if let Some(owner) = read_owner(record.bytes).map_err(broken)? {
+                    push_entry(&mut details.owners, owner, "metadata.ownerReferences")?;
+                }
+            }
             MANAGED_FIELDS => {
-                while records.take(MANAGED_FIELDS)?.is_some() {}
+                while records.take(MANAGED_FIELDS).map_err(broken)?.is_some() {}
                 managed_fields = start..metadata.len() - records.0.len();
             }
             _ => {}

@@ -1,0 +1,198 @@
+//! The JSON decoder, against a full parse by serde_json.
+
+use std::collections::HashSet;
+use std::fmt;
+
+use kinformer_watch::{Decoder, Encoding, ErrorKind, Object, Status};
+use serde::de::{self, Deserialize, MapAccess, SeqAccess, Visitor};
+use serde_json::Value;
+
+use crate::assert_printable;
+use crate::object::{Inspected, identity, inspect, text};
+use crate::stream::{Seen, check_framing, read};
+
+/// A JSON watch gives the events that serde_json finds, in any chunking.
+pub fn json_watch(body: &[u8]) {
+    let decoder = || Decoder::watch(Encoding::Json);
+    check_framing(decoder, body);
+    let transcript = read(decoder(), body, inspect);
+
+    let mut frames = transcript.frames.iter();
+    let (events, is_all) = parse(body);
+    for event in &events {
+        let (event_type, object) = (text(&event["type"]), &event["object"]);
+        match (event_type, frames.next()) {
+            (_, Some(Seen::Object(seen_type, seen))) => {
+                assert_eq!(event_type, *seen_type);
+                compare(seen, object, &[]);
+            }
+            ("BOOKMARK", Some(Seen::Bookmark(bookmark))) => {
+                let metadata = &object["metadata"];
+                if metadata.is_object() {
+                    let version = bookmark.resource_version().as_str();
+                    assert_eq!(version, text(&metadata["resourceVersion"]));
+                    let mark = &metadata["annotations"]["k8s.io/initial-events-end"];
+                    assert_eq!(bookmark.ends_initial_events(), mark == "true");
+                }
+            }
+            ("ERROR", Some(Seen::Error(status))) => {
+                if object.is_object() {
+                    assert_eq!(status.reason(), text(&object["reason"]));
+                    assert_eq!(
+                        u64::from(status.code()),
+                        object["code"].as_u64().unwrap_or(500)
+                    );
+                }
+            }
+            (_, Some(other)) => panic!("{other:?} came from {event}"),
+            (_, None) => {
+                let is_change = matches!(event_type, "ADDED" | "MODIFIED" | "DELETED");
+                assert!(!is_change || identity(object).is_none(), "refused {event}");
+                return assert!(transcript.end.is_err(), "skipped {event}");
+            }
+        }
+    }
+    if is_all {
+        assert!(frames.next().is_none(), "an event was made up");
+        assert_eq!(transcript.end, Ok(()));
+    }
+}
+
+/// A JSON list gives the items and metadata that serde_json finds, in any chunking.
+///
+/// The same bytes are also read as a failed response, and as a single object.
+pub fn json_list(body: &[u8]) {
+    assert_printable(&Status::from_response(500, body));
+    if let Ok(object) = Object::<Value>::from_json(body) {
+        let name = identity(&object).map(|[_, name, ..]| name);
+        assert_eq!(name.as_deref(), Some(object.key().name()));
+    }
+
+    let decoder = || Decoder::list(Encoding::Json);
+    check_framing(decoder, body);
+    let transcript = read(decoder(), body, inspect);
+
+    let (documents, is_all) = parse(body);
+    let Some(list) = documents.first() else {
+        return;
+    };
+    let (items, metadata) = (list["items"].as_array(), &list["metadata"]);
+    let mut frames = transcript.frames.iter();
+    // Which values of the wrong type are refused in a list's metadata is left open.
+    let has_plain_metadata = match metadata.as_object() {
+        Some(fields) => fields.iter().all(|(key, value)| match &**key {
+            "resourceVersion" | "continue" => value.is_string(),
+            other => other == "remainingItemCount",
+        }),
+        None => metadata.is_null(),
+    };
+    for item in items.into_iter().flatten() {
+        match frames.next() {
+            Some(Seen::Object(_, seen)) => compare(seen, item, &["kind", "apiVersion"]),
+            Some(other) => panic!("{other:?} came in place of {item}"),
+            None => {
+                assert!(
+                    identity(item).is_none() || !has_plain_metadata,
+                    "refused {item}"
+                );
+                return assert!(transcript.end.is_err(), "skipped {item}");
+            }
+        }
+    }
+    match frames.next() {
+        Some(Seen::ListEnd(meta)) => {
+            assert!(list.get("items").is_some() || text(&list["kind"]).ends_with("List"));
+            assert_eq!(transcript.end.is_ok(), is_all && documents.len() == 1);
+            if metadata.is_object() {
+                let version = meta.resource_version();
+                let version = version.as_ref().map_or("", |version| version.as_str());
+                assert_eq!(version, text(&metadata["resourceVersion"]));
+                assert_eq!(
+                    meta.continue_token().unwrap_or(""),
+                    text(&metadata["continue"])
+                );
+            }
+        }
+        Some(other) => panic!("{other:?} was made up"),
+        None => assert!(transcript.end.is_err() && (items.is_none() || !has_plain_metadata)),
+    }
+}
+
+/// `implied` names the members that the decoder may add from the envelope.
+fn compare(seen: &Inspected, object: &Value, implied: &[&str]) {
+    assert_eq!(Some(&seen.peeked), identity(object).as_ref());
+    match seen.value.clone() {
+        Ok(Value::Object(mut members)) => {
+            members.retain(|key, _| object.get(key).is_some() || !implied.contains(&&**key));
+            assert_eq!(Some(&members), object.as_object());
+        }
+        // A `Value` takes anything, so only the header's fields can fail to fit.
+        Err(ErrorKind::Undecodable) => {
+            let fields = ["labels", "ownerReferences", "generation"];
+            assert!(
+                fields
+                    .iter()
+                    .any(|field| !object["metadata"][field].is_null())
+            );
+        }
+        other => panic!("{other:?} came from {object}"),
+    }
+}
+
+/// The documents up to the first that is invalid or ambiguous, and whether they are all of `body`.
+fn parse(body: &[u8]) -> (Vec<Value>, bool) {
+    let parser = || serde_json::Deserializer::from_slice(body);
+    let mut documents = Vec::new();
+    for pair in parser()
+        .into_iter::<Value>()
+        .zip(parser().into_iter::<UniqueKeys>())
+    {
+        match pair {
+            (Ok(document), Ok(UniqueKeys)) => documents.push(document),
+            _ => return (documents, false),
+        }
+    }
+    (documents, true)
+}
+
+/// Any JSON in which no object repeats a key.
+struct UniqueKeys;
+
+impl<'de> Deserialize<'de> for UniqueKeys {
+    fn deserialize<D: de::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(Self)
+    }
+}
+
+macro_rules! accept {
+    ($($method:ident($($type:ty)?))*) => {$(
+        fn $method<E>(self $(, _: $type)?) -> Result<Self, E> {
+            Ok(self)
+        }
+    )*};
+}
+
+impl<'de> Visitor<'de> for UniqueKeys {
+    type Value = Self;
+
+    accept!(visit_unit() visit_bool(bool) visit_i64(i64) visit_u64(u64) visit_f64(f64) visit_str(&str));
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("JSON")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut elements: A) -> Result<Self, A::Error> {
+        while let Some(Self) = elements.next_element()? {}
+        Ok(self)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut members: A) -> Result<Self, A::Error> {
+        let mut keys = HashSet::<String>::new();
+        while let Some((key, Self)) = members.next_entry()? {
+            if !keys.insert(key) {
+                return Err(de::Error::custom("a repeated key"));
+            }
+        }
+        Ok(self)
+    }
+}
