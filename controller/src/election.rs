@@ -1,0 +1,289 @@
+//! Leader election on a Lease, in the same terms as client-go's.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use kinformer::Client;
+use kinformer::client::{self, Api};
+use kinformer::watch::Resource;
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use tokio::time::{Instant, sleep_until, timeout, timeout_at};
+
+use crate::fence::Fence;
+use crate::{Error, ErrorKind};
+
+/// Which Lease the replicas of a manager contend for, and how fast.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct LeaderElection {
+    pub(crate) name: String,
+    namespace: Option<String>,
+    identity: String,
+    lease_duration: Duration,
+    renew_deadline: Duration,
+    retry_period: Duration,
+}
+
+impl LeaderElection {
+    /// Contends for the Lease with this name, which is created if need be.
+    pub fn new(name: impl Into<String>) -> Self {
+        Self {
+            name: name.into(),
+            namespace: None,
+            identity: host_name(),
+            lease_duration: Duration::from_secs(15),
+            renew_deadline: Duration::from_secs(10),
+            retry_period: Duration::from_secs(2),
+        }
+    }
+
+    /// Sets the Lease's namespace. The default is the client's: in a pod, the pod's own.
+    pub fn namespace(mut self, namespace: impl Into<String>) -> Self {
+        self.namespace = Some(namespace.into());
+        self
+    }
+
+    /// Names this replica in the Lease, in place of the host name. A random suffix is added, so
+    /// that no two processes take each other for themselves.
+    pub fn identity(mut self, identity: impl Into<String>) -> Self {
+        self.identity = identity.into();
+        self
+    }
+
+    /// Sets the three periods, each shorter than the one before: 15 s, 10 s and 2 s by default.
+    ///
+    /// Others take over `lease_duration` after the last renewal that they saw. The leader stops
+    /// `renew_deadline` after it sent its last successful one. All try once per `retry_period`.
+    pub fn timing(
+        mut self,
+        lease_duration: Duration,
+        renew_deadline: Duration,
+        retry_period: Duration,
+    ) -> Self {
+        self.lease_duration = lease_duration;
+        self.renew_deadline = renew_deadline;
+        self.retry_period = retry_period;
+        self
+    }
+}
+
+/// Why the last attempt to read or renew the Lease failed, if it did.
+pub(crate) type Trouble = Arc<Mutex<Option<String>>>;
+
+pub(crate) struct Elector {
+    config: LeaderElection,
+    api: Api<Value>,
+    /// The Lease as we last wrote it, which saves a read on each renewal.
+    held: Option<Value>,
+    rival: Option<Rival>,
+    pub(crate) trouble: Trouble,
+}
+
+/// Another holder's claim. Its timestamps come from another clock, so only their changes count.
+struct Rival {
+    spec: Value,
+    duration: Duration,
+    seen: Instant,
+}
+
+enum Outcome {
+    Ours,
+    Theirs { until: Instant },
+}
+
+impl Elector {
+    pub(crate) fn new(client: &Client, mut config: LeaderElection) -> Result<Self, Error> {
+        let longest = Duration::from_secs(i32::MAX.unsigned_abs().into());
+        let periods = [
+            config.retry_period,
+            config.renew_deadline,
+            config.lease_duration,
+        ];
+        if periods[0].is_zero() || !periods.is_sorted_by(|a, b| a < b) || periods[2] > longest {
+            let message =
+                "leader election needs 0 < retry period < renew deadline < lease duration < 2^31 s";
+            return Err(Error::new(ErrorKind::Config, message));
+        }
+        config.identity += &format!("_{:016x}", fastrand::u64(..));
+        let namespace = config
+            .namespace
+            .as_deref()
+            .unwrap_or(client.default_namespace());
+        let api = client.api(Resource::new("coordination.k8s.io/v1", "leases"));
+        Ok(Self {
+            api: api.namespace(namespace),
+            config,
+            held: None,
+            rival: None,
+            trouble: Trouble::default(),
+        })
+    }
+
+    /// Wins the Lease, and keeps `fence` open for as long as it holds it.
+    pub(crate) async fn run(&mut self, fence: &Fence) -> Error {
+        let (renew_deadline, retry_period) = (self.config.renew_deadline, self.config.retry_period);
+        let mut deadline: Option<Instant> = None;
+        let cause = loop {
+            // Rivals start to count no earlier than the write arrives, so we count from before it.
+            let started = Instant::now();
+            let mut next = started + retry_period.mul_f64(0.9 + 0.1 * fastrand::f64());
+            // One request that hangs leaves time for another.
+            let patience = started + renew_deadline / 2;
+            let attempt = timeout_at(
+                deadline.map_or(patience, |d| d.min(patience)),
+                self.attempt(),
+            );
+            let outcome = match attempt.await {
+                Ok(outcome) => outcome.map_err(|error| error.to_string()),
+                Err(_) => Err("the server did not answer in time".to_owned()),
+            };
+            *self.trouble.lock() = outcome.as_ref().err().cloned();
+            match &outcome {
+                Ok(Outcome::Ours) if fence.extend(Some(started + renew_deadline)) => {
+                    if deadline.replace(started + renew_deadline).is_none() {
+                        tracing::info!(lease = self.config.name, "leading");
+                    }
+                }
+                Ok(Outcome::Ours) => break "the renewal came too late".to_owned(),
+                Ok(Outcome::Theirs { .. }) if deadline.is_some() => {
+                    break "another replica holds it".to_owned();
+                }
+                Ok(Outcome::Theirs { until }) => next = next.min(*until),
+                Err(error) => {
+                    tracing::warn!(lease = self.config.name, %error, "cannot claim the lease")
+                }
+            }
+            sleep_until(deadline.map_or(next, |deadline| deadline.min(next))).await;
+            if deadline.is_some() && !fence.is_open() {
+                let cause = outcome.err().unwrap_or("the process was held up".into());
+                break format!("it was not renewed within {renew_deadline:?}: {cause}");
+            }
+        };
+        fence.close();
+        let message = format!("lost the lease {:?}: {cause}", self.config.name);
+        Error::new(ErrorKind::LeadershipLost, message)
+    }
+
+    /// Lets a standby take over at once. The fence must be closed.
+    pub(crate) async fn release(&self, fence: &Fence) {
+        let config = &self.config;
+        // A write that may still land needs the margin that expiry gives it.
+        if !fence.is_quiet_for(config.lease_duration - config.renew_deadline) {
+            return;
+        }
+        let release = async {
+            loop {
+                let Some(mut lease) = self.read().await?.filter(|lease| self.is_ours(lease)) else {
+                    return Ok(());
+                };
+                lease["spec"]["holderIdentity"] = "".into();
+                lease["spec"]["leaseDurationSeconds"] = 1.into();
+                match self.api.update(&config.name, &lease).await {
+                    // Our own last renewal was still on its way.
+                    Err(error) if error.kind() == client::ErrorKind::Conflict => {}
+                    result => return result.map(drop),
+                }
+                tokio::time::sleep(Duration::from_millis(100)).await;
+            }
+        };
+        match timeout(config.retry_period, release).await {
+            Ok(Ok(())) => {}
+            Ok(Err(error)) => tracing::warn!(%error, "cannot release the lease"),
+            Err(_) => tracing::warn!("cannot release the lease in time"),
+        }
+    }
+
+    async fn attempt(&mut self) -> Result<Outcome, client::Error> {
+        use client::ErrorKind::{AlreadyExists, Conflict, NotFound};
+        let is_race = |e: &client::Error| matches!(e.kind(), AlreadyExists | Conflict | NotFound);
+
+        if let Some(lease) = self.held.take() {
+            match self.claim(Some(lease)).await {
+                Err(error) if is_race(&error) => {}
+                result => return result,
+            }
+        }
+        let lease = self.read().await?;
+        match self.observe(lease.as_ref()) {
+            Some(until) if Instant::now() < until => Ok(Outcome::Theirs { until }),
+            _ => self.claim(lease).await,
+        }
+    }
+
+    async fn read(&self) -> Result<Option<Value>, client::Error> {
+        match self.api.get(&self.config.name).await {
+            Ok(lease) => Ok(Some((*lease).clone())),
+            Err(error) if error.kind() == client::ErrorKind::NotFound => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Returns when another holder's claim runs out, if there is one.
+    fn observe(&mut self, lease: Option<&Value>) -> Option<Instant> {
+        let spec = lease.map_or(&Value::Null, |lease| &lease["spec"]);
+        let duration = match lease {
+            // Deleting the Lease does not stop its holder.
+            None => self.rival.as_ref().map(|rival| rival.duration),
+            Some(lease) if self.is_ours(lease) => None,
+            Some(_) => (spec["holderIdentity"].as_str().filter(|id| !id.is_empty())).map(|_| {
+                let seconds = spec["leaseDurationSeconds"].as_u64().filter(|&s| s > 0);
+                let seconds = seconds.map(|s| s.min(u32::MAX.into()));
+                seconds.map_or(self.config.lease_duration, Duration::from_secs)
+            }),
+        };
+        let unchanged = self.rival.take().filter(|rival| rival.spec == *spec);
+        self.rival = duration.map(|duration| Rival {
+            spec: spec.clone(),
+            duration,
+            seen: unchanged.map_or_else(Instant::now, |rival| rival.seen),
+        });
+        self.rival.as_ref().map(|rival| rival.seen + rival.duration)
+    }
+
+    /// The Lease's version makes this a compare-and-swap.
+    async fn claim(&mut self, lease: Option<Value>) -> Result<Outcome, client::Error> {
+        let (config, exists, now) = (&self.config, lease.is_some(), micro_time(Timestamp::now()));
+        let mut lease = lease.unwrap_or_else(|| {
+            json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"name": config.name}})
+        });
+        if !self.is_ours(&lease) {
+            let before = lease["spec"]["leaseTransitions"]
+                .as_i64()
+                .unwrap_or_default();
+            let transitions = before.clamp(0, i64::from(i32::MAX) - 1) + i64::from(exists);
+            lease["spec"] = json!({
+                "holderIdentity": config.identity,
+                "acquireTime": now,
+                "leaseTransitions": transitions,
+            });
+        }
+        lease["spec"]["renewTime"] = now.into();
+        lease["spec"]["leaseDurationSeconds"] =
+            (config.lease_duration.as_secs_f64().ceil() as u64).into();
+        let written = match exists {
+            true => self.api.update(&config.name, &lease).await?,
+            false => self.api.create(&lease).await?,
+        };
+        self.held = Some((*written).clone());
+        Ok(Outcome::Ours)
+    }
+
+    fn is_ours(&self, lease: &Value) -> bool {
+        lease["spec"]["holderIdentity"] == self.config.identity
+    }
+}
+
+/// In a pod, the pod's name.
+pub(crate) fn host_name() -> String {
+    let name = std::env::var("HOSTNAME")
+        .ok()
+        .filter(|name| !name.is_empty());
+    name.unwrap_or_else(|| format!("process-{}", std::process::id()))
+}
+
+/// The server wants exactly six decimals.
+pub(crate) fn micro_time(time: Timestamp) -> String {
+    format!("{time:.6}")
+}

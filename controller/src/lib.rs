@@ -1,0 +1,47 @@
+//! A small controller manager: cached reads that reflect your own writes, and fenced leadership.
+//!
+//! A [`Manager`] runs [`Controller`]s. Each calls a function for every object that may need work,
+//! and gives it a [`Context`] to read and write with.
+//!
+//! ```no_run
+//! use k8s_openapi::api::core::v1::ConfigMap;
+//! use kinformer::client::Patch;
+//! use kinformer::{Client, Object};
+//! use kinformer_controller::{BoxError, Context, Controller, Manager, Next};
+//! use serde_json::json;
+//!
+//! async fn label(map: Object<ConfigMap>, context: Context) -> Result<Next, BoxError> {
+//!     if map.header().labels().get("seen").is_none() {
+//!         let patch = Patch::merge(&json!({"metadata": {"labels": {"seen": "yes"}}}));
+//!         context.api::<ConfigMap>().await?.patch(map.key().name(), &patch).await?;
+//!     }
+//!     Ok(Next::Done)
+//! }
+//!
+//! # #[tokio::main] async fn main() -> Result<(), BoxError> {
+//! Manager::new(&Client::from_env().await?, "labeller")
+//!     .register::<ConfigMap>("v1", "ConfigMap")
+//!     .controller(Controller::new("label", label))
+//!     .run()
+//!     .await?;
+//! # Ok(()) }
+//! ```
+
+mod cache;
+mod consistency;
+mod context;
+mod controller;
+mod election;
+mod error;
+mod events;
+mod fence;
+mod guard;
+mod manager;
+mod scheme;
+mod shared;
+
+pub use context::Context;
+pub use controller::{Controller, Next};
+pub use election::LeaderElection;
+pub use error::{BoxError, Error, ErrorKind};
+pub use manager::Manager;

@@ -1,0 +1,166 @@
+//! `/healthz`, `/readyz` and `/metrics`.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::CONTENT_TYPE;
+use http::{HeaderValue, Method, Response, StatusCode};
+use http_body_util::Full;
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use kinformer::Metrics;
+use parking_lot::RwLock;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+
+use crate::BoxError;
+use crate::election::Trouble;
+use crate::shared::Shared;
+
+const MAX_CONNECTIONS: usize = 256;
+const HEADER_TIMEOUT: Duration = Duration::from_secs(5);
+const CONNECTION_TIMEOUT: Duration = Duration::from_secs(60);
+
+pub(crate) type Collector = Box<dyn Fn(&mut Metrics) + Send + Sync>;
+type Check = (String, Box<dyn Fn() -> Result<(), BoxError> + Send + Sync>);
+
+#[derive(Default)]
+pub(super) struct Probes {
+    pub(super) health: Vec<Check>,
+    pub(super) ready: Vec<Check>,
+    pub(super) collectors: RwLock<Vec<Collector>>,
+}
+
+impl Probes {
+    pub(super) fn add_built_in(
+        &mut self,
+        shared: &Arc<Shared>,
+        synced: watch::Receiver<bool>,
+        lease: Option<(String, Trouble)>,
+    ) {
+        self.health.push(("ping".into(), Box::new(|| Ok(()))));
+        let check = move || verdict((!*synced.borrow()).then(|| "still starting".into()));
+        self.ready.push(("caches-synced".into(), Box::new(check)));
+        let factory = shared.factory.clone();
+        let check = move || {
+            let informers = factory.stats();
+            verdict(
+                informers
+                    .iter()
+                    .find_map(|i| Some(i.last_error()?.to_string())),
+            )
+        };
+        self.ready.push(("informers-fresh".into(), Box::new(check)));
+        let (lease, trouble) = lease.unzip();
+        if let Some(trouble) = trouble {
+            let check = move || verdict(trouble.lock().clone());
+            self.ready.push(("lease-renewal".into(), Box::new(check)));
+        }
+
+        let shared = Arc::clone(shared);
+        self.collectors.get_mut().push(Box::new(move |metrics| {
+            for stats in shared.factory.stats() {
+                metrics.informer(&shared.name, &stats);
+            }
+            let dropped = shared.recorder.dropped.load(Ordering::Relaxed);
+            metrics.counter(
+                "events_dropped_total",
+                "Events that were never sent.",
+                &[],
+                dropped,
+            );
+            if let Some(name) = &lease {
+                let (help, leads) = ("1 while this replica leads.", shared.fence.is_open());
+                metrics.gauge(
+                    "leader_election_master_status",
+                    help,
+                    &[("name", name)],
+                    leads.into(),
+                );
+            }
+        }));
+    }
+
+    pub(super) async fn serve(self: Arc<Self>, listener: TcpListener) {
+        let mut connections = JoinSet::new();
+        loop {
+            tokio::select! {
+                Some(_) = connections.join_next() => {}
+                accepted = listener.accept(), if connections.len() < MAX_CONNECTIONS => match accepted {
+                    Ok((stream, _)) => drop(connections.spawn(Arc::clone(&self).converse(stream))),
+                    Err(error) => {
+                        tracing::warn!(%error, "cannot accept a probe's connection");
+                        sleep(Duration::from_millis(100)).await;
+                    }
+                },
+            }
+        }
+    }
+
+    async fn converse(self: Arc<Self>, stream: TcpStream) {
+        let service = service_fn(|request| {
+            let (status, text) = self.answer(request.method(), request.uri().path());
+            let mut response = Response::new(Full::new(Bytes::from(text)));
+            *response.status_mut() = status;
+            let plain = HeaderValue::from_static("text/plain; version=0.0.4; charset=utf-8");
+            response.headers_mut().insert(CONTENT_TYPE, plain);
+            std::future::ready(Ok::<_, Infallible>(response))
+        });
+        let connection = http1::Builder::new()
+            .timer(TokioTimer::new())
+            .header_read_timeout(HEADER_TIMEOUT)
+            .keep_alive(false)
+            .serve_connection(TokioIo::new(stream), service);
+        // A caller that hangs up or dawdles is its own problem.
+        let _ = timeout(CONNECTION_TIMEOUT, connection).await;
+    }
+
+    fn answer(&self, method: &Method, path: &str) -> (StatusCode, String) {
+        if !matches!(*method, Method::GET | Method::HEAD) {
+            return (StatusCode::METHOD_NOT_ALLOWED, "use GET\n".into());
+        }
+        let path = path.trim_matches('/');
+        let found = match path.split_once('/').unwrap_or((path, "")) {
+            ("healthz", only) => report(&self.health, only),
+            ("readyz", only) => report(&self.ready, only),
+            ("metrics", "") => {
+                let mut metrics = Metrics::new();
+                self.collectors
+                    .read()
+                    .iter()
+                    .for_each(|collect| collect(&mut metrics));
+                Some((StatusCode::OK, metrics.to_string()))
+            }
+            _ => None,
+        };
+        found.unwrap_or((
+            StatusCode::NOT_FOUND,
+            "try /healthz, /readyz or /metrics\n".into(),
+        ))
+    }
+}
+
+fn verdict(problem: Option<String>) -> Result<(), BoxError> {
+    problem.map_or(Ok(()), |problem| Err(problem.into()))
+}
+
+/// Runs the check named `only`, or all if that is empty.
+fn report(checks: &[Check], only: &str) -> Option<(StatusCode, String)> {
+    let (mut status, mut text) = (StatusCode::OK, String::new());
+    for (name, check) in checks.iter().filter(|c| only.is_empty() || c.0 == only) {
+        text += &match check() {
+            Ok(()) => format!("[+]{name} ok\n"),
+            Err(error) => {
+                status = StatusCode::INTERNAL_SERVER_ERROR;
+                format!("[-]{name} failed: {error}\n")
+            }
+        };
+    }
+    (!text.is_empty()).then_some((status, text))
+}

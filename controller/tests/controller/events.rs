@@ -1,0 +1,46 @@
+//! The recorder of Kubernetes Events.
+
+use super::*;
+
+async fn scene() -> (Server, Context, Object<Set>) {
+    let server = Server::new();
+    create(&server, "replicasets", "a/one");
+    let context = context(manager(&server)).await;
+    let set = context.get("a/one").await.unwrap().unwrap();
+    (server, context, set)
+}
+
+#[tokio::test(start_paused = true)]
+async fn repeats_become_one_event_with_a_count() {
+    let (server, context, set) = scene().await;
+    for _ in 0..100 {
+        context.warning(&set, "Stuck", "é".repeat(1000));
+        sleep(SECOND / 20).await;
+    }
+    sleep(MINUTE).await;
+    let [event] = &server.list("events").unwrap()[..] else {
+        panic!("expected one event");
+    };
+    assert_eq!(event["series"]["count"], 100);
+    assert_eq!(event["regarding"]["uid"], set.header().uid());
+    assert_eq!(event["note"], "é".repeat(512));
+    let requests = server.requests();
+    assert_eq!(
+        requests
+            .iter()
+            .filter(|r| r.resource().starts_with("events"))
+            .count(),
+        2
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_server_that_hangs_costs_a_bounded_number_of_events() {
+    let (server, context, set) = scene().await;
+    server.inject(Verb::Create, Fault::hang());
+    for n in 0..5000 {
+        context.event(&set, "Counted", n);
+    }
+    sleep(5 * MINUTE).await;
+    assert_eq!(server.list("events").unwrap().len(), 4096);
+}

@@ -1,0 +1,93 @@
+//! Managers and controllers against `testkit`, on virtual time unless they need a socket.
+//!
+//! Scenarios that also run on a real server are in `conformance/tests/controller`.
+
+mod caches;
+mod consistency;
+mod events;
+mod manager;
+mod probes;
+mod triggers;
+
+use std::future::pending;
+use std::sync::Arc;
+use std::time::Duration;
+
+use kinformer::{Object, Query};
+use kinformer_controller::{Context, Controller, Error, ErrorKind, LeaderElection, Manager, Next};
+use kinformer_testkit::{Fault, Server, Verb};
+use parking_lot::Mutex;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tokio::sync::oneshot;
+use tokio::time::sleep;
+
+const SECOND: Duration = Duration::from_secs(1);
+const MINUTE: Duration = Duration::from_secs(60);
+
+#[derive(Debug, Deserialize)]
+struct Set {}
+
+#[derive(Debug, Deserialize)]
+struct Map {
+    #[serde(default)]
+    count: u32,
+}
+
+fn manager(server: &Server) -> Manager {
+    Manager::new(&server.client(), "test")
+        .register::<Set>("apps/v1", "ReplicaSet")
+        .register::<Map>("v1", "ConfigMap")
+}
+
+fn create(server: &Server, resource: &str, key: &str) -> Value {
+    let (namespace, name) = key.split_once('/').unwrap();
+    let object = json!({"metadata": {"namespace": namespace, "name": name}});
+    server.create(resource, object).unwrap()
+}
+
+async fn start(manager: Manager) {
+    tokio::spawn(async { manager.run_until(pending()).await.unwrap() });
+    sleep(SECOND).await;
+}
+
+/// Starts the manager, and returns a task's context.
+async fn context(manager: Manager) -> Context {
+    let (send, receive) = oneshot::channel();
+    start(manager.task("test", async |context| Ok(drop(send.send(context))))).await;
+    receive.await.unwrap()
+}
+
+#[derive(Clone, Default)]
+struct Log(Arc<Mutex<Vec<String>>>);
+
+impl Log {
+    fn push(&self, line: impl ToString) {
+        self.0.lock().push(line.to_string());
+    }
+
+    /// What has been logged once a second has passed, sorted.
+    async fn take(&self) -> Vec<String> {
+        sleep(SECOND).await;
+        let mut lines = std::mem::take(&mut *self.0.lock());
+        lines.sort();
+        lines
+    }
+
+    /// A controller that logs the keys that it is called for.
+    fn controller(&self) -> Controller<Set> {
+        let log = self.clone();
+        Controller::new("log", move |set: Object<Set>, _| {
+            log.push(set.key());
+            async { Ok(Next::Done) }
+        })
+    }
+}
+
+#[test]
+fn public_types_cross_threads() {
+    fn check<T: Send + Sync>() {}
+    fn moves<T: Send>(_: T) {}
+    check::<(Context, Controller<Set>, Error, LeaderElection)>();
+    moves(manager(&Server::new()).run());
+}

@@ -1,0 +1,158 @@
+//! A manager's start and end.
+
+use tokio::time::Instant;
+
+use super::*;
+
+#[tokio::test(start_paused = true)]
+async fn controllers_are_enabled_as_in_kube_controller_manager() {
+    let (server, log) = (Server::new(), Log::default());
+    create(&server, "replicasets", "a/one");
+    let named = |name: &'static str| {
+        let log = log.clone();
+        Controller::new(name, move |_: Object<Set>, _| {
+            log.push(name);
+            async { Ok(Next::Done) }
+        })
+    };
+    for (list, expected) in [
+        ("*", "a b"),
+        ("*,-a", "b"),
+        ("c, *", "a b c"),
+        ("b", "b"),
+        ("", ""),
+    ] {
+        let manager = manager(&server)
+            .controller(named("a"))
+            .controller(named("b"));
+        start(manager.controller(named("c").off_by_default()).enable(list)).await;
+        assert_eq!(log.take().await.join(" "), expected, "{list}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_mistake_is_named_and_nothing_runs() {
+    let (server, log) = (Server::new(), Log::default());
+    create(&server, "replicasets", "a/one");
+    let with = |controller| manager(&server).controller(controller);
+    let election = LeaderElection::new("lease").timing(SECOND, MINUTE, SECOND);
+    for (manager, expected) in [
+        (
+            with(log.controller()).enable("*,-lgo"),
+            r#"no controller is named "lgo""#,
+        ),
+        (
+            with(log.controller()).controller(log.controller()),
+            "two controllers",
+        ),
+        (
+            with(log.controller()).register::<Set>("v1", "Pod"),
+            "registered twice",
+        ),
+        (
+            with(log.controller()).leader_election(election),
+            "renew deadline <",
+        ),
+        (with(log.controller().owns::<Value>()), "is not registered"),
+        (with(log.controller().workers(0)), "at least one worker"),
+        (
+            with(log.controller().filter::<Map>(|_| true)),
+            "neither owns nor watches",
+        ),
+    ] {
+        let error = manager.run_until(pending()).await.unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Config);
+        assert!(error.to_string().contains(expected), "{error}");
+    }
+    assert!(log.take().await.is_empty());
+}
+
+#[tokio::test(start_paused = true)]
+async fn workers_start_only_once_every_cache_has_synced() {
+    let (server, log) = (Server::new(), Log::default());
+    create(&server, "replicasets", "a/one");
+    server.inject(Verb::Watch, Fault::delay(30 * SECOND).on("configmaps"));
+    let manager = manager(&server).start_jitter(10 * SECOND);
+    start(manager.controller(log.controller().owns::<Map>())).await;
+    sleep(27 * SECOND).await;
+    assert!(log.take().await.is_empty());
+    sleep(11 * SECOND).await;
+    assert_eq!(log.take().await, ["a/one"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn stopping_drains_until_the_deadline_and_releases_only_a_quiet_lease() {
+    for (work, outcome, ends_at, is_released) in [
+        (10, Ok(()), 10, true),
+        (100, Err(ErrorKind::ShutdownTimeout), 26, false),
+    ] {
+        let (server, started) = (Server::new(), Instant::now());
+        create(&server, "replicasets", "a/one");
+        create(&server, "replicasets", "a/two");
+        let slow = Controller::new("slow", move |_: Object<Set>, _| async move {
+            sleep(work * SECOND).await;
+            Ok(Next::Done)
+        });
+        let manager = manager(&server).leader_election(LeaderElection::new("lease"));
+        let ended = manager.controller(slow).run_until(sleep(SECOND)).await;
+        assert_eq!(ended.map_err(|error| error.kind()), outcome);
+        assert_eq!(started.elapsed().as_secs(), ends_at);
+
+        let lease = server.get("leases", "lease").unwrap();
+        assert_eq!(lease["spec"]["holderIdentity"] == "", is_released);
+        sleep(SECOND).await;
+        assert_eq!(
+            tokio::runtime::Handle::current()
+                .metrics()
+                .num_alive_tasks(),
+            0
+        );
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_failed_task_stops_the_manager() {
+    let manager = manager(&Server::new()).task("sweeper", async |_| Err("no broom".into()));
+    let error = manager.run_until(pending()).await.unwrap_err();
+    assert_eq!(error.to_string(), r#"task "sweeper": no broom"#);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_standby_keeps_its_caches_warm_and_cannot_write() {
+    let (server, log) = (Server::new(), Log::default());
+    create(&server, "replicasets", "a/one");
+    let replica = || manager(&server).leader_election(LeaderElection::new("lease"));
+    tokio::spawn(replica().run_until(sleep(MINUTE)));
+    sleep(SECOND).await;
+
+    let (send, receive) = oneshot::channel();
+    let standby = replica().replica_task("test", async |context| Ok(drop(send.send(context))));
+    start(standby.controller(log.controller())).await;
+    let api = receive
+        .await
+        .unwrap()
+        .api::<Map>()
+        .await
+        .unwrap()
+        .namespace("a");
+    let map = json!({"metadata": {"name": "one"}});
+    assert!(
+        api.create(&map)
+            .await
+            .unwrap_err()
+            .to_string()
+            .contains("not the leader")
+    );
+    assert!(log.take().await.is_empty());
+
+    server.clear_requests();
+    sleep(MINUTE).await;
+    assert_eq!(log.take().await, ["a/one"]);
+    assert!(
+        server
+            .requests()
+            .iter()
+            .all(|r| r.resource().starts_with("leases"))
+    );
+    api.create(&map).await.unwrap();
+}
