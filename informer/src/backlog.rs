@@ -94,6 +94,9 @@ impl<T> Backlog<T> {
                 if entry.first.is_none() {
                     self.overflow.remove(&position);
                     self.position_of.remove(object.key());
+                    if self.position_of.len() < self.position_of.capacity() / 8 {
+                        self.position_of.shrink_to(64);
+                    }
                 }
             }
             event => (entry.seen, entry.first, entry.latest) = (None, Some(event), None),

@@ -31,6 +31,8 @@ pub(crate) struct Exchange<T, S> {
     pub(crate) monitor: Monitor,
     pub(crate) ledger: Ledger<T>,
     pub(crate) sink: S,
+    /// The version of the last change emitted.
+    pub(crate) version: Option<ResourceVersion>,
 }
 
 enum Interrupt {
@@ -263,6 +265,14 @@ impl<T, S: Sink<T>> Exchange<T, S> {
     async fn emit(&mut self, change: Change<T>) -> Result<(), Interrupt> {
         let ready = poll_fn(|cx| self.sink.poll_ready(cx)).await;
         ready.map_err(|Closed| Interrupt::Closed)?;
+        let version = change.resource_version();
+        if let Some(previous) = self.version.replace(version.clone())
+            && version.compare(&previous) == Some(Ordering::Less)
+        {
+            let query = &self.query;
+            tracing::warn!("{query}: the cluster went back from version {previous} to {version}");
+            self.monitor.update(|stats| stats.rewinds += 1);
+        }
         self.sink.push(change);
         Ok(())
     }

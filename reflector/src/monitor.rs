@@ -23,6 +23,8 @@ pub struct Stats {
     pub watches: u64,
     /// Failed lists and watches.
     pub errors: u64,
+    /// Lists at a lower version than the one already reached, as after a restore of etcd.
+    pub rewinds: u64,
     /// Objects received, in lists and in events.
     pub received: u64,
     /// Received objects that were unchanged, and so were not decoded again.

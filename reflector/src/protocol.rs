@@ -25,6 +25,9 @@ const BRIEF: Duration = Duration::from_secs(1);
 /// After this many fruitless answers in a row, another way is tried.
 const FRUITLESS_RESUMES: u32 = 5;
 const FRUITLESS_WATCH_LISTS: u32 = 2;
+/// A server that stays out of reach may come back with etcd restored, and once new writes pass
+/// our version no probe can tell. After a plain restart it would mostly answer 410 anyway.
+const UNREACHABLE_RESUMES: u32 = 3;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Step {
@@ -194,8 +197,12 @@ impl Protocol {
     }
 
     fn after_failed_resume(&mut self, version: ResourceVersion, fault: Fault) -> Verdict {
-        self.fruitless += u32::from(!fault.is_access_problem());
-        if fault.rules_out_resuming() || self.fruitless >= FRUITLESS_RESUMES {
+        let (counts, limit) = match fault {
+            Fault::Unreachable(_) => (true, UNREACHABLE_RESUMES),
+            _ => (!fault.is_access_problem(), FRUITLESS_RESUMES),
+        };
+        self.fruitless += u32::from(counts);
+        if fault.rules_out_resuming() || self.fruitless >= limit {
             self.go(Self::sync_step(self.watch_list));
         } else {
             self.step = Step::Probe(version);

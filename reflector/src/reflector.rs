@@ -82,6 +82,7 @@ impl<T: 'static> Reflector<T> {
             monitor: monitor.clone(),
             client,
             sink,
+            version: None,
         };
         loop {
             let step = protocol.step().clone();

@@ -24,6 +24,7 @@ impl Metrics {
             ("informer_lists_total", "Complete lists and watch-lists.", total(|r| r.lists)),
             ("informer_watches_total", "Watches opened.", total(|r| r.watches)),
             ("informer_errors_total", "Failed lists and watches.", total(|r| r.errors)),
+            ("informer_rewinds_total", "Lists that found the cluster at an earlier version.", total(|r| r.rewinds)),
             ("informer_shard_dropped_total", "Objects received that belong to another shard.", total(|r| r.dropped_by_shard)),
             ("informer_coalesced_events_total", "Events merged for a subscriber that was behind.", stats.coalesced),
         ] {
