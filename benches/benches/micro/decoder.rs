@@ -4,7 +4,7 @@ use std::hint::black_box;
 
 use criterion::{Criterion, Throughput};
 use k8s_openapi::api::core::v1::Pod;
-use kinformer::watch::{Decoder, Frame, RawObject};
+use kinformer::watch::{Decoder, Encoding, Frame, RawObject};
 use serde::de::DeserializeOwned;
 
 use crate::pods::Slim;
@@ -39,6 +39,25 @@ pub(crate) fn run(criterion: &mut Criterion) {
         group.throughput(Throughput::Elements(PODS as u64));
         for (name, visit) in DEPTHS {
             group.bench_function(name, |b| b.iter(|| read(&stream, visit)));
+        }
+    }
+    large_events(criterion);
+}
+
+/// Equal throughput at both sizes shows that no chunk is scanned twice.
+fn large_events(criterion: &mut Criterion) {
+    let mut group = criterion.benchmark_group("decoder/64-byte-chunks");
+    for encoding in [Encoding::Json, Encoding::Protobuf] {
+        for megabytes in [1, 10] {
+            let event = streams::large(encoding, megabytes * 1_000_000);
+            group.throughput(Throughput::Bytes(event.len() as u64));
+            group.bench_function(format!("{encoding:?}/{megabytes}-MB"), |b| {
+                b.iter(|| {
+                    let mut decoder = Decoder::watch(encoding);
+                    let mut ends = |mut chunk| decoder.decode(&mut chunk).expect("valid").is_some();
+                    assert!(event.chunks(64).any(&mut ends));
+                });
+            });
         }
     }
 }

@@ -3,25 +3,17 @@
 //! The time runs from the informer's start until every subscriber has had every pod. It leaves
 //! out the freeing of the cache.
 
-use std::convert::Infallible;
-use std::pin::Pin;
-use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
-use std::vec;
 
-use bytes::Bytes;
 use criterion::{Bencher, BenchmarkId, Criterion, SamplingMode, Throughput};
-use http::header::CONTENT_TYPE;
-use http::{Request, Response};
-use http_body::Frame;
 use k8s_openapi::api::core::v1::Pod;
-use kinformer::client::{Body, ResponseFuture, Transport};
 use kinformer::watch::{Cacheable, Encoding};
 use kinformer::{Client, Event, Informer, Query};
 use tokio::task::JoinSet;
 
 use crate::pods::{self, Slim};
-use crate::streams::{self, CHUNK, Stream};
+use crate::replay::Replay;
+use crate::streams::{self, Stream};
 
 const PODS: usize = 2000;
 
@@ -109,49 +101,4 @@ async fn follow<T: Cacheable>(client: &Client, query: Query, subscribers: usize)
     driver.abort();
     driver.await.expect_err("the driver was aborted");
     elapsed
-}
-
-/// Answers any request with the same watch, which then stays open.
-#[derive(Clone)]
-struct Replay {
-    encoding: Encoding,
-    chunks: vec::IntoIter<Bytes>,
-}
-
-impl Replay {
-    fn new(encoding: Encoding, parts: [Bytes; 2]) -> Self {
-        let chunks = parts
-            .iter()
-            .flat_map(|part| part.chunks(CHUNK).map(|chunk| part.slice_ref(chunk)));
-        Self {
-            encoding,
-            chunks: Vec::from_iter(chunks).into_iter(),
-        }
-    }
-}
-
-impl Transport for Replay {
-    fn send(&self, _: Request<Bytes>) -> ResponseFuture<'_> {
-        let content_type = match self.encoding {
-            Encoding::Json => "application/json",
-            _ => "application/vnd.kubernetes.protobuf;stream=watch",
-        };
-        let response = Response::builder().header(CONTENT_TYPE, content_type);
-        Box::pin(async { Ok(response.body(Body::new(self.clone()))?) })
-    }
-}
-
-impl http_body::Body for Replay {
-    type Data = Bytes;
-    type Error = Infallible;
-
-    fn poll_frame(
-        mut self: Pin<&mut Self>,
-        _: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
-        let chunk = self.chunks.next();
-        chunk.map_or(Poll::Pending, |chunk| {
-            Poll::Ready(Some(Ok(Frame::data(chunk))))
-        })
-    }
 }

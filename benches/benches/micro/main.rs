@@ -2,10 +2,12 @@
 //!
 //! `cargo bench -p kinformer-benches --bench micro -- store` runs those whose name has `store`.
 
+mod controller;
 mod decoder;
 mod informer;
 mod pods;
 mod queue;
+mod replay;
 mod store;
 mod streams;
 
@@ -21,5 +23,6 @@ fn main() {
     store::run(&mut criterion);
     queue::run(&mut criterion);
     informer::run(&mut criterion);
+    controller::run(&mut criterion);
     criterion.final_summary();
 }

@@ -53,14 +53,23 @@ pub(crate) fn added(encoding: Encoding, objects: impl Iterator<Item = Vec<u8>>) 
 pub(crate) fn end_of_list(encoding: Encoding) -> Bytes {
     let pod = if encoding == Encoding::Json {
         let metadata = serde_json::json!({"resourceVersion": "1", "annotations": {INITIAL_EVENTS_END: "true"}});
-        format!(r#"{{"metadata":{metadata}}}"#).into_bytes()
+        format!(r#"{{"kind":"Pod","apiVersion":"v1","metadata":{metadata}}}"#).into_bytes()
     } else {
-        let pair = |first: &[u8], second: &[u8]| [field(1, first), field(2, second)].concat();
         let annotation = pair(INITIAL_EVENTS_END.as_bytes(), b"true");
-        let pod = field(1, &[field(6, b"1"), field(12, &annotation)].concat());
-        [b"k8s\0", &*pair(&pair(b"v1", b"Pod"), &pod)].concat()
+        protobuf_pod(&[field(6, b"1"), field(12, &annotation)].concat())
     };
     event(encoding, "BOOKMARK", &pod).into()
+}
+
+/// One event, of a pod with an annotation of this many bytes.
+pub(crate) fn large(encoding: Encoding, bytes: usize) -> Vec<u8> {
+    let note = "x".repeat(bytes);
+    let pod = if encoding == Encoding::Json {
+        format!(r#"{{"metadata":{{"name":"a","annotations":{{"note":"{note}"}}}}}}"#).into_bytes()
+    } else {
+        protobuf_pod(&[field(1, b"a"), field(12, &pair(b"note", note.as_bytes()))].concat())
+    };
+    event(encoding, "ADDED", &pod)
 }
 
 /// The new name is as long as the old, so protobuf's lengths stay right.
@@ -84,6 +93,14 @@ fn event(encoding: Encoding, kind: &str, object: &[u8]) -> Vec<u8> {
     }
     let frame = [field(1, kind.as_bytes()), field(2, &field(1, object))].concat();
     [&(frame.len() as u32).to_be_bytes(), &*frame].concat()
+}
+
+fn protobuf_pod(metadata: &[u8]) -> Vec<u8> {
+    [b"k8s\0", &*pair(&pair(b"v1", b"Pod"), &field(1, metadata))].concat()
+}
+
+fn pair(first: &[u8], second: &[u8]) -> Vec<u8> {
+    [field(1, first), field(2, second)].concat()
 }
 
 /// A length-delimited protobuf field.
