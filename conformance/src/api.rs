@@ -7,8 +7,9 @@ use std::time::Instant;
 
 use bytes::Bytes;
 use http::header::{AUTHORIZATION, CONTENT_TYPE};
-use http::{Method, Request};
+use http::{Method, Request, Response};
 use http_body_util::{BodyExt, Full};
+use hyper::body::Incoming;
 use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::HttpConnector;
@@ -22,7 +23,7 @@ use crate::process::{PATIENCE, POLL};
 
 /// A client that shares no code with the one under test. Paths include their query.
 ///
-/// All methods but [`send`](Self::send) wait out a 429, and panic on any other failure.
+/// All methods but `send` and `open` wait out a 429, and panic on any other failure.
 #[derive(Clone)]
 pub struct Api {
     http: Client<HttpsConnector<HttpConnector>, Full<Bytes>>,
@@ -50,6 +51,11 @@ impl Api {
             url,
             token: None,
         }
+    }
+
+    /// A client for a server without TLS or credentials.
+    pub fn plain(url: String) -> Self {
+        Self::new(url, "")
     }
 
     /// The same client with another bearer token.
@@ -116,17 +122,27 @@ impl Api {
             Method::PATCH => "application/merge-patch+json",
             _ => "application/json",
         };
-        let mut request = Request::builder()
+        let request = Request::builder()
             .method(method)
-            .uri(format!("{}{path}", self.url))
-            .header(CONTENT_TYPE, content_type);
-        if let Some(token) = &self.token {
-            request = request.header(AUTHORIZATION, format!("Bearer {token}"));
-        }
-        let body = Full::from(body.map(Value::to_string).unwrap_or_default());
-        let (head, body) = self.http.request(request.body(body)?).await?.into_parts();
+            .uri(path)
+            .header(CONTENT_TYPE, content_type)
+            .body(body.map(Value::to_string).unwrap_or_default().into())?;
+        let (head, body) = self.open(request).await?.into_parts();
         let body = body.collect().await?.to_bytes();
         Ok((head.status.as_u16(), String::from_utf8(body.into())?))
+    }
+
+    /// Sends a request whose URI is a path, and returns the response as it arrives, untouched.
+    pub async fn open(
+        &self,
+        mut request: Request<Bytes>,
+    ) -> Result<Response<Incoming>, Box<dyn Error + Send + Sync>> {
+        *request.uri_mut() = format!("{}{}", self.url, request.uri()).parse()?;
+        if let Some(token) = &self.token {
+            let bearer = format!("Bearer {token}").parse()?;
+            request.headers_mut().insert(AUTHORIZATION, bearer);
+        }
+        Ok(self.http.request(request.map(Full::from)).await?)
     }
 
     pub(crate) async fn serves(&self, path: &str) -> bool {

@@ -39,7 +39,7 @@ impl Etcd {
             program,
             dir: dir.to_owned(),
             proxy: Proxy::start(client_port.address()),
-            gateway: Api::new(format!("http://{}", client_port.address()), ""),
+            gateway: Api::plain(format!("http://{}", client_port.address())),
             client_port,
             peer_port: Port::reserve(),
         };

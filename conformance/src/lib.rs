@@ -1,7 +1,7 @@
 //! Real API servers, and Go programs as oracles, for the tests that `conformance/run` runs.
 //!
 //! A test that uses either is `#[ignore]`d, so that `cargo test` needs neither. Everything here
-//! panics when it fails, as a test would. Nothing here uses the code under test.
+//! panics when it fails, as a test would. Only [`Follower`] and [`client`] use the code under test.
 //!
 //! ```no_run
 //! use kinformer_conformance::{Cluster, Flavor};
@@ -19,15 +19,23 @@
 
 mod api;
 mod cluster;
+mod collection;
 mod credentials;
+mod dialogue;
 mod etcd;
+mod fault;
+mod follower;
 mod process;
 mod programs;
 mod proxy;
 
 pub use api::Api;
 pub use cluster::{Cluster, Flavor};
+pub use collection::{Collection, Versions};
 pub use credentials::Identity;
+pub use dialogue::Dialogue;
 pub use etcd::Snapshot;
+pub use fault::Fault;
+pub use follower::{Follower, client};
 pub use programs::{go_command, kubectl};
 pub use proxy::Proxy;

@@ -28,6 +28,7 @@ struct State {
     cut_below: usize,
     silent_below: usize,
     stalled: bool,
+    refusing: bool,
     delay: Duration,
     dropped: bool,
 }
@@ -92,9 +93,15 @@ impl Proxy {
         self.state.send_modify(|state| state.stalled = true);
     }
 
-    /// Ends a stall, and delivers what it held.
+    /// Closes new connections at once, as when the server is down, until [`resume`](Self::resume).
+    pub fn refuse(&self) {
+        self.state.send_modify(|state| state.refusing = true);
+    }
+
+    /// Ends a refusal or a stall, and delivers what that held.
     pub fn resume(&self) {
-        self.state.send_modify(|state| state.stalled = false);
+        self.state
+            .send_modify(|state| (state.stalled, state.refusing) = (false, false));
     }
 }
 
@@ -114,6 +121,9 @@ async fn accept(
     let listener = TcpListener::from_std(listener)?;
     loop {
         let (client, _) = listener.accept().await?;
+        if state.borrow().refusing {
+            continue;
+        }
         let number = state.borrow().accepted;
         state.send_modify(|state| state.accepted += 1);
         let state = state.subscribe();
