@@ -26,7 +26,7 @@ pub(crate) async fn run(args: Shards) -> Result {
         .without_managed_fields();
     let (informer, driver) = Informer::<Nothing>::new(&session.client, query);
     tokio::select! {
-        error = driver => return Err(error.into()),
+        ended = driver => return Ok(ended?),
         synced = session.sync(&informer, Some(args.target.timeout), true) => synced?,
     }
 

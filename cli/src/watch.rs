@@ -24,7 +24,7 @@ pub(crate) async fn run(args: Watch) -> Result {
         Informer::<Box<RawValue>>::new(&session.client, session.query.clone());
     // The driver runs only while nothing waits to be printed. So a slow reader slows the watch
     // down, and no event is merged with another.
-    let mut events = informer.subscribe().with_backlog(usize::MAX);
+    let mut events = informer.subscribe().backlog(usize::MAX);
     let mut printer = Printer::new(args.output);
     let for_people = args.output == Format::Text;
 
@@ -54,7 +54,7 @@ pub(crate) async fn run(args: Watch) -> Result {
                     _ => {}
                 }
             }
-            error = &mut driver => return Err(error.into()),
+            ended = &mut driver => return Ok(ended?),
             result = &mut syncing => return result,
             () = &mut reader_gone => return Ok(()),
         }

@@ -61,7 +61,8 @@ pub enum ErrorKind {
     TooManyRequests,
     /// 5xx: the server failed.
     Server,
-    /// Any other status code, redirects included. See [`Error::status`].
+    /// Any other status code, redirects included. A later release may give one of them a kind of
+    /// its own, so test [`Error::status`] for a particular code.
     OtherStatus,
 }
 

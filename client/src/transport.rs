@@ -2,6 +2,7 @@
 
 use std::error::Error as StdError;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -41,6 +42,18 @@ pub trait Transport: Send + Sync + 'static {
     ///
     /// It must not send a request again that the server may have acted on.
     fn send(&self, request: Request<Bytes>) -> ResponseFuture<'_>;
+}
+
+impl<T: Transport + ?Sized> Transport for Box<T> {
+    fn send(&self, request: Request<Bytes>) -> ResponseFuture<'_> {
+        T::send(self, request)
+    }
+}
+
+impl<T: Transport + ?Sized> Transport for Arc<T> {
+    fn send(&self, request: Request<Bytes>) -> ResponseFuture<'_> {
+        T::send(self, request)
+    }
 }
 
 /// Puts a deadline on a user's transport. The built-in one sets its own, which leaves out the time

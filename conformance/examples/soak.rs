@@ -104,7 +104,7 @@ async fn settle(informer: &mut Dialogue, pods: &Collection, lists: u64) -> Sampl
 fn inform(runtime: &Runtime, kubeconfig: &Path) {
     let _context = runtime.enter();
     let mut pods = Follower::<Pod>::start(&client(kubeconfig), Query::new("v1", "pods"));
-    let _stuck = pods.informer.subscribe().with_backlog(BACKLOG);
+    let _stuck = pods.informer.subscribe().backlog(BACKLOG);
     let _by_name = (pods.informer.store()).index(|pod| pod.metadata.name.clone());
     for _ in io::stdin().lines() {
         pods.read_events();

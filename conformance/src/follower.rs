@@ -24,7 +24,7 @@ pub struct Follower<T> {
     /// What the events so far add up to.
     sum: Versions,
     synced: bool,
-    _driver: JoinSet<kinformer::Error>,
+    _driver: JoinSet<Result<(), kinformer::Error>>,
 }
 
 impl<T: Send + Sync + 'static> Follower<T> {

@@ -20,6 +20,8 @@ pub(crate) struct Cache<T> {
 pub(crate) trait AnyCache: Any + Send + Sync {
     fn query(&self) -> &Query;
 
+    fn has_synced(&self) -> bool;
+
     fn tracked_by(&self, consistency: &ConsistencyStore);
 
     /// The cached objects in a namespace (or in all, if it is empty), or the one with a name.
@@ -106,6 +108,10 @@ impl<T: Cacheable> Cache<T> {
 impl<T: Cacheable> AnyCache for Cache<T> {
     fn query(&self) -> &Query {
         self.informer.query()
+    }
+
+    fn has_synced(&self) -> bool {
+        self.informer.store().has_synced()
     }
 
     fn tracked_by(&self, consistency: &ConsistencyStore) {

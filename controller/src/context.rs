@@ -21,7 +21,8 @@ use crate::{Error, ErrorKind};
 ///
 /// A cached read starts the cache of its type on first use. It waits until that has synced and
 /// reflects every write made for the same object, or fails after the manager's
-/// [`sync_timeout`](crate::Manager::sync_timeout). Clones are cheap.
+/// [`sync_timeout`](crate::Manager::sync_timeout). The second wait is left out where
+/// [`read_your_writes`](crate::Controller::read_your_writes) is off. Clones are cheap.
 #[derive(Clone)]
 pub struct Context {
     pub(crate) shared: Arc<Shared>,
@@ -33,7 +34,8 @@ impl Context {
     /// Reads one object from the cache, by `&Key`, `("namespace", "name")` or `"namespace/name"`.
     ///
     /// `None` means that no such object matches the cache's selectors. A key outside the cache's
-    /// namespaces or shard is an error, as is an object that does not fit `T`.
+    /// namespaces or shard is an error, as is any key that a shard by uid lacks, and an object that
+    /// does not fit `T`.
     pub async fn get<'a, T: Cacheable>(
         &self,
         key: impl Into<KeyRef<'a>>,
@@ -47,7 +49,9 @@ impl Context {
     }
 
     /// Reads the cached objects whose controller is `owner`, terminating ones included, in order
-    /// of key. It goes by uid, through an index. One that does not fit `T` is an error.
+    /// of key. It goes by uid, through an index. One that does not fit `T` is an error, as is a
+    /// shard that may lack some. Objects outside the cache's selectors are left out, and for a
+    /// cluster-scoped owner also those outside its namespaces.
     pub async fn owned<T: Cacheable>(
         &self,
         owner: &Object<impl Sized>,
@@ -99,7 +103,8 @@ impl Context {
 
     /// Records a Kubernetes Event of type `Normal`, with a reason in UpperCamelCase.
     ///
-    /// This never waits. Repeats are merged into one Event, and failures are logged.
+    /// This never waits. Repeats are merged into one Event, and failures are logged. Events are
+    /// the one write that needs no lease.
     #[doc(alias("EventRecorder", "Eventf"))]
     pub fn event<T: 'static>(&self, regarding: &Object<T>, reason: &str, note: impl fmt::Display) {
         self.emit(regarding, "Normal", reason, &note.to_string());

@@ -1,17 +1,19 @@
 //! Leader election on a Lease, in the same terms as client-go's.
 
+use std::future::pending;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use jiff::Timestamp;
 use kinformer::Client;
 use kinformer::client::{self, Api};
 use kinformer::watch::Resource;
-use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 
 use crate::fence::Fence;
+use crate::stamp::{host_name, micro_time};
 use crate::{Error, ErrorKind};
 
 /// Which Lease the replicas of a manager contend for, and how fast.
@@ -45,7 +47,7 @@ impl LeaderElection {
         self
     }
 
-    /// Names this replica in the Lease, in place of the host name. A random suffix is added, so
+    /// Names this replica in the Lease, in place of `$HOSTNAME`. A random suffix is added, so
     /// that no two processes take each other for themselves.
     pub fn identity(mut self, identity: impl Into<String>) -> Self {
         self.identity = identity.into();
@@ -69,8 +71,8 @@ impl LeaderElection {
     }
 }
 
-/// Why the last attempt to read or renew the Lease failed, if it did.
-pub(crate) type Trouble = Arc<Mutex<Option<String>>>;
+/// Whether the last attempt to read or renew the Lease failed.
+pub(crate) type Trouble = Arc<AtomicBool>;
 
 pub(crate) struct Elector {
     config: LeaderElection,
@@ -121,11 +123,15 @@ impl Elector {
         })
     }
 
-    /// Wins the Lease, and keeps `fence` open for as long as it holds it.
-    pub(crate) async fn run(&mut self, fence: &Fence) -> Error {
+    /// Wins the Lease, and keeps `fence` open for as long as it holds it. A standby that is
+    /// stopping gives up trying.
+    pub(crate) async fn run(&mut self, fence: &Fence, is_stopping: impl Fn() -> bool) -> Error {
         let (renew_deadline, retry_period) = (self.config.renew_deadline, self.config.retry_period);
         let mut deadline: Option<Instant> = None;
         let cause = loop {
+            if deadline.is_none() && is_stopping() {
+                pending::<()>().await;
+            }
             // Rivals start to count no earlier than the write arrives, so we count from before it.
             let started = Instant::now();
             let mut next = started + retry_period.mul_f64(0.9 + 0.1 * fastrand::f64());
@@ -139,7 +145,7 @@ impl Elector {
                 Ok(outcome) => outcome.map_err(|error| error.to_string()),
                 Err(_) => Err("the server did not answer in time".to_owned()),
             };
-            *self.trouble.lock() = outcome.as_ref().err().cloned();
+            self.trouble.store(outcome.is_err(), Ordering::Relaxed);
             match &outcome {
                 Ok(Outcome::Ours) if fence.extend(Some(started + renew_deadline)) => {
                     if deadline.replace(started + renew_deadline).is_none() {
@@ -273,17 +279,4 @@ impl Elector {
     fn is_ours(&self, lease: &Value) -> bool {
         lease["spec"]["holderIdentity"] == self.config.identity
     }
-}
-
-/// In a pod, the pod's name.
-pub(crate) fn host_name() -> String {
-    let name = std::env::var("HOSTNAME")
-        .ok()
-        .filter(|name| !name.is_empty());
-    name.unwrap_or_else(|| format!("process-{}", std::process::id()))
-}
-
-/// The server wants exactly six decimals.
-pub(crate) fn micro_time(time: Timestamp) -> String {
-    format!("{time:.6}")
 }

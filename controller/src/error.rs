@@ -30,7 +30,7 @@ pub enum ErrorKind {
     Undecodable,
     /// The lease was not renewed in time, or was taken.
     LeadershipLost,
-    /// A task failed or panicked, or a filter or mapping function panicked.
+    /// A task failed or panicked, or a predicate or mapping function panicked.
     Task,
     /// Work was still running at the shutdown deadline, and was cancelled.
     ShutdownTimeout,

@@ -14,8 +14,8 @@ use serde::de::IgnoredAny;
 use serde_json::json;
 use tokio::time::Instant;
 
-use crate::election::{host_name, micro_time};
 use crate::scheme::Kind;
+use crate::stamp::{host_name, micro_time};
 
 const MAX_SERIES: usize = 4096;
 const MAX_ATTEMPTS: u32 = 5;

@@ -39,6 +39,7 @@ mod guard;
 mod manager;
 mod scheme;
 mod shared;
+mod stamp;
 
 pub use context::Context;
 pub use controller::{Controller, Next};

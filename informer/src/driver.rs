@@ -6,8 +6,8 @@ use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use futures_util::FutureExt;
-use futures_util::future::try_join_all;
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
 use tokio::task::coop::unconstrained;
 
 use crate::hub::{Hub, Status};
@@ -18,9 +18,9 @@ use crate::{Error, ErrorKind, Query};
 
 /// Keeps an [`Informer`](crate::Informer) current for as long as it is polled. It spawns nothing.
 ///
-/// Drop it to stop the informer. It resolves only if the query is invalid.
+/// Drop it to stop the informer. It resolves, with an error, only if the query is invalid.
 #[must_use = "an informer does nothing until its driver is spawned or awaited"]
-pub struct Driver(Pin<Box<dyn Future<Output = Error> + Send>>);
+pub struct Driver(Pin<Box<dyn Future<Output = Result<(), Error>> + Send>>);
 
 /// The way of one namespace's changes, or of all, from the server to the store.
 pub(crate) struct Lane<T> {
@@ -40,13 +40,14 @@ impl Driver {
         Self(Box::pin(async move {
             let StopOnDrop { hub, query } = &running;
             hub.status.send_replace(Status::Syncing);
-            let error = match try_join_all(lanes.into_iter().map(|lane| lane.run(hub))).await {
-                Err(cause) => Error::caused_by(ErrorKind::InvalidQuery, query, cause),
-                Ok(_) => Error::new(ErrorKind::InvalidQuery, query, "it selects nothing"),
+            let mut lanes: FuturesUnordered<_> = lanes.into_iter().map(|l| l.run(hub)).collect();
+            let error = match lanes.next().await {
+                Some(Err(cause)) => Error::caused_by(ErrorKind::InvalidQuery, query, cause),
+                _ => Error::new(ErrorKind::InvalidQuery, query, "it selects nothing"),
             };
             tracing::error!("{error}");
             hub.stop(error.clone());
-            error
+            Err(error)
         }))
     }
 }
@@ -90,9 +91,9 @@ impl<T> Drop for StopOnDrop<T> {
 }
 
 impl Future for Driver {
-    type Output = Error;
+    type Output = Result<(), Error>;
 
-    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Error> {
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         self.0.as_mut().poll(cx)
     }
 }

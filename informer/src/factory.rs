@@ -51,7 +51,7 @@ struct State {
 
 enum Phase {
     Waiting(Vec<Driver>),
-    Running(JoinSet<Error>, Handle),
+    Running(JoinSet<Result<(), Error>>, Handle),
     ShutDown,
 }
 

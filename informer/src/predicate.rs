@@ -1,4 +1,4 @@
-//! Ready-made filters for [`Subscription::with_predicate`](crate::Subscription::with_predicate).
+//! Ready-made filters for [`Subscription::predicate`](crate::Subscription::predicate).
 //!
 //! Each judges updates alone, and lets every other event through. Combine them in a closure:
 //!
@@ -7,7 +7,7 @@
 //! use kinformer::predicate::{generation_changed, labels_changed};
 //!
 //! fn spec_or_labels<T: 'static>(events: Subscription<T>) -> Subscription<T> {
-//!     events.with_predicate(|event| generation_changed(event) || labels_changed(event))
+//!     events.predicate(|event| generation_changed(event) || labels_changed(event))
 //! }
 //! ```
 

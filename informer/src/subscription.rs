@@ -19,7 +19,7 @@ use crate::hub::{Hub, Mailbox};
 ///
 /// It starts with `Added` for each object that is already cached, and gets its own
 /// [`Event::Synced`]. The events always add up to the cache. A subscriber that falls behind
-/// stalls nobody: past its [backlog](Self::with_backlog), each key's events are merged into their
+/// stalls nobody: past its [backlog](Self::backlog), each key's events are merged into their
 /// net effect, so it costs memory in proportion to the number of objects.
 #[must_use = "dropping a subscription ends it"]
 #[doc(alias("ResourceEventHandler", "AddEventHandler"))]
@@ -46,7 +46,7 @@ impl<T> Subscription<T> {
 
     /// Skips the events that `predicate` refuses, other than `Synced`. With several predicates,
     /// all must agree. They run in the subscriber's task; see [`predicate`](crate::predicate).
-    pub fn with_predicate(
+    pub fn predicate(
         mut self,
         predicate: impl FnMut(&Event<T>) -> bool + Send + Sync + 'static,
     ) -> Self {
@@ -57,14 +57,14 @@ impl<T> Subscription<T> {
     /// Delivers every cached object again as [`Event::Resynced`], once a period. Zero means never.
     ///
     /// This reads the cache, not the server. It skips a turn while the subscriber is behind.
-    pub fn with_resync(mut self, period: Duration) -> Self {
+    pub fn resync(mut self, period: Duration) -> Self {
         (self.resync_period, self.next_resync) = (period, None);
         self
     }
 
     /// Sets how many events may wait before they are merged by key: 4,096 by default. The first
     /// list and resyncs do not count.
-    pub fn with_backlog(self, events: usize) -> Self {
+    pub fn backlog(self, events: usize) -> Self {
         self.mailbox.lock().backlog.bound = events;
         self
     }

@@ -29,8 +29,11 @@ use crate::pipe::{Buffer, Consumer, DEFAULT_CAPACITY, Pipe, Producer, pipe};
 /// drop(sink);
 ///
 /// let mut sizes = Vec::new();
-/// while let Some(Batch::Changes(changes)) = fifo.pop().await {
-///     sizes.push(changes.len());
+/// while let Some(batch) = fifo.pop().await {
+///     match batch {
+///         Batch::Changes(changes) => sizes.push(changes.len()),
+///         Batch::Resync => {}
+///     }
 /// }
 /// assert_eq!(sizes, [1, 2]);
 /// # Ok(())
@@ -40,6 +43,8 @@ use crate::pipe::{Buffer, Consumer, DEFAULT_CAPACITY, Pipe, Producer, pipe};
 pub struct AtomicFifo<T>(Consumer<Batches<T>>);
 
 /// What one [`AtomicFifo::pop`] gives.
+///
+/// This enum is exhaustive on purpose: no consumer can drop a kind of batch unseen.
 #[derive(Debug)]
 pub enum Batch<T> {
     /// One or more changes, oldest first. A [`Change::Replace`] is always alone. Of adjacent
@@ -141,6 +146,11 @@ impl<T> AtomicHandle<T> {
     /// As [`AtomicFifo::is_empty`].
     pub fn is_empty(&self) -> bool {
         self.len() == 0
+    }
+
+    /// As [`AtomicFifo::has_synced`].
+    pub fn has_synced(&self) -> bool {
+        self.0.read(|batches| batches.synced)
     }
 }
 

@@ -27,7 +27,7 @@
 //!     assert_eq!(deltas.len(), 3);
 //!     queue.add(deltas.key().clone());
 //! }
-//! queue.shut_down();
+//! queue.shutdown();
 //! while let Some(work) = queue.get().await {
 //!     println!("reconciling {}", work.key());
 //! }

@@ -25,6 +25,8 @@ struct Inner {
 pub enum ErrorKind {
     /// The query can never work, so the reflector has stopped.
     InvalidQuery,
+    /// There are no credentials to send, as when an exec plugin fails.
+    Credentials,
     /// 401: the credentials were refused.
     Unauthorized,
     /// 403: the user may not list or watch this.
@@ -61,6 +63,11 @@ impl Error {
                 ),
                 _ => (ErrorKind::Server, status.to_string()),
             },
+            Fault::Unreachable(error)
+                if error.kind() == kinformer_client::ErrorKind::Credentials =>
+            {
+                (ErrorKind::Credentials, error.to_string())
+            }
             Fault::Unreachable(error) | Fault::Broken(error) => {
                 (ErrorKind::Connection, error.to_string())
             }
@@ -73,7 +80,7 @@ impl Error {
             Fault::NeedsJson => (ErrorKind::Decode, "protobuf would lose a field".into()),
             Fault::Ended => (
                 ErrorKind::Server,
-                "the server ended the watch at once".into(),
+                "the server ended the watch early, with no event".into(),
             ),
         };
         let verb = if step.is_watch() { "watch" } else { "list" };

@@ -33,6 +33,8 @@ pub(crate) struct Exchange<T, S> {
     pub(crate) sink: S,
     /// The version of the last change emitted.
     pub(crate) version: Option<ResourceVersion>,
+    /// When this step's latest response began.
+    pub(crate) opened: Option<Instant>,
 }
 
 enum Interrupt {
@@ -50,7 +52,8 @@ impl<T, S: Sink<T>> Exchange<T, S> {
     pub(crate) async fn perform(&mut self, step: &Step) -> Result<Outcome, Closed> {
         // Waiting here keeps a second list from being built while the first is still queued.
         poll_fn(|cx| self.sink.poll_ready(cx)).await?;
-        let (started, mut reached) = (Instant::now(), None);
+        let mut reached = None;
+        self.opened = None;
         let result = match step {
             Step::WatchList | Step::Watch(_) => self.watch(step, &mut reached).await,
             Step::List { .. } => self.list(step).await.map(|version| reached = Some(version)),
@@ -61,7 +64,7 @@ impl<T, S: Sink<T>> Exchange<T, S> {
             Err(Interrupt::Fault(fault)) => Some(self.give_up_protobuf_for(fault)),
             Err(Interrupt::Closed) => return Err(Closed),
         };
-        let lasted = started.elapsed();
+        let lasted = self.opened.map(|at| at.elapsed()).unwrap_or_default();
         Ok(Outcome {
             fault,
             reached,
@@ -239,6 +242,7 @@ impl<T, S: Sink<T>> Exchange<T, S> {
             Some(status) => Fault::Refused(status.clone(), error.retry_after()),
             None => Fault::Unreachable(error),
         })?;
+        self.opened = Some(Instant::now());
         let encoding = request::encoding_of(response.headers());
         self.monitor.heard();
         self.monitor.update(|stats| stats.encoding = Some(encoding));

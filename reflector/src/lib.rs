@@ -6,12 +6,14 @@
 //!
 //! ```
 //! use kinformer_queue::DeltaFifo;
-//! use kinformer_reflector::{Query, Reflector};
+//! use kinformer_reflector::{Client, Query, Reflector};
 //!
 //! # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
 //! # let server = kinformer_testkit::Server::new();
 //! # server.create("namespaces", serde_json::json!({"metadata": {"name": "shop"}}))?;
 //! # let client = server.client();
+//! # #[cfg(any())]
+//! let client = Client::from_env().await?;
 //! let (sink, mut fifo) = DeltaFifo::<serde_json::Value>::new();
 //! tokio::spawn(Reflector::new(&client, Query::new("v1", "namespaces")).run(sink));
 //! while let Some(deltas) = fifo.pop().await {
@@ -31,6 +33,8 @@ mod reflector;
 mod request;
 
 pub use error::{Error, ErrorKind};
+#[doc(no_inline)]
+pub use kinformer_client::Client;
 pub use monitor::{Monitor, ShardFiltering, Stats};
 pub use query::Query;
 pub use reflector::Reflector;

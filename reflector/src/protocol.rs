@@ -21,7 +21,7 @@ const MAX_RETRY_AFTER: Duration = Duration::from_secs(300);
 /// A watch that lasts this long resets the backoff.
 const LASTING: Duration = Duration::from_secs(60);
 /// A watch that ends sooner than this, having brought nothing, has failed.
-const BRIEF: Duration = Duration::from_secs(1);
+const BRIEF: Duration = Duration::from_secs(10);
 /// After this many fruitless answers in a row, another way is tried.
 const FRUITLESS_RESUMES: u32 = 5;
 const FRUITLESS_WATCH_LISTS: u32 = 2;
@@ -73,6 +73,7 @@ pub(crate) struct Outcome {
     pub(crate) fault: Option<Fault>,
     /// The version of the last change emitted, if this step emitted any.
     pub(crate) reached: Option<ResourceVersion>,
+    /// How long the last response was open.
     pub(crate) lasted: Duration,
 }
 

@@ -44,7 +44,7 @@ impl<T: 'static> Reflector<T> {
         Reflector {
             client: self.client,
             query: self.query,
-            codec: self.codec.map(transform),
+            codec: self.codec.transform(transform),
             monitor: self.monitor,
         }
     }
@@ -54,7 +54,8 @@ impl<T: 'static> Reflector<T> {
         self.monitor.clone()
     }
 
-    /// Feeds `sink` until it closes, or until this future is dropped.
+    /// Feeds `sink` until it closes, or until this future is dropped. A closed sink is noticed
+    /// at the next change or request.
     ///
     /// Only an invalid query is returned as an error. Every other failure is logged, shown by
     /// the [`monitor`](Self::monitor), and retried with backoff.
@@ -83,6 +84,7 @@ impl<T: 'static> Reflector<T> {
             client,
             sink,
             version: None,
+            opened: None,
         };
         loop {
             let step = protocol.step().clone();

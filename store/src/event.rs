@@ -19,7 +19,8 @@ pub enum Event<T> {
     Deleted {
         /// Its last known state.
         object: Object<T>,
-        /// Whether the final state was missed, as when a relist finds the object gone.
+        /// Whether the final state was missed, as when a relist finds the object gone, or did not
+        /// fit `T`.
         #[doc(alias = "DeletedFinalStateUnknown")]
         tombstone: bool,
     },

@@ -5,13 +5,20 @@ use kinformer_watch::{Header, Key, ResourceVersion};
 /// What a cache must show before it reflects a write.
 ///
 /// Convert the [`Header`] of the object that the server returned, or use
-/// [`deletion`](Self::deletion). A bare [`ResourceVersion`] converts too, and stands for a
+/// [`deletion`](Self::deletion) or [`removal`](Self::removal). A bare [`ResourceVersion`] converts too, and stands for a
 /// write in the owner's namespace.
 #[derive(Clone, Debug)]
 pub struct Write {
     pub(crate) key: Option<Key>,
     pub(crate) version: Option<ResourceVersion>,
-    pub(crate) deleted_uid: Option<String>,
+    pub(crate) end: Option<(String, End)>,
+}
+
+/// How far the end of a uid must show.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum End {
+    Begun,
+    Complete,
 }
 
 impl Write {
@@ -24,7 +31,18 @@ impl Write {
         Self {
             key: Some(key.clone()),
             version: last_known.cloned(),
-            deleted_uid: Some(uid.into()),
+            end: Some((uid.into(), End::Begun)),
+        }
+    }
+
+    /// A write that took the last finalizer off a terminating object, and so removed it.
+    ///
+    /// The server answers that with the object's previous version. A cache reflects it once it
+    /// has reached that version, and no longer has the uid.
+    pub fn removal(answer: &Header) -> Self {
+        Self {
+            end: Some((answer.uid().into(), End::Complete)),
+            ..answer.into()
         }
     }
 }
@@ -43,7 +61,7 @@ impl From<&ResourceVersion> for Write {
         Self {
             key: None,
             version: Some(version.clone()),
-            deleted_uid: None,
+            end: None,
         }
     }
 }

@@ -71,7 +71,8 @@ impl<T> Writer<T> {
 
     /// Stores an object without moving the store's version, and returns the one that it replaces.
     ///
-    /// This is for changes that arrive out of order, as they do from a `DeltaFifo`.
+    /// This is for changes that arrive out of order, as they do from a `DeltaFifo`. A store that is
+    /// fed only this way never [syncs](Store::has_synced), nor satisfies a `ConsistencyStore`.
     pub fn insert(&mut self, object: Object<T>) -> Option<Object<T>> {
         self.put(object, None)
     }

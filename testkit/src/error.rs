@@ -28,8 +28,7 @@ impl Error {
     }
 
     /// The `reason` of the `Status`, such as `AlreadyExists`. Some refusals have none.
-    #[doc(alias = "reason")]
-    pub fn kind(&self) -> &str {
+    pub fn reason(&self) -> &str {
         self.0.reason
     }
 

@@ -48,4 +48,4 @@ pub use error::Error;
 pub use fault::Fault;
 pub use pods::PodGenerator;
 pub use request::{Request, Verb};
-pub use server::{Server, Snapshot, WatchList};
+pub use server::{Backup, Server, WatchList};

@@ -44,9 +44,9 @@ pub enum WatchList {
     NeverEnded,
 }
 
-/// All that the server had stored at one revision, from [`Server::snapshot`].
+/// All that the server had stored at one revision, from [`Server::backup`].
 #[derive(Clone)]
-pub struct Snapshot(Storage);
+pub struct Backup(Storage);
 
 impl Server {
     /// A server without a socket, reached through [`handle`](Self::handle).
@@ -234,18 +234,18 @@ impl Server {
     }
 
     /// Takes a backup of etcd.
-    pub fn snapshot(&self) -> Snapshot {
+    pub fn backup(&self) -> Backup {
         let mut storage = self.state().storage.clone();
         storage.compact();
-        Snapshot(storage)
+        Backup(storage)
     }
 
-    /// Restores a backup of etcd, and restarts. The version goes back to the snapshot's.
+    /// Restores a backup of etcd, and restarts. The version goes back to the backup's.
     ///
     /// A watch from a version that is now in the future is accepted, and silently misses every
     /// change until the counter passes that version. A list at that version gets 504.
-    pub fn restore(&self, snapshot: &Snapshot) {
-        self.restart_with(Some(snapshot.0.clone()));
+    pub fn restore(&self, backup: &Backup) {
+        self.restart_with(Some(backup.0.clone()));
     }
 
     fn restart_with(&self, storage: Option<Storage>) {
@@ -282,9 +282,9 @@ impl fmt::Debug for Server {
     }
 }
 
-impl fmt::Debug for Snapshot {
+impl fmt::Debug for Backup {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Snapshot")
+        f.debug_struct("Backup")
             .field("revision", &self.0.revision)
             .finish_non_exhaustive()
     }

@@ -49,6 +49,26 @@ pub trait Sink<T> {
     fn push(&mut self, change: Change<T>);
 }
 
+impl<T, S: Sink<T> + ?Sized> Sink<T> for &mut S {
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Closed>> {
+        S::poll_ready(self, cx)
+    }
+
+    fn push(&mut self, change: Change<T>) {
+        S::push(self, change);
+    }
+}
+
+impl<T, S: Sink<T> + ?Sized> Sink<T> for Box<S> {
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Closed>> {
+        S::poll_ready(self, cx)
+    }
+
+    fn push(&mut self, change: Change<T>) {
+        S::push(self, change);
+    }
+}
+
 /// A [`Sink`] wants no more changes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Closed;

@@ -27,8 +27,12 @@ pub trait Cacheable: sealed::Sealed + Send + Sync + 'static {}
 impl<T: sealed::Sealed + Send + Sync + 'static> Cacheable for T {}
 
 mod sealed {
+    use super::{Codec, Error, Object, RawObject};
+
     pub trait Sealed: Sized {
-        fn codec() -> super::Codec<Self>;
+        fn codec() -> Codec<Self>;
+
+        fn decode_alone(raw: &RawObject<'_>) -> Result<Object<Self>, Error>;
     }
 }
 
@@ -39,6 +43,11 @@ impl<T: DeserializeOwned> sealed::Sealed for T {
             names_its_fields: is_struct::<T>(),
         }
     }
+
+    fn decode_alone(raw: &RawObject<'_>) -> Result<Object<T>, Error> {
+        let (header, content) = raw.open()?;
+        Ok(Object::new(header, content.decode()?))
+    }
 }
 
 impl<T: DeserializeOwned> sealed::Sealed for Packed<T> {
@@ -48,6 +57,12 @@ impl<T: DeserializeOwned> sealed::Sealed for Packed<T> {
             convert: Box::new(move |header, content| Packed::new(&bases, header, content)),
             names_its_fields: is_struct::<T>(),
         }
+    }
+
+    fn decode_alone(raw: &RawObject<'_>) -> Result<Object<Self>, Error> {
+        let (header, content) = raw.open()?;
+        let packed = Packed::new(&Bases::default(), &header, &content)?;
+        Ok(Object::new(header, packed))
     }
 }
 
@@ -61,7 +76,7 @@ impl<T> Codec<T> {
     /// Applies `transform` to every value.
     ///
     /// It must be pure, since it is not called again for an object that has not changed.
-    pub fn map<U>(mut self, transform: impl Fn(T) -> U + Send + Sync + 'static) -> Codec<U>
+    pub fn transform<U>(mut self, transform: impl Fn(T) -> U + Send + Sync + 'static) -> Codec<U>
     where
         T: 'static,
     {

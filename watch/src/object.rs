@@ -4,10 +4,9 @@ use std::fmt;
 use std::ops::Deref;
 use std::sync::Arc;
 
-use serde::de::DeserializeOwned;
 use serde::{Serialize, Serializer};
 
-use crate::{Error, Header, Key, RawObject};
+use crate::{Cacheable, Error, Header, Key, RawObject};
 
 /// An immutable, shared `T` with the [`Header`] of the object that it was decoded from.
 ///
@@ -37,7 +36,7 @@ impl<T> Object<T> {
     /// ```
     pub fn from_json(json: &[u8]) -> Result<Self, Error>
     where
-        T: DeserializeOwned,
+        T: Cacheable,
     {
         RawObject::from_json(json)?.decode()
     }

@@ -10,7 +10,8 @@ use serde::de::DeserializeOwned;
 
 use crate::header::{Details, Identity};
 use crate::{
-    Decoder, Encoding, Error, ErrorKind, Header, KeyRef, Object, ResourceVersion, json, protobuf,
+    Cacheable, Decoder, Encoding, Error, ErrorKind, Header, KeyRef, Object, ResourceVersion, json,
+    protobuf,
 };
 
 /// An object's wire bytes and identity: enough to decide whether it is worth decoding.
@@ -86,9 +87,8 @@ impl<'a> RawObject<'a> {
     }
 
     /// Decodes the object. A list item gets the `kind` and `apiVersion` that the server left out.
-    pub fn decode<T: DeserializeOwned>(&self) -> Result<Object<T>, Error> {
-        let (header, content) = self.open()?;
-        Ok(Object::new(header, content.decode()?))
+    pub fn decode<T: Cacheable>(&self) -> Result<Object<T>, Error> {
+        T::decode_alone(self)
     }
 
     /// Reads the header, and gives the content as it is to be decoded.

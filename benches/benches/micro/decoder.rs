@@ -4,8 +4,7 @@ use std::hint::black_box;
 
 use criterion::{Criterion, Throughput};
 use k8s_openapi::api::core::v1::Pod;
-use kinformer::watch::{Decoder, Encoding, Frame, RawObject};
-use serde::de::DeserializeOwned;
+use kinformer::watch::{Cacheable, Decoder, Encoding, Frame, RawObject};
 
 use crate::pods::Slim;
 use crate::streams::{self, CHUNK, Stream};
@@ -73,6 +72,6 @@ fn read(stream: &Stream, visit: Visit) {
     assert_eq!(pods, PODS);
 }
 
-fn decode<T: DeserializeOwned>(raw: RawObject<'_>) {
+fn decode<T: Cacheable>(raw: RawObject<'_>) {
     black_box(raw.decode::<T>().expect("a pod"));
 }

@@ -95,7 +95,7 @@ fn work_queue(pods: Pods, tasks: &mut JoinSet<usize>) {
     }
     tasks.spawn(async move {
         pods.iter().for_each(|pod| queue.add(pod.key().clone()));
-        queue.shut_down();
+        queue.shutdown();
         0
     });
 }

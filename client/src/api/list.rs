@@ -2,9 +2,9 @@
 
 use http::Method;
 use kinformer_watch::{
-    Decoder, Encoding, FieldSelector, Frame, LabelSelector, ListMeta, Object, ResourceVersion,
+    Cacheable, Decoder, Encoding, FieldSelector, Frame, LabelSelector, ListMeta, Object,
+    ResourceVersion,
 };
-use serde::de::DeserializeOwned;
 
 use super::{Api, Target, undecodable};
 use crate::client::with_body_deadline;
@@ -59,7 +59,7 @@ impl<T> List<T> {
     }
 }
 
-impl<T: DeserializeOwned> Api<T> {
+impl<T: Cacheable> Api<T> {
     /// Reads every matching object from the server, page by page. One that does not fit `T` fails
     /// the list.
     pub async fn list(&self, options: &ListOptions) -> Result<List<T>, Error> {
@@ -99,7 +99,7 @@ impl<T: DeserializeOwned> Api<T> {
     }
 }
 
-async fn read_page<T: DeserializeOwned>(
+async fn read_page<T: Cacheable>(
     mut body: Body,
     objects: &mut Vec<Object<T>>,
 ) -> Result<ListMeta, Error> {

@@ -10,9 +10,8 @@ use std::marker::PhantomData;
 use bytes::Bytes;
 use http::header::CONTENT_TYPE;
 use http::{Method, Request};
-use kinformer_watch::{Object, Resource};
+use kinformer_watch::{Cacheable, Object, Resource};
 use serde::Serialize;
-use serde::de::DeserializeOwned;
 
 pub use self::delete::{DeleteOptions, Deleted, Propagation};
 pub use self::list::{List, ListOptions};
@@ -125,7 +124,7 @@ impl<T> Api<T> {
     }
 }
 
-impl<T: DeserializeOwned> Api<T> {
+impl<T: Cacheable> Api<T> {
     /// Reads one object from the server.
     pub async fn get(&self, name: &str) -> Result<Object<T>, Error> {
         let target = Target::Object(name);

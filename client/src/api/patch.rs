@@ -37,6 +37,8 @@ impl Patch {
 
     /// Server-side apply: `object` has `apiVersion`, `kind` and every field that `manager` cares
     /// about. Changing another manager's field is a [`Conflict`](crate::ErrorKind::Conflict).
+    ///
+    /// The manager must never change, so it is named here, and [`Api::field_manager`] is not used.
     pub fn apply(manager: &str, object: &impl Serialize) -> Self {
         Self {
             manager: Some(manager.to_owned()),

@@ -52,6 +52,7 @@ suite! {
     queueing: [
         a_create_and_its_delete_between_two_reconciles_leave_no_owner_stuck,
         an_eviction_is_a_success_that_is_read_back,
+        removing_the_last_finalizer_is_read_back,
         busy_keys_do_not_starve_resyncs,
         a_deleted_key_leaves_no_backoff_behind,
     ],

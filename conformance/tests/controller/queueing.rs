@@ -101,6 +101,32 @@ pub(crate) async fn an_eviction_is_a_success_that_is_read_back(stage: &Stage) {
     assert_eq!(link.writes(), (1, 0));
 }
 
+pub(crate) async fn removing_the_last_finalizer_is_read_back(stage: &Stage) {
+    stage.namespace("final", &[]).await;
+    let pods = stage.api("v1", "pods", "final");
+    let held = pod(json!({"name": "held", "finalizers": ["example.com/hold"]}));
+    pods.create(&held).await.unwrap();
+    pods.delete("held", &DeleteOptions::default())
+        .await
+        .unwrap();
+
+    let (send, receive) = tokio::sync::oneshot::channel();
+    let release = async |context: Context| {
+        assert!(context.get::<Pod>("final/held").await?.is_some());
+        let patch = Patch::merge(&json!({"metadata": {"finalizers": null}}));
+        let pods = context.api::<Pod>().await?.namespace("final");
+        pods.patch("held", &patch).await?;
+        Ok(drop(send.send(context.get::<Pod>("final/held").await?)))
+    };
+    let manager = Manager::new(&Link::to(stage.client()).0, "test").register::<Pod>("v1", "Pod");
+    let checked = async { assert_eq!(receive.await.unwrap(), None) };
+    manager
+        .task("release", release)
+        .run_until(checked)
+        .await
+        .unwrap();
+}
+
 pub(crate) async fn busy_keys_do_not_starve_resyncs(stage: &Stage) {
     stage
         .namespace("busy", &["hot-1", "hot-2", "hot-3", "quiet"])

@@ -129,7 +129,7 @@ impl Target {
                 output
             }
             Backend::Testkit(server) => {
-                let (backup, output) = (server.snapshot(), writes.await);
+                let (backup, output) = (server.backup(), writes.await);
                 server.restore(&backup);
                 output
             }

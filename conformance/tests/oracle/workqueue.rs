@@ -152,7 +152,7 @@ fn apply(op: &Op, queue: &WorkQueue<char>, held: &mut Vec<Work<char>>) -> Option
         }
         Op::Done { number } if number < held.len() => drop(held.remove(number)),
         Op::Done { .. } | Op::New { .. } => {}
-        Op::ShutDown => queue.shut_down(),
+        Op::ShutDown => queue.shutdown(),
         Op::Stats => {
             let stats = queue.stats();
             let tally = |h: &Histogram| format!("{} for {}", h.count(), h.sum().as_micros());

@@ -86,13 +86,13 @@ impl Attempt {
         let answer =
             answer.filter(|_| matches!(self.subresource.as_deref(), None | Some("status")));
         let known = answer.and_then(|answer| match Object::<IgnoredAny>::from_json(answer) {
-            Ok(object) => Some(self.effect_of_object(query, object.header())),
+            Ok(object) => Some(self.effect_of_object(query, object.header(), answer)),
             Err(_) => self.effect_of_status(answer),
         });
         known.unwrap_or_else(|| Effect::Unknown(self.doubt()))
     }
 
-    fn effect_of_object(&self, query: &Query, header: &Header) -> Effect {
+    fn effect_of_object(&self, query: &Query, header: &Header, answer: &[u8]) -> Effect {
         let (key, labels_match) = (
             header.key(),
             query.selected_labels().matches(header.labels()),
@@ -104,11 +104,25 @@ impl Attempt {
         } else if self.method == Method::DELETE {
             let version = is_selected.then(|| header.resource_version());
             Effect::Show(Write::deletion(key, header.uid(), version))
+        } else if is_selected && header.is_deleting() && self.has_removed(answer) {
+            Effect::Show(Write::removal(header))
         } else if is_selected {
             Effect::Show(header.into())
         } else {
             Effect::Unknown(Doubt::named(&self.namespace, key.name()))
         }
+    }
+
+    /// Whether nothing held a terminating object any longer. A namespace has more in its spec.
+    fn has_removed(&self, answer: &[u8]) -> bool {
+        let object: Value = serde_json::from_slice(answer).unwrap_or_default();
+        let metadata = &object["metadata"];
+        metadata["finalizers"][0].is_null()
+            && metadata["deletionGracePeriodSeconds"]
+                .as_i64()
+                .unwrap_or_default()
+                == 0
+            && (self.resource.plural() != "namespaces" || object["spec"]["finalizers"][0].is_null())
     }
 
     fn effect_of_status(&self, answer: &[u8]) -> Option<Effect> {

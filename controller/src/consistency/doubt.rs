@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 use kinformer::Client;
 use kinformer::client::ListOptions;
 use kinformer::store::Write;
-use kinformer::watch::{FieldSelector, LabelSelector};
+use kinformer::watch::LabelSelector;
 use serde::de::IgnoredAny;
 
 use crate::BoxError;
@@ -48,15 +48,9 @@ impl Doubt {
         cache: &dyn AnyCache,
     ) -> Result<Vec<Write>, BoxError> {
         let query = cache.query();
-        let name = self.name.as_ref().map(|name| {
-            let escaped = name
-                .replace('\\', r"\\")
-                .replace(',', r"\,")
-                .replace('=', r"\=");
-            format!("metadata.name={escaped}")
+        let fields = (self.name.iter()).fold(query.selected_fields().clone(), |fields, name| {
+            fields.and_equals("metadata.name", name)
         });
-        let fields: FieldSelector =
-            both(query.selected_fields(), name.unwrap_or_default()).parse()?;
         let labels: LabelSelector = both(query.selected_labels(), &self.labels).parse()?;
         let mut api = client.api::<IgnoredAny>(query.resource().clone());
         if !self.namespace.is_empty() {

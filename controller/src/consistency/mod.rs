@@ -11,7 +11,7 @@ use kinformer::Client;
 use kinformer::store::{ConsistencyStore, Write};
 use kinformer::watch::{Key, Resource};
 use parking_lot::{Mutex, RwLock};
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
 pub(crate) use self::attempt::Attempt;
 use self::attempt::Effect;
@@ -20,6 +20,8 @@ use crate::cache::AnyCache;
 
 /// How long a write can hold its owner back.
 const EXPIRY: Duration = Duration::from_secs(300);
+/// How long a write that went unanswered is given to land, before the server is asked about it.
+const LANDING: Duration = Duration::from_secs(5);
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 const LONGEST_RETRY: Duration = Duration::from_secs(15);
 
@@ -34,7 +36,14 @@ pub(crate) struct Ledger(RwLock<Vec<Arc<Account>>>);
 pub(crate) struct Account {
     cache: Arc<dyn AnyCache>,
     writes: ConsistencyStore,
-    doubts: Mutex<HashMap<Key, Vec<(Doubt, Instant)>>>,
+    doubts: Mutex<HashMap<Key, Vec<Pending>>>,
+}
+
+#[derive(Clone, PartialEq)]
+struct Pending {
+    doubt: Doubt,
+    not_before: Instant,
+    expires: Instant,
 }
 
 impl Ledger {
@@ -49,7 +58,10 @@ impl Ledger {
         match attempt.effect(cache.query(), answer) {
             Effect::Nothing => {}
             Effect::Show(write) => self.open(cache).expect(owner, write),
-            Effect::Unknown(doubt) => self.open(cache).doubt(owner, doubt),
+            Effect::Unknown(doubt) => {
+                let delay = answer.map_or(LANDING, |_| Duration::ZERO);
+                self.open(cache).doubt(owner, doubt, delay);
+            }
         }
     }
 
@@ -94,7 +106,8 @@ impl Account {
             let Some(entry) = self.first_doubt(owner) else {
                 return;
             };
-            match timeout_at(entry.1, entry.0.resolve(client, &*self.cache)).await {
+            sleep_until(entry.not_before).await;
+            match timeout_at(entry.expires, entry.doubt.resolve(client, &*self.cache)).await {
                 Ok(Ok(writes)) => {
                     writes.into_iter().for_each(|w| self.expect(owner, w));
                     if let Some(doubts) = self.doubts.lock().get_mut(owner) {
@@ -117,24 +130,33 @@ impl Account {
 
     fn is_behind(&self, owner: &Key) -> bool {
         // In this order, since a doubt turns into writes before it is removed.
-        self.first_doubt(owner).is_some() || self.writes.ensure_ready(owner).is_err()
+        let is_behind =
+            self.first_doubt(owner).is_some() || self.writes.ensure_ready(owner).is_err();
+        // A cache that may never sync holds back only those who read it.
+        is_behind && self.cache.has_synced()
     }
 
     fn expect(&self, owner: &Key, write: Write) {
         self.writes.wrote_at(owner, ANY_UID, self.resource(), write);
     }
 
-    fn doubt(&self, owner: &Key, doubt: Doubt) {
+    fn doubt(&self, owner: &Key, doubt: Doubt, delay: Duration) {
         let (now, mut owners) = (Instant::now(), self.doubts.lock());
         let doubts = owners.entry(owner.clone()).or_default();
-        doubts.retain(|(other, expires)| *other != doubt && now < *expires);
-        doubts.push((doubt, now + EXPIRY));
+        let same = doubts.iter().filter(|other| other.doubt == doubt);
+        let not_before = same.fold(now + delay, |latest, other| latest.max(other.not_before));
+        doubts.retain(|other| other.doubt != doubt && now < other.expires);
+        doubts.push(Pending {
+            doubt,
+            not_before,
+            expires: now + EXPIRY,
+        });
     }
 
-    fn first_doubt(&self, owner: &Key) -> Option<(Doubt, Instant)> {
+    fn first_doubt(&self, owner: &Key) -> Option<Pending> {
         let mut owners = self.doubts.lock();
         let (doubts, now) = (owners.get_mut(owner)?, Instant::now());
-        let first = doubts.iter().find(|(_, expires)| now < *expires).cloned();
+        let first = doubts.iter().find(|pending| now < pending.expires).cloned();
         if first.is_none() {
             owners.remove(owner);
         }

@@ -35,7 +35,7 @@ use crate::{BoxError, Context};
 /// }
 ///
 /// let controller = Controller::new("count", reconcile)
-///     .filter::<ReplicaSet>(predicate::generation_changed)
+///     .predicate::<ReplicaSet>(predicate::generation_changed)
 ///     .owns::<Pod>()
 ///     .workers(4);
 /// ```
@@ -110,7 +110,7 @@ impl<T: Cacheable> Controller<T> {
     /// Ignores the events of type `U` that `predicate` refuses. `U` is `T`, or an owned or
     /// watched type. See [`kinformer::predicate`].
     #[doc(alias("WithPredicates", "WithEventFilter"))]
-    pub fn filter<U: Cacheable>(
+    pub fn predicate<U: Cacheable>(
         mut self,
         predicate: impl Fn(&Event<U>) -> bool + Send + Sync + 'static,
     ) -> Self {

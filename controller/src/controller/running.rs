@@ -90,18 +90,24 @@ impl<T: Cacheable> Running<T> {
     /// Returns once the manager is stopping and the reconciles in progress have ended.
     async fn run(self: Arc<Self>, feeds: Vec<Feed>) -> Result<(), Error> {
         let (park, mut to_park) = mpsc::unbounded_channel();
-        let mut helpers: JoinSet<()> = feeds.into_iter().collect();
+        let (mut feeds, mut helpers) = (JoinSet::from_iter(feeds), JoinSet::new());
         let mut workers: JoinSet<()> = (0..self.controller.workers)
             .map(|_| Arc::clone(&self).work(park.clone()))
             .collect();
         let mut stopped = std::pin::pin!(self.shared.stopped());
         loop {
             let ended = tokio::select! {
+                biased;
                 () = &mut stopped => break,
                 Some(key) = to_park.recv() => {
                     helpers.spawn(Arc::clone(&self).requeue_when_caught_up(key));
                     continue;
                 }
+                Some(ended) = feeds.join_next() => match ended {
+                    // Reconciling from a frozen cache is worse than stopping.
+                    Ok(stopped) => return Err(stopped),
+                    Err(panic) => Err(panic),
+                },
                 Some(ended) = helpers.join_next() => ended,
                 Some(ended) = workers.join_next() => ended,
             };
@@ -110,7 +116,7 @@ impl<T: Cacheable> Running<T> {
                 return Err(Error::new(ErrorKind::Task, message));
             }
         }
-        self.queue.shut_down();
+        self.queue.shutdown();
         while workers.join_next().await.is_some() {}
         Ok(())
     }

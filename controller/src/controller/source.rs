@@ -10,15 +10,19 @@ use kinformer::queue::{Priority, WorkQueue};
 use kinformer::store::Store;
 use kinformer::watch::{Cacheable, Key};
 use kinformer::{Event, Informer, Object};
+use tokio::time::timeout;
 
 use super::Controller;
-use crate::Error;
 use crate::shared::Shared;
+use crate::{Error, ErrorKind};
 
 pub(super) type Filter<U> = Arc<dyn Fn(&Event<U>) -> bool + Send + Sync>;
 
-/// Fills a queue. It subscribes when first polled, so nothing piles up on a standby.
-pub(super) type Feed = BoxFuture<'static, ()>;
+/// Fills a queue until its informer stops. It subscribes when first polled, so nothing piles up on
+/// a standby.
+pub(super) type Feed = BoxFuture<'static, Error>;
+
+const RELIST_CHECK: Duration = Duration::from_secs(5);
 
 /// A type that a controller of `T` depends on.
 pub(super) struct Source<T> {
@@ -43,7 +47,7 @@ impl<T: Cacheable> Source<T> {
                 let Shared { scheme, client, .. } = wiring.shared;
                 let api = scheme.resource::<T>(client).await?.clone();
                 let cache = wiring.shared.warm::<U>(None).await?;
-                Ok(wiring.feed(&cache.informer, Duration::ZERO, move |child| {
+                Ok(wiring.dependency(&cache.informer, move |child| {
                     let owner = child.header().controller()?;
                     let group = owner
                         .api_version()
@@ -64,7 +68,7 @@ impl<T: Cacheable> Source<T> {
             Box::pin(async move {
                 let primary = wiring.primary.clone();
                 let cache = wiring.shared.warm::<U>(None).await?;
-                Ok(wiring.feed(&cache.informer, Duration::ZERO, move |o| map(o, &primary)))
+                Ok(wiring.dependency(&cache.informer, move |o| map(o, &primary)))
             })
         })
     }
@@ -82,7 +86,31 @@ impl<T: Cacheable> Source<T> {
     }
 }
 
-impl<T> Wiring<'_, T> {
+impl<T: Cacheable> Wiring<'_, T> {
+    /// An object that came and went while the watch was down leaves no event, and an owner may be
+    /// waiting for one. So a relist queues every owner.
+    fn dependency<U: Cacheable, K: IntoIterator<Item = Key>>(
+        &self,
+        informer: &Informer<U>,
+        keys_of: impl Fn(&Object<U>) -> K + Send + 'static,
+    ) -> Feed {
+        let mut events = self.feed(informer, Duration::ZERO, keys_of);
+        let (informer, owners) = (informer.clone(), self.primary.clone());
+        let queue = self.queue.with_priority(Priority::Low);
+        Box::pin(async move {
+            let lists = || -> u64 { informer.stats().reflectors.iter().map(|r| r.lists).sum() };
+            let mut seen = lists();
+            loop {
+                if let Ok(stopped) = timeout(RELIST_CHECK, &mut events).await {
+                    return stopped;
+                }
+                if std::mem::replace(&mut seen, lists()) != seen {
+                    (owners.list().iter()).for_each(|owner| queue.add(owner.key().clone()));
+                }
+            }
+        })
+    }
+
     pub(super) fn feed<U: Cacheable, K: IntoIterator<Item = Key>>(
         &self,
         informer: &Informer<U>,
@@ -96,7 +124,8 @@ impl<T> Wiring<'_, T> {
         let (informer, normal) = (informer.clone(), self.queue.clone());
         let low = normal.with_priority(Priority::Low);
         let feed = async move {
-            let mut events = informer.subscribe().with_resync(resync);
+            // This never falls far behind, and merging could cancel an add against its delete.
+            let mut events = informer.subscribe().backlog(usize::MAX).resync(resync);
             let mut is_first_list = true;
             while let Some(event) = events.next().await {
                 let Some(object) = event.object() else {
@@ -120,6 +149,9 @@ impl<T> Wiring<'_, T> {
                     others.for_each(|key| queue.add(key));
                 }
             }
+            let stopped = informer.wait_for_sync(Duration::ZERO).await.err();
+            let cause = stopped.map(|error| error.to_string());
+            Error::new(ErrorKind::NotSynced, cause.unwrap_or_default())
         };
         feed.boxed()
     }

@@ -48,8 +48,8 @@ pub(crate) struct Part {
 }
 
 impl Manager {
-    /// Makes an empty manager. Its name, such as `flock-operator`, is the field manager of its
-    /// writes and the reporter of its Events.
+    /// Makes an empty manager. Its name, such as `flock-operator`, is the field manager of
+    /// [`Context::api`] and the reporter of its Events.
     pub fn new(client: &Client, name: &str) -> Self {
         Self {
             shared: Shared::new(client, name),

@@ -12,7 +12,7 @@ use http_body_util::Full;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
-use kinformer::Metrics;
+use kinformer::{Metrics, Stats};
 use parking_lot::RwLock;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
@@ -48,18 +48,17 @@ impl Probes {
         let check = move || verdict((!*synced.borrow()).then(|| "still starting".into()));
         self.ready.push(("caches-synced".into(), Box::new(check)));
         let factory = shared.factory.clone();
-        let check = move || {
-            let informers = factory.stats();
-            verdict(
-                informers
-                    .iter()
-                    .find_map(|i| Some(i.last_error()?.to_string())),
-            )
-        };
+        let check = move || verdict(factory.stats().iter().find_map(staleness));
         self.ready.push(("informers-fresh".into(), Box::new(check)));
         let (lease, trouble) = lease.unzip();
         if let Some(trouble) = trouble {
-            let check = move || verdict(trouble.lock().clone());
+            let check = move || {
+                verdict(
+                    trouble
+                        .load(Ordering::Relaxed)
+                        .then(|| "see the log".into()),
+                )
+            };
             self.ready.push(("lease-renewal".into(), Box::new(check)));
         }
 
@@ -144,6 +143,16 @@ impl Probes {
             "try /healthz, /readyz or /metrics\n".into(),
         ))
     }
+}
+
+/// Anyone may read this, so it leaves out what servers and credential plugins said.
+fn staleness(informer: &Stats) -> Option<String> {
+    let has_stopped = !informer.synced && informer.resource_version.is_some();
+    let cause = match informer.last_error() {
+        Some(error) => format!("{:?}", error.kind()),
+        None => has_stopped.then_some("stopped")?.to_owned(),
+    };
+    Some(format!("{}: {cause}", informer.query))
 }
 
 fn verdict(problem: Option<String>) -> Result<(), BoxError> {

@@ -66,7 +66,11 @@ impl Manager {
         let lead = async {
             drop(synced.subscribe().wait_for(|synced| *synced).await);
             match &mut elector {
-                Some(elector) => elector.run(&shared.fence).await,
+                Some(elector) => {
+                    elector
+                        .run(&shared.fence, || *shared.stopping.borrow())
+                        .await
+                }
                 None => pending().await,
             }
         };

@@ -59,3 +59,17 @@ async fn a_kind_that_is_defined_later_is_found() {
     sleep(3 * SECOND).await;
     assert_eq!(log.take().await, ["a/geese"]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_packed_type_is_read_and_written_like_any_other() {
+    type Packed = kinformer::watch::Packed<Map>;
+    let context = context(manager(&Server::new()).register::<Packed>("v1", "ConfigMap")).await;
+    let api = context.api::<Packed>().await.unwrap().namespace("a");
+    let written = api
+        .create(&json!({"metadata": {"name": "one"}, "count": 7}))
+        .await;
+    let cached = context.get::<Packed>("a/one").await.unwrap();
+    for map in [written.unwrap(), cached.unwrap()] {
+        assert_eq!(map.decode().unwrap().count, 7);
+    }
+}

@@ -123,3 +123,45 @@ async fn an_owner_that_waits_holds_no_worker_and_does_not_wait_for_ever() {
     sleep(2 * MINUTE).await;
     assert_eq!(log.take().await, ["a/one"]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_create_that_lands_after_its_failure_is_waited_for() {
+    let server = Server::new();
+    let context = lagging(&server, |all| all).await;
+    let api = context.api::<Map>().await.unwrap().namespace("a");
+    server.inject(Verb::Create, Fault::status(504));
+    api.create(&map("one")).await.unwrap_err();
+    tokio::spawn(async move {
+        sleep(2 * SECOND).await;
+        create(&server, "configmaps", "a/one");
+    });
+    assert_eq!(read(&context).await, ("one".into(), 7));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_cache_that_never_syncs_holds_back_no_writer() {
+    let (server, log) = (Server::new(), Log::default());
+    create(&server, "replicasets", "a/one");
+    server.inject(
+        Verb::Watch,
+        Fault::status(403).on("configmaps").times(usize::MAX),
+    );
+    let calls = log.clone();
+    let controller = Controller::new("c", move |set: Object<Set>, context: Context| {
+        calls.push(set.key());
+        async move {
+            let child = json!({"metadata": {"generateName": "child-"}});
+            context.api::<Map>().await?.create(&child).await?;
+            Ok(Next::After(10 * SECOND))
+        }
+    });
+    let reader = async |context: Context| Ok(drop(context.list::<Map>().await));
+    start(
+        manager(&server)
+            .replica_task("reader", reader)
+            .controller(controller),
+    )
+    .await;
+    sleep(30 * SECOND).await;
+    assert_eq!(log.take().await.len(), 4);
+}

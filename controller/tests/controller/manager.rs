@@ -56,7 +56,7 @@ async fn a_mistake_is_named_and_nothing_runs() {
         (with(log.controller().owns::<Value>()), "is not registered"),
         (with(log.controller().workers(0)), "at least one worker"),
         (
-            with(log.controller().filter::<Map>(|_| true)),
+            with(log.controller().predicate::<Map>(|_| true)),
             "neither owns nor watches",
         ),
     ] {
@@ -155,4 +155,39 @@ async fn a_standby_keeps_its_caches_warm_and_cannot_write() {
             .all(|r| r.resource().starts_with("leases"))
     );
     api.create(&map).await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_cache_that_dies_stops_the_manager() {
+    let server = Server::new();
+    let manager = manager(&server).controller(Log::default().controller());
+    let manager = manager.task("index", async move |context| {
+        let sets = context.store::<Set>().await?;
+        let _index = sets.index(|_| -> [u8; 0] { panic!("on purpose") });
+        create(&server, "replicasets", "a/one");
+        context.stopping().await;
+        Ok(())
+    });
+    let error = manager.run_until(sleep(MINUTE)).await.unwrap_err();
+    assert!(
+        error.to_string().contains("replicasets.apps has stopped"),
+        "{error}"
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_standby_that_is_stopping_leaves_the_lease_alone() {
+    let server = Server::new();
+    let replica = || manager(&server).leader_election(LeaderElection::new("lease"));
+    tokio::spawn(replica().run_until(sleep(10 * SECOND)));
+    sleep(SECOND).await;
+    let slow = replica().replica_task("slow", async |_| {
+        sleep(20 * SECOND).await;
+        Ok(())
+    });
+    slow.run_until(sleep(SECOND)).await.unwrap();
+    assert_eq!(
+        server.get("leases", "lease").unwrap()["spec"]["leaseTransitions"],
+        0
+    );
 }

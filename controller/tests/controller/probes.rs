@@ -47,7 +47,12 @@ async fn readiness_names_what_is_wrong_and_liveness_ignores_it() {
     until(
         address,
         "/readyz",
-        &[" 500 ", "[-]caches-synced", "[-]informers-fresh", "403"],
+        &[
+            " 500 ",
+            "[-]caches-synced",
+            "[-]informers-fresh",
+            "replicasets.apps: Forbidden",
+        ],
     )
     .await;
     until(address, "/healthz", &[" 200 ", "[+]disk ok"]).await;

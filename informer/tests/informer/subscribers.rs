@@ -17,7 +17,7 @@ async fn a_late_subscriber_is_synced_only_after_its_own_replay() {
     let server = Server::new();
     ["a/x", "a/y"].iter().for_each(|key| create(&server, key));
     let informer = synced(&server, maps()).await;
-    let mut events = informer.subscribe().with_backlog(2);
+    let mut events = informer.subscribe().backlog(2);
     touch(&server, "a/x", 1);
     touch(&server, "a/x", 2);
     sleep(SECOND).await;
@@ -36,7 +36,7 @@ async fn a_stuck_subscriber_is_bounded_stalls_nobody_and_loses_no_delete() {
         .iter()
         .for_each(|key| create(&server, key));
     let informer = synced(&server, maps()).await;
-    let (mut stuck, mut lively) = (informer.subscribe().with_backlog(1), informer.subscribe());
+    let (mut stuck, mut lively) = (informer.subscribe().backlog(1), informer.subscribe());
     for round in 0..200 {
         touch(&server, "a/busy", round);
         create(&server, &format!("a/{round}"));
@@ -57,7 +57,7 @@ async fn each_subscriber_has_its_own_resync_and_missed_ones_do_not_pile_up() {
     create(&server, "a/x");
     let informer = synced(&server, maps()).await;
     let (mut often, mut never) = (
-        informer.subscribe().with_resync(SECOND * 10),
+        informer.subscribe().resync(SECOND * 10),
         informer.subscribe(),
     );
     assert_eq!(drain(&mut often).await, drain(&mut never).await);
@@ -74,12 +74,12 @@ async fn each_subscriber_has_its_own_resync_and_missed_ones_do_not_pile_up() {
 async fn predicates_judge_updates_and_never_hide_synced() {
     let server = Server::new();
     let informer = synced(&server, Query::new("apps/v1", "deployments")).await;
-    let mut by_generation = informer.subscribe().with_predicate(generation_changed);
-    let mut by_labels = informer.subscribe().with_predicate(labels_changed);
+    let mut by_generation = informer.subscribe().predicate(generation_changed);
+    let mut by_labels = informer.subscribe().predicate(labels_changed);
     let mut by_both = informer
         .subscribe()
-        .with_predicate(|_| true)
-        .with_predicate(|_| false);
+        .predicate(|_| true)
+        .predicate(|_| false);
     server
         .create("deployments", json!({"metadata": {"name": "web"}}))
         .unwrap();

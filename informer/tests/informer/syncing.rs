@@ -45,7 +45,7 @@ async fn an_invalid_query_fails_waiters_at_once() {
         let (informer, driver) = Informer::<Value>::new(&Server::new().client(), query);
         let (waited, driven) = tokio::join!(informer.wait_for_sync(HOUR), driver);
         assert_eq!(
-            [waited.unwrap_err().kind(), driven.kind()],
+            [waited.unwrap_err().kind(), driven.unwrap_err().kind()],
             [ErrorKind::InvalidQuery; 2]
         );
     }
@@ -65,7 +65,7 @@ async fn a_driver_that_panics_leaves_no_one_trusting_the_cache() {
         events.next().await.is_none()
             && informer
                 .subscribe()
-                .with_predicate(|_| false)
+                .predicate(|_| false)
                 .next()
                 .await
                 .is_some()
@@ -141,4 +141,13 @@ async fn packed_and_transformed_caches_follow_the_typed_one() {
                 .any(|other| other.key() == pod.key())
         }));
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_invalid_namespace_among_many_stops_the_informer() {
+    let namespaces = (0..40).map(|n| format!("n{n}")).chain(["z/z".into()]);
+    let (_informer, driver) =
+        Informer::<Value>::new(&Server::new().client(), maps().namespaces(namespaces));
+    let error = timeout(HOUR, driver).await.unwrap().unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::InvalidQuery);
 }

@@ -48,7 +48,7 @@ fn memory_returns_after_packed_objects_have_come_and_gone() {
     let runtime = runtime();
     let (informer, driver) = Informer::<Packed<Value>>::new(&client, Query::new("v1", "things"));
     let _by_uid = informer.store().index(|o| [o.header().uid().to_owned()]);
-    let _stuck = informer.subscribe().with_backlog(0);
+    let _stuck = informer.subscribe().backlog(0);
     runtime.spawn(driver);
     runtime.block_on(informer.wait_for_sync(HOUR)).unwrap();
 

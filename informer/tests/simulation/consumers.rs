@@ -30,8 +30,8 @@ struct Sum {
 impl Subscriber {
     pub(crate) fn start(informer: &Informer<Map>, rng: &mut Rng) -> Self {
         let mut events = (informer.subscribe())
-            .with_backlog(rng.choice([0, 1, 3, 4096]).unwrap())
-            .with_resync(Duration::from_secs(rng.choice([0, 0, 200]).unwrap()));
+            .backlog(rng.choice([0, 1, 3, 4096]).unwrap())
+            .resync(Duration::from_secs(rng.choice([0, 0, 200]).unwrap()));
         let (sum, pace) = (Arc::<Mutex<Sum>>::default(), any_pace(rng));
         let shared = Arc::clone(&sum);
         let task = tokio::spawn(async move {

@@ -6,7 +6,7 @@ use fastrand::Rng;
 use kinformer::store::Store;
 use kinformer::watch::{Header, Undecodable};
 use kinformer::{Object, Query};
-use kinformer_testkit::{Server, Snapshot};
+use kinformer_testkit::{Backup, Server};
 use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -24,7 +24,7 @@ pub(crate) struct World {
     query: Query,
     /// One history from the start, and one more for each restore of etcd.
     histories: Mutex<Vec<Vec<State>>>,
-    backup: Mutex<(Snapshot, Vec<State>)>,
+    backup: Mutex<(Backup, Vec<State>)>,
 }
 
 /// What the query selects, from this revision until the next state's.
@@ -51,7 +51,7 @@ impl World {
         Self {
             server: server.clone(),
             query: query.clone(),
-            backup: Mutex::new((server.snapshot(), history.clone())),
+            backup: Mutex::new((server.backup(), history.clone())),
             histories: Mutex::new(vec![history]),
         }
     }
@@ -99,13 +99,13 @@ impl World {
 
     pub(crate) fn back_up(&self) -> String {
         let history = self.histories.lock().last().unwrap().clone();
-        *self.backup.lock() = (self.server.snapshot(), history);
+        *self.backup.lock() = (self.server.backup(), history);
         "back up".into()
     }
 
     pub(crate) fn restore(&self) -> String {
-        let (snapshot, history) = &*self.backup.lock();
-        self.server.restore(snapshot);
+        let (backup, history) = &*self.backup.lock();
+        self.server.restore(backup);
         self.histories.lock().push(history.clone());
         format!("restore to {}", self.revision())
     }

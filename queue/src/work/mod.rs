@@ -50,7 +50,7 @@ pub use self::stats::WorkQueueStats;
 ///         queue.add_rate_limited(*work.key()); // again in 5 ms, then in 10 ms
 ///     } else {
 ///         queue.forget(work.key());
-///         queue.shut_down();
+///         queue.shutdown();
 ///     }
 /// }
 /// assert_eq!(queue.stats().retries, 2);
@@ -164,23 +164,23 @@ impl<K: Clone + Eq + Hash> WorkQueue<K> {
 
     /// Ignores every later add, and drops the keys whose delay has not ended. Keys that
     /// already wait are still handed out.
-    pub fn shut_down(&self) {
-        self.update(Schedule::shut_down);
+    pub fn shutdown(&self) {
+        self.update(Schedule::shutdown);
     }
 
-    /// [Shuts down](Self::shut_down), then waits until every key has been handed out and
+    /// [Shuts down](Self::shutdown), then waits until every key has been handed out and
     /// released. Workers must go on calling [`get`](Self::get) until it returns `None`.
     #[doc(alias = "ShutDownWithDrain")]
     pub async fn drain(&self) {
         let drained = self.shared.drained.notified();
-        self.shut_down();
+        self.shutdown();
         drained.await;
     }
 
     /// Whether the queue has been shut down.
     #[doc(alias = "ShuttingDown")]
-    pub fn is_shut_down(&self) -> bool {
-        self.shared.state.lock().schedule.is_shut_down()
+    pub fn is_shutdown(&self) -> bool {
+        self.shared.state.lock().schedule.is_shutdown()
     }
 
     /// How many keys could be handed out now.

@@ -22,7 +22,7 @@ pub(super) struct Schedule<K> {
     ready: Ready<K>,
     delays: Delays<K>,
     limiter: Limiter<K>,
-    is_shut_down: bool,
+    is_shutdown: bool,
     /// Only the counters and histograms. The gauges are worked out on demand.
     totals: WorkQueueStats,
 }
@@ -43,7 +43,7 @@ impl<K: Clone + Eq + Hash> Schedule<K> {
             ready: Ready::new(config.ageing),
             delays: Delays::new(),
             limiter: Limiter::new(config),
-            is_shut_down: false,
+            is_shutdown: false,
             totals: WorkQueueStats::default(),
         }
     }
@@ -58,13 +58,13 @@ impl<K: Clone + Eq + Hash> Schedule<K> {
     }
 
     pub(super) fn add(&mut self, key: K, priority: Priority) {
-        if !self.is_shut_down {
+        if !self.is_shutdown {
             self.want(key, priority, self.now);
         }
     }
 
     pub(super) fn add_after(&mut self, key: K, priority: Priority, delay: Duration) {
-        if self.is_shut_down {
+        if self.is_shutdown {
             return;
         }
         self.totals.retries += 1;
@@ -137,18 +137,18 @@ impl<K: Clone + Eq + Hash> Schedule<K> {
         self.limiter.failures(key, self.now)
     }
 
-    pub(super) fn shut_down(&mut self) {
-        self.is_shut_down = true;
+    pub(super) fn shutdown(&mut self) {
+        self.is_shutdown = true;
         self.delays = Delays::new();
     }
 
-    pub(super) fn is_shut_down(&self) -> bool {
-        self.is_shut_down
+    pub(super) fn is_shutdown(&self) -> bool {
+        self.is_shutdown
     }
 
     /// Whether no key will ever be handed out again.
     pub(super) fn is_exhausted(&self) -> bool {
-        self.is_shut_down && self.wanted.is_empty()
+        self.is_shutdown && self.wanted.is_empty()
     }
 
     pub(super) fn is_drained(&self) -> bool {

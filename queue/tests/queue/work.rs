@@ -123,10 +123,10 @@ fn shutdown_hands_out_what_waits_and_ignores_the_rest() {
     let queue = WorkQueue::new();
     queue.add('a');
     queue.add_after('b', Duration::from_hours(1));
-    queue.shut_down();
+    queue.shutdown();
     queue.add('c');
     queue.add_rate_limited('d');
-    assert!(queue.is_shut_down());
+    assert!(queue.is_shutdown());
     assert_eq!(take_all(&queue), ['a']);
     assert_eq!(queue.stats().delayed, 0);
     assert!(matches!(now(queue.get()), Poll::Ready(None)));
@@ -137,7 +137,7 @@ fn shutdown_wakes_every_idle_worker() {
     let (queue, wakes) = (WorkQueue::<u8>::new(), Wakes::new());
     let mut gets = [(); 3].map(|()| Box::pin(queue.get()));
     assert!(gets.iter_mut().all(|get| wakes.poll(get).is_pending()));
-    queue.shut_down();
+    queue.shutdown();
     assert_eq!(wakes.count(), 3);
 }
 

@@ -83,6 +83,22 @@ async fn watches_that_close_at_once_are_backed_off_and_then_given_up() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn watches_that_close_empty_after_seconds_are_given_up_too() {
+    let server = server_with(&["a"]);
+    let mut run = Run::start(&server, maps().without_watch_list());
+    run.list().await;
+    let closing = server.clone();
+    tokio::spawn(async move {
+        loop {
+            sleep(Duration::from_secs(5)).await;
+            closing.disrupt_watches(Fault::close_after(0));
+        }
+    });
+    run.list().await;
+    assert!(run.monitor.stats().errors >= 5);
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_error_page_is_never_read_as_events_and_retry_after_is_obeyed() {
     for code in [429, 503] {
         let server = server_with(&["a"]);
@@ -112,7 +128,7 @@ async fn a_server_that_fails_everything_gets_few_requests() {
 async fn a_restored_etcd_is_found_whether_or_not_the_connection_breaks() {
     for silent in [false, true] {
         let server = server_with(&["a"]);
-        let backup = server.snapshot();
+        let backup = server.backup();
         ["b", "c", "d"]
             .iter()
             .for_each(|name| create(&server, name));

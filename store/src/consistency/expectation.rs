@@ -1,6 +1,7 @@
 //! What one owner is waiting to see in one cache.
 
 use std::cmp::Ordering;
+use std::collections::VecDeque;
 use std::sync::{Arc, Weak};
 
 use kinformer_watch::{Key, Resource, ResourceVersion};
@@ -9,6 +10,7 @@ use tokio::time::Instant;
 
 use crate::error::Lag;
 use crate::partition::Partition;
+use crate::write::End;
 use crate::{Error, ErrorKind, Write};
 
 /// A partition, whatever the type of its objects.
@@ -18,8 +20,7 @@ pub(super) trait Cache: Send + Sync {
     /// The version, and the number of rewinds so far.
     fn position(&self) -> (Option<ResourceVersion>, u64);
 
-    /// Whether this uid is there, and not terminating.
-    fn is_alive(&self, key: &Key, uid: &str) -> bool;
+    fn shows_end(&self, key: &Key, uid: &str, end: End) -> bool;
 
     fn changed(&self) -> &Notify;
 }
@@ -34,12 +35,12 @@ impl<T: Send + Sync> Cache for Partition<T> {
         (state.version.clone(), state.rewinds)
     }
 
-    fn is_alive(&self, key: &Key, uid: &str) -> bool {
+    fn shows_end(&self, key: &Key, uid: &str, end: End) -> bool {
         let state = self.read();
         // The header of an undecodable state is newer than the last good object's.
         let header = (state.undecodable.get(key).map(|bad| bad.header()))
             .or_else(|| Some(state.objects.find(key.into())?.1.header()));
-        header.is_some_and(|header| header.uid() == uid && !header.is_deleting())
+        header.is_none_or(|header| header.uid() != uid || end == End::Begun && header.is_deleting())
     }
 
     fn changed(&self) -> &Notify {
@@ -52,7 +53,18 @@ pub(super) struct Expectation {
     resource: Resource,
     rewinds: u64,
     version: Option<ResourceVersion>,
-    deletions: Vec<(Key, String)>,
+    /// Oldest first.
+    deletions: VecDeque<Deletion>,
+    expires: Instant,
+}
+
+/// Each is settled alone, so that a steady stream of writes cannot keep them all.
+struct Deletion {
+    key: Key,
+    uid: String,
+    end: End,
+    /// Before this version, the object may be absent only because it has not come yet.
+    after: Option<ResourceVersion>,
     expires: Instant,
 }
 
@@ -71,7 +83,7 @@ impl Expectation {
             resource: resource.clone(),
             rewinds: cache.position().1,
             version: None,
-            deletions: Vec::new(),
+            deletions: VecDeque::new(),
             expires: now,
         }
     }
@@ -85,10 +97,14 @@ impl Expectation {
                 self.version = Some(version.clone()).filter(|v| v.compare(v).is_some());
             }
         }
-        if let (Some(key), Some(uid)) = (&write.key, &write.deleted_uid)
-            && !self.deletions.iter().any(|known| known.1 == *uid)
-        {
-            self.deletions.push((key.clone(), uid.clone()));
+        if let (Some(key), Some((uid, end))) = (write.key.clone(), write.end.clone()) {
+            self.deletions.push_back(Deletion {
+                key,
+                uid,
+                end,
+                after: self.version.clone(),
+                expires,
+            });
         }
     }
 
@@ -99,20 +115,24 @@ impl Expectation {
         if rewinds != self.rewinds {
             return None;
         }
-        let behind = match (&read, &self.version) {
-            (None, _) => true,
-            (Some(read), Some(written)) => read.compare(written) == Some(Ordering::Less),
-            (Some(_), None) => false,
+        let has_reached = |version: &Option<ResourceVersion>| match (&read, version) {
+            (None, _) => false,
+            (Some(read), Some(version)) => read.compare(version) != Some(Ordering::Less),
+            (Some(_), None) => true,
         };
-        let mut undeleted = None;
-        if !behind {
-            while (self
-                .deletions
-                .pop_if(|(key, uid)| !cache.is_alive(key, uid)))
-            .is_some()
-            {}
-            undeleted = Some(self.deletions.last()?.0.clone());
+        while let Some(d) = self.deletions.front() {
+            if !has_reached(&d.after) || !cache.shows_end(&d.key, &d.uid, d.end) {
+                if now < d.expires {
+                    break;
+                }
+                tracing::warn!(key = %d.key, "giving up on reading a delete back");
+            }
+            self.deletions.pop_front();
         }
+        let (undeleted, expires) = match has_reached(&self.version) {
+            true => (self.deletions.front()).map(|d| (Some(d.key.clone()), d.expires))?,
+            false => (None, self.expires),
+        };
         let error = Error(Box::new(Lag {
             kind: ErrorKind::Stale,
             resource: self.resource.clone(),
@@ -128,7 +148,7 @@ impl Expectation {
             error,
             cache,
             rewinds,
-            expires: self.expires,
+            expires,
         })
     }
 }

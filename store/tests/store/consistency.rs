@@ -181,3 +181,17 @@ fn a_rewind_forgets_earlier_writes_but_not_later_ones() {
     writer.push(Change::Progress("6".into()));
     assert_eq!(consistency.ensure_ready(&owner), Ok(()));
 }
+
+#[tokio::test(start_paused = true)]
+async fn later_writes_do_not_prolong_a_delete_that_is_never_seen() {
+    let (consistency, owner, mut writer) = setup();
+    let json = br#"{"metadata": {"name": "p", "uid": "p", "resourceVersion": "11"}}"#;
+    let pod = kinformer_watch::Object::<Value>::from_json(json).unwrap();
+    consistency.wrote_at(&owner, "u", &pods(), Write::deletion(pod.key(), "p", None));
+    writer.push(Change::Put(pod));
+    for minute in 0..7 {
+        consistency.wrote_at(&owner, "u", &pods(), at("11"));
+        assert_eq!(consistency.ensure_ready(&owner).is_ok(), minute >= 5);
+        sleep(MINUTE).await;
+    }
+}

@@ -13,7 +13,7 @@ fn direct_writes_set_status_and_obey_versions() {
         (&json!("Pod"), &json!("Running"))
     );
     assert_eq!(
-        server.create("pods", pod).unwrap_err().kind(),
+        server.create("pods", pod).unwrap_err().reason(),
         "AlreadyExists"
     );
 
@@ -115,7 +115,7 @@ async fn pages_show_every_past_revision_as_it_was() {
 
 #[test]
 fn public_types_cross_threads() {
-    use kinformer_testkit::{Error, Fault, PodGenerator, Snapshot};
+    use kinformer_testkit::{Backup, Error, Fault, PodGenerator};
     const fn send_and_sync<T: Send + Sync + 'static>() {}
     send_and_sync::<(
         Server,
@@ -123,7 +123,7 @@ fn public_types_cross_threads() {
         Error,
         Fault,
         PodGenerator,
-        Snapshot,
+        Backup,
         kinformer_testkit::Request,
     )>();
 }

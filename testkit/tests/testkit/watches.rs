@@ -139,7 +139,7 @@ async fn a_delay_holds_back_the_events_of_one_resource() {
 #[tokio::test(start_paused = true)]
 async fn after_a_restore_a_watch_from_the_future_misses_changes_silently() {
     let server = server_with(&["a"]);
-    let backup = server.snapshot();
+    let backup = server.backup();
     let lost = add(&server, "lost");
     let mut before = get(&server, "watch=1&resourceVersion=3").await;
     server.restore(&backup);

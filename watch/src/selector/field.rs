@@ -23,6 +23,20 @@ struct Term {
 const SPECIAL: [char; 3] = ['\\', ',', '='];
 
 impl FieldSelector {
+    /// Also requires `field` to equal `value`, which may be any text.
+    #[must_use]
+    pub fn and_equals(mut self, field: &str, value: &str) -> Self {
+        let term = Term {
+            field: field.into(),
+            equal: true,
+            value: value.into(),
+        };
+        if let Err(position) = self.0.binary_search(&term) {
+            self.0.insert(position, term);
+        }
+        self
+    }
+
     /// Whether this selects everything.
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()

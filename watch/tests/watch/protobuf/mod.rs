@@ -4,8 +4,8 @@ mod packed;
 mod streams;
 mod values;
 
+use kinformer_watch::Cacheable;
 use kinformer_watch::{Decoder, Encoding, Error, Frame, Object, RawObject};
-use serde::de::DeserializeOwned;
 
 /// The same pod in both encodings.
 const POD: &[u8] = include_bytes!("../../fixtures/pod-mesh.pb");
@@ -60,6 +60,6 @@ fn with_raw<T>(
     }
 }
 
-fn decode<T: DeserializeOwned>(envelope: &[u8]) -> Result<Object<T>, Error> {
+fn decode<T: Cacheable>(envelope: &[u8]) -> Result<Object<T>, Error> {
     with_raw(envelope, |raw| raw.decode())
 }

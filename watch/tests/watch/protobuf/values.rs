@@ -22,7 +22,7 @@ struct Scheduled {
     node_name: String,
 }
 
-fn same_as_json<T: DeserializeOwned + Debug + PartialEq>() -> Object<T> {
+fn same_as_json<T: Cacheable + Debug + PartialEq>() -> Object<T> {
     let (protobuf, json) = (
         decode::<T>(POD).unwrap(),
         Object::<T>::from_json(POD_JSON).unwrap(),
@@ -37,7 +37,7 @@ fn pod_with_spec(fields: &[Vec<u8>]) -> Vec<u8> {
 }
 
 #[track_caller]
-fn needs_json<T: DeserializeOwned>(body: &[u8]) -> String {
+fn needs_json<T: Cacheable>(body: &[u8]) -> String {
     let error = decode::<T>(body).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::NeedsJson, "{error}");
     error.to_string()
