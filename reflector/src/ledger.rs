@@ -65,7 +65,9 @@ impl<T> Ledger<T> {
         let Some(raw) = self.admit(raw) else {
             return Ok(false);
         };
-        Ok(listing.0.replace(self.entry(&raw)?).is_some())
+        let neighbour = listing.0.last().map(Entry::header);
+        let entry = self.entry(raw, neighbour)?;
+        Ok(listing.0.replace(entry).is_some())
     }
 
     pub(crate) fn finish(&mut self, listing: Listing<T>, version: ResourceVersion) -> Change<T> {
@@ -89,7 +91,7 @@ impl<T> Ledger<T> {
         let Some(raw) = self.admit(raw) else {
             return Ok(None);
         };
-        let entry = self.entry(&raw)?;
+        let entry = self.entry(raw, None)?;
         let change = match &entry.state {
             State::Good(object) => Change::Put(object.clone()),
             State::Bad(bad) => Change::Reject(bad.0.clone()),
@@ -125,7 +127,7 @@ impl<T> Ledger<T> {
         })
     }
 
-    fn entry(&mut self, raw: &RawObject<'_>) -> Result<Entry<T>, Fault> {
+    fn entry(&mut self, raw: RawObject<'_>, neighbour: Option<&Header>) -> Result<Entry<T>, Fault> {
         let digest = raw.digest();
         let previous = (self.emitted.0.get(&raw.key())).filter(|e| e.header().uid() == raw.uid());
         // An equal version is not enough: defaulting and conversion change content under it.
@@ -136,7 +138,9 @@ impl<T> Ledger<T> {
             self.monitor.update(|stats| stats.reused += 1);
             return Ok(previous.clone());
         }
-        let state = match self.codec.decode(raw)? {
+        let last = || self.emitted.0.last().map(Entry::header);
+        let raw = raw.sharing_with(previous.map(Entry::header).or(neighbour).or_else(last));
+        let state = match self.codec.decode(&raw)? {
             Ok(object) => State::Good(object),
             Err(undecodable) => {
                 tracing::warn!("{}: {undecodable}", self.query.resource);

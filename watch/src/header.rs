@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::fmt;
 
 use crate::texts::Texts;
-use crate::{Error, ErrorKind, Key, Labels, ResourceVersion};
+use crate::{Error, ErrorKind, Key, KeyRef, Labels, ResourceVersion};
 
 /// An object's identity, labels and owners, whatever type its content is decoded into.
 #[derive(Clone, PartialEq, Eq)]
@@ -12,14 +12,16 @@ pub struct Header {
     key: Key,
     version: ResourceVersion,
     labels: Labels,
-    /// The uid, then five strings for each owner.
-    relations: Texts,
+    uid: Box<str>,
+    /// Five strings for each.
+    owners: Texts,
     generation: i64,
     deleting: bool,
 }
 
 impl Header {
-    pub(crate) fn new(identity: &Identity<'_>, details: Details<'_>) -> Self {
+    /// What equals a part of `like` shares its memory.
+    pub(crate) fn new(identity: &Identity<'_>, details: Details<'_>, like: Option<&Self>) -> Self {
         let owners = details.owners.iter().flat_map(|owner| {
             let controller = if owner.controller { "c" } else { "" };
             [
@@ -30,11 +32,14 @@ impl Header {
                 controller,
             ]
         });
+        let key = KeyRef::from((&*identity.namespace, &*identity.name));
+        let known = like.map(Self::key).filter(|known| **known == key);
         Self {
-            key: Key::new(&identity.namespace, &identity.name),
+            key: known.cloned().unwrap_or_else(|| key.into()),
             version: (&*identity.version).into(),
-            relations: Texts::new(std::iter::once(&*identity.uid).chain(owners)),
-            labels: details.labels.into_iter().collect(),
+            uid: (&*identity.uid).into(),
+            owners: Texts::new(owners, like.map(|like| &like.owners)),
+            labels: Labels::new(details.labels, like.map(Self::labels)),
             generation: details.generation,
             deleting: details.deleting,
         }
@@ -47,7 +52,7 @@ impl Header {
 
     /// The uid, which tells a recreated object from its predecessor. Empty if there is none.
     pub fn uid(&self) -> &str {
-        self.relations.iter().next().unwrap_or_default()
+        &self.uid
     }
 
     /// The version at which the object last changed.
@@ -62,7 +67,7 @@ impl Header {
 
     /// The `ownerReferences`.
     pub fn owners(&self) -> impl Iterator<Item = Owner<'_>> {
-        let mut texts = self.relations.iter().skip(1);
+        let mut texts = self.owners.iter();
         std::iter::from_fn(move || {
             Some(Owner {
                 api_version: texts.next()?,

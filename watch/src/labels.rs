@@ -21,11 +21,12 @@ impl Labels {
         let mut texts = self.0.iter();
         std::iter::from_fn(move || texts.next().zip(texts.next()))
     }
-}
 
-impl<K: AsRef<str>, V: AsRef<str>> FromIterator<(K, V)> for Labels {
-    fn from_iter<I: IntoIterator<Item = (K, V)>>(pairs: I) -> Self {
-        let mut pairs: Vec<(K, V)> = pairs.into_iter().collect();
+    /// Shares the allocation of `like` if that is equal.
+    pub(crate) fn new(
+        mut pairs: Vec<(impl AsRef<str>, impl AsRef<str>)>,
+        like: Option<&Self>,
+    ) -> Self {
         // The API server sends them sorted.
         if !pairs.is_sorted_by(|a, b| a.0.as_ref() < b.0.as_ref()) {
             pairs.reverse();
@@ -33,7 +34,13 @@ impl<K: AsRef<str>, V: AsRef<str>> FromIterator<(K, V)> for Labels {
             pairs.dedup_by(|a, b| a.0.as_ref() == b.0.as_ref());
         }
         let texts = pairs.iter().flat_map(|(k, v)| [k.as_ref(), v.as_ref()]);
-        Self(Texts::new(texts))
+        Self(Texts::new(texts, like.map(|like| &like.0)))
+    }
+}
+
+impl<K: AsRef<str>, V: AsRef<str>> FromIterator<(K, V)> for Labels {
+    fn from_iter<I: IntoIterator<Item = (K, V)>>(pairs: I) -> Self {
+        Self::new(pairs.into_iter().collect(), None)
     }
 }
 

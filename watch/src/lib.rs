@@ -47,6 +47,7 @@ mod resource;
 mod selector;
 mod status;
 mod texts;
+mod varint;
 mod version;
 
 pub use change::{Change, Closed, Deletion, Sink, Snapshot, Undecodable};

@@ -21,6 +21,7 @@ pub struct RawObject<'a> {
     /// Where the bytes that a list item and a watch event have in common begin.
     common_at: usize,
     keep_managed_fields: bool,
+    like: Option<&'a Header>,
 }
 
 /// An encoded object with all that is needed to decode it.
@@ -49,6 +50,7 @@ impl<'a> RawObject<'a> {
             content,
             common_at,
             keep_managed_fields: true,
+            like: None,
         })
     }
 
@@ -86,6 +88,14 @@ impl<'a> RawObject<'a> {
         self
     }
 
+    /// Saves memory, by sharing the key, labels and owners with `other` wherever they are equal.
+    /// Give it the object's previous state, or else its neighbour in a list.
+    #[must_use]
+    pub fn sharing_with(mut self, other: Option<&'a Header>) -> Self {
+        self.like = other;
+        self
+    }
+
     /// Decodes the object. A list item gets the `kind` and `apiVersion` that the server left out.
     pub fn decode<T: Cacheable>(&self) -> Result<Object<T>, Error> {
         T::decode_alone(self)
@@ -97,7 +107,7 @@ impl<'a> RawObject<'a> {
             Encoding::Json => json::open(&self.content, self.keep_managed_fields)?,
             Encoding::Protobuf => protobuf::open(&self.content.bytes, self.keep_managed_fields)?,
         };
-        let header = Header::new(&self.identity, details);
+        let header = Header::new(&self.identity, details, self.like);
         Ok((
             header,
             Content {
@@ -110,7 +120,7 @@ impl<'a> RawObject<'a> {
     /// The header, or the identity alone if the rest of the metadata is unreadable.
     pub(crate) fn header_or_identity(&self) -> Header {
         self.open().map_or_else(
-            |_| Header::new(&self.identity, Details::default()),
+            |_| Header::new(&self.identity, Details::default(), None),
             |(header, _)| header,
         )
     }
@@ -133,7 +143,7 @@ impl Content<'_> {
         self.check_depth()?;
         let stack = self.depth * STACK_PER_LEVEL;
         let decode = || match self.encoding {
-            Encoding::Json => json::decode(&self.bytes),
+            Encoding::Json => json::decode(&self.bytes, self.depth > 0),
             Encoding::Protobuf => protobuf::decode(self),
         };
         match stack {

@@ -1,15 +1,24 @@
-//! A sequence of strings in one allocation.
+//! A sequence of strings in one shared allocation.
+
+use std::sync::Arc;
 
 /// Each string follows its length, which is written six bits to an ASCII byte. The whole is
 /// thus valid UTF-8, and reading it back is only slicing.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
-pub(crate) struct Texts(Box<str>);
+pub(crate) struct Texts(Arc<str>);
 
 const BITS: u32 = 6;
 const MORE: u8 = 1 << BITS;
 
 impl Texts {
-    pub(crate) fn new<'a>(texts: impl Iterator<Item = &'a str> + Clone) -> Self {
+    /// Shares the allocation of `like` if that holds the same strings.
+    pub(crate) fn new<'a>(
+        texts: impl Iterator<Item = &'a str> + Clone,
+        like: Option<&Self>,
+    ) -> Self {
+        if let Some(like) = like.filter(|like| like.iter().eq(texts.clone())) {
+            return like.clone();
+        }
         let prefix_len = |len: usize| (len | 1).ilog2() / BITS + 1;
         let sizes = texts
             .clone()
@@ -52,7 +61,7 @@ mod tests {
             .map(|n| "x".repeat(n))
             .to_vec();
         strings.push("é\0\u{1F600}".into());
-        let texts = Texts::new(strings.iter().map(String::as_str));
+        let texts = Texts::new(strings.iter().map(String::as_str), None);
         assert_eq!(texts.iter().collect::<Vec<_>>(), strings);
     }
 }

@@ -1,7 +1,7 @@
 //! The JSON half of the decoder.
 //!
 //! Finding where an object ends ([`scan`]) and who it is ([`metadata`]) looks at structure
-//! alone. Full validation is left to serde_json, and only for objects that are decoded.
+//! alone. Only the values that a type takes are validated in full ([`walk`]).
 
 mod cursor;
 mod framer;
@@ -9,6 +9,7 @@ mod metadata;
 mod scan;
 mod token;
 mod value;
+mod walk;
 
 pub(crate) use framer::{Framer, standalone};
 pub(crate) use metadata::{open, peek};

@@ -14,6 +14,7 @@ use lz4_flex::block;
 use parking_lot::Mutex;
 use smol_str::SmolStr;
 
+use super::diff::{self, Index};
 use crate::Encoding;
 use crate::raw::Content;
 
@@ -24,6 +25,14 @@ const POOR_FRACTION: usize = 8;
 /// A base is retired once its poor deltas add up to this many times an object's size, which
 /// keeps the cost of new bases small even if they do no better.
 const WORN_OUT: usize = 8;
+
+/// If a diff is more than this fraction of its object, LZ4 takes over: it also finds what the
+/// object repeats of itself.
+const UNLIKE_FRACTION: usize = 4;
+
+// The first of the compressed bytes.
+const DIFF: u8 = 0;
+const LZ4: u8 = 1;
 
 /// The current base of each family, by owner's uid, and the root under `None`.
 #[derive(Default)]
@@ -49,6 +58,8 @@ struct Base {
     format: Format,
     source: Source,
     unpacked: OnceLock<Box<[u8]>>,
+    /// Kept only along with `unpacked`.
+    index: OnceLock<Index>,
     poor_bytes: AtomicUsize,
     family: Option<Arc<str>>,
     registry: Weak<Registry>,
@@ -74,7 +85,12 @@ impl Bases {
             && base.format == format
             && base.poor_bytes.load(Ordering::Relaxed) / WORN_OUT < object.len()
         {
-            let bytes = compress(object, &Base::unpack(&base));
+            let bytes = match Base::unpack(&base) {
+                Cow::Borrowed(kept) => {
+                    compress(object, kept, base.index.get_or_init(|| Index::of(kept)))
+                }
+                Cow::Owned(fresh) => compress(object, &fresh, &Index::of(&fresh)),
+            };
             if bytes.len() > object.len() / POOR_FRACTION {
                 base.poor_bytes.fetch_add(bytes.len(), Ordering::Relaxed);
             }
@@ -85,9 +101,10 @@ impl Bases {
             format,
             source: match family {
                 Some(_) => Source::Family(self.pack(None, content)),
-                None => Source::Root(compress(object, &[])),
+                None => Source::Root(compress(object, &[], &Index::of(&[]))),
             },
             unpacked: OnceLock::new(),
+            index: OnceLock::new(),
             poor_bytes: AtomicUsize::new(0),
             family: family.clone(),
             registry: Arc::downgrade(&self.0),
@@ -144,12 +161,22 @@ impl Drop for Base {
     }
 }
 
-fn compress(object: &[u8], base: &[u8]) -> Box<[u8]> {
+fn compress(object: &[u8], base: &[u8], index: &Index) -> Box<[u8]> {
+    let limit = object.len() / UNLIKE_FRACTION;
+    let mut bytes = Vec::with_capacity(limit + 1);
+    bytes.push(DIFF);
+    if diff::encode(object, base, index, limit, &mut bytes).is_none() {
+        bytes = vec![LZ4];
+        bytes.extend(block::compress_prepend_size_with_dict(object, base));
+    }
     // Shrinking the oversized buffer in place would leave a hole behind every object.
-    block::compress_prepend_size_with_dict(object, base)[..].into()
+    bytes[..].into()
 }
 
 fn decompress(bytes: &[u8], base: &[u8]) -> Vec<u8> {
-    block::decompress_size_prepended_with_dict(bytes, base)
-        .expect("these bytes were compressed here, against this base")
+    let object = match bytes {
+        [DIFF, rest @ ..] => diff::decode(rest, base),
+        _ => block::decompress_size_prepended_with_dict(&bytes[1..], base).ok(),
+    };
+    object.expect("these bytes were compressed here, against this base")
 }

@@ -1,6 +1,7 @@
 //! Whole objects, cached as compressed wire bytes.
 
 mod base;
+mod diff;
 
 use std::fmt;
 use std::marker::PhantomData;
@@ -28,7 +29,7 @@ use crate::{Encoding, Error, Header, protobuf};
 /// #[serde(rename_all = "camelCase")]
 /// struct Spec { node_name: Option<String> }
 ///
-/// // A slim view costs a tenth of `pod.decode()`, so use one in an index.
+/// // A slim view costs far less than `pod.decode()`, so use one in an index.
 /// fn node_of(pod: &Object<Packed<Pod>>) -> Option<String> {
 ///     pod.view::<Placed>().ok()?.spec.node_name
 /// }

@@ -5,11 +5,11 @@
 
 use super::envelope::{self, Envelope, MAGIC, broken, find_kind, not_protobuf, read_type};
 use super::table::Message;
-use super::wire::{MAX_VARINT, bytes_tag, pick, split_varint};
+use super::wire::{bytes_tag, pick};
 use super::{decode, metadata};
 use crate::decoder::{KEPT_CAPACITY, Shape, small};
 use crate::raw::Content;
-use crate::{Error, Frame, ListMeta, RawObject, status};
+use crate::{Error, Frame, ListMeta, RawObject, status, varint};
 
 /// The most that a watch frame may add to the size of its object.
 const FRAME_OVERHEAD: usize = 1024;
@@ -203,9 +203,9 @@ impl List {
         let unreadable = || Error::malformed("cannot read a list");
         self.head.push(byte);
         let head =
-            split_varint(&self.head).and_then(|(tag, rest)| Some((tag, split_varint(rest)?.0)));
+            varint::split(&self.head).and_then(|(tag, rest)| Some((tag, varint::split(rest)?.0)));
         let Some((tag, value)) = head else {
-            return match self.head.len() < 2 * MAX_VARINT {
+            return match self.head.len() < 2 * varint::MAX_LEN {
                 true => Ok(()),
                 false => Err(unreadable()),
             };

@@ -6,9 +6,9 @@ use std::ops::Range;
 use super::envelope::broken;
 use super::gap::Gap;
 use super::leaf::text;
-use super::wire::{Records, bytes_tag, integer, pick, push_varint, varint_tag};
+use super::wire::{Records, bytes_tag, integer, pick, varint_tag};
 use crate::header::{Details, Identity, OwnerFields, push_entry};
-use crate::{Bookmark, Error, ListMeta};
+use crate::{Bookmark, Error, ListMeta, varint};
 
 /// Every kind has its metadata here.
 const METADATA: u32 = bytes_tag(1);
@@ -55,8 +55,8 @@ pub(crate) fn open(
         return Ok((details, object.into()));
     }
     let mut edited = Vec::with_capacity(object.len() - cut.len());
-    push_varint(&mut edited, METADATA.into());
-    push_varint(&mut edited, (metadata.len() - cut.len()) as u64);
+    varint::push(&mut edited, METADATA.into());
+    varint::push(&mut edited, (metadata.len() - cut.len()) as u64);
     for part in [&metadata[..cut.start], &metadata[cut.end..], rest] {
         edited.extend_from_slice(part);
     }

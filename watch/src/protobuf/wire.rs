@@ -1,6 +1,7 @@
 //! The protobuf wire format, without a schema.
 
 use super::gap::Gap;
+use crate::varint;
 
 /// The tag of a field that holds a varint.
 pub(super) const fn varint_tag(number: u32) -> u32 {
@@ -77,13 +78,13 @@ impl<'a> Records<'a> {
 }
 
 fn split_record(bytes: &[u8]) -> Option<(Record<'_>, &[u8])> {
-    let (tag, rest) = split_varint(bytes)?;
+    let (tag, rest) = varint::split(bytes)?;
     let tag = u32::try_from(tag).ok()?;
     let (bytes, rest) = match tag & 7 {
-        0 => rest.split_at(rest.len() - split_varint(rest)?.1.len()),
+        0 => rest.split_at(rest.len() - varint::split(rest)?.1.len()),
         1 => rest.split_at_checked(8)?,
         2 => {
-            let (length, rest) = split_varint(rest)?;
+            let (length, rest) = varint::split(rest)?;
             rest.split_at_checked(usize::try_from(length).ok()?)?
         }
         5 => rest.split_at_checked(4)?,
@@ -92,34 +93,10 @@ fn split_record(bytes: &[u8]) -> Option<(Record<'_>, &[u8])> {
     Some((Record { tag, bytes }, rest))
 }
 
-/// The most bytes that a varint can take.
-pub(super) const MAX_VARINT: usize = 10;
-
-/// Reads a varint off the front, or returns `None` if it is cut short or too long.
-#[inline]
-pub(super) fn split_varint(bytes: &[u8]) -> Option<(u64, &[u8])> {
-    let mut value = 0;
-    for (index, &byte) in bytes.iter().take(MAX_VARINT).enumerate() {
-        value |= u64::from(byte & 0x7f) << (7 * index);
-        if byte < 0x80 {
-            return Some((value, &bytes[index + 1..]));
-        }
-    }
-    None
-}
-
-pub(super) fn push_varint(out: &mut Vec<u8>, mut value: u64) {
-    while value >= 0x80 {
-        out.push(value as u8 | 0x80);
-        value >>= 7;
-    }
-    out.push(value as u8);
-}
-
 /// The value of a varint record. An absent one is zero.
 #[inline]
 pub(super) fn integer(bytes: &[u8]) -> i64 {
-    split_varint(bytes).map_or(0, |(value, _)| value.cast_signed())
+    varint::split(bytes).map_or(0, |(value, _)| value.cast_signed())
 }
 
 /// Reads a message that holds nothing but these fields, in this order, each at most once.

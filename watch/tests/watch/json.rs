@@ -312,7 +312,7 @@ fn a_wrong_type_names_the_field_but_not_the_value() {
     assert_eq!(rejected.header().key().name(), "a");
 
     for broken in [
-        r#"{"metadata":{"name":"a"},"spec":{"a":tru}}"#,
+        r#"{"metadata":{"name":"a"},"spec":{"hostPID":tru}}"#,
         r#"{"metadata":{"name":"a"},"metadata":{}}"#,
     ] {
         assert_eq!(decode(broken).unwrap_err().kind(), ErrorKind::Malformed);
