@@ -36,6 +36,8 @@ mod gzip;
 mod path;
 mod transport;
 
+pub use kinformer_watch as watch;
+
 pub use api::{Api, DeleteOptions, Deleted, List, ListOptions, Patch, Propagation};
 pub use body::Body;
 pub use client::Client;

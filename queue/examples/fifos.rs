@@ -2,8 +2,8 @@
 //!
 //! Run with `cargo run -p kinformer-queue --example fifos`.
 
+use kinformer_queue::watch::{Change, Error, Object, Sink, Snapshot};
 use kinformer_queue::{AtomicFifo, Batch, DeltaFifo};
-use kinformer_watch::{Change, Error, Object, Sink, Snapshot};
 use serde_json::{Value, json};
 
 #[tokio::main(flavor = "current_thread")]

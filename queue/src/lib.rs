@@ -10,8 +10,8 @@
 //! make it wait when they are full. No queue spawns a task, and every wait is cancel-safe.
 //!
 //! ```
+//! use kinformer_queue::watch::{Change, Object, Sink};
 //! use kinformer_queue::{DeltaFifo, WorkQueue};
-//! use kinformer_watch::{Change, Object, Sink};
 //!
 //! # #[tokio::main(flavor = "current_thread")]
 //! # async fn main() -> Result<(), kinformer_watch::Error> {
@@ -51,6 +51,8 @@ mod delta;
 mod histogram;
 mod pipe;
 mod work;
+
+pub use kinformer_watch as watch;
 
 pub use atomic::{AtomicFifo, AtomicHandle, AtomicSink, Batch};
 pub use delta::{Delta, DeltaFifo, DeltaHandle, DeltaSink, Deltas};

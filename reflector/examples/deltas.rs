@@ -2,9 +2,8 @@
 //!
 //! `cargo run -p kinformer-reflector --example deltas`
 
-use kinformer_client::Client;
 use kinformer_queue::DeltaFifo;
-use kinformer_reflector::{Query, Reflector};
+use kinformer_reflector::{Client, Query, Reflector};
 
 /// Only the header is wanted.
 #[derive(Debug, serde::Deserialize)]

@@ -32,9 +32,13 @@ mod query;
 mod reflector;
 mod request;
 
-pub use error::{Error, ErrorKind};
+pub use kinformer_client as client;
+pub use kinformer_sharding as sharding;
+pub use kinformer_watch as watch;
+
 #[doc(no_inline)]
-pub use kinformer_client::Client;
+pub use client::Client;
+pub use error::{Error, ErrorKind};
 pub use monitor::{Monitor, ShardFiltering, Stats};
 pub use query::Query;
 pub use reflector::Reflector;

@@ -3,7 +3,7 @@
 //! `cargo run -p kinformer-store --example indexed_cache`
 
 use kinformer_store::Store;
-use kinformer_watch::{Change, Decoder, Encoding, Error, Frame};
+use kinformer_store::watch::{Change, Decoder, Encoding, Error, Frame};
 use serde_json::Value;
 
 const EVENTS: &str = r#"

@@ -6,7 +6,7 @@
 //!
 //! ```
 //! use kinformer_store::Store;
-//! use kinformer_watch::{Change, Object, Sink};
+//! use kinformer_store::watch::{Change, Object, Sink};
 //! use serde_json::Value;
 //!
 //! let (pods, mut writer) = Store::<Value>::new();
@@ -20,7 +20,7 @@
 //! assert!(pods.get("shop/web").is_some());
 //! assert_eq!(by_node.get("node-1").len(), 1);
 //! assert_eq!(pods.last_store_sync_resource_version(), Some("7".into()));
-//! # Ok::<(), kinformer_watch::Error>(())
+//! # Ok::<(), kinformer_store::watch::Error>(())
 //! ```
 
 mod consistency;
@@ -33,6 +33,8 @@ mod store;
 mod table;
 mod write;
 mod writer;
+
+pub use kinformer_watch as watch;
 
 pub use consistency::ConsistencyStore;
 pub use error::{Error, ErrorKind};

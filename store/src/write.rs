@@ -5,8 +5,8 @@ use kinformer_watch::{Header, Key, ResourceVersion};
 /// What a cache must show before it reflects a write.
 ///
 /// Convert the [`Header`] of the object that the server returned, or use
-/// [`deletion`](Self::deletion) or [`removal`](Self::removal). A bare [`ResourceVersion`] converts too, and stands for a
-/// write in the owner's namespace.
+/// [`deletion`](Self::deletion) or [`removal`](Self::removal). A bare [`ResourceVersion`] converts
+/// too, and stands for a write in the owner's namespace.
 #[derive(Clone, Debug)]
 pub struct Write {
     pub(crate) key: Option<Key>,

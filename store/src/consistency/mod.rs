@@ -29,8 +29,8 @@ use crate::{Error, ErrorKind, Store, Write};
 /// [expires](Self::with_expiry). Versions that are not numbers cannot be waited for.
 ///
 /// ```
+/// use kinformer_store::watch::{Change, Key, Resource, ResourceVersion, Sink};
 /// use kinformer_store::{ConsistencyStore, Store};
-/// use kinformer_watch::{Change, Key, Resource, ResourceVersion, Sink};
 ///
 /// let (pods, mut writer) = Store::<serde_json::Value>::new();
 /// let resource = Resource::new("v1", "pods");
