@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use kinformer::client::Api;
 use kinformer::store::Store;
-use kinformer::watch::{Cacheable, Key, KeyRef};
+use kinformer::watch::{Cacheable, Header, Key, KeyRef};
 use kinformer::{Client, Object};
 use serde_json::{Value, json};
 use tokio::time::timeout;
@@ -107,7 +107,7 @@ impl Context {
     /// the one write that needs no lease.
     #[doc(alias("EventRecorder", "Eventf"))]
     pub fn event<T: 'static>(&self, regarding: &Object<T>, reason: &str, note: impl fmt::Display) {
-        self.emit(regarding, "Normal", reason, &note.to_string());
+        self.emit::<T>(regarding.header(), "Normal", reason, &note.to_string());
     }
 
     /// Like [`event`](Self::event), with the type `Warning`.
@@ -117,7 +117,7 @@ impl Context {
         reason: &str,
         note: impl fmt::Display,
     ) {
-        self.emit(regarding, "Warning", reason, &note.to_string());
+        self.emit::<T>(regarding.header(), "Warning", reason, &note.to_string());
     }
 
     /// Resolves once the manager begins to shut down. A long task should then return.
@@ -146,10 +146,16 @@ impl Context {
         Ok(cache)
     }
 
-    fn emit<T: 'static>(&self, object: &Object<T>, level: &'static str, reason: &str, note: &str) {
+    pub(crate) fn emit<T: 'static>(
+        &self,
+        regarding: &Header,
+        level: &'static str,
+        reason: &str,
+        note: &str,
+    ) {
         match self.shared.scheme.kind::<T>() {
             Ok(kind) => {
-                let occurrence = Occurrence::new(kind, object.header(), level, reason, note);
+                let occurrence = Occurrence::new(kind, regarding, level, reason, note);
                 self.shared.recorder.record(occurrence);
             }
             Err(error) => tracing::error!(%error, "cannot record an event"),

@@ -6,6 +6,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use kinformer::client::{ApiResource, Discovery};
+use kinformer::watch::Resource;
 use kinformer::{Client, Query};
 use tokio::sync::{Mutex, OnceCell};
 use tokio::time::{Instant, sleep_until};
@@ -49,7 +50,10 @@ impl Scheme {
             resource: OnceCell::new(),
         };
         if self.kinds.insert(TypeId::of::<T>(), kind).is_some() {
-            let message = format!("{} is registered twice", type_name::<T>());
+            let message = format!(
+                "{} is registered twice; give each kind a type of its own",
+                type_name::<T>()
+            );
             return Err(Error::new(ErrorKind::Config, message));
         }
         Ok(())
@@ -78,11 +82,20 @@ impl Scheme {
                     sleep_until(time).await;
                 }
                 *not_before = Some(Instant::now() + REFRESH_INTERVAL);
-                *known = client.discover().await?;
+                *known =
+                    (client.discover().await).map_err(|e| Error::new(ErrorKind::Discovery, e))?;
             }
-            known.resolve_kind(&kind.api_version, &kind.name).cloned()
+            let found = known.resolve_kind(&kind.api_version, &kind.name);
+            found.cloned().map_err(|error| {
+                // Waiting would not help someone who wrote the plural.
+                let plural = Resource::new(&kind.api_version, &kind.name);
+                match known.resources().any(|api| *api.resource() == plural) {
+                    true => Error::new(ErrorKind::Config, error),
+                    false => Error::new(ErrorKind::Discovery, error),
+                }
+            })
         });
-        (found.await).map_err(|error| Error::new(ErrorKind::Discovery, error))
+        found.await
     }
 
     /// What the cache of `T` holds.

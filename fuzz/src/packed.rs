@@ -50,8 +50,9 @@ fn compare_with_plain(codec: &mut Codec<Packed<Value>>, raw: &RawObject<'_>) {
 /// Each line is an object. Its first byte picks an owner, an encoding and a slot to overwrite, its
 /// second how often the object and its content are repeated, and the rest is the content.
 fn run_script(codec: &mut Codec<Packed<Value>>, script: &[u8]) {
-    let mut slots: [Vec<(Object<Packed<Value>>, Vec<u8>)>; 8] = Default::default();
-    let check = |slot: &[(Object<Packed<Value>>, Vec<u8>)]| {
+    type Slot = Vec<(Object<Packed<Value>>, Vec<u8>)>;
+    let mut slots: [Slot; 8] = Default::default();
+    let check = |slot: &Slot| {
         for (packed, bytes) in slot {
             assert!(packed.to_bytes() == *bytes, "the bytes changed");
         }

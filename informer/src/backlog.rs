@@ -49,13 +49,14 @@ impl<T> Backlog<T> {
         self.replayed > 0 || !self.overflow.is_empty()
     }
 
-    /// Adds an event that tells of the cache's content, rather than of a change to it.
-    pub(crate) fn replay(&mut self, event: Event<T>) {
+    /// Adds events that tell of the cache's content, rather than of a change to it.
+    pub(crate) fn replay(&mut self, events: impl IntoIterator<Item = Event<T>>) {
         if self.overflow.is_empty() {
-            self.replayed += 1;
-            self.lossless.push_back(event);
+            let before = self.lossless.len();
+            self.lossless.extend(events);
+            self.replayed += self.lossless.len() - before;
         } else {
-            self.push(event);
+            events.into_iter().for_each(|event| _ = self.push(event));
         }
     }
 

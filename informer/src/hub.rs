@@ -81,15 +81,20 @@ impl<T> Hub<T> {
         let started = Instant::now();
         let mut events = self.order.lock();
         for change in changes {
+            // Growing by steps would leave the allocator holding as much again.
+            if is_first_list && let Change::Replace(list) = &change {
+                events.reserve_exact(list.objects().len() + 1);
+            }
             writer.apply(change, |event| events.push(event));
         }
         let audience = &mut *self.audience.lock();
         for mailbox in audience.mailboxes.iter().filter(|_| !events.is_empty()) {
             let mut mailbox = mailbox.lock();
-            for event in events.iter().cloned() {
-                match is_first_list {
-                    true => mailbox.backlog.replay(event),
-                    false => audience.coalesced += u64::from(mailbox.backlog.push(event)),
+            if is_first_list {
+                mailbox.backlog.replay(events.iter().cloned());
+            } else {
+                for event in events.iter().cloned() {
+                    audience.coalesced += u64::from(mailbox.backlog.push(event));
                 }
             }
             let waker = mailbox.waker.take();
@@ -109,7 +114,7 @@ impl<T> Hub<T> {
         let mut backlog = Backlog::new(DEFAULT_BACKLOG);
         let added = self.store.list().into_iter().map(Event::Added);
         let synced = self.store.has_synced().then_some(Event::Synced);
-        added.chain(synced).for_each(|event| backlog.replay(event));
+        backlog.replay(added.chain(synced));
         let mailbox = Arc::new(Mutex::new(Mailbox {
             backlog,
             waker: None,
@@ -129,7 +134,7 @@ impl<T> Hub<T> {
         let mailbox = &mut *mailbox.lock();
         if self.store.has_synced() && !mailbox.closed && !mailbox.backlog.is_behind() {
             let resynced = self.store.list().into_iter().map(Event::Resynced);
-            resynced.for_each(|event| mailbox.backlog.replay(event));
+            mailbox.backlog.replay(resynced);
         }
     }
 

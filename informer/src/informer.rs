@@ -111,6 +111,8 @@ impl<T> Informer<T> {
     ///
     /// After `timeout`, the error tells what the reflector last ran into, such as a 403. It
     /// fails at once if the informer has stopped, even after a sync, since its cache is then stale.
+    ///
+    /// Objects that do not fit `T` do not fail it: [`Store::undecodable`] names them.
     #[doc(alias("WaitForCacheSync", "HasSynced"))]
     pub async fn wait_for_sync(&self, timeout: Duration) -> Result<(), Error> {
         let mut status = self.hub.status.subscribe();
@@ -144,9 +146,14 @@ impl<T> Informer<T> {
         let (store, lanes) = (self.store(), &self.sources.lanes);
         let audience = self.hub.audience.lock();
         let lags = audience.mailboxes.iter().map(|m| m.lock().backlog.len());
+        let status = self.hub.status.borrow().clone();
         Stats {
             query: self.query().clone(),
-            synced: matches!(*self.hub.status.borrow(), Status::Synced),
+            synced: matches!(status, Status::Synced),
+            stopped: match status {
+                Status::Stopped(error) => Some(error),
+                _ => None,
+            },
             objects: store.len(),
             undecodable: store.undecodable().len(),
             resource_version: store.last_store_sync_resource_version(),

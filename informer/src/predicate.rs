@@ -16,10 +16,12 @@ use crate::watch::Header;
 
 /// Refuses an update that leaves `metadata.generation` as it was, such as a write of status.
 ///
-/// A kind that keeps no generation, such as ConfigMap, has all its updates refused.
+/// A kind that keeps no generation, such as ConfigMap, has all its updates passed.
 #[doc(alias = "GenerationChangedPredicate")]
 pub fn generation_changed<T>(event: &Event<T>) -> bool {
-    changed(event, |old, new| old.generation() != new.generation())
+    changed(event, |old, new| {
+        old.generation() != new.generation() || new.generation() == 0
+    })
 }
 
 /// Refuses an update that leaves the labels as they were.

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::queue::Histogram;
 use crate::watch::ResourceVersion;
-use crate::{Query, reflector};
+use crate::{Error, Query, reflector};
 
 /// A snapshot of an [`Informer`](crate::Informer).
 #[derive(Clone, Debug)]
@@ -14,6 +14,8 @@ pub struct Stats {
     pub query: Query,
     /// Whether it has synced, and has not stopped since.
     pub synced: bool,
+    /// Why it has stopped for good, if it has. The cache is then frozen.
+    pub stopped: Option<Error>,
     /// Objects in the cache.
     pub objects: usize,
     /// Objects whose current state does not fit the type. The store names them.
@@ -35,7 +37,8 @@ pub struct Stats {
 }
 
 impl Stats {
-    /// Why the cache is not following the server now, if it is not.
+    /// The failed list or watch that keeps the cache from following the server now, if any. See
+    /// also [`stopped`](Self::stopped).
     pub fn last_error(&self) -> Option<&reflector::Error> {
         self.reflectors.iter().find_map(|r| r.last_error.as_ref())
     }

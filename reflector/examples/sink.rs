@@ -20,7 +20,7 @@ impl Sink<Value> for Printer {
             Change::Replace(all) => println!("there are {} namespaces", all.objects().len()),
             Change::Put(namespace) => println!("{} was written", namespace.key()),
             Change::Delete(deletion) => println!("{} is gone", deletion.header().key()),
-            Change::Reject(undecodable) => eprintln!("{undecodable}"),
+            Change::Undecodable(undecodable) => eprintln!("{undecodable}"),
             Change::Progress(_) => {}
         }
     }

@@ -58,7 +58,8 @@ impl Error {
                 404 => (
                     ErrorKind::NotFound,
                     format!(
-                        "{status}; check the resource's name, version and scope, or install its CRD"
+                        "{status}; check the plural, the apiVersion {:?} and the scope, or install the CRD",
+                        query.resource.api_version()
                     ),
                 ),
                 _ => (ErrorKind::Server, status.to_string()),

@@ -94,7 +94,7 @@ impl<T> Ledger<T> {
         let entry = self.entry(raw, None)?;
         let change = match &entry.state {
             State::Good(object) => Change::Put(object.clone()),
-            State::Bad(bad) => Change::Reject(bad.0.clone()),
+            State::Bad(bad) => Change::Undecodable(bad.0.clone()),
         };
         self.emitted.0.replace(entry);
         Ok(Some(change))

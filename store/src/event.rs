@@ -1,9 +1,11 @@
 //! What a change did to a store.
 
+use std::fmt;
+
 use kinformer_watch::Object;
 
 /// Something that happened to a cache. The cache has already changed when an event is seen.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Event<T> {
     /// An object entered the cache.
@@ -57,6 +59,23 @@ impl<T> Clone for Event<T> {
             },
             Self::Resynced(object) => Self::Resynced(object.clone()),
             Self::Synced => Self::Synced,
+        }
+    }
+}
+
+impl<T> fmt::Debug for Event<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Added(object) => write!(f, "Added({object:?})"),
+            Self::Updated { old, new } => write!(f, "Updated {{ old: {old:?}, new: {new:?} }}"),
+            Self::Deleted { object, tombstone } => {
+                write!(
+                    f,
+                    "Deleted {{ object: {object:?}, tombstone: {tombstone} }}"
+                )
+            }
+            Self::Resynced(object) => write!(f, "Resynced({object:?})"),
+            Self::Synced => f.write_str("Synced"),
         }
     }
 }

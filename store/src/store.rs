@@ -90,7 +90,8 @@ impl<T> Store<T> {
     /// Adds a secondary index, at any time. It covers every object as soon as this returns.
     ///
     /// `values_of` returns an `Option`, array or other iterable of an object's values. It runs
-    /// once for each state of an object, on the writer's thread, and must not add an index.
+    /// once for each state of an object, on the writer's thread, and must not add an index. If
+    /// it panics, so does the writer, which stops an informer.
     #[doc(alias = "AddIndexers")]
     #[must_use = "dropping the handle drops the index"]
     pub fn index<F, I, K>(&self, values_of: F) -> Index<T, K>

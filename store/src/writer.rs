@@ -52,7 +52,7 @@ impl<T> Writer<T> {
                     ));
                 }
             }
-            Change::Reject(undecodable) => {
+            Change::Undecodable(undecodable) => {
                 let indexers = self.partition.begin();
                 let old = self.partition.update(|state| {
                     let header = undecodable.header();

@@ -14,7 +14,7 @@ pub enum Change<T> {
     Put(Object<T>),
     /// An object was added or modified, but does not fit `T`. Keep its last good state if that
     /// has the same uid, and drop that state otherwise.
-    Reject(Undecodable),
+    Undecodable(Undecodable),
     /// An object was deleted, or left the query's selectors. Remove it only if the uid matches.
     Delete(Deletion<T>),
     /// This is everything there is. Whatever it lacks is gone.
@@ -28,7 +28,7 @@ impl<T> Change<T> {
     pub fn resource_version(&self) -> &ResourceVersion {
         match self {
             Self::Put(object) => object.header().resource_version(),
-            Self::Reject(undecodable) => undecodable.header.resource_version(),
+            Self::Undecodable(undecodable) => undecodable.header.resource_version(),
             Self::Delete(deletion) => deletion.header.resource_version(),
             Self::Replace(snapshot) => &snapshot.version,
             Self::Progress(version) => version,

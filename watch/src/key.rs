@@ -80,6 +80,12 @@ impl<'a> From<&'a str> for KeyRef<'a> {
     }
 }
 
+impl<'a> From<&'a String> for KeyRef<'a> {
+    fn from(text: &'a String) -> Self {
+        text.as_str().into()
+    }
+}
+
 impl From<KeyRef<'_>> for Key {
     fn from(key: KeyRef<'_>) -> Self {
         Self::new(key.namespace, key.name)

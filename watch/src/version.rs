@@ -3,6 +3,7 @@
 use std::cmp::Ordering;
 use std::fmt;
 
+use serde::{Serialize, Serializer};
 use smol_str::SmolStr;
 
 use crate::error::Printable;
@@ -39,6 +40,12 @@ impl ResourceVersion {
 impl From<&str> for ResourceVersion {
     fn from(text: &str) -> Self {
         Self(text.into())
+    }
+}
+
+impl Serialize for ResourceVersion {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(&self.0)
     }
 }
 

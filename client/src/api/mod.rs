@@ -167,7 +167,7 @@ impl<T: Cacheable> Api<T> {
             .await
     }
 
-    /// Patches an object's status.
+    /// Patches an object's status. That is `NotFound` if its CRD lacks `subresources.status`.
     pub async fn patch_status(&self, name: &str, patch: &Patch) -> Result<Object<T>, Error> {
         let target = Target::Status(name);
         self.call("patch", target, patch.request(self, target))

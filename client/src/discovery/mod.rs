@@ -79,7 +79,15 @@ impl Discovery {
             let by_full_name = candidates().find(|api| api.has_full_name(base));
             by_full_name.or_else(|| candidates().find(|api| api.has_short_name(base)))
         });
-        found.ok_or_else(|| self.unknown(&format!("resource {name:?}"), base))
+        found.ok_or_else(|| {
+            self.unknown(&format!("resource {name:?}"), base, |api| {
+                let (plural, version) = (api.resource.plural(), api.resource.version());
+                match api.resource.group() {
+                    "" => plural.into(),
+                    group => format!("{plural}.{version}.{group}"),
+                }
+            })
+        })
     }
 
     /// The resource whose objects have this `apiVersion` and `kind`.
@@ -88,7 +96,11 @@ impl Discovery {
         let found = self.resources.iter().find(|api| {
             api.kind == kind && (api.resource.group(), api.resource.version()) == wanted
         });
-        found.ok_or_else(|| self.unknown(&format!("kind {kind:?} in {api_version:?}"), kind))
+        found.ok_or_else(|| {
+            self.unknown(&format!("kind {kind:?} in {api_version:?}"), kind, |api| {
+                format!("{:?} in {:?}", api.kind, api.resource.api_version())
+            })
+        })
     }
 
     /// Every version of every resource, most preferred first. Subresources are left out.
@@ -101,14 +113,10 @@ impl Discovery {
         self.failures.iter().map(|(name, error)| (&**name, error))
     }
 
-    fn unknown(&self, what: &str, name: &str) -> Error {
+    fn unknown(&self, what: &str, name: &str, spell: fn(&ApiResource) -> String) -> Error {
         let mut message = format!("the server has no {what}");
-        if let Some(resource) = self.nearest(&name.to_ascii_lowercase()) {
-            let (plural, version) = (resource.plural(), resource.version());
-            message += &match resource.group() {
-                "" => format!("; did you mean {plural}?"),
-                group => format!("; did you mean {plural}.{version}.{group}?"),
-            };
+        if let Some(api) = self.nearest(&name.to_ascii_lowercase()) {
+            message += &format!("; did you mean {}?", spell(api));
         }
         if !self.failures.is_empty() {
             let names: Vec<_> = self.failures().map(|(name, _)| name).take(10).collect();
@@ -117,13 +125,13 @@ impl Discovery {
         Error::new(ErrorKind::UnknownResource, message)
     }
 
-    fn nearest(&self, name: &str) -> Option<&Resource> {
+    fn nearest(&self, name: &str) -> Option<&ApiResource> {
         let tolerance = (name.len() / 3).clamp(1, 2);
         let scored = self.resources.iter().filter_map(|api| {
             let names = api.full_names().into_iter();
             let close = names.filter(|known| known.len().abs_diff(name.len()) <= tolerance);
             let distance = close.map(|known| strsim::osa_distance(known, name)).min()?;
-            (distance <= tolerance).then_some((distance, &api.resource))
+            (distance <= tolerance).then_some((distance, api))
         });
         Some(scored.min_by_key(|&(distance, _)| distance)?.1)
     }

@@ -116,7 +116,8 @@ pub(crate) async fn removing_the_last_finalizer_is_read_back(stage: &Stage) {
         let patch = Patch::merge(&json!({"metadata": {"finalizers": null}}));
         let pods = context.api::<Pod>().await?.namespace("final");
         pods.patch("held", &patch).await?;
-        Ok(drop(send.send(context.get::<Pod>("final/held").await?)))
+        drop(send.send(context.get::<Pod>("final/held").await?));
+        Ok(())
     };
     let manager = Manager::new(&Link::to(stage.client()).0, "test").register::<Pod>("v1", "Pod");
     let checked = async { assert_eq!(receive.await.unwrap(), None) };

@@ -11,7 +11,8 @@ pub(crate) async fn selectors_and_namespaces_hold_under_churn(stage: &mut Stage)
         let labels = |text: &str| query(&objects).labels(text.parse().unwrap());
         let fields = |text: &str| query(&objects).fields(text.parse().unwrap());
         let two_namespaces = ["north", "south"];
-        let cases: [(_, fn(&Value) -> bool); _] = [
+        type Matches = fn(&Value) -> bool;
+        let cases: [(_, Matches); _] = [
             (labels("tier=web"), |m| m["labels"]["tier"] == "web"),
             (labels("tier notin (web),!absent"), |m| {
                 m["labels"]["tier"] != "web"

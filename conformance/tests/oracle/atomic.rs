@@ -101,7 +101,7 @@ fn describe(change: &Change<Box<RawValue>>) -> String {
             format!("ReplacedAll {version} [{objects}]")
         }
         Change::Progress(_) => format!("Bookmark {version}"),
-        Change::Reject(undecodable) => panic!("{undecodable}"),
+        Change::Undecodable(undecodable) => panic!("{undecodable}"),
     }
 }
 

@@ -74,7 +74,7 @@ fn describe(delta: &Delta<Box<RawValue>>) -> String {
         Delta::Sync(object) => ("Sync", object),
         Delta::Deleted { object, tombstone } if *tombstone => ("Tombstone", object),
         Delta::Deleted { object, .. } => ("Deleted", object),
-        Delta::Rejected(undecodable) => panic!("{undecodable}"),
+        Delta::Undecodable(undecodable) => panic!("{undecodable}"),
     };
     format!("{kind} {}", brief(object))
 }

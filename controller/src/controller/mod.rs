@@ -107,6 +107,16 @@ impl<T: Cacheable> Controller<T> {
         self
     }
 
+    /// Also reconciles an object when a `U` that it names changes, as a pod names its Secrets.
+    /// `keys_of` gives those names, and is kept as an index.
+    pub fn references<U: Cacheable>(
+        mut self,
+        keys_of: impl Fn(&Object<T>) -> Vec<Key> + Send + Sync + 'static,
+    ) -> Self {
+        self.sources.push(Source::referenced::<U>(keys_of));
+        self
+    }
+
     /// Ignores the events of type `U` that `predicate` refuses. `U` is `T`, or an owned or
     /// watched type. See [`kinformer::predicate`].
     #[doc(alias("WithPredicates", "WithEventFilter"))]

@@ -53,6 +53,7 @@ impl<T: Cacheable> Controller<T> {
         let mut feeds = try_join_all(connecting).await?;
         let resync = self.resync - (self.resync / 10).mul_f64(fastrand::f64());
         feeds.push(wiring().feed(&cache.informer, resync, |object| [object.key().clone()]));
+        feeds.push(wiring().undecodable());
 
         let running = Arc::new(Running {
             ledger: self.read_your_writes.then(Arc::default),
@@ -165,6 +166,18 @@ impl<T: Cacheable> Running<T> {
             ledger: self.ledger.clone(),
             owner: key.clone(),
         };
+        if object.is_err() {
+            // Whoever wrote the object reads its Events, and not our log.
+            let undecodable = self.cache.informer.store().undecodable();
+            for bad in undecodable.iter().filter(|bad| bad.header().key() == key) {
+                context.emit::<T>(
+                    bad.header(),
+                    "Warning",
+                    "Undecodable",
+                    &bad.error().to_string(),
+                );
+            }
+        }
         let started = Instant::now();
         let call = async { (self.controller.reconcile)(object?, context).await };
         let span = tracing::info_span!("reconcile", controller = name, %key);

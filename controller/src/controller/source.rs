@@ -1,6 +1,7 @@
 //! From the events of a cache to keys in a work queue.
 
 use std::any::TypeId;
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,7 +11,7 @@ use kinformer::queue::{Priority, WorkQueue};
 use kinformer::store::Store;
 use kinformer::watch::{Cacheable, Key};
 use kinformer::{Event, Informer, Object};
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use super::Controller;
 use crate::shared::Shared;
@@ -22,7 +23,8 @@ pub(super) type Filter<U> = Arc<dyn Fn(&Event<U>) -> bool + Send + Sync>;
 /// a standby.
 pub(super) type Feed = BoxFuture<'static, Error>;
 
-const RELIST_CHECK: Duration = Duration::from_secs(5);
+/// How often to look for what leaves no event.
+const CHECK_INTERVAL: Duration = Duration::from_secs(5);
 
 /// A type that a controller of `T` depends on.
 pub(super) struct Source<T> {
@@ -73,6 +75,21 @@ impl<T: Cacheable> Source<T> {
         })
     }
 
+    pub(super) fn referenced<U: Cacheable>(
+        keys_of: impl Fn(&Object<T>) -> Vec<Key> + Send + Sync + 'static,
+    ) -> Self {
+        Self::new::<U>(|wiring| {
+            Box::pin(async move {
+                let index = wiring.primary.index(keys_of);
+                let cache = wiring.shared.warm::<U>(None).await?;
+                Ok(wiring.dependency(&cache.informer, move |named| {
+                    let referrers = index.get(named.key()).into_iter();
+                    referrers.map(|referrer| referrer.key().clone())
+                }))
+            })
+        })
+    }
+
     fn new<U: 'static>(
         connect: impl for<'a> FnOnce(Wiring<'a, T>) -> BoxFuture<'a, Result<Feed, Error>>
         + Send
@@ -101,12 +118,28 @@ impl<T: Cacheable> Wiring<'_, T> {
             let lists = || -> u64 { informer.stats().reflectors.iter().map(|r| r.lists).sum() };
             let mut seen = lists();
             loop {
-                if let Ok(stopped) = timeout(RELIST_CHECK, &mut events).await {
+                if let Ok(stopped) = timeout(CHECK_INTERVAL, &mut events).await {
                     return stopped;
                 }
                 if std::mem::replace(&mut seen, lists()) != seen {
                     (owners.list().iter()).for_each(|owner| queue.add(owner.key().clone()));
                 }
+            }
+        })
+    }
+
+    /// Queues the controller's own objects that do not fit `T`, so that each fails loudly.
+    pub(super) fn undecodable(&self) -> Feed {
+        let (store, queue) = (self.primary.clone(), self.queue.clone());
+        Box::pin(async move {
+            let mut known = HashSet::new();
+            loop {
+                let all = store.undecodable();
+                let keys: HashSet<Key> = all.iter().map(|bad| bad.header().key().clone()).collect();
+                keys.difference(&known)
+                    .for_each(|key| queue.add(key.clone()));
+                known = keys;
+                sleep(CHECK_INTERVAL).await;
             }
         })
     }

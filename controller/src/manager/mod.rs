@@ -69,7 +69,8 @@ impl Manager {
 
     /// Says which kind a Rust type stands for, as in `register::<Pod>("v1", "Pod")`.
     ///
-    /// The type is anything that serde can deserialize, and several may stand for one kind.
+    /// The type is anything that serde can deserialize, and stands for one kind alone. Several may
+    /// stand for the same one.
     /// Discovery finds the resource, also if its CRD is installed later.
     #[doc(alias("Scheme", "AddToScheme", "RESTMapper"))]
     pub fn register<T: Cacheable>(self, api_version: &str, kind: &str) -> Self {

@@ -147,10 +147,9 @@ impl Probes {
 
 /// Anyone may read this, so it leaves out what servers and credential plugins said.
 fn staleness(informer: &Stats) -> Option<String> {
-    let has_stopped = !informer.synced && informer.resource_version.is_some();
     let cause = match informer.last_error() {
         Some(error) => format!("{:?}", error.kind()),
-        None => has_stopped.then_some("stopped")?.to_owned(),
+        None => informer.stopped.as_ref().map(|_| "stopped".to_owned())?,
     };
     Some(format!("{}: {cause}", informer.query))
 }

@@ -155,7 +155,10 @@ async fn a_cache_that_never_syncs_holds_back_no_writer() {
             Ok(Next::After(10 * SECOND))
         }
     });
-    let reader = async |context: Context| Ok(drop(context.list::<Map>().await));
+    let reader = async |context: Context| {
+        drop(context.list::<Map>().await);
+        Ok(())
+    };
     start(
         manager(&server)
             .replica_task("reader", reader)

@@ -44,3 +44,19 @@ async fn a_server_that_hangs_costs_a_bounded_number_of_events() {
     sleep(5 * MINUTE).await;
     assert_eq!(server.list("events").unwrap().len(), 4096);
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_object_that_stops_fitting_its_controller_gets_a_warning() {
+    let server = Server::new();
+    create(&server, "configmaps", "a/one");
+    let controller = Controller::new("maps", async |_: Object<Map>, _| Ok(Next::Done));
+    start(manager(&server).controller(controller)).await;
+    server
+        .patch("configmaps", "a/one", json!({"count": "many"}))
+        .unwrap();
+    sleep(MINUTE).await;
+    let [event] = &server.list("events").unwrap()[..] else {
+        panic!("expected one event");
+    };
+    assert_eq!(event["note"], "count: invalid type: string, expected u32");
+}

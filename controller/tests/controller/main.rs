@@ -54,7 +54,11 @@ async fn start(manager: Manager) {
 /// Starts the manager, and returns a task's context.
 async fn context(manager: Manager) -> Context {
     let (send, receive) = oneshot::channel();
-    start(manager.task("test", async |context| Ok(drop(send.send(context))))).await;
+    start(manager.task("test", async |context| {
+        drop(send.send(context));
+        Ok(())
+    }))
+    .await;
     receive.await.unwrap()
 }
 

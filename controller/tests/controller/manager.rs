@@ -54,6 +54,10 @@ async fn a_mistake_is_named_and_nothing_runs() {
             "renew deadline <",
         ),
         (with(log.controller().owns::<Value>()), "is not registered"),
+        (
+            with(log.controller().owns::<Value>()).register::<Value>("v1", "secrets"),
+            r#"did you mean "Secret" in "v1"?"#,
+        ),
         (with(log.controller().workers(0)), "at least one worker"),
         (
             with(log.controller().predicate::<Map>(|_| true)),
@@ -126,7 +130,10 @@ async fn a_standby_keeps_its_caches_warm_and_cannot_write() {
     sleep(SECOND).await;
 
     let (send, receive) = oneshot::channel();
-    let standby = replica().replica_task("test", async |context| Ok(drop(send.send(context))));
+    let standby = replica().replica_task("test", async |context| {
+        drop(send.send(context));
+        Ok(())
+    });
     start(standby.controller(log.controller())).await;
     let api = receive
         .await

@@ -36,6 +36,31 @@ async fn a_child_wakes_its_old_and_its_new_controller_and_no_namesake() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_object_is_woken_by_what_it_names_now() {
+    let (server, log) = (Server::new(), Log::default());
+    let named = |set: &Object<Set>| {
+        Vec::from_iter(
+            set.header()
+                .labels()
+                .get("map")
+                .map(|name| Key::new("a", name)),
+        )
+    };
+    start(manager(&server).controller(log.controller().references::<Map>(named))).await;
+    create(&server, "replicasets", "a/idle");
+    create(&server, "replicasets", "a/one");
+    for (name, created, woken) in [("x", "a/x", &["a/one"][..]), ("y", "a/z", &[])] {
+        let patch = json!({"metadata": {"labels": {"map": name}}});
+        server.patch("replicasets", "a/one", patch).unwrap();
+        log.take().await;
+        create(&server, "configmaps", created);
+        assert_eq!(log.take().await, woken);
+    }
+    server.delete("configmaps", "a/x").unwrap();
+    assert!(log.take().await.is_empty());
+}
+
+#[tokio::test(start_paused = true)]
 async fn mappings_filters_and_resyncs_decide_what_is_queued() {
     let (server, log) = (Server::new(), Log::default());
     create(&server, "replicasets", "a/one");

@@ -101,6 +101,18 @@ async fn predicates_judge_updates_and_never_hide_synced() {
     assert_eq!(drain(&mut by_both).await, ["synced"]);
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_kind_without_a_generation_has_every_update_passed() {
+    let server = Server::new();
+    let informer = synced(&server, maps()).await;
+    let mut events = informer.subscribe().predicate(generation_changed);
+    create(&server, "a/x");
+    server
+        .patch("configmaps", "a/x", json!({"data": {"k": "v"}}))
+        .unwrap();
+    assert_eq!(drain(&mut events).await, ["synced", "+a/x", "~a/x"]);
+}
+
 #[tokio::test(flavor = "multi_thread", worker_threads = 3)]
 async fn subscribing_during_changes_misses_and_repeats_nothing() {
     const OBJECTS: usize = 300;

@@ -74,7 +74,7 @@ async fn a_driver_that_panics_leaves_no_one_trusting_the_cache() {
         informer.wait_for_sync(HOUR).await.unwrap_err().kind(),
         ErrorKind::Stopped
     );
-    assert!(!informer.stats().synced);
+    assert!(!informer.stats().synced && informer.stats().stopped.is_some());
 }
 
 #[tokio::test(start_paused = true)]

@@ -92,7 +92,7 @@ impl DeltaConsumer {
                             writer.insert(map)
                         }
                         Delta::Deleted { object, .. } => writer.remove(&object),
-                        Delta::Sync(_) | Delta::Rejected(_) => None,
+                        Delta::Sync(_) | Delta::Undecodable(_) => None,
                     };
                 }
                 sleep(pace).await;

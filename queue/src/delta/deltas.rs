@@ -28,7 +28,7 @@ pub enum Delta<T> {
     },
     /// The object's latest state does not fit `T`. Its last good state, if it has one, stands;
     /// if it has none, no `Deleted` will follow. Every list names it again.
-    Rejected(Undecodable),
+    Undecodable(Undecodable),
 }
 
 impl<T> Delta<T> {
@@ -40,7 +40,7 @@ impl<T> Delta<T> {
             | Self::Replaced(object)
             | Self::Sync(object)
             | Self::Deleted { object, .. } => object.key(),
-            Self::Rejected(undecodable) => undecodable.header().key(),
+            Self::Undecodable(undecodable) => undecodable.header().key(),
         }
     }
 }

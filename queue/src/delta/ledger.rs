@@ -33,9 +33,9 @@ impl<T> Ledger<T> {
     pub(super) fn apply(&mut self, change: Change<T>) {
         match change {
             Change::Put(object) => self.put(object),
-            Change::Reject(undecodable) => {
+            Change::Undecodable(undecodable) => {
                 self.bury_predecessor(undecodable.header());
-                self.line.push(Delta::Rejected(undecodable));
+                self.line.push(Delta::Undecodable(undecodable));
             }
             Change::Delete(deletion) => self.delete(&deletion),
             Change::Replace(snapshot) => self.replace(&snapshot),
@@ -106,7 +106,7 @@ impl<T> Ledger<T> {
             self.line.push(tombstone(object));
         }
         for undecodable in snapshot.undecodable() {
-            self.line.push(Delta::Rejected(undecodable.clone()));
+            self.line.push(Delta::Undecodable(undecodable.clone()));
         }
         self.last_list_end = self.line.end();
         self.first_list_end.get_or_insert(self.last_list_end);

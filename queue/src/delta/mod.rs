@@ -52,7 +52,7 @@ use crate::pipe::{Consumer, DEFAULT_CAPACITY, Pipe, Producer, pipe};
 ///                 writer.remove(&object);
 ///             }
 ///             Delta::Sync(_) => {}
-///             Delta::Rejected(undecodable) => eprintln!("{undecodable}"),
+///             Delta::Undecodable(undecodable) => eprintln!("{undecodable}"),
 ///         }
 ///     }
 /// }

@@ -27,7 +27,7 @@ fn drain(fifo: &mut AtomicFifo<()>) -> Vec<String> {
 fn changes_keep_their_order_and_a_list_is_alone() {
     let (mut sink, mut fifo) = AtomicFifo::new();
     sink.push(put("a:1@1"));
-    sink.push(Change::Reject(undecodable("b:2@2")));
+    sink.push(Change::Undecodable(undecodable("b:2@2")));
     sink.push(delete("a:1@3"));
     sink.push(list(&["c:3@4", "d:4@5"]));
     sink.push(list(&[]));

@@ -16,7 +16,7 @@ fn describe(delta: &Delta<()>) -> String {
         Delta::Sync(object) => ("sync", object.header()),
         Delta::Deleted { object, tombstone } if *tombstone => ("tombstone", object.header()),
         Delta::Deleted { object, .. } => ("deleted", object.header()),
-        Delta::Rejected(undecodable) => ("rejected", undecodable.header()),
+        Delta::Undecodable(undecodable) => ("rejected", undecodable.header()),
     };
     format!("{kind} {}", brief(header))
 }
@@ -103,7 +103,7 @@ fn repeated_deletes_collapse_to_the_one_that_says_most() {
 
 #[test]
 fn an_undecodable_object_is_named_and_keeps_only_its_own_last_good_state() {
-    let reject = |brief| Change::Reject(undecodable(brief));
+    let reject = |brief| Change::Undecodable(undecodable(brief));
     let same = after(&["a:1@1"], [reject("a:1@2"), put("a:1@3")]);
     assert_eq!(same, ["rejected a:1@2, updated a:1@3"]);
     let recreated = after(&["a:1@1"], [reject("a:2@2"), put("a:2@3")]);

@@ -49,7 +49,7 @@ async fn an_undecodable_object_is_named_keeps_its_last_good_state_and_can_be_del
         .unwrap();
     create(&server, "c");
     assert!(
-        matches!(run.next().await, Change::Reject(bad) if bad.to_string().contains("default/a"))
+        matches!(run.next().await, Change::Undecodable(bad) if bad.to_string().contains("default/a"))
     );
     assert_eq!(run.put().await, "c");
 

@@ -104,7 +104,7 @@ fn a_delete_is_seen_once_its_uid_has_come_and_is_gone_or_terminating() {
     for end in [
         Change::Delete(object("a/x", "1", 12).into()),
         Change::Put(object("a/x", "2", 12)),
-        Change::Reject(undecodable(&terminating)),
+        Change::Undecodable(undecodable(&terminating)),
         Change::Put(terminating),
     ] {
         let (consistency, owner, mut writer) = setup();

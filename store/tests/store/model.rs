@@ -65,7 +65,7 @@ fn check(seed: u64, names: usize, steps: u64) {
             15..17 => {
                 model.retain(|k, _| *k != key || same_uid);
                 bad.insert(key, uid);
-                Change::Reject(undecodable(&object))
+                Change::Undecodable(undecodable(&object))
             }
             17 => {
                 indexes.push(store.index(tags));

@@ -74,7 +74,7 @@ fn an_undecodable_object_keeps_its_last_good_state_until_deleted() {
     assert_eq!(
         apply(
             &mut writer,
-            Change::Reject(undecodable(&object("a/x", "1", 2)))
+            Change::Undecodable(undecodable(&object("a/x", "1", 2)))
         ),
         []
     );

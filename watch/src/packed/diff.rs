@@ -5,7 +5,8 @@
 //! at the same place in the base, and needs its index only after a value has grown or shrunk.
 //!
 //! A diff is the object's length, then for each run: the length of the literal before it, that
-//! literal, the run's length, and how far it lies from where the last run would have gone on.
+//! literal, and the run's length. If the lowest bit of that is set, a last number says how far the
+//! run lies from where the one before would have gone on.
 
 use crate::varint;
 
@@ -87,7 +88,12 @@ pub(super) fn decode(diff: &[u8], base: &[u8]) -> Option<Vec<u8>> {
         let (literal_length, tail) = varint::split(rest)?;
         let (literal, tail) = tail.split_at_checked(literal_length as usize)?;
         let (run, tail) = varint::split(tail)?;
-        let (zigzag, tail) = varint::split(tail)?;
+        let (zigzag, tail) = if run & 1 == 1 {
+            varint::split(tail)?
+        } else {
+            (0, tail)
+        };
+        let run = run >> 1;
         let jump = (zigzag >> 1).cast_signed() ^ -(zigzag & 1).cast_signed();
         from = usize::wrapping_add_signed(from + literal.len(), jump as isize);
         object.extend_from_slice(literal);
@@ -102,8 +108,10 @@ pub(super) fn decode(diff: &[u8], base: &[u8]) -> Option<Vec<u8>> {
 fn push_run(out: &mut Vec<u8>, literal: &[u8], run: usize, jump: i64) {
     varint::push(out, literal.len() as u64);
     out.extend_from_slice(literal);
-    varint::push(out, run as u64);
-    varint::push(out, (jump << 1 ^ jump >> 63).cast_unsigned());
+    varint::push(out, (run as u64) << 1 | u64::from(jump != 0));
+    if jump != 0 {
+        varint::push(out, (jump << 1 ^ jump >> 63).cast_unsigned());
+    }
 }
 
 #[inline]
