@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use kinformer::sharding::ShardField;
 use kinformer::store::{ConsistencyStore, Index};
-use kinformer::watch::{Cacheable, Header, KeyRef};
+use kinformer::watch::{Cacheable, Header, KeyRef, Undecodable};
 use kinformer::{Informer, Object, Query};
 
 use crate::{Error, ErrorKind};
@@ -43,9 +43,11 @@ impl<T: Cacheable> Cache<T> {
 
     /// `None` says only that the object is not in this cache.
     pub(crate) fn lookup(&self, key: KeyRef<'_>) -> Result<Option<Object<T>>, Error> {
-        let found = self.informer.store().get(key);
-        self.require_decodable(|header| *header.key() == key)?;
-        Ok(found)
+        let store = self.informer.store();
+        let found = store.get(key);
+        store
+            .get_undecodable(key)
+            .map_or(Ok(found), |bad| Err(self.misfit(&bad)))
     }
 
     /// `None` says that no such object matches the cache's selectors.
@@ -96,12 +98,14 @@ impl<T: Cacheable> Cache<T> {
 
     fn require_decodable(&self, matters: impl Fn(&Header) -> bool) -> Result<(), Error> {
         let undecodable = self.informer.store().undecodable();
-        let Some(bad) = undecodable.iter().find(|bad| matters(bad.header())) else {
-            return Ok(());
-        };
+        let bad = undecodable.iter().find(|bad| matters(bad.header()));
+        bad.map_or(Ok(()), |bad| Err(self.misfit(bad)))
+    }
+
+    fn misfit(&self, bad: &Undecodable) -> Error {
         let (resource, key) = (self.query().resource(), bad.header().key());
         let message = format!("{resource} {key} does not fit its type: {}", bad.error());
-        Err(Error::new(ErrorKind::Undecodable, message))
+        Error::new(ErrorKind::Undecodable, message)
     }
 }
 

@@ -1,4 +1,4 @@
-//! Shared informers: an indexed, always current cache of any Kubernetes resource, and its events.
+//! Shared informers: an indexed cache of any Kubernetes resource, and its events.
 //!
 //! ```
 //! use k8s_openapi::api::core::v1::Pod;

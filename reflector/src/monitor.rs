@@ -35,7 +35,7 @@ pub struct Stats {
     pub shard_filtering: ShardFiltering,
     /// The wire format of the latest response.
     pub encoding: Option<Encoding>,
-    /// How long ago the server last sent anything but a failure.
+    /// How long ago the server last sent any part of a 2xx response.
     pub last_heard: Option<Duration>,
     /// Why the reflector is not watching now. Cleared once it is again.
     pub last_error: Option<Error>,

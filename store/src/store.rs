@@ -114,6 +114,17 @@ impl<T> Store<T> {
         all
     }
 
+    /// Why the object with this key does not fit `T`, if it does not.
+    pub fn get_undecodable<'a>(&self, key: impl Into<KeyRef<'a>>) -> Option<Undecodable> {
+        let key = key.into();
+        let state = self.partition(key.namespace().unwrap_or_default())?.read();
+        // Making a key allocates, and there is seldom anything to find.
+        if state.undecodable.is_empty() {
+            return None;
+        }
+        state.undecodable.get(&key.into()).cloned()
+    }
+
     /// Whether a complete list has been applied, for every namespace.
     pub fn has_synced(&self) -> bool {
         self.partitions.iter().all(|p| p.read().synced)

@@ -1,6 +1,7 @@
 //! What a reflector emits, and the trait of whatever receives it.
 
 use std::fmt;
+use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use crate::{Error, Header, Object, ResourceVersion};
@@ -84,7 +85,7 @@ impl std::error::Error for Closed {}
 /// The end of an object.
 #[derive(Debug)]
 pub struct Deletion<T> {
-    header: Box<Header>,
+    header: Arc<Header>,
     object: Option<Object<T>>,
 }
 
@@ -103,7 +104,7 @@ impl<T> Deletion<T> {
 impl<T> From<Object<T>> for Deletion<T> {
     fn from(object: Object<T>) -> Self {
         Self {
-            header: Box::new(object.header().clone()),
+            header: Arc::new(object.header().clone()),
             object: Some(object),
         }
     }
@@ -121,7 +122,7 @@ impl<T> From<Undecodable> for Deletion<T> {
 /// An object that exists on the server, but does not fit the cached type.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Undecodable {
-    header: Box<Header>,
+    header: Arc<Header>,
     error: Error,
 }
 
@@ -129,7 +130,7 @@ impl Undecodable {
     /// Records why the object with this header could not be decoded.
     pub fn new(header: Header, error: Error) -> Self {
         Self {
-            header: Box::new(header),
+            header: Arc::new(header),
             error,
         }
     }

@@ -166,17 +166,16 @@ impl<T: Cacheable> Running<T> {
             ledger: self.ledger.clone(),
             owner: key.clone(),
         };
-        if object.is_err() {
+        if object.is_err()
+            && let Some(bad) = self.cache.informer.store().get_undecodable(key)
+        {
             // Whoever wrote the object reads its Events, and not our log.
-            let undecodable = self.cache.informer.store().undecodable();
-            for bad in undecodable.iter().filter(|bad| bad.header().key() == key) {
-                context.emit::<T>(
-                    bad.header(),
-                    "Warning",
-                    "Undecodable",
-                    &bad.error().to_string(),
-                );
-            }
+            context.emit::<T>(
+                bad.header(),
+                "Warning",
+                "Undecodable",
+                &bad.error().to_string(),
+            );
         }
         let started = Instant::now();
         let call = async { (self.controller.reconcile)(object?, context).await };

@@ -9,7 +9,7 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use kinformer::queue::{Priority, WorkQueue};
 use kinformer::store::Store;
-use kinformer::watch::{Cacheable, Key};
+use kinformer::watch::{Cacheable, Key, Undecodable};
 use kinformer::{Event, Informer, Object};
 use tokio::time::{sleep, timeout};
 
@@ -134,11 +134,17 @@ impl<T: Cacheable> Wiring<'_, T> {
         Box::pin(async move {
             let mut known = HashSet::new();
             loop {
-                let all = store.undecodable();
-                let keys: HashSet<Key> = all.iter().map(|bad| bad.header().key().clone()).collect();
-                keys.difference(&known)
-                    .for_each(|key| queue.add(key.clone()));
-                known = keys;
+                let state = |bad: &Undecodable| {
+                    (
+                        bad.header().key().clone(),
+                        bad.header().resource_version().clone(),
+                    )
+                };
+                let states: HashSet<_> = store.undecodable().iter().map(state).collect();
+                states
+                    .difference(&known)
+                    .for_each(|(key, _)| queue.add(key.clone()));
+                known = states;
                 sleep(CHECK_INTERVAL).await;
             }
         })
