@@ -77,12 +77,17 @@ async fn soak(minutes: u32) {
         samples.push(s);
     }
 
-    let warm = &samples[WARM_UP_MINUTES as usize];
-    for sample in &samples[WARM_UP_MINUTES as usize..] {
-        assert!(sample.rss_kib <= warm.rss_kib * 21 / 20, "memory grew");
+    // The allocator gives and takes a few percent, so the mark is the warm-up's highest.
+    let (warm_up, rest) = samples.split_at(WARM_UP_MINUTES as usize + 1);
+    let rss_kib = warm_up.iter().map(|s| s.rss_kib).max().unwrap_or_default();
+    let warm = &warm_up[WARM_UP_MINUTES as usize];
+    // The first list and `Synced`, the backlog, and then a delete and an add for each pod.
+    let most_events = PODS + 1 + BACKLOG + 2 * PODS;
+    for sample in rest {
+        assert!(sample.rss_kib <= rss_kib * 21 / 20, "memory grew");
         assert!(sample.tasks <= warm.tasks, "tasks grew");
         assert!(sample.files <= warm.files, "open files grew");
-        assert!(sample.stuck_events <= BACKLOG + 3 * PODS, "events piled up");
+        assert!(sample.stuck_events <= most_events, "events piled up");
     }
     println!("All stayed flat, and the cache equalled a fresh list every minute.");
 }
