@@ -25,6 +25,8 @@ mod dialogue;
 mod etcd;
 mod fault;
 mod follower;
+#[cfg(doctest)]
+mod manual;
 mod process;
 mod programs;
 mod proxy;
