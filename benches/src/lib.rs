@@ -10,6 +10,11 @@
 //! | `arrivals` | [`Moment`]s of the events since the last `arrivals`; none are kept before the first |
 //!
 //! `conformance/cmd/clientgo` is the same in Go.
+//!
+//! `benches/kinds` and `benches/operator` also use [`process`] and [`markdown`].
+
+pub mod markdown;
+pub mod process;
 
 use std::env;
 use std::hash::Hasher;
@@ -77,6 +82,28 @@ pub fn count(version: &str) {
     let mut progress = PROGRESS.lock();
     progress.events += 1;
     progress.version = progress.version.max(version);
+}
+
+/// What a client of `benches/kinds` holds after its sync.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Holding {
+    /// Its keys and versions.
+    pub proof: Proof,
+    /// How many additions its subscriber has seen.
+    pub events: u64,
+    /// The bytes that it has allocated and not freed, if it can tell.
+    pub heap_bytes: Option<i64>,
+    /// The objects as the server sent them, if it keeps that.
+    pub wire: Option<Wire>,
+}
+
+/// Some objects as a server sent them.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Wire {
+    /// `json` or `protobuf`.
+    pub encoding: String,
+    /// Their total size, without the events or lists around them.
+    pub bytes: u64,
 }
 
 /// Sums up a running client's cache.

@@ -1,15 +1,16 @@
-//! The command line.
+//! The command line: every subcommand's flags, with the help text that clap makes of their comments.
 
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::{Parser, Subcommand, ValueEnum};
+use clap::{Arg, ArgAction, Parser, Subcommand, ValueEnum};
+use clap_complete::Shell;
 use kinformer::sharding::{ShardField, ShardSelector};
 use kinformer::watch::{Decoder, FieldSelector, LabelSelector};
 
 use crate::Result;
 
-/// Watches Kubernetes resources through an informer.
+/// Watches Kubernetes resources, ranks what churns, and measures what a cache would cost.
 #[derive(Parser)]
 #[command(name = "kinformer", version)]
 pub(crate) struct Args {
@@ -24,17 +25,30 @@ pub(crate) struct Args {
 pub(crate) enum Command {
     /// Print a line for each object, and then for each change
     Watch(Watch),
-    /// Show how objects fall over equal shards, and print balanced selectors
+    /// Rank what changes most, with its fields and who writes them
+    ///
+    /// Without RESOURCES it watches all that you may list and watch, except Leases and Events.
+    Top(Top),
+    /// Measure what resources take on the wire, and in a cache
+    ///
+    /// Without RESOURCES it measures all that you may list.
+    Size(Size),
+    /// Show how objects fall over equal shards, and print balanced selectors, or draw a shard group
     Shards(Shards),
+    /// Print a completion script for a shell
+    Completions {
+        /// The shell that will read it
+        shell: Shell,
+    },
 }
 
 #[derive(clap::Args)]
+#[command(mut_arg("resources", |arg| arg.required(true)))]
 pub(crate) struct Watch {
     #[command(flatten)]
     pub(crate) target: Target,
-    /// Watch every namespace, not only the context's
-    #[arg(short = 'A', long, conflicts_with = "namespace")]
-    pub(crate) all_namespaces: bool,
+    #[command(flatten)]
+    pub(crate) namespaces: Namespaces,
     /// Keep shard I of N by uid, counting from 0
     #[arg(long, value_name = "I/N", value_parser = parse_shard)]
     pub(crate) shard: Option<ShardSelector>,
@@ -42,14 +56,46 @@ pub(crate) struct Watch {
     #[arg(long, value_name = "EXPR", conflicts_with = "shard")]
     pub(crate) shard_selector: Option<ShardSelector>,
     /// The form of each line
-    #[arg(short, long, value_enum, default_value_t = Format::Text)]
-    pub(crate) output: Format,
+    #[arg(short, long, value_enum, default_value_t = LineFormat::Text)]
+    pub(crate) output: LineFormat,
     /// Exit after the first list
     #[arg(long)]
     pub(crate) once: bool,
+    /// Print only changes, and not the first list
+    #[arg(long, conflicts_with = "once")]
+    pub(crate) watch_only: bool,
+    /// Compare the cache with a fresh list this often, and repair it
+    #[arg(long, value_name = "PERIOD", value_parser = parse_duration, conflicts_with = "once")]
+    pub(crate) audit: Option<Duration>,
 }
 
 #[derive(clap::Args)]
+pub(crate) struct Top {
+    #[command(flatten)]
+    pub(crate) target: Target,
+    #[command(flatten)]
+    pub(crate) namespaces: Namespaces,
+    /// Count for this long after the first lists, and print a report in place of the live table
+    #[arg(long, value_parser = parse_duration)]
+    pub(crate) duration: Option<Duration>,
+    /// The form of the report
+    #[arg(short, long, value_enum, default_value_t = Format::Text)]
+    pub(crate) output: Format,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Size {
+    #[command(flatten)]
+    pub(crate) target: Target,
+    #[command(flatten)]
+    pub(crate) namespaces: Namespaces,
+    /// The form of the report
+    #[arg(short, long, value_enum, default_value_t = Format::Text)]
+    pub(crate) output: Format,
+}
+
+#[derive(clap::Args)]
+#[command(mut_arg("resources", one_resource))]
 pub(crate) struct Shards {
     #[command(flatten)]
     pub(crate) target: Target,
@@ -58,17 +104,34 @@ pub(crate) struct Shards {
     all_namespaces: bool,
     /// The number of shards
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1024))]
-    pub(crate) count: u32,
+    #[arg(required_unless_present = "group")]
+    pub(crate) count: Option<u32>,
     /// The field to shard by
     #[arg(long, value_enum, default_value_t = By::Uid)]
     pub(crate) by: By,
+    /// Draw which replica of this shard group holds what, and any gap. -n is where its Leases are
+    #[arg(long, value_name = "NAME")]
+    #[arg(conflicts_with_all = ["resources", "count", "by", "all_namespaces", "selector", "field_selector"])]
+    pub(crate) group: Option<String>,
+}
+
+/// The alternatives to `--namespace`.
+#[derive(clap::Args)]
+pub(crate) struct Namespaces {
+    /// Watch every namespace, not only the context's
+    #[arg(short = 'A', long, conflicts_with = "namespace")]
+    pub(crate) all_namespaces: bool,
+    /// Watch the namespaces whose labels match, as they come and go
+    #[arg(long, value_name = "SELECTOR", conflicts_with_all = ["namespace", "all_namespaces"])]
+    pub(crate) namespace_selector: Option<LabelSelector>,
 }
 
 /// Which objects, in which cluster.
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub(crate) struct Target {
-    /// A resource as kubectl names it: pods, cm, deployments.apps
-    pub(crate) resource: String,
+    /// Resources as kubectl names them: pods, cm, deployments.apps, pods,deploy, deploy/web, all
+    #[arg(value_delimiter = ',')]
+    pub(crate) resources: Vec<String>,
     /// Only this namespace
     #[arg(short, long, value_name = "NS")]
     pub(crate) namespace: Option<String>,
@@ -84,10 +147,17 @@ pub(crate) struct Target {
     /// The kubeconfig context, in place of the current one
     #[arg(long)]
     pub(crate) context: Option<String>,
-    /// Use a built-in API server with changing pods, on loopback, in place of a cluster
+    /// Act as this user or service account
+    #[arg(long = "as", value_name = "USER")]
+    pub(crate) as_user: Option<String>,
+    /// Act as a member of this group too. It can be repeated
+    #[arg(long, value_name = "GROUP", requires = "as_user")]
+    pub(crate) as_group: Vec<String>,
+    /// Use a built-in API server with changing objects, on loopback, in place of a cluster
     #[arg(long, conflicts_with_all = ["kubeconfig", "context"])]
     pub(crate) demo: bool,
-    /// How long discovery may take, with the first list for `watch --once` and `shards`
+    /// How long discovery may take, with the first list for `watch --once` and `shards`. For `top`
+    /// and `size`, also how long a first list may stall
     #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = parse_duration)]
     pub(crate) timeout: Duration,
     /// The largest object to accept
@@ -96,10 +166,20 @@ pub(crate) struct Target {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-pub(crate) enum Format {
+pub(crate) enum LineFormat {
     /// For people
     Text,
     /// One JSON object a line
+    Json,
+    /// For people, with the writer and every changed path in full
+    Wide,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub(crate) enum Format {
+    /// For people
+    Text,
+    /// For programs
     Json,
 }
 
@@ -107,6 +187,14 @@ pub(crate) enum Format {
 pub(crate) enum By {
     Uid,
     Namespace,
+}
+
+fn one_resource(arg: Arg) -> Arg {
+    arg.required_unless_present("group")
+        .action(ArgAction::Set)
+        .num_args(1)
+        .value_name("RESOURCE")
+        .help("A resource as kubectl names it: pods, cm, deployments.apps")
 }
 
 fn parse_shard(text: &str) -> Result<ShardSelector, String> {

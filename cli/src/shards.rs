@@ -1,4 +1,4 @@
-//! `kinformer shards`.
+//! `kinformer shards`: how a resource's objects would fall over fixed shards.
 
 use std::io::{self, Write};
 
@@ -7,9 +7,9 @@ use kinformer::sharding::{ShardField, ShardSelector};
 use kinformer::watch::Header;
 use serde::Deserialize;
 
-use crate::Result;
 use crate::args::{By, Shards};
-use crate::session::Session;
+use crate::connection::Connection;
+use crate::{Result, group, resources};
 
 const BAR_WIDTH: usize = 40;
 
@@ -18,16 +18,21 @@ const BAR_WIDTH: usize = 40;
 struct Nothing {}
 
 pub(crate) async fn run(args: Shards) -> Result {
-    let session = Session::open(&args.target, true).await?;
-    let query = session
-        .query
-        .clone()
-        .metadata_only()
-        .without_managed_fields();
-    let (informer, driver) = Informer::<Nothing>::new(&session.client, query);
+    let Some(count) = args.count else {
+        return group::run(&args.target, &args.group.unwrap_or_default()).await;
+    };
+    let connection = Connection::open(&args.target).await?;
+    let all = resources::resolve(&connection.discover().await?, &args.target.resources)?;
+    let [wanted] = &all[..] else {
+        let words = args.target.resources.join(",");
+        return Err(format!("{words:?} is several resources; name one").into());
+    };
+    let named = connection.query(wanted, connection.named_namespace());
+    let query = named.clone().metadata_only().without_managed_fields();
+    let (informer, driver) = Informer::<Nothing>::new(&connection.client, query);
     tokio::select! {
         ended = driver => return Ok(ended?),
-        synced = session.sync(&informer, Some(args.target.timeout), true) => synced?,
+        synced = connection.sync(&informer, Some(args.target.timeout), true) => synced?,
     }
 
     let (field, name, value_of): (_, _, fn(&Header) -> &str) = match args.by {
@@ -41,17 +46,16 @@ pub(crate) async fn run(args: Shards) -> Result {
         .iter()
         .map(|object| value_of(object.header()))
         .collect();
-    let equal = (0..args.count).map(|index| ShardSelector::nth(field, index, args.count));
+    let equal = (0..count).map(|index| ShardSelector::nth(field, index, count));
     let equal = equal.collect::<Result<Vec<_>, _>>()?;
-    let balanced =
-        ShardSelector::balanced(field, values.iter().map(|value| (value, 1)), args.count)?;
+    let balanced = ShardSelector::balanced(field, values.iter().map(|value| (value, 1)), count)?;
 
     let mut out = io::stdout().lock();
     writeln!(
         out,
         "{} {}, by {name}\n\nEqual ranges:",
         values.len(),
-        session.query
+        named
     )?;
     chart(&mut out, &equal, &values)?;
     writeln!(out, "\nBalanced ranges:")?;

@@ -1,4 +1,4 @@
-//! A streaming response body.
+//! [`Body`], the streaming response body that every transport returns, whatever its HTTP library.
 
 use std::error::Error as StdError;
 use std::fmt;
@@ -9,7 +9,6 @@ use std::task::{Context, Poll, ready};
 use bytes::Bytes;
 use http_body::Frame;
 
-use crate::gzip::Gunzip;
 use crate::{Error, ErrorKind};
 
 type Chunk = Result<Option<Bytes>, Error>;
@@ -18,8 +17,9 @@ type Chunk = Result<Option<Bytes>, Error>;
 ///
 /// It has no deadline of its own: only the caller knows how long a watch may stay quiet.
 pub struct Body {
-    source: Pin<Box<dyn Source>>,
-    /// Repeated for ever, so that a broken body is never taken for a complete one.
+    chunks: Pin<Box<dyn Chunks>>,
+    /// The first error. Every later read returns it again, so that a broken body is never taken for
+    /// a complete one.
     failure: Option<Error>,
 }
 
@@ -31,19 +31,22 @@ impl Body {
         B::Error: Into<Box<dyn StdError + Send + Sync>>,
     {
         Self {
-            source: Box::pin(body),
+            chunks: Box::pin(body),
             failure: None,
         }
     }
 
     /// The next bytes, never empty, or `None` at a clean end.
     ///
-    /// This is cancel-safe: dropping the future loses nothing.
+    /// Cancel safety: safe. No bytes are lost, and the next call continues where this one stopped.
     pub async fn chunk(&mut self) -> Result<Option<Bytes>, Error> {
         poll_fn(|cx| self.poll_chunk(cx)).await
     }
 
     /// Reads the rest, and fails if that is more than `limit` bytes.
+    ///
+    /// Cancel safety: not safe. This consumes the body, so cancelling drops the bytes read so far
+    /// and cancels the request.
     pub async fn read_to_end(mut self, limit: usize) -> Result<Vec<u8>, Error> {
         let mut all = Vec::new();
         while let Some(chunk) = self.chunk().await? {
@@ -56,15 +59,11 @@ impl Body {
         Ok(all)
     }
 
-    pub(crate) fn gunzip(self) -> Self {
-        Self::new(Gunzip::new(self))
-    }
-
     pub(crate) fn poll_chunk(&mut self, cx: &mut Context<'_>) -> Poll<Chunk> {
         if let Some(failure) = &self.failure {
             return Poll::Ready(Err(failure.clone()));
         }
-        let chunk = ready!(self.source.as_mut().poll_data(cx));
+        let chunk = ready!(self.chunks.as_mut().poll_data(cx));
         Poll::Ready(chunk.inspect_err(|error| self.failure = Some(error.clone())))
     }
 }
@@ -95,11 +94,11 @@ impl fmt::Debug for Body {
 }
 
 /// `http_body::Body` with its error type erased, and trailers and empty frames skipped.
-trait Source: Send {
+trait Chunks: Send {
     fn poll_data(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Chunk>;
 }
 
-impl<B> Source for B
+impl<B> Chunks for B
 where
     B: http_body::Body<Data = Bytes> + Send,
     B::Error: Into<Box<dyn StdError + Send + Sync>>,

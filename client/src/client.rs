@@ -1,4 +1,6 @@
-//! The client: one request at a time, over any transport.
+//! [`Client`], which sends single requests over any transport. It adds default headers, undoes
+//! gzip, and turns failed responses into errors. `Api`, discovery and the reflector are built on
+//! it.
 
 use std::fmt;
 use std::sync::Arc;
@@ -10,8 +12,9 @@ use http::{HeaderValue, Request, Response};
 use kinformer_watch::{Resource, Status};
 use tokio::time::{sleep, timeout};
 
+use crate::gzip::Gunzip;
 use crate::transport::WithDeadline;
-use crate::{Api, Body, Discovery, Error, ErrorKind, Transport, discovery, path};
+use crate::{Body, Error, ErrorKind, Transport, path, warnings};
 #[cfg(feature = "connect")]
 use crate::{Config, connect::HttpTransport};
 
@@ -34,6 +37,9 @@ pub struct Client {
 #[cfg(feature = "connect")]
 impl Client {
     /// A client for the cluster that kubectl would use here. See [`Config::from_env`].
+    ///
+    /// Cancel safety: safe. The files are read on a blocking thread, which finishes by itself, and
+    /// the result is dropped.
     pub async fn from_env() -> Result<Self, Error> {
         tokio::task::spawn_blocking(|| Self::new(Config::from_env()?))
             .await
@@ -72,14 +78,15 @@ impl Client {
         &self.default_namespace
     }
 
-    /// A handle that reads and writes `resource`, and decodes its objects as `T`.
-    pub fn api<T>(&self, resource: Resource) -> Api<T> {
-        Api::new(self.clone(), resource)
-    }
-
-    /// Asks the server which resources it has.
-    pub async fn discover(&self) -> Result<Discovery, Error> {
-        discovery::discover(self).await
+    /// Runs the exec plugin, if there is one and its credentials have run out.
+    ///
+    /// Every request does so too. Call this first, so that the time which a person takes to sign in
+    /// does not count against a timeout of your own.
+    ///
+    /// Cancel safety: safe. The plugin keeps running in a task of its own, and later requests use
+    /// the credentials that it gives.
+    pub async fn sign_in(&self) -> Result<(), Error> {
+        self.transport.sign_in().await
     }
 
     /// The path of a collection, such as `/apis/apps/v1/namespaces/shop/deployments`.
@@ -96,6 +103,10 @@ impl Client {
     /// Sends `request`, whose URI is a path and query, and waits up to 75 s for the response's head.
     ///
     /// Any status but 2xx is an error. gzip is asked for and undone. `Accept` defaults to JSON.
+    /// Each of the server's warnings is logged once.
+    ///
+    /// Cancel safety: safe for a read. Cancelling abandons the request and leaves the client
+    /// usable, but the server may still apply a write that was already sent.
     pub async fn send(&self, mut request: Request<Bytes>) -> Result<Response<Body>, Error> {
         if request.uri().authority().is_some() || !request.uri().path().starts_with('/') {
             let message = "a request's URI must be a path and query, without a host";
@@ -111,6 +122,7 @@ impl Client {
 
         let response = self.transport.send(request).await;
         let response = decompressed(response.map_err(Error::from_transport)?);
+        warnings::log(response.headers());
         if response.status().is_success() {
             Ok(response)
         } else {
@@ -118,8 +130,9 @@ impl Client {
         }
     }
 
-    /// Like `send`, but waits out a few 429s. The server has not acted on a request that it
-    /// answers so, which makes this safe for writes.
+    /// Like `send`, but retries a few times when the answer has `Retry-After`. A read is retried
+    /// after a 429 or a 5xx. A write is retried only after a 429, since only then is it certain
+    /// that the server did not act.
     pub(crate) async fn send_patiently(&self, request: Request<Bytes>) -> Result<Body, Error> {
         let mut retries = 0;
         loop {
@@ -127,7 +140,9 @@ impl Client {
                 Ok(response) => return Ok(response.into_body()),
                 Err(error) => error,
             };
-            let busy = error.kind() == ErrorKind::TooManyRequests && retries < MAX_BUSY_RETRIES;
+            let is_safe = error.kind() == ErrorKind::TooManyRequests
+                || error.kind() == ErrorKind::Server && request.method().is_safe();
+            let busy = is_safe && retries < MAX_BUSY_RETRIES;
             match error.retry_after() {
                 Some(wait) if busy && wait <= MAX_BUSY_WAIT => {
                     tracing::debug!(%error, ?wait, "the server is busy");
@@ -141,8 +156,7 @@ impl Client {
 
     /// Fetches a response that is one object or document.
     pub(crate) async fn document(&self, request: Request<Bytes>) -> Result<Vec<u8>, Error> {
-        let body = self.send_patiently(request).await?;
-        with_body_deadline(body.read_to_end(MAX_DOCUMENT)).await
+        read_document(self.send_patiently(request).await?).await
     }
 }
 
@@ -152,6 +166,10 @@ impl fmt::Debug for Client {
             .field("default_namespace", &self.default_namespace)
             .finish_non_exhaustive()
     }
+}
+
+pub(crate) async fn read_document(body: Body) -> Result<Vec<u8>, Error> {
+    with_body_deadline(body.read_to_end(MAX_DOCUMENT)).await
 }
 
 pub(crate) async fn with_body_deadline<T>(
@@ -171,10 +189,11 @@ fn decompressed(mut response: Response<Body>) -> Response<Body> {
     }
     headers.remove(CONTENT_ENCODING);
     headers.remove(CONTENT_LENGTH);
-    response.map(Body::gunzip)
+    response.map(|body| Body::new(Gunzip::new(body)))
 }
 
-/// The status code is the news: a body that is endless, stalls or breaks only costs detail.
+/// Makes the error for a response that is not 2xx. The status code decides its kind, so if the body
+/// is endless, stalls or breaks, the error only has less detail.
 async fn refusal(response: Response<Body>) -> Error {
     let (head, mut body) = response.into_parts();
     let mut text = Vec::new();

@@ -11,7 +11,7 @@ pub(crate) type BoxError = Box<dyn StdError + Send + Sync>;
 
 /// Why a client could not be built, or a request failed.
 ///
-/// `Display` gives the whole story down to the root cause, and never a secret.
+/// `Display` gives the whole chain of causes, and never a secret.
 #[derive(Clone)]
 pub struct Error(Arc<Inner>);
 
@@ -29,11 +29,13 @@ struct Inner {
 pub enum ErrorKind {
     /// The configuration, or a file that it names, is missing or wrong.
     Config,
-    /// An exec plugin gave no credentials.
+    /// An exec plugin gave no credentials, or an OIDC token has expired.
     Credentials,
-    /// The request could not be built: a bad name, or a body that does not serialize.
+    /// The request was invalid on the client's side: it has a bad name or a body that does not
+    /// serialize, lacks a needed namespace, or gives a namespace for a cluster-scoped resource.
     InvalidRequest,
-    /// No connection could be made (DNS, TCP, proxy or TLS), or the server turned the request away unread.
+    /// No connection could be made (DNS, TCP, proxy or TLS), or the server refused the request
+    /// without processing it.
     Connect,
     /// The connection broke.
     Transport,
@@ -143,7 +145,7 @@ impl Error {
         }))
     }
 
-    /// Puts what was being done in front of the message.
+    /// Prefixes the message with the operation that failed.
     pub(crate) fn context(self, doing: impl fmt::Display) -> Self {
         let mut inner = Arc::unwrap_or_clone(self.0);
         inner.message = format!("{}: {}", printable(&doing.to_string()), inner.message);
@@ -165,8 +167,9 @@ impl fmt::Debug for Error {
 
 impl StdError for Error {}
 
-/// Messages quote servers, files and plugins; none of them may steer a terminal or forge a log line.
-fn printable(text: &str) -> String {
+/// Replaces control characters with spaces. Messages quote servers, files and plugins, and none of
+/// those may send commands to a terminal or forge a log line.
+pub(crate) fn printable(text: &str) -> String {
     let words = text.split(char::is_control).filter(|part| !part.is_empty());
     words.collect::<Vec<_>>().join(" ")
 }

@@ -1,4 +1,5 @@
-//! Undoes gzip on a stream that may never end.
+//! Decompresses a gzip response as it arrives, so that it also works for a watch, which may never
+//! end.
 
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
@@ -13,11 +14,13 @@ use crate::{Body, Error, ErrorKind};
 const MAX_CHUNK: usize = 64 << 10;
 const WINDOW_BITS: u8 = 15;
 
-/// A body of concatenated gzip members: a compressed watch ends one at every flush.
+/// Decompresses a body of concatenated gzip members. In a compressed watch, the server ends a
+/// member at every flush.
 pub(crate) struct Gunzip {
     compressed: Body,
     input: Bytes,
-    /// The member being read; `None` between two, where alone the stream may end.
+    /// The member being read. `None` between members, which is the only place where the stream may
+    /// end.
     member: Option<Decompress>,
     /// Room for output. Chunks are cut off its front, and the allocation is used again once they
     /// have all been dropped.
@@ -34,7 +37,7 @@ impl Gunzip {
         }
     }
 
-    /// Inflates what is at hand, up to the end of a member. The result may be empty.
+    /// Inflates the input received so far, up to the end of a member. The result may be empty.
     fn inflate(&mut self) -> Result<Bytes, Error> {
         if self.member.is_none() && self.input.is_empty() {
             return Ok(Bytes::new());
@@ -49,7 +52,7 @@ impl Gunzip {
         let status = member
             .decompress(&self.input, &mut self.room, FlushDecompress::None)
             .map_err(|error| Error::caused_by(ErrorKind::Decode, &error).context("bad gzip"))?;
-        // Both differences are bounded by the length of a slice.
+        // The casts cannot truncate, because both differences are bounded by the length of a slice.
         let read = (member.total_in() - read_before) as usize;
         let written = (member.total_out() - written_before) as usize;
         if status == Status::StreamEnd {
@@ -69,7 +72,7 @@ impl http_body::Body for Gunzip {
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Error>>> {
         loop {
-            // One network read can inflate a thousandfold; other tasks get their turn meanwhile.
+            // One network read can inflate a thousandfold, so yield to other tasks now and then.
             ready!(tokio::task::coop::poll_proceed(cx)).made_progress();
             let output = self.inflate()?;
             if !output.is_empty() {

@@ -35,14 +35,22 @@ mod error;
 mod gzip;
 mod path;
 mod transport;
+mod warnings;
 
 pub use kinformer_watch as watch;
 
-pub use api::{Api, DeleteOptions, Deleted, List, ListOptions, Patch, Propagation};
+pub use api::{Api, DeleteOptions, Deleted, List, ListOptions, Patch, Propagation, Subresource};
 pub use body::Body;
 pub use client::Client;
 #[cfg(feature = "connect")]
 pub use config::Config;
-pub use discovery::{ApiResource, Discovery};
+pub use discovery::{ApiResource, Discovery, KindEvent, Kinds};
 pub use error::{Error, ErrorKind};
 pub use transport::{ResponseFuture, Transport};
+
+/// Not part of the API. Lets kinformer-webhook read its certificate files with this crate's parser.
+#[cfg(feature = "connect")]
+#[doc(hidden)]
+pub mod serving {
+    pub use crate::connect::serving::{Pair, read_pair, read_roots};
+}

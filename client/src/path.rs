@@ -1,4 +1,4 @@
-//! URL paths, built so that no name can reach beyond its own segment.
+//! Builds the URL paths of resources and objects, so that no name can reach beyond its own segment.
 
 use kinformer_watch::Resource;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};

@@ -1,4 +1,5 @@
-//! The seam between the client and the network.
+//! [`Transport`], the trait through which a client does all its I/O, and the deadline on a
+//! response's head.
 
 use std::error::Error as StdError;
 use std::pin::Pin;
@@ -10,7 +11,8 @@ use http::{Request, Response};
 
 use crate::{Body, Error, ErrorKind};
 
-/// The API server gives up on a request after 60 s, and its answer says more than ours would.
+/// Longer than the 60 s after which the API server gives up on a request, because the server's
+/// error says more than a local timeout would.
 const HEAD_DEADLINE: Duration = Duration::from_secs(75);
 
 /// What [`Transport::send`] returns.
@@ -18,10 +20,12 @@ pub type ResponseFuture<'a> = Pin<
     Box<dyn Future<Output = Result<Response<Body>, Box<dyn StdError + Send + Sync>>> + Send + 'a>,
 >;
 
+pub(crate) type SignIn<'a> = Pin<Box<dyn Future<Output = Result<(), Error>> + Send + 'a>>;
+
 /// Carries requests to an API server: all the I/O that a [`Client`](crate::Client) does.
 ///
-/// A transport knows the server's address and the credentials. Deadlines, gzip and error statuses
-/// are the client's business.
+/// A transport knows the server's address and the credentials. The client handles deadlines, gzip
+/// and error statuses.
 ///
 /// ```
 /// use bytes::Bytes;
@@ -41,12 +45,26 @@ pub trait Transport: Send + Sync + 'static {
     /// Sends `request`, whose URI is a path and query only, and resolves at the response's head.
     ///
     /// It must not send a request again that the server may have acted on.
+    ///
+    /// Cancel safety: the client drops the future when its caller cancels or a deadline passes. An
+    /// implementation must stay usable after that, and should abandon the request.
     fn send(&self, request: Request<Bytes>) -> ResponseFuture<'_>;
+
+    /// Not part of the API. Implements [`Client::sign_in`](crate::Client::sign_in): the built-in
+    /// transport runs its exec plugin here.
+    #[doc(hidden)]
+    fn sign_in(&self) -> SignIn<'_> {
+        Box::pin(async { Ok(()) })
+    }
 }
 
 impl<T: Transport + ?Sized> Transport for Box<T> {
     fn send(&self, request: Request<Bytes>) -> ResponseFuture<'_> {
         T::send(self, request)
+    }
+
+    fn sign_in(&self) -> SignIn<'_> {
+        T::sign_in(self)
     }
 }
 
@@ -54,10 +72,14 @@ impl<T: Transport + ?Sized> Transport for Arc<T> {
     fn send(&self, request: Request<Bytes>) -> ResponseFuture<'_> {
         T::send(self, request)
     }
+
+    fn sign_in(&self) -> SignIn<'_> {
+        T::sign_in(self)
+    }
 }
 
-/// Puts a deadline on a user's transport. The built-in one sets its own, which leaves out the time
-/// that a person spends signing in.
+/// Puts a deadline on a user's transport. The built-in transport sets its own deadline, so that the
+/// time which a person spends signing in does not count.
 pub(crate) struct WithDeadline<T>(pub(crate) T);
 
 impl<T: Transport> Transport for WithDeadline<T> {

@@ -1,4 +1,4 @@
-//! Plain JSON requests, to set a test's scene and to read the server's side of the story.
+//! A plain JSON client, with which a test prepares objects and reads what the server really has.
 
 use std::error::Error;
 use std::fmt;
@@ -19,7 +19,7 @@ use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, RootCertStore};
 use serde_json::Value;
 
-use crate::process::{PATIENCE, POLL};
+use kinformer_testkit::conformance::{PATIENCE, POLL};
 
 /// A client that shares no code with the one under test. Paths include their query.
 ///

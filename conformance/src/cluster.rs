@@ -4,16 +4,12 @@ use std::fs;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use http::Method;
-use serde_json::json;
-use tempfile::TempDir;
+use kinformer_testkit::conformance::{ControlPlane, KUBE_FLAGS, Process};
 
-use crate::credentials::Credentials;
 use crate::etcd::Etcd;
-use crate::process::{Port, Process};
 use crate::programs::asset;
-use crate::{Api, Identity, Proxy, Snapshot, go_command};
+use crate::{Api, Identity, Nginx, Proxy, Snapshot, go_command};
 
 /// Which servers a [`Cluster`] runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,15 +34,10 @@ impl Flavor {
 /// No controller runs, so nothing collects garbage or schedules pods. Pods need no ServiceAccount.
 #[derive(Debug)]
 pub struct Cluster {
-    // Fields drop in this order: the server, then its etcd, then their folder.
-    server: Option<Process>,
+    controllers: Option<Process>,
+    plane: ControlPlane,
     etcd: Etcd,
-    dir: TempDir,
     flavor: Flavor,
-    program: PathBuf,
-    flags: Vec<String>,
-    port: Port,
-    credentials: Credentials,
     api: Api,
 }
 
@@ -63,21 +54,19 @@ impl Cluster {
             Flavor::WatchList => (asset("kube-apiserver"), go_command("etcd"), KUBE_FLAGS),
             Flavor::Sharded => (go_command("apiserver"), go_command("etcd"), SHARDED_FLAGS),
         };
-        let dir = TempDir::with_prefix("kinformer-cluster-").expect("create a folder");
-        let credentials = Credentials::generate(dir.path());
-        let port = Port::reserve();
-        let api = Api::new(format!("https://{}", port.address()), &credentials.ca_pem);
-        let flags = [COMMON_FLAGS, own_flags, flags].concat();
+        let mut plane = ControlPlane::new(program, etcd, &[own_flags, flags].concat())
+            .expect("prepare a cluster");
+        plane.start_etcd().await.expect("start etcd");
+        let api = Api::new(
+            format!("https://{}", plane.address()),
+            &plane.credentials.ca_pem,
+        );
         let mut cluster = Self {
-            server: None,
-            etcd: Etcd::start(etcd, dir.path()).await,
-            dir,
+            controllers: None,
+            etcd: Etcd::at(plane.etcd_address()),
+            api: api.with_token(&plane.credentials.admin_token),
+            plane,
             flavor,
-            program,
-            flags: flags.into_iter().map(String::from).collect(),
-            port,
-            api: api.with_token(&credentials.admin_token),
-            credentials,
         };
         cluster.write_kubeconfig(cluster.address());
         cluster.restart().await;
@@ -91,7 +80,7 @@ impl Cluster {
 
     /// Where the API server listens. A restart keeps it.
     pub fn address(&self) -> SocketAddr {
-        self.port.address()
+        self.plane.address()
     }
 
     /// The API server's `https` URL. Its certificate names 127.0.0.1 and localhost.
@@ -101,27 +90,27 @@ impl Cluster {
 
     /// The CA that signed the server's certificate, as PEM.
     pub fn ca_pem(&self) -> &str {
-        &self.credentials.ca_pem
+        &self.plane.credentials.ca_pem
     }
 
     /// The same, as a file.
     pub fn ca_file(&self) -> PathBuf {
-        self.dir.path().join("ca.crt")
+        self.plane.dir().join("ca.crt")
     }
 
     /// The token of the user `admin`, who may do anything.
     pub fn admin_token(&self) -> &str {
-        &self.credentials.admin_token
+        &self.plane.credentials.admin_token
     }
 
     /// The token of the user `nobody`, who has been granted nothing.
     pub fn unprivileged_token(&self) -> &str {
-        &self.credentials.unprivileged_token
+        &self.plane.credentials.unprivileged_token
     }
 
     /// Signs a client certificate. The group `system:masters` may do anything.
     pub fn client_certificate(&self, user: &str, group: &str) -> Identity {
-        self.credentials.client_certificate(user, group)
+        self.plane.credentials.client_certificate(user, group)
     }
 
     /// A kubeconfig file for `admin`, whose one context is `test`.
@@ -136,6 +125,15 @@ impl Cluster {
         (proxy, kubeconfig)
     }
 
+    /// Starts nginx in front of the API server, and returns it with a kubeconfig that uses it.
+    ///
+    /// `directives` go into its `server` block, after the ones that make it a proxy.
+    pub async fn nginx(&self, directives: &str) -> (Nginx, PathBuf) {
+        let nginx = Nginx::start(self.plane.dir(), self.address(), directives).await;
+        let kubeconfig = self.write_kubeconfig(nginx.address());
+        (nginx, kubeconfig)
+    }
+
     /// A JSON client for `admin`.
     pub fn api(&self) -> &Api {
         &self.api
@@ -143,28 +141,42 @@ impl Cluster {
 
     /// Ends the API server with SIGKILL. etcd runs on.
     pub fn kill(&mut self) {
-        self.server = None;
+        self.plane.api_server = None;
     }
 
     /// Kills the API server if it is running, starts it again, and waits until it is ready.
     pub async fn restart(&mut self) {
         self.kill();
-        let mut args = self.flags.clone();
-        args.push(format!("--etcd-servers={}", self.etcd.url()));
-        args.push(format!("--secure-port={}", self.address().port()));
-        let mut server = Process::spawn(&self.program, &args, self.dir.path(), "apiserver.log");
-        server.wait_until(|| self.api.serves("/readyz")).await;
+        let started = self.plane.start_api_server(self.etcd.address()).await;
+        started.expect("start the API server");
         if self.flavor != Flavor::Sharded {
-            // A controller inside the server creates it, and readiness does not wait for that.
-            let default = "/api/v1/namespaces/default";
-            server.wait_until(|| self.api.serves(default)).await;
+            self.plane
+                .await_default_namespace()
+                .await
+                .expect("wait for the API server");
         }
-        self.server = Some(server);
+    }
+
+    /// Starts kube-controller-manager with these controllers alone, such as `garbagecollector`.
+    pub fn run_controllers(&mut self, names: &str) {
+        let args = [
+            format!("--kubeconfig={}", self.kubeconfig().display()),
+            format!("--controllers={names}"),
+            "--leader-elect=false".into(),
+            "--secure-port=0".into(),
+        ];
+        let process = Process::spawn(
+            &asset("kube-controller-manager"),
+            &args,
+            self.plane.dir(),
+            "controllers.log",
+        );
+        self.controllers = Some(process.expect("start kube-controller-manager"));
     }
 
     /// Copies etcd's data, without breaking any connection.
     pub fn snapshot(&self) -> Snapshot {
-        self.etcd.snapshot()
+        Snapshot::of(&self.plane)
     }
 
     /// Restarts etcd from a snapshot, which takes resourceVersions back too.
@@ -172,7 +184,7 @@ impl Cluster {
     /// A proper restore is [`kill`](Self::kill), this, then [`restart`](Self::restart). An API
     /// server that is left running goes on serving the lost data from its cache.
     pub async fn restore(&mut self, snapshot: &Snapshot) {
-        self.etcd.restore(snapshot).await;
+        snapshot.restore(&mut self.plane).await;
     }
 
     /// Makes every resourceVersion so far too old, without a restart: open watches of all resources
@@ -189,51 +201,27 @@ impl Cluster {
             let answer = self.api.send(Method::GET, &resume, None).await;
             answer.is_ok_and(|(_, body)| body.contains(r#""code":410"#))
         };
-        let server = self.server.as_mut().expect("the API server is running");
-        server.wait_until(expired).await;
+        let server = self
+            .plane
+            .api_server
+            .as_mut()
+            .expect("the API server is running");
+        server
+            .wait_until(expired)
+            .await
+            .expect("expire the history");
     }
 
     fn kubeconfig_path(&self, server: SocketAddr) -> PathBuf {
         let name = format!("kubeconfig-{}", server.port());
-        self.dir.path().join(name)
+        self.plane.dir().join(name)
     }
 
     fn write_kubeconfig(&self, server: SocketAddr) -> PathBuf {
-        let kubeconfig = json!({
-            "apiVersion": "v1",
-            "kind": "Config",
-            "clusters": [{"name": "test", "cluster": {
-                "server": format!("https://{server}"),
-                "certificate-authority-data": BASE64_STANDARD.encode(self.ca_pem()),
-            }}],
-            "users": [{"name": "admin", "user": {"token": self.admin_token()}}],
-            "contexts": [{"name": "test", "context": {"cluster": "test", "user": "admin"}}],
-            "current-context": "test",
-        });
         let path = self.kubeconfig_path(server);
-        fs::write(&path, format!("{kubeconfig:#}")).expect("write the kubeconfig");
+        fs::write(&path, self.plane.kubeconfig(server)).expect("write the kubeconfig");
         path
     }
 }
-
-const COMMON_FLAGS: &[&str] = &[
-    "--bind-address=127.0.0.1",
-    "--advertise-address=127.0.0.1",
-    "--tls-cert-file=tls.crt",
-    "--tls-private-key-file=tls.key",
-    "--client-ca-file=client-ca.crt",
-    "--token-auth-file=tokens.csv",
-];
-
-const KUBE_FLAGS: &[&str] = &[
-    "--authorization-mode=RBAC",
-    "--allow-privileged",
-    "--disable-admission-plugins=ServiceAccount",
-    "--endpoint-reconciler-type=none",
-    "--service-account-issuer=https://issuer.example.com",
-    "--service-account-key-file=sa.pub",
-    "--service-account-signing-key-file=sa.key",
-    "--service-cluster-ip-range=198.51.100.0/24",
-];
 
 const SHARDED_FLAGS: &[&str] = &["--feature-gates=ShardedListAndWatch=true"];

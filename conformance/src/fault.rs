@@ -2,16 +2,18 @@
 
 use crate::{Cluster, Collection, Proxy, Versions};
 
-/// Something that befalls a cluster, during which objects change unseen.
+/// A failure of the cluster or the network, during which objects change without the client seeing
+/// it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fault {
     /// The API server gets SIGKILL, and is started again.
     Restart,
     /// The open connections go silent without closing. New ones work.
     BlackHole,
-    /// etcd is restored from a snapshot, and its revision is below the client's when that returns.
+    /// etcd is restored from a snapshot. When the client reconnects, the server is at a lower
+    /// revision than the client.
     Restore,
-    /// The same, but new writes take the revision past the client's before that gets through.
+    /// The same, but new writes take the server past the client's revision before it can reconnect.
     OvertakenRestore,
 }
 
@@ -37,7 +39,8 @@ impl Fault {
     ) -> Versions {
         let is_restore = matches!(self, Self::Restore | Self::OvertakenRestore);
         let snapshot = is_restore.then(|| cluster.snapshot());
-        // More than the server writes for itself when it starts.
+        // Write more than the server does for itself when it starts, so that it is still behind the
+        // client after a restore.
         objects.churn(12).await;
         caught_up(&objects.versions().await).await;
         let seen = revision(objects).await;

@@ -1,7 +1,8 @@
 //! Real API servers, and Go programs as oracles, for the tests that `conformance/run` runs.
 //!
 //! A test that uses either is `#[ignore]`d, so that `cargo test` needs neither. Everything here
-//! panics when it fails, as a test would. Only [`Follower`] and [`client`] use the code under test.
+//! panics when it fails, as a test would. Only [`Follower`], [`client`] and testkit's launcher use the
+//! code under test.
 //!
 //! ```no_run
 //! use kinformer_conformance::{Cluster, Flavor};
@@ -20,24 +21,28 @@
 mod api;
 mod cluster;
 mod collection;
-mod credentials;
+mod command;
 mod dialogue;
 mod etcd;
 mod fault;
 mod follower;
 #[cfg(doctest)]
 mod manual;
-mod process;
+mod nginx;
 mod programs;
 mod proxy;
+mod replica;
 
 pub use api::Api;
 pub use cluster::{Cluster, Flavor};
 pub use collection::{Collection, Versions};
-pub use credentials::Identity;
+pub use command::{Watch, program};
 pub use dialogue::Dialogue;
 pub use etcd::Snapshot;
 pub use fault::Fault;
 pub use follower::{Follower, client};
+pub use kinformer_testkit::conformance::Identity;
+pub use nginx::Nginx;
 pub use programs::{go_command, kubectl};
 pub use proxy::Proxy;
+pub use replica::Replica;

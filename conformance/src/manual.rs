@@ -10,7 +10,11 @@ macro_rules! pages {
 pages! {
     readme: "README.md",
     controllers: "docs/controllers.md",
+    following: "docs/following.md",
     informers: "docs/informers.md",
+    migrating: "docs/migrating.md",
+    scopes: "docs/scopes.md",
     sharding: "docs/sharding.md",
     testing: "docs/testing.md",
+    webhooks: "docs/webhooks.md",
 }

@@ -5,6 +5,7 @@ use std::env;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use kinformer_testkit::conformance;
 use parking_lot::Mutex;
 
 /// The path of kubectl.
@@ -37,11 +38,13 @@ pub fn go_command(name: &str) -> PathBuf {
     path
 }
 
+/// The path of nginx.
+pub(crate) fn nginx() -> PathBuf {
+    let path = env::var_os("NGINX_BINARY");
+    (path.expect("NGINX_BINARY is not set; run this test with conformance/run")).into()
+}
+
 /// The path of a released Kubernetes or etcd binary.
 pub(crate) fn asset(name: &str) -> PathBuf {
-    let folder = env::var_os("KUBEBUILDER_ASSETS")
-        .expect("KUBEBUILDER_ASSETS is not set; run this test with conformance/run");
-    let path = Path::new(&folder).join(name);
-    assert!(path.is_file(), "KUBEBUILDER_ASSETS lacks {path:?}");
-    path
+    conformance::asset(name).expect("run this test with conformance/run")
 }

@@ -21,7 +21,8 @@ pub struct Proxy {
     thread: Option<thread::JoinHandle<()>>,
 }
 
-/// Connections are numbered as they arrive, so "all that are open now" is a number.
+/// Connections are numbered as they arrive. A fault hits those below some number, which are the
+/// ones that were open when it was ordered.
 #[derive(Debug, Default)]
 struct State {
     accepted: usize,

@@ -1,4 +1,7 @@
-//! Leader election on a Lease, in the same terms as client-go's.
+//! Leader election on a Lease, in the same terms as client-go's `leaderelection`.
+//!
+//! `LeaderElection` is the configuration. The manager runs an `Elector`, which wins and renews the
+//! Lease, and moves the fence's deadline on with each renewal.
 
 use std::future::pending;
 use std::sync::Arc;
@@ -8,13 +11,25 @@ use std::time::Duration;
 use jiff::Timestamp;
 use kinformer::Client;
 use kinformer::client::{self, Api};
+use kinformer::sharding::hash;
 use kinformer::watch::Resource;
+use kinformer_group::internal::{host_name, micro_time};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 
 use crate::fence::Fence;
-use crate::stamp::{host_name, micro_time};
+use crate::settings::ElectionSettings;
+use crate::shared::Shared;
 use crate::{Error, ErrorKind};
+
+/// An annotation that a manager with fixed shards puts on its Lease: `v1`, a hash of those shards,
+/// and its identity. It reveals replicas of different shards that were given the same Lease. Any
+/// other version is ignored.
+const SHARDS: &str = "kinformer-shards";
+
+/// For how many lease durations a replica of another shard may hold our Lease. In a rolling update
+/// that changes the number of shards, this replica's predecessor does so until it has stopped.
+const OTHER_SHARD_PATIENCE: u32 = 3;
 
 /// Which Lease the replicas of a manager contend for, and how fast.
 #[derive(Clone, Debug)]
@@ -69,6 +84,16 @@ impl LeaderElection {
         self.retry_period = retry_period;
         self
     }
+
+    pub(crate) fn adjust(&mut self, settings: &ElectionSettings) {
+        for (own, given) in [
+            (&mut self.lease_duration, settings.lease_duration),
+            (&mut self.renew_deadline, settings.renew_deadline),
+            (&mut self.retry_period, settings.retry_period),
+        ] {
+            *own = given.map_or(*own, |period| period.0);
+        }
+    }
 }
 
 /// Whether the last attempt to read or renew the Lease failed.
@@ -80,6 +105,8 @@ pub(crate) struct Elector {
     /// The Lease as we last wrote it, which saves a read on each renewal.
     held: Option<Value>,
     rival: Option<Rival>,
+    /// A hash of this replica's shards, if it has any.
+    shards: Option<String>,
     pub(crate) trouble: Trouble,
 }
 
@@ -92,7 +119,11 @@ struct Rival {
 
 enum Outcome {
     Ours,
-    Theirs { until: Instant },
+    Theirs {
+        until: Instant,
+    },
+    /// A live replica holds it, and serves other objects than this one is meant to.
+    OfAnotherShard,
 }
 
 impl Elector {
@@ -119,23 +150,27 @@ impl Elector {
             config,
             held: None,
             rival: None,
+            shards: None,
             trouble: Trouble::default(),
         })
     }
 
-    /// Wins the Lease, and keeps `fence` open for as long as it holds it. A standby that is
+    /// Wins the Lease, and keeps the fence open for as long as it holds it. A standby that is
     /// stopping gives up trying.
-    pub(crate) async fn run(&mut self, fence: &Fence, is_stopping: impl Fn() -> bool) -> Error {
+    pub(crate) async fn run(&mut self, shared: &Shared) -> Error {
+        let (fence, shards) = (&shared.fence, Vec::from_iter(shared.shards.lock().clone()));
+        self.shards = (!shards.is_empty()).then(|| format!("{:016x}", hash(&shards.join(" "))));
         let (renew_deadline, retry_period) = (self.config.renew_deadline, self.config.retry_period);
-        let mut deadline: Option<Instant> = None;
+        let (mut deadline, mut misfit_since): (Option<Instant>, Option<Instant>) = (None, None);
         let cause = loop {
-            if deadline.is_none() && is_stopping() {
+            if deadline.is_none() && *shared.stopping.borrow() {
                 pending::<()>().await;
             }
-            // Rivals start to count no earlier than the write arrives, so we count from before it.
+            // Other replicas time the lease from when they see our write. We time it from before
+            // the write is sent, so our deadline comes first.
             let started = Instant::now();
             let mut next = started + retry_period.mul_f64(0.9 + 0.1 * fastrand::f64());
-            // One request that hangs leaves time for another.
+            // An attempt gets half of the deadline, so one that hangs leaves time for another.
             let patience = started + renew_deadline / 2;
             let attempt = timeout_at(
                 deadline.map_or(patience, |d| d.min(patience)),
@@ -153,10 +188,25 @@ impl Elector {
                     }
                 }
                 Ok(Outcome::Ours) => break "the renewal came too late".to_owned(),
-                Ok(Outcome::Theirs { .. }) if deadline.is_some() => {
+                Ok(Outcome::Theirs { .. } | Outcome::OfAnotherShard) if deadline.is_some() => {
                     break "another replica holds it".to_owned();
                 }
                 Ok(Outcome::Theirs { until }) => next = next.min(*until),
+                Ok(Outcome::OfAnotherShard)
+                    if misfit_since.get_or_insert(started).elapsed()
+                        < self.config.lease_duration * OTHER_SHARD_PATIENCE =>
+                {
+                    let lease = &self.config.name;
+                    tracing::warn!(lease, "waiting for a replica with another shard to stop");
+                }
+                Ok(Outcome::OfAnotherShard) => {
+                    let message = format!(
+                        "a replica with another shard holds the lease {:?}, so this one's shard would \
+                         never be reconciled; give each shard a lease of its own",
+                        self.config.name
+                    );
+                    return Error::new(ErrorKind::Config, message);
+                }
                 Err(error) => {
                     tracing::warn!(lease = self.config.name, %error, "cannot claim the lease")
                 }
@@ -175,7 +225,8 @@ impl Elector {
     /// Lets a standby take over at once. The fence must be closed.
     pub(crate) async fn release(&self, fence: &Fence) {
         let config = &self.config;
-        // A write that may still land needs the margin that expiry gives it.
+        // If a write may still reach the server, let the Lease expire instead. That gives the write
+        // time to land before a new leader starts.
         if !fence.is_quiet_for(config.lease_duration - config.renew_deadline) {
             return;
         }
@@ -212,7 +263,10 @@ impl Elector {
             }
         }
         let lease = self.read().await?;
+        let is_of_another_shard =
+            (lease.as_ref()).is_some_and(|lease| self.is_of_another_shard(lease));
         match self.observe(lease.as_ref()) {
+            _ if is_of_another_shard => Ok(Outcome::OfAnotherShard),
             Some(until) if Instant::now() < until => Ok(Outcome::Theirs { until }),
             _ => self.claim(lease).await,
         }
@@ -265,6 +319,13 @@ impl Elector {
                 "leaseTransitions": transitions,
             });
         }
+        if let Some(shards) = &self.shards {
+            let annotations = &mut lease["metadata"]["annotations"];
+            if !annotations.is_object() {
+                *annotations = json!({});
+            }
+            annotations[SHARDS] = format!("v1 {shards} {}", config.identity).into();
+        }
         lease["spec"]["renewTime"] = now.into();
         lease["spec"]["leaseDurationSeconds"] =
             (config.lease_duration.as_secs_f64().ceil() as u64).into();
@@ -274,6 +335,25 @@ impl Elector {
         };
         self.held = Some((*written).clone());
         Ok(Outcome::Ours)
+    }
+
+    /// Whether a live replica with other shards holds the Lease. We must have seen it renew: a dead
+    /// holder may be this replica's predecessor, from before the number of shards changed.
+    fn is_of_another_shard(&self, lease: &Value) -> bool {
+        let (spec, note) = (&lease["spec"], &lease["metadata"]["annotations"][SHARDS]);
+        let was_renewed = self.rival.as_ref().is_some_and(|rival| {
+            rival.spec["holderIdentity"] == spec["holderIdentity"] && rival.spec != *spec
+        });
+        match (
+            &self.shards,
+            note.as_str()
+                .and_then(|note| note.strip_prefix("v1 ")?.split_once(' ')),
+        ) {
+            (Some(ours), Some((theirs, holder))) => {
+                was_renewed && spec["holderIdentity"] == holder && ours != theirs
+            }
+            _ => false,
+        }
     }
 
     fn is_ours(&self, lease: &Value) -> bool {

@@ -1,4 +1,7 @@
-//! Whether this replica may act.
+//! The fence, which says whether this replica is the leader at this moment.
+//!
+//! The elector opens it. Workers check it before each poll of a reconcile, and the guard before
+//! each write. A sharded controller uses its group's fence in place of this one.
 
 use std::future::poll_fn;
 use std::pin::pin;
@@ -9,8 +12,8 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-/// Opens once and closes once. It closes by the clock, and not when some task gets round to it,
-/// so it holds in a process that was frozen or starved past the deadline.
+/// Opens once and closes once. Every check compares the clock with the deadline, so the fence is
+/// closed in a process that was frozen or starved past it, even before the elector has run again.
 #[derive(Default)]
 pub(crate) struct Fence {
     state: watch::Sender<State>,
@@ -66,7 +69,8 @@ impl Fence {
         drop(state.wait_for(|s| *s == State::Closed).await);
     }
 
-    /// Drops `work` rather than poll it while the fence is not open.
+    /// Runs `work`, and checks the fence before each poll. If it is not open, this drops `work` and
+    /// returns `None`.
     pub(crate) async fn admit<F: Future>(&self, work: F) -> Option<F::Output> {
         let mut work = pin!(work);
         poll_fn(|cx| match self.is_open() {

@@ -27,7 +27,8 @@
 //! # Ok(()) }
 //! ```
 
-mod cache;
+mod caches;
+mod cause;
 mod consistency;
 mod context;
 mod controller;
@@ -36,13 +37,31 @@ mod error;
 mod events;
 mod fence;
 mod guard;
+mod harness;
+mod indexes;
+mod kind_of;
+mod loops;
 mod manager;
+mod next;
+mod pause;
+mod rig;
 mod scheme;
+mod settings;
 mod shared;
-mod stamp;
+mod user;
 
+pub use cause::Cause;
 pub use context::Context;
-pub use controller::{Controller, Next};
+pub use controller::Controller;
+pub use controller::lifecycle::ControllerHandle;
 pub use election::LeaderElection;
-pub use error::{BoxError, Error, ErrorKind};
+pub use error::{BoxError, Error, ErrorKind, terminal};
+pub use harness::Harness;
+pub use indexes::Indexes;
+pub use kind_of::KindOf;
+#[doc(no_inline)]
+pub use kinformer_group::ShardGroup;
 pub use manager::Manager;
+pub use next::Next;
+pub use rig::Written;
+pub use settings::Settings;

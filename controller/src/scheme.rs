@@ -1,57 +1,76 @@
-//! From a Rust type to its kind, and through discovery to its resource.
+//! Maps a Rust type to its kind, and through discovery to its resource: controller-runtime's
+//! `Scheme` and `RESTMapper` in one. It also tells optional controllers when their kinds come and
+//! go.
 
 use std::any::{TypeId, type_name};
 use std::collections::HashMap;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 use kinformer::client::{ApiResource, Discovery};
-use kinformer::watch::Resource;
-use kinformer::{Client, Query};
-use tokio::sync::{Mutex, OnceCell};
-use tokio::time::{Instant, sleep_until};
+use kinformer::watch::{Cacheable, Resource};
+use kinformer::{Client, Metadata, Object, Query};
+use parking_lot::RwLock;
+use serde_json::json;
+use tokio::sync::{Mutex, Notify, watch};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use crate::cache::AnyCache;
 use crate::{Error, ErrorKind};
 
-/// However many reconciles ask for a missing kind, the server is asked this often.
+/// The shortest time between two discovery requests, however many reconciles want a missing kind.
 const REFRESH_INTERVAL: Duration = Duration::from_secs(1);
+/// How often discovery is read while anything optional depends on it.
+const FOLLOW_INTERVAL: Duration = Duration::from_secs(10);
 
-pub(crate) type Scope = Box<dyn Fn(Query) -> Query + Send + Sync>;
+/// Adjusts the query of a kind's cache.
+pub(crate) type Narrow = Box<dyn Fn(Query) -> Query + Send + Sync>;
 
 #[derive(Default)]
 pub(crate) struct Scheme {
-    kinds: HashMap<TypeId, Kind>,
-    pub(crate) namespaces: Option<Vec<String>>,
-    /// The last answer, and when to ask again at the earliest.
-    discovery: Mutex<(Discovery, Option<Instant>)>,
+    kinds: HashMap<TypeId, Arc<Kind>>,
+    /// The last answer of discovery, whoever asked.
+    known: RwLock<Arc<Discovery>>,
+    /// The earliest time for the next discovery request. It stays locked during one.
+    asking: Mutex<Option<Instant>>,
+    /// What the server is taken to have, for optional controllers and watches. A kind that is only
+    /// briefly missing stays in here.
+    served: watch::Sender<Option<Arc<Discovery>>>,
+    /// Asks `follow_discovery` to start, or to look again now.
+    wanted: Notify,
 }
 
+/// What a Rust type stands for.
 pub(crate) struct Kind {
     pub(crate) api_version: String,
     pub(crate) name: String,
-    pub(crate) cache: OnceLock<Arc<dyn AnyCache>>,
-    scope: Scope,
-    resource: OnceCell<ApiResource>,
+    pub(crate) narrow: Narrow,
+    /// True if it comes from `Manager::register`, and false if it was chosen for one controller or
+    /// read.
+    pub(crate) is_registered: bool,
 }
 
+/// An `apiVersion` and a kind that were chosen for one use of a type.
+pub(crate) type KindName = (String, String);
+
 impl Scheme {
-    pub(crate) fn register<T: 'static>(
+    pub(crate) fn register<T: Cacheable>(
         &mut self,
         api_version: &str,
         name: &str,
-        scope: Scope,
+        narrow: Narrow,
     ) -> Result<(), Error> {
+        if narrow(Query::new(api_version, name)).is_metadata_only() {
+            check_fits_metadata::<T>(api_version, name)?;
+        }
         let kind = Kind {
             api_version: api_version.into(),
             name: name.into(),
-            cache: OnceLock::new(),
-            scope,
-            resource: OnceCell::new(),
+            narrow,
+            is_registered: true,
         };
-        if self.kinds.insert(TypeId::of::<T>(), kind).is_some() {
+        if self.kinds.insert(TypeId::of::<T>(), kind.into()).is_some() {
             let message = format!(
-                "{} is registered twice; give each kind a type of its own",
+                "{} is registered twice; give each kind a type of its own, or see Controller::kind",
                 type_name::<T>()
             );
             return Err(Error::new(ErrorKind::Config, message));
@@ -59,8 +78,12 @@ impl Scheme {
         Ok(())
     }
 
-    pub(crate) fn kind<T: 'static>(&self) -> Result<&Kind, Error> {
-        self.kinds.get(&TypeId::of::<T>()).ok_or_else(|| {
+    /// The chosen kind, or else the one that `T` is registered for.
+    pub(crate) fn kind<T: 'static>(&self, chosen: Option<&KindName>) -> Result<Arc<Kind>, Error> {
+        if let Some(chosen) = chosen {
+            return Ok(self.chosen::<T>(chosen));
+        }
+        self.kinds.get(&TypeId::of::<T>()).cloned().ok_or_else(|| {
             let name = type_name::<T>();
             let advice = format!("call register::<{name}>(api_version, kind) on the manager");
             Error::new(
@@ -70,41 +93,125 @@ impl Scheme {
         })
     }
 
-    pub(crate) async fn resource<T: 'static>(
-        &self,
-        client: &Client,
-    ) -> Result<&ApiResource, Error> {
-        let kind = self.kind::<T>()?;
-        let found = kind.resource.get_or_try_init(|| async {
-            let (known, not_before) = &mut *self.discovery.lock().await;
-            if known.resolve_kind(&kind.api_version, &kind.name).is_err() {
-                if let Some(time) = *not_before {
-                    sleep_until(time).await;
+    pub(crate) fn chosen<T: 'static>(&self, (api_version, name): &KindName) -> Arc<Kind> {
+        let registered = self.kinds.get(&TypeId::of::<T>());
+        if let Some(kind) = registered.filter(|k| k.api_version == *api_version && k.name == *name)
+        {
+            return Arc::clone(kind);
+        }
+        let is_metadata = TypeId::of::<T>() == TypeId::of::<Metadata>();
+        Arc::new(Kind {
+            api_version: api_version.clone(),
+            name: name.clone(),
+            narrow: Box::new(move |query| {
+                if is_metadata {
+                    query.metadata_only()
+                } else {
+                    query
                 }
-                *not_before = Some(Instant::now() + REFRESH_INTERVAL);
-                *known =
-                    (client.discover().await).map_err(|e| Error::new(ErrorKind::Discovery, e))?;
-            }
-            let found = known.resolve_kind(&kind.api_version, &kind.name);
-            found.cloned().map_err(|error| {
-                // Waiting would not help someone who wrote the plural.
-                let plural = Resource::new(&kind.api_version, &kind.name);
-                match known.resources().any(|api| *api.resource() == plural) {
-                    true => Error::new(ErrorKind::Config, error),
-                    false => Error::new(ErrorKind::Discovery, error),
-                }
-            })
-        });
-        found.await
+            }),
+            is_registered: false,
+        })
     }
 
-    /// What the cache of `T` holds.
-    pub(crate) async fn query<T: 'static>(&self, client: &Client) -> Result<Query, Error> {
-        let api = self.resource::<T>(client).await?;
-        let mut query = Query::from(api.resource().clone());
-        if let Some(namespaces) = self.namespaces.as_ref().filter(|_| api.is_namespaced()) {
-            query = query.namespaces(namespaces);
+    /// Finds a kind's resource. It reads discovery again only if the last answer lacks the kind.
+    pub(crate) async fn resolve(&self, client: &Client, kind: &Kind) -> Result<ApiResource, Error> {
+        if let Ok(found) = kind.find_in(&self.known.read()) {
+            return Ok(found);
         }
-        Ok((self.kind::<T>()?.scope)(query))
+        let not_before = &mut *self.asking.lock().await;
+        if let Ok(found) = kind.find_in(&self.known.read()) {
+            return Ok(found);
+        }
+        if let Some(time) = *not_before {
+            sleep_until(time).await;
+        }
+        *not_before = Some(Instant::now() + REFRESH_INTERVAL);
+        let answer = (client.discover().await).map_err(|e| Error::new(ErrorKind::Discovery, e))?;
+        let found = kind.find_in(&answer);
+        *self.known.write() = answer.into();
+        found
+    }
+
+    /// Like `resolve`, for an optional kind. It sends no request, and looks only at `served`.
+    pub(crate) fn resolve_optional(&self, kind: &Kind) -> Result<ApiResource, Error> {
+        let served = self.served.borrow().clone();
+        let unknown = || Error::new(ErrorKind::Discovery, "discovery has not answered yet");
+        kind.find_in(&*served.ok_or_else(unknown)?)
+    }
+
+    /// Waits until the server has all of `kinds`, or with `false` until it lacks one.
+    pub(crate) async fn until_served(&self, kinds: &[Arc<Kind>], wanted: bool) {
+        let is_as_wanted = |served: &Option<Arc<Discovery>>| {
+            let has = |all: &Discovery, kind: &Kind| {
+                all.resolve_kind(&kind.api_version, &kind.name).is_ok()
+            };
+            (served.as_ref()).is_some_and(|all| kinds.iter().all(|kind| has(all, kind)) == wanted)
+        };
+        if wanted && !is_as_wanted(&self.served.borrow()) {
+            let names: Vec<_> = kinds.iter().map(|kind| &kind.name).collect();
+            if !names.is_empty() {
+                tracing::info!("waiting for the server to have {names:?}");
+            }
+            self.wanted.notify_one();
+        }
+        // The sender is ours, so it outlives the wait.
+        drop(self.served.subscribe().wait_for(is_as_wanted).await);
+    }
+
+    /// Keeps `served` current, from the moment that anything waits for it. It never returns.
+    pub(crate) async fn follow_discovery(&self, client: &Client) {
+        self.wanted.notified().await;
+        let mut kinds = client.follow_discovery(FOLLOW_INTERVAL);
+        loop {
+            match kinds.refresh().await {
+                Ok(answer) => {
+                    let answer = Arc::new(answer.clone());
+                    *self.known.write() = Arc::clone(&answer);
+                    self.served.send_replace(Some(answer));
+                }
+                Err(error) => tracing::warn!(%error, "cannot learn which kinds are served"),
+            }
+            sleep(REFRESH_INTERVAL + kinds.backoff()).await;
+            let _ = timeout(FOLLOW_INTERVAL - REFRESH_INTERVAL, self.wanted.notified()).await;
+        }
+    }
+}
+
+/// Fails if `T` surely cannot be decoded from metadata alone: it insists on its own kind, as
+/// k8s-openapi's types do, or on a field beside `metadata`.
+fn check_fits_metadata<T: Cacheable>(api_version: &str, kind: &str) -> Result<(), Error> {
+    let decode = |api_version, kind| {
+        let sample = json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": "a"}});
+        Object::<T>::from_json(sample.to_string().as_bytes()).map_err(|error| error.to_string())
+    };
+    match decode("meta.k8s.io/v1", "PartialObjectMetadata") {
+        Err(cause) if cause.starts_with("missing field") || decode(api_version, kind).is_ok() => {
+            let message = format!(
+                "{} cannot be cached as metadata only ({cause}); use kinformer::Metadata, or a \
+                 struct of your own that has only `metadata`",
+                type_name::<T>()
+            );
+            Err(Error::new(ErrorKind::Config, message))
+        }
+        _ => Ok(()),
+    }
+}
+
+impl Kind {
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        self.name == other.name && self.api_version == other.api_version
+    }
+
+    fn find_in(&self, discovery: &Discovery) -> Result<ApiResource, Error> {
+        let found = discovery.resolve_kind(&self.api_version, &self.name);
+        found.cloned().map_err(|error| {
+            // A plural in place of a kind is a mistake, so nothing should wait for it to be served.
+            let plural = Resource::new(&self.api_version, &self.name);
+            match discovery.resources().any(|api| *api.resource() == plural) {
+                true => Error::new(ErrorKind::Config, error),
+                false => Error::new(ErrorKind::Discovery, error),
+            }
+        })
     }
 }

@@ -1,114 +1,120 @@
-//! What all the parts of a running manager have in common.
+//! The state that all controllers and tasks of one manager share: the client, the scheme, the
+//! caches, the fence and the signal to stop.
 
-use std::any::Any;
-use std::sync::Arc;
+use std::collections::{BTreeSet, HashMap};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use kinformer::sharding::ShardSelector;
-use kinformer::watch::{Cacheable, Resource};
-use kinformer::{Client, Factory, Query};
+use futures_util::future::BoxFuture;
+use kinformer::{Client, Metrics};
 use parking_lot::Mutex;
-use tokio::sync::watch;
-use tokio::time::{Instant, sleep};
+use tokio::sync::{mpsc, watch};
 
-use crate::cache::{AnyCache, Cache};
+use crate::caches::Caches;
 use crate::events::Recorder;
 use crate::fence::Fence;
+use crate::pause::Pause;
+use crate::rig::Rig;
 use crate::scheme::Scheme;
-use crate::{Error, ErrorKind};
+use crate::{Error, ErrorKind, Indexes, Settings};
+
+pub(crate) type Collector = dyn Fn(&mut Metrics) + Send + Sync;
+/// Work for the manager to spawn, and to wait for when it shuts down.
+pub(crate) type Job = BoxFuture<'static, Result<(), Error>>;
 
 pub(crate) struct Shared {
     pub(crate) name: String,
     pub(crate) client: Client,
     pub(crate) scheme: Scheme,
-    pub(crate) factory: Factory,
+    pub(crate) caches: Caches,
+    pub(crate) indexes: Indexes,
+    pub(crate) settings: Settings,
+    /// Only under a test's harness.
+    pub(crate) rig: Option<Arc<Rig>>,
     pub(crate) fence: Fence,
+    /// Whether the fence follows a Lease. Otherwise it is open on every replica.
+    pub(crate) has_election: bool,
+    pub(crate) pause: Pause,
+    /// The selectors of its controllers' fixed shards, which the elector notes on the Lease.
+    pub(crate) shards: Mutex<BTreeSet<String>>,
+    /// Whether the caches that it needs from the start have synced.
+    pub(crate) synced: watch::Sender<bool>,
     pub(crate) recorder: Recorder,
     pub(crate) sync_timeout: Duration,
     pub(crate) stopping: watch::Sender<bool>,
-    caches: Mutex<Vec<Arc<dyn AnyCache>>>,
+    pub(crate) jobs: mpsc::UnboundedSender<Job>,
+    /// Functions that add to `/metrics`. They are weak, so a controller's metrics end with it.
+    collectors: Mutex<Vec<Weak<Collector>>>,
+    names: Mutex<Names>,
 }
 
+/// The `Claim` and the `NameLock` of each controller's name.
+type Names = HashMap<String, (Weak<()>, Weak<NameLock>)>;
+
+/// Keeps other controllers from taking a name.
+pub(crate) type Claim = Arc<()>;
+/// Held by a running controller, so that a later one of the same name waits for it to drain.
+pub(crate) type NameLock = tokio::sync::Mutex<()>;
+
 impl Shared {
-    pub(crate) fn new(client: &Client, name: &str) -> Self {
+    pub(crate) fn new(client: &Client, name: &str, jobs: mpsc::UnboundedSender<Job>) -> Self {
         Self {
             name: name.into(),
             client: client.clone(),
             scheme: Scheme::default(),
-            factory: Factory::new(client),
+            caches: Caches::new(client),
+            indexes: Indexes::default(),
+            settings: Settings::default(),
+            rig: None,
             fence: Fence::default(),
+            has_election: false,
+            pause: Pause::default(),
+            shards: Mutex::default(),
+            synced: watch::Sender::new(false),
             recorder: Recorder::default(),
             sync_timeout: Duration::from_secs(120),
             stopping: watch::Sender::new(false),
-            caches: Mutex::default(),
+            jobs,
+            collectors: Mutex::default(),
+            names: Mutex::default(),
         }
     }
 
-    /// The synced cache of `T`, which starts on first use.
-    pub(crate) async fn cache<T: Cacheable>(&self) -> Result<Arc<Cache<T>>, Error> {
-        let slot = &self.scheme.kind::<T>()?.cache;
-        let cache = match slot.get().and_then(downcast) {
-            Some(cache) => cache,
-            None => {
-                let cache = self.start::<T>(self.scheme.query::<T>(&self.client).await?);
-                slot.get_or_init(|| cache.clone());
-                cache
-            }
-        };
-        cache.synced(self.sync_timeout).await?;
-        Ok(cache)
+    /// Reserves a controller's name. It fails if another controller has it.
+    pub(crate) fn claim(&self, name: &str) -> Result<(Claim, Arc<NameLock>), Error> {
+        let mut names = self.names.lock();
+        names.retain(|_, (claim, turn)| claim.strong_count() + turn.strong_count() > 0);
+        let (claim, turn) = names.entry(name.into()).or_default();
+        if claim.strong_count() > 0 {
+            let message = format!("two controllers are named {name:?}");
+            return Err(Error::new(ErrorKind::Config, message));
+        }
+        let claimed = (Claim::default(), turn.upgrade().unwrap_or_default());
+        (*claim, *turn) = (Arc::downgrade(&claimed.0), Arc::downgrade(&claimed.1));
+        Ok(claimed)
     }
 
-    /// Like `cache`, but for start-up, which also waits for the server or a CRD to appear.
-    pub(crate) async fn warm<T: Cacheable>(
-        &self,
-        shard: Option<ShardSelector>,
-    ) -> Result<Arc<Cache<T>>, Error> {
-        let started = Instant::now();
-        let query = loop {
-            match self.scheme.query::<T>(&self.client).await {
-                Err(error)
-                    if error.kind() == ErrorKind::Discovery
-                        && started.elapsed() < self.sync_timeout =>
-                {
-                    tracing::warn!(%error, "waiting for a kind to be served");
-                    sleep(Duration::from_secs(2)).await;
-                }
-                query => break query?,
-            }
-        };
-        let cache = self.start(shard.into_iter().fold(query, Query::shard));
-        cache.synced(self.sync_timeout).await?;
-        Ok(cache)
+    /// Adds `collector` to each scrape until it is dropped.
+    pub(crate) fn collect(&self, collector: &Arc<Collector>) {
+        let mut collectors = self.collectors.lock();
+        collectors.retain(|other| other.strong_count() > 0);
+        collectors.push(Arc::downgrade(collector));
     }
 
-    /// A write that is answered before this takes the lock is in the cache's first list, which is
-    /// consistent. One that is answered later finds the cache in `caches_of`.
-    fn start<T: Cacheable>(&self, query: Query) -> Arc<Cache<T>> {
-        let mut caches = self.caches.lock();
-        let known = (caches.iter().filter(|cache| *cache.query() == query)).find_map(downcast);
-        known.unwrap_or_else(|| {
-            let cache = Arc::new(Cache::new(self.factory.informer(query)));
-            caches.push(cache.clone());
-            cache
-        })
+    pub(crate) fn collectors(&self) -> Vec<Arc<Collector>> {
+        self.collectors
+            .lock()
+            .iter()
+            .filter_map(Weak::upgrade)
+            .collect()
     }
 
-    /// The caches of a resource, in any of its versions.
-    pub(crate) fn caches_of(&self, resource: &Resource) -> Vec<Arc<dyn AnyCache>> {
-        let fits = |r: &Resource| r.group() == resource.group() && r.plural() == resource.plural();
-        let caches = self.caches.lock();
-        let caches = caches.iter().filter(|c| fits(c.query().resource()));
-        caches.cloned().collect()
+    pub(crate) async fn until_synced(&self) {
+        drop(self.synced.subscribe().wait_for(|synced| *synced).await);
     }
 
     pub(crate) async fn stopped(&self) {
         // The sender is ours, so it outlives the wait.
         drop(self.stopping.subscribe().wait_for(|stop| *stop).await);
     }
-}
-
-fn downcast<T: Cacheable>(cache: &Arc<dyn AnyCache>) -> Option<Arc<Cache<T>>> {
-    let cache: Arc<dyn Any + Send + Sync> = cache.clone();
-    cache.downcast().ok()
 }

@@ -78,7 +78,7 @@ pub fn json_list(body: &[u8]) {
     };
     let (items, metadata) = (list["items"].as_array(), &list["metadata"]);
     let mut frames = transcript.frames.iter();
-    // Which values of the wrong type are refused in a list's metadata is left open.
+    // If the list's metadata has values of other types, the decoder may accept or refuse them.
     let has_plain_metadata = match metadata.as_object() {
         Some(fields) => fields.iter().all(|(key, value)| match &**key {
             "resourceVersion" | "continue" => value.is_string(),

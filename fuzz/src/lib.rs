@@ -5,14 +5,18 @@
 mod json;
 mod object;
 mod packed;
+mod paths;
 mod protobuf;
 mod selectors;
 mod stream;
+mod webhook;
 
 pub use json::{json_list, json_watch};
 pub use packed::packed;
+pub use paths::{compare_paths, paths};
 pub use protobuf::protobuf;
 pub use selectors::selectors;
+pub use webhook::{mutation, review};
 
 /// Text from outside must reach a message as one short line that cannot drive a terminal.
 fn assert_printable(message: &impl std::fmt::Display) {

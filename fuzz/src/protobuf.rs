@@ -1,4 +1,5 @@
-//! The protobuf framer, and the deserializer against the header that is read apart from it.
+//! Checks the framing of protobuf responses, and that each object's value agrees with its header,
+//! which separate code reads.
 
 use kinformer_watch::{Decoder, Encoding, Status};
 

@@ -34,4 +34,4 @@ macro_rules! targets {
     )*};
 }
 
-targets!(json_list json_watch packed protobuf selectors);
+targets!(json_list json_watch mutation packed paths protobuf review selectors);

@@ -1,4 +1,4 @@
-//! Why an informer has not synced.
+//! The error of an informer that has not synced, or has stopped.
 
 use std::fmt;
 use std::sync::Arc;
@@ -23,6 +23,8 @@ pub enum ErrorKind {
     InvalidQuery,
     /// The driver was dropped or panicked, or its factory was shut down.
     Stopped,
+    /// A namespace in scope is forbidden or invalid, or lacks the resource. The others are served.
+    Refused,
 }
 
 impl Error {
@@ -31,6 +33,7 @@ impl Error {
             ErrorKind::Timeout => "has not synced in time",
             ErrorKind::InvalidQuery => "has an invalid query",
             ErrorKind::Stopped => "has stopped",
+            ErrorKind::Refused => "cannot sync all of its scope",
         };
         Self {
             kind,

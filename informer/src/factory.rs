@@ -1,6 +1,8 @@
-//! Shares informers, and owns their tasks.
+//! [`Factory`], the equivalent of client-go's `SharedInformerFactory`. It shares one informer among
+//! all who ask for the same type and query, and spawns and stops the drivers.
 
 use std::any::{Any, TypeId};
+use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,15 +11,15 @@ use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, try_join_all};
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
-use tokio::task::JoinSet;
+use tokio::task::{AbortHandle, JoinSet};
 
-use crate::watch::Cacheable;
-use crate::{Client, Driver, Error, Informer, Query, Stats};
+use crate::watch::{Cacheable, LabelSelector};
+use crate::{Client, Driver, Error, Informer, Metadata, Query, Stats};
 
 /// Gives everyone who asks for the same type and query the same informer, and so one watch.
 ///
 /// The type is a serde struct, `serde_json::Value` for any resource, or
-/// [`Metadata`](crate::Metadata) with a metadata-only query. There are no transforms here, since
+/// [`Metadata`] with a metadata-only query. There are no transforms here, since
 /// closures cannot be compared: give the type a `#[serde(from = "...")]`.
 ///
 /// Clones share the informers. Dropping the last clone stops them.
@@ -43,18 +45,31 @@ pub struct Factory {
     state: Arc<Mutex<State>>,
 }
 
+#[derive(Default)]
 struct State {
-    /// In order of first request.
-    informers: Vec<((TypeId, Query), Arc<dyn AnyInformer>)>,
+    /// The informers, by a number that rises in order of first request.
+    members: BTreeMap<u64, Member>,
+    numbers: HashMap<(TypeId, Query), u64>,
+    next_number: u64,
     phase: Phase,
 }
 
+struct Member {
+    informer: Arc<dyn AnyInformer>,
+    /// Kept here until the factory starts, and spawns it as `task`.
+    driver: Option<Driver>,
+    task: Option<AbortHandle>,
+}
+
+#[derive(Default)]
 enum Phase {
-    Waiting(Vec<Driver>),
+    #[default]
+    Waiting,
     Running(JoinSet<Result<(), Error>>, Handle),
     ShutDown,
 }
 
+/// An informer without its object type, so that one map can hold them all.
 trait AnyInformer: Any + Send + Sync {
     fn wait_for_sync(&self, timeout: Duration) -> BoxFuture<'_, Result<(), Error>>;
     fn stats(&self) -> Stats;
@@ -75,28 +90,58 @@ impl Factory {
     pub fn new(client: &Client) -> Self {
         Self {
             client: client.clone(),
-            state: Arc::new(Mutex::new(State {
-                informers: Vec::new(),
-                phase: Phase::Waiting(Vec::new()),
-            })),
+            state: Arc::default(),
         }
     }
 
     /// The informer for this type and query, made on first request.
     ///
-    /// After [`start`](Self::start), a new one starts at once. After
-    /// [`shutdown`](Self::shutdown), it is born stopped.
+    /// After [`start`](Self::start), a new one starts at once. After [`shutdown`](Self::shutdown),
+    /// a new one is already stopped.
     pub fn informer<T: Cacheable>(&self, query: Query) -> Informer<T> {
         let key = (TypeId::of::<T>(), query);
-        let state = &mut *self.state.lock();
-        let known = state.informers.iter().find(|known| known.0 == key);
-        if let Some(informer) = known.and_then(|known| (&*known.1 as &dyn Any).downcast_ref()) {
-            return Informer::clone(informer);
+        if let Some(known) = self.state.lock().find(&key) {
+            return known;
         }
+        // Build it outside the lock: that runs the user's `Deserialize`, to choose an encoding.
         let (informer, driver) = Informer::new(&self.client, key.1.clone());
-        state.informers.push((key, Arc::new(informer.clone())));
-        state.phase.adopt(driver);
+        let state = &mut *self.state.lock();
+        if let Some(known) = state.find(&key) {
+            return known;
+        }
+        let mut member = Member {
+            informer: Arc::new(informer.clone()),
+            driver: Some(driver),
+            task: None,
+        };
+        state.phase.adopt(&mut member);
+        state.next_number += 1;
+        state.numbers.insert(key, state.next_number);
+        state.members.insert(state.next_number, member);
         informer
+    }
+
+    /// The informer of the namespaces whose labels match, for other informers to
+    /// [`follow`](crate::Scope::follow). They all share its one watch.
+    pub fn namespaces(&self, selector: LabelSelector) -> Informer<Metadata> {
+        let query = Query::new("v1", "namespaces").labels(selector);
+        self.informer(query.metadata_only().without_managed_fields())
+    }
+
+    /// Stops an informer for everyone who has it, and forgets it. Returns whether it was this
+    /// factory's. Its memory is freed once the last handle to it, or to its store, is dropped.
+    pub fn remove<T: Cacheable>(&self, informer: &Informer<T>) -> bool {
+        let key = (TypeId::of::<T>(), informer.query().clone());
+        let mut state = self.state.lock();
+        if !state.find(&key).is_some_and(|known| informer.is(&known)) {
+            return false;
+        }
+        let member = (state.numbers.remove(&key)).and_then(|number| state.members.remove(&number));
+        drop(state);
+        member
+            .and_then(|member| member.task)
+            .inspect(AbortHandle::abort);
+        true
     }
 
     /// Spawns a task for each informer. Calling it again does nothing.
@@ -104,17 +149,17 @@ impl Factory {
     /// # Panics
     /// Outside a tokio runtime.
     pub fn start(&self) {
-        let phase = &mut self.state.lock().phase;
-        if let Phase::Waiting(drivers) = phase {
-            let running = Phase::Running(JoinSet::new(), Handle::current());
-            let drivers = std::mem::take(drivers);
-            *phase = running;
-            drivers.into_iter().for_each(|driver| phase.adopt(driver));
+        let State { members, phase, .. } = &mut *self.state.lock();
+        if let Phase::Waiting = phase {
+            *phase = Phase::Running(JoinSet::new(), Handle::current());
+            members.values_mut().for_each(|member| phase.adopt(member));
         }
     }
 
-    /// Waits until every informer requested so far has synced. The error is that of one which
-    /// has not, with its cause.
+    /// Waits until every informer requested so far has synced. The error is that of one which has
+    /// not, with its cause.
+    ///
+    /// Cancel safety: safe, since this only waits.
     #[doc(alias = "WaitForCacheSync")]
     pub async fn wait_for_sync(&self, timeout: Duration) -> Result<(), Error> {
         let informers = self.informers();
@@ -128,8 +173,19 @@ impl Factory {
     }
 
     /// Stops every informer for good, and waits for their tasks to end.
+    ///
+    /// Cancel safety: the first poll stops the informers, and cancelling does not undo that. Their
+    /// tasks then end by themselves, and a second call does not wait for them.
     pub async fn shutdown(&self) {
-        let phase = std::mem::replace(&mut self.state.lock().phase, Phase::ShutDown);
+        let (phase, unstarted) = {
+            let State { members, phase, .. } = &mut *self.state.lock();
+            let unstarted: Vec<_> = members
+                .values_mut()
+                .filter_map(|m| m.driver.take())
+                .collect();
+            (std::mem::replace(phase, Phase::ShutDown), unstarted)
+        };
+        drop(unstarted);
         if let Phase::Running(mut tasks, _) = phase {
             tasks.shutdown().await;
         }
@@ -137,16 +193,35 @@ impl Factory {
 
     fn informers(&self) -> Vec<Arc<dyn AnyInformer>> {
         let state = self.state.lock();
-        state.informers.iter().map(|i| Arc::clone(&i.1)).collect()
+        state
+            .members
+            .values()
+            .map(|m| Arc::clone(&m.informer))
+            .collect()
+    }
+}
+
+impl State {
+    fn find<T: Cacheable>(&self, key: &(TypeId, Query)) -> Option<Informer<T>> {
+        let member = self.members.get(self.numbers.get(key)?)?;
+        (&*member.informer as &dyn Any).downcast_ref().cloned()
     }
 }
 
 impl Phase {
-    fn adopt(&mut self, driver: Driver) {
+    /// Spawns a member's driver if the factory is running, and drops it after a shutdown.
+    fn adopt(&mut self, member: &mut Member) {
         match self {
-            Self::Waiting(drivers) => drivers.push(driver),
-            Self::Running(tasks, runtime) => drop(tasks.spawn_on(driver, runtime)),
-            Self::ShutDown => drop(driver),
+            Self::Waiting => {}
+            Self::Running(tasks, runtime) => {
+                // The set keeps the tasks of removed informers until they are joined.
+                while tasks.try_join_next().is_some() {}
+                member.task = member
+                    .driver
+                    .take()
+                    .map(|driver| tasks.spawn_on(driver, runtime));
+            }
+            Self::ShutDown => member.driver = None,
         }
     }
 }
@@ -154,7 +229,7 @@ impl Phase {
 impl fmt::Debug for Factory {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Factory")
-            .field("informers", &self.state.lock().informers.len())
+            .field("informers", &self.state.lock().members.len())
             .finish_non_exhaustive()
     }
 }

@@ -1,18 +1,21 @@
-//! Where the store's writer meets the subscribers.
+//! Delivers events to subscribers, as client-go's `sharedProcessor` does.
+//!
+//! Lanes write to the store through [`Hub::apply`], which then puts the events in each subscriber's
+//! mailbox. A *replay* fills one mailbox from the store instead, for a new subscriber or a resync.
 
+use std::collections::BTreeMap;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::sync::watch;
 use tokio::time::Instant;
 
+use crate::Event;
 use crate::backlog::Backlog;
 use crate::queue::Histogram;
-use crate::store::{Store, Writer};
-use crate::watch::Change;
-use crate::{Error, Event};
+use crate::store::Store;
 
 const DEFAULT_BACKLOG: usize = 4096;
 
@@ -26,128 +29,222 @@ const LATENCY_BOUNDS: &[Duration] = &[
     Duration::from_secs(10),
 ];
 
-/// Locks are taken in the order of these fields, and a mailbox's last.
+/// Locks are taken in this order: `order`, `audience`, a mailbox. No user code runs under any.
 pub(crate) struct Hub<T> {
-    /// Held from a change of the store until every mailbox has its events, and during a replay.
-    /// So a subscriber gets each change exactly once: in its replay, or as an event.
-    order: Mutex<Vec<Event<T>>>,
-    /// Never held for long, so that statistics do not wait for a relist.
+    order: Mutex<Order<T>>,
+    /// Not held during a replay, so that statistics do not wait for one.
     pub(crate) audience: Mutex<Audience<T>>,
     pub(crate) store: Store<T>,
-    pub(crate) status: watch::Sender<Status>,
 }
 
+/// Keeps replays and changes apart, so that a subscriber gets each change exactly once: in a replay
+/// of the store, or as an event.
+struct Order<T> {
+    /// Whether a batch is being applied, so that the store may be ahead of the mailboxes. The
+    /// user's index functions can make that take any time, so nobody blocks on it.
+    is_applying: bool,
+    /// The replays that were asked for during the batch. `apply` makes them when it is done.
+    put_off: Vec<(Arc<Mutex<Mailbox<T>>>, Replay)>,
+    /// Kept between batches, for its capacity.
+    events: Vec<Event<T>>,
+    /// False until the first sync, since a resync of a partial cache would mislead.
+    may_resync: bool,
+}
+
+#[derive(Clone, Copy)]
+enum Replay {
+    First,
+    Resync,
+}
+
+/// The subscribers, and statistics about the delivery to them.
 pub(crate) struct Audience<T> {
-    pub(crate) mailboxes: Vec<Arc<Mutex<Mailbox<T>>>>,
+    pub(crate) mailboxes: BTreeMap<u64, Arc<Mutex<Mailbox<T>>>>,
+    next_id: u64,
     pub(crate) coalesced: u64,
     pub(crate) latency: Histogram,
+    /// Whether `Synced` has been sent.
+    pub(crate) has_synced: bool,
+    is_closed: bool,
 }
 
+/// What the hub shares with one `Subscription`.
 pub(crate) struct Mailbox<T> {
     pub(crate) backlog: Backlog<T>,
     pub(crate) waker: Option<Waker>,
     pub(crate) closed: bool,
-}
-
-#[derive(Clone, Debug)]
-pub(crate) enum Status {
-    NotStarted,
-    Syncing,
-    Synced,
-    Stopped(Error),
+    /// Its first replay is still to come. It gets no events until then, since the replay will
+    /// include their effect.
+    awaits_replay: bool,
 }
 
 impl<T> Hub<T> {
     pub(crate) fn new(store: Store<T>) -> Self {
         Self {
-            order: Mutex::default(),
+            order: Mutex::new(Order {
+                is_applying: false,
+                put_off: Vec::new(),
+                events: Vec::new(),
+                may_resync: false,
+            }),
             audience: Mutex::new(Audience {
-                mailboxes: Vec::new(),
+                mailboxes: BTreeMap::new(),
+                next_id: 0,
                 coalesced: 0,
                 latency: Histogram::with_bounds(LATENCY_BOUNDS),
+                has_synced: false,
+                is_closed: false,
             }),
             store,
-            status: watch::Sender::new(Status::NotStarted),
         }
     }
 
-    /// Applies a batch to the store, and then tells every subscriber.
-    pub(crate) fn apply(
-        &self,
-        writer: &mut Writer<T>,
-        changes: Vec<Change<T>>,
-        is_first_list: bool,
-    ) {
+    /// Lets `change` write to the store, and then gives every subscriber the events that it made.
+    /// If `change` panics, they still get the events made so far, and so agree with the store.
+    pub(crate) fn apply(&self, change: impl FnOnce(&mut Vec<Event<T>>)) {
         let started = Instant::now();
-        let mut events = self.order.lock();
-        for change in changes {
-            // Growing by steps would leave the allocator holding as much again.
-            if is_first_list && let Change::Replace(list) = &change {
-                events.reserve_exact(list.objects().len() + 1);
-            }
-            writer.apply(change, |event| events.push(event));
+        let mut events = {
+            let mut order = self.order.lock();
+            order.is_applying = true;
+            std::mem::take(&mut order.events)
+        };
+        let outcome = catch_unwind(AssertUnwindSafe(|| change(&mut events)));
+        {
+            let audience = &mut *self.audience.lock();
+            audience.deliver(&mut events);
+            audience.latency.observe(started.elapsed());
         }
-        let audience = &mut *self.audience.lock();
-        for mailbox in audience.mailboxes.iter().filter(|_| !events.is_empty()) {
+        events.clear();
+        events.shrink_to(256);
+
+        let order = &mut *self.order.lock();
+        (order.is_applying, order.events) = (false, events);
+        for (mailbox, replay) in std::mem::take(&mut order.put_off) {
+            self.replay(&mailbox, replay);
+        }
+        outcome.unwrap_or_else(|panic| resume_unwind(panic));
+    }
+
+    /// Sends `Synced` the first time, and `ScopeSynced` after that.
+    pub(crate) fn announce_synced(&self) {
+        let (mut order, mut audience) = (self.order.lock(), self.audience.lock());
+        let event = if audience.has_synced {
+            Event::ScopeSynced
+        } else {
+            Event::Synced
+        };
+        audience.deliver(&mut vec![event]);
+        (audience.has_synced, order.may_resync) = (true, true);
+    }
+
+    /// Allows resyncs without `Synced`, which a refused namespace may hold up for ever.
+    pub(crate) fn allow_resyncs(&self) {
+        self.order.lock().may_resync = true;
+    }
+
+    /// Adds a subscriber, and replays the store to it. Returns its id for `unsubscribe`, and its
+    /// mailbox.
+    pub(crate) fn subscribe(&self, wants_notices: bool) -> (u64, Arc<Mutex<Mailbox<T>>>) {
+        let (mut order, mut audience) = (self.order.lock(), self.audience.lock());
+        let mailbox = Arc::new(Mutex::new(Mailbox {
+            backlog: Backlog::new(DEFAULT_BACKLOG, wants_notices),
+            waker: None,
+            closed: audience.is_closed,
+            awaits_replay: true,
+        }));
+        audience.next_id += 1;
+        let id = audience.next_id;
+        audience.mailboxes.insert(id, Arc::clone(&mailbox));
+        drop(audience);
+        self.replay_in_turn(&mut order, &mailbox, Replay::First);
+        (id, mailbox)
+    }
+
+    pub(crate) fn unsubscribe(&self, id: u64) {
+        self.audience.lock().mailboxes.remove(&id);
+    }
+
+    /// Queues every object again, unless the subscriber is still busy with a backlog.
+    pub(crate) fn resync(&self, mailbox: &Arc<Mutex<Mailbox<T>>>) {
+        let mut order = self.order.lock();
+        if order.may_resync {
+            self.replay_in_turn(&mut order, mailbox, Replay::Resync);
+        }
+    }
+
+    /// Ends every subscription, once it has delivered what it holds.
+    pub(crate) fn close(&self) {
+        let (_order, mut audience) = (self.order.lock(), self.audience.lock());
+        audience.is_closed = true;
+        for mailbox in audience.mailboxes.values() {
             let mut mailbox = mailbox.lock();
-            if is_first_list {
-                mailbox.backlog.replay(events.iter().cloned());
-            } else {
-                for event in events.iter().cloned() {
-                    audience.coalesced += u64::from(mailbox.backlog.push(event));
+            mailbox.closed = true;
+            mailbox.waker.take().into_iter().for_each(Waker::wake);
+        }
+    }
+
+    /// Replays now, or after the batch that is being applied.
+    fn replay_in_turn(
+        &self,
+        order: &mut Order<T>,
+        mailbox: &Arc<Mutex<Mailbox<T>>>,
+        replay: Replay,
+    ) {
+        match order.is_applying {
+            true => order.put_off.push((Arc::clone(mailbox), replay)),
+            false => self.replay(mailbox, replay),
+        }
+    }
+
+    /// Puts the store's content in a mailbox. The caller holds `order`, and no batch is being
+    /// applied.
+    fn replay(&self, mailbox: &Mutex<Mailbox<T>>, replay: Replay) {
+        let has_synced = self.audience.lock().has_synced;
+        let objects = self.store.list().into_iter();
+        let mailbox = &mut *mailbox.lock();
+        match replay {
+            Replay::First => {
+                let undecodable = self.store.undecodable().into_iter().map(Event::Undecodable);
+                let synced = has_synced.then_some(Event::Synced);
+                (mailbox.backlog)
+                    .replay(objects.map(Event::Added).chain(undecodable).chain(synced));
+                mailbox.awaits_replay = false;
+            }
+            Replay::Resync if mailbox.closed || mailbox.backlog.is_behind() => {}
+            Replay::Resync => mailbox.backlog.replay(objects.map(Event::Resynced)),
+        }
+        mailbox.waker.take().into_iter().for_each(Waker::wake);
+    }
+}
+
+impl<T> Audience<T> {
+    fn deliver(&mut self, events: &mut Vec<Event<T>>) {
+        // A first list is queued as a replay, so that a large one does not overflow the backlogs.
+        let is_first_list = !self.has_synced
+            && (events.iter())
+                .all(|e| matches!(e, Event::Added(_) | Event::Undecodable(_) | Event::Synced));
+        if events.is_empty() {
+            return;
+        }
+        let mut mailboxes = self.mailboxes.values().peekable();
+        while let Some(mailbox) = mailboxes.next() {
+            let mut mailbox = mailbox.lock();
+            if mailbox.awaits_replay {
+                continue;
+            }
+            // The last subscriber gets the originals, not clones. That spares a copy of a large
+            // first list, and lets the task that reads a packed object's value also free it.
+            match (is_first_list, mailboxes.peek()) {
+                (true, Some(_)) => mailbox.backlog.replay(events.iter().cloned()),
+                (true, None) => mailbox.backlog.replay(std::mem::take(events)),
+                (false, Some(_)) => {
+                    self.coalesced += mailbox.backlog.push_all(events.iter().cloned())
                 }
+                (false, None) => self.coalesced += mailbox.backlog.push_all(events.drain(..)),
             }
             let waker = mailbox.waker.take();
             drop(mailbox);
             waker.into_iter().for_each(Waker::wake);
-        }
-        audience.latency.observe(started.elapsed());
-        if matches!(events.last(), Some(Event::Synced)) {
-            self.status.send_replace(Status::Synced);
-        }
-        events.clear();
-        events.shrink_to(256);
-    }
-
-    pub(crate) fn subscribe(&self) -> Arc<Mutex<Mailbox<T>>> {
-        let _order = self.order.lock();
-        let mut backlog = Backlog::new(DEFAULT_BACKLOG);
-        let added = self.store.list().into_iter().map(Event::Added);
-        let synced = self.store.has_synced().then_some(Event::Synced);
-        backlog.replay(added.chain(synced));
-        let mailbox = Arc::new(Mutex::new(Mailbox {
-            backlog,
-            waker: None,
-            closed: matches!(*self.status.borrow(), Status::Stopped(_)),
-        }));
-        self.audience.lock().mailboxes.push(Arc::clone(&mailbox));
-        mailbox
-    }
-
-    pub(crate) fn unsubscribe(&self, mailbox: &Arc<Mutex<Mailbox<T>>>) {
-        (self.audience.lock().mailboxes).retain(|other| !Arc::ptr_eq(other, mailbox));
-    }
-
-    /// Queues every object again, unless the subscriber is still busy with a backlog.
-    pub(crate) fn resync(&self, mailbox: &Mutex<Mailbox<T>>) {
-        let _order = self.order.lock();
-        let mailbox = &mut *mailbox.lock();
-        if self.store.has_synced() && !mailbox.closed && !mailbox.backlog.is_behind() {
-            let resynced = self.store.list().into_iter().map(Event::Resynced);
-            mailbox.backlog.replay(resynced);
-        }
-    }
-
-    /// Ends every subscription, once it has delivered what it holds. The first reason stands.
-    pub(crate) fn stop(&self, reason: Error) {
-        let _order = self.order.lock();
-        if !matches!(*self.status.borrow(), Status::Stopped(_)) {
-            self.status.send_replace(Status::Stopped(reason));
-        }
-        for mailbox in &self.audience.lock().mailboxes {
-            let mut mailbox = mailbox.lock();
-            mailbox.closed = true;
-            mailbox.waker.take().into_iter().for_each(Waker::wake);
         }
     }
 }

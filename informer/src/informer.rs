@@ -1,30 +1,29 @@
-//! A reflector, a queue and a store, wired together and shared.
+//! [`Informer`], the handle that users hold. It reads the store, subscribes at the
+//! [`hub`](crate::hub), and learns of the sync from the scope's [`Plan`]. The [`Driver`] does the
+//! work.
 
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::driver::Lane;
-use crate::hub::{Hub, Status};
-use crate::queue::{AtomicFifo, AtomicHandle};
-use crate::reflector::{Monitor, Reflector};
-use crate::store::Store;
-use crate::watch::Cacheable;
-use crate::{Client, Driver, Error, ErrorKind, Query, Stats, Subscription};
+use futures_util::{StreamExt, stream};
 
-/// Small, so that a batch is still in the processor's cache when it is applied.
-const QUEUE_CAPACITY: usize = 64;
+use crate::hub::Hub;
+use crate::reflector::{self, Audit, Reflector};
+use crate::scope::{Leader, Phase, Plan, Status};
+use crate::store::{Store, Subject};
+use crate::watch::{Cacheable, Codec};
+use crate::{Client, Driver, Error, ErrorKind, Query, Scope, Stats, Subscription};
+
+/// How many namespaces are audited at once.
+const CONCURRENT_AUDITS: usize = 8;
 
 /// A cache of what a [`Query`] selects, with any number of subscribers. Clones share it.
 #[doc(alias("SharedInformer", "SharedIndexInformer"))]
 pub struct Informer<T> {
     hub: Arc<Hub<T>>,
-    sources: Arc<Sources<T>>,
-}
-
-struct Sources<T> {
-    query: Query,
-    lanes: Vec<(Monitor, AtomicHandle<T>)>,
+    scope: Scope,
+    query: Arc<Query>,
 }
 
 impl<T: Send + Sync + 'static> Informer<T> {
@@ -33,12 +32,13 @@ impl<T: Send + Sync + 'static> Informer<T> {
     where
         T: Cacheable,
     {
-        Self::build(query, |query| Reflector::new(client, query))
+        Self::build(client, query, Codec::default)
     }
 
     /// Makes an informer that decodes objects as `S`, and caches `transform` of each.
     ///
-    /// The transform must be pure, since it is not called again for an unchanged object.
+    /// The transform must be pure, since it is not called again for an unchanged object. If the
+    /// query is [packed](Query::packed), the cache keeps the bytes of `S`, and each read transforms.
     #[doc(alias = "SetTransform")]
     pub fn with_transform<S: Cacheable>(
         client: &Client,
@@ -46,55 +46,48 @@ impl<T: Send + Sync + 'static> Informer<T> {
         transform: impl Fn(S) -> T + Send + Sync + 'static,
     ) -> (Self, Driver) {
         let transform = Arc::new(transform);
-        Self::build(query, |query| {
+        Self::build(client, query, move || {
             let transform = Arc::clone(&transform);
-            Reflector::new(client, query).transform(move |value| transform(value))
+            Codec::default().transform(move |value| transform(value))
         })
     }
 
-    fn build(query: Query, reflector: impl Fn(Query) -> Reflector<T>) -> (Self, Driver) {
-        // An empty set goes to a single reflector, which refuses it.
-        let namespaces: Vec<&str> = query.selected_namespaces().into_iter().flatten().collect();
-        let (store, writers) = if namespaces.is_empty() {
-            let (store, writer) = Store::new();
-            (store, vec![writer])
-        } else {
-            Store::for_namespaces(namespaces)
+    fn build(
+        client: &Client,
+        query: Query,
+        codec: impl Fn() -> Codec<T> + Send + 'static,
+    ) -> (Self, Driver) {
+        let store = Store::without_partitions(Some(Subject {
+            resource: query.resource().clone(),
+            is_packed: query.is_packed(),
+            is_metadata_only: query.is_metadata_only(),
+        }));
+        let (client, hub) = (client.clone(), Arc::new(Hub::new(store.clone())));
+        let reflector_for = move |query| {
+            let (mut codec, store) = (codec(), store.clone());
+            codec.set_hook(Box::new(move |arrival| store.foresee(arrival)));
+            Reflector::with_codec(&client, query, codec)
         };
-        let lanes: Vec<Lane<T>> = (writers.into_iter())
-            .map(|writer| {
-                let (sink, fifo) = AtomicFifo::with_capacity(QUEUE_CAPACITY);
-                let reflector = reflector(match writer.namespace() {
-                    Some(namespace) => query.clone().namespace(namespace),
-                    None => query.clone(),
-                });
-                Lane {
-                    reflector,
-                    sink,
-                    fifo,
-                    writer,
-                }
-            })
-            .collect();
+        let plan = Arc::new(Plan::new(&query));
+        let driver = Driver::new(Arc::clone(&hub), Arc::clone(&plan), reflector_for);
         let informer = Self {
-            hub: Arc::new(Hub::new(store)),
-            sources: Arc::new(Sources {
-                query: query.clone(),
-                lanes: (lanes
-                    .iter()
-                    .map(|lane| (lane.reflector.monitor(), lane.fifo.handle())))
-                .collect(),
-            }),
+            hub,
+            scope: Scope(plan),
+            query: Arc::new(query),
         };
-        let driver = Driver::new(Arc::clone(&informer.hub), query, lanes);
         (informer, driver)
     }
 }
 
 impl<T> Informer<T> {
-    /// The query that this informer follows.
+    /// The query that this informer was built with. Its [`scope`](Self::scope) may have changed since.
     pub fn query(&self) -> &Query {
-        &self.sources.query
+        &self.query
+    }
+
+    /// The handle that changes the namespaces and the shard.
+    pub fn scope(&self) -> Scope {
+        self.scope.clone()
     }
 
     /// The cache. It is incomplete until [`wait_for_sync`](Self::wait_for_sync) succeeds.
@@ -104,29 +97,35 @@ impl<T> Informer<T> {
 
     /// Starts a stream of events, at any time. It first replays what is already cached.
     pub fn subscribe(&self) -> Subscription<T> {
-        Subscription::new(&self.hub)
+        Subscription::new(&self.hub, false)
     }
 
-    /// Waits until the cache holds a complete list. Any number of tasks may wait.
+    /// Like [`subscribe`](Self::subscribe), with notices too: `Released`, `Relisted`, `Merged`,
+    /// `Undecodable`, `UndecodableGone` and `ScopeSynced`. See [`Event`](crate::Event).
+    pub fn subscribe_with_notices(&self) -> Subscription<T> {
+        Subscription::new(&self.hub, true)
+    }
+
+    /// Waits until the cache holds a complete list of its scope. Any number of tasks may wait.
     ///
     /// After `timeout`, the error tells what the reflector last ran into, such as a 403. It
     /// fails at once if the informer has stopped, even after a sync, since its cache is then stale.
     ///
     /// Objects that do not fit `T` do not fail it: [`Store::undecodable`] names them.
+    ///
+    /// Cancel safety: safe, since this only waits.
     #[doc(alias("WaitForCacheSync", "HasSynced"))]
     pub async fn wait_for_sync(&self, timeout: Duration) -> Result<(), Error> {
-        let mut status = self.hub.status.subscribe();
-        let settled = status.wait_for(|s| matches!(s, Status::Synced | Status::Stopped(_)));
-        drop(tokio::time::timeout(timeout, settled).await);
-
-        let (status, query) = (status.borrow().clone(), self.query());
-        Err(match status {
-            Status::Synced => return Ok(()),
+        if let Ok(result) = tokio::time::timeout(timeout, self.scope.0.synced()).await {
+            return result;
+        }
+        let query = &self.scope.query();
+        Err(match self.scope.0.status() {
             Status::Stopped(error) => error,
             Status::NotStarted => {
                 Error::new(ErrorKind::Timeout, query, "its driver is not running")
             }
-            Status::Syncing => {
+            Status::Running => {
                 let stats = self.stats();
                 let received: u64 = stats.reflectors.iter().map(|r| r.received).sum();
                 match stats.last_error() {
@@ -141,29 +140,96 @@ impl<T> Informer<T> {
         })
     }
 
+    /// Compares the cache with a fresh list, and returns the keys that were missing, extra or stale.
+    ///
+    /// When it returns, they have been repaired, and subscribers have the ordinary events for that.
+    /// Changes that the watch is about to deliver do not count. It costs the server a list, and a
+    /// second one if there is anything to repair. It fails if the server cannot be asked about some
+    /// namespace, or the informer has stopped.
+    ///
+    /// Cancel safety: safe. The audits that have begun still finish and repair, but their findings
+    /// are not returned. Namespaces whose turn has not come are not audited.
+    pub async fn audit(&self) -> Result<Audit, reflector::Error> {
+        let controls: Vec<_> = (self.scope.0).inspect(|lanes, _| {
+            let named = lanes
+                .iter()
+                .map(|(name, l)| (Arc::clone(name), l.control.clone()));
+            named.collect()
+        });
+        let audits = stream::iter(controls)
+            .map(|(name, control)| async move { (name, control.audit().await) });
+        let (mut all, mut failure) = (Audit::default(), None);
+        for (name, result) in audits.buffered(CONCURRENT_AUDITS).collect::<Vec<_>>().await {
+            match result {
+                Ok(audit) => {
+                    all.missing.extend(audit.missing);
+                    all.extra.extend(audit.extra);
+                    all.stale.extend(audit.stale);
+                }
+                // Its namespace has left the scope meanwhile.
+                Err(error)
+                    if error.kind() == reflector::ErrorKind::Stopped
+                        && !self.scope.0.inspect(|lanes, _| lanes.contains_key(&name)) => {}
+                Err(error) => failure = failure.or(Some(error)),
+            }
+        }
+        failure.map_or(Ok(all), Err)
+    }
+
     /// A snapshot of the counters. [`Metrics`](crate::Metrics) prints it for Prometheus.
     pub fn stats(&self) -> Stats {
-        let (store, lanes) = (self.store(), &self.sources.lanes);
+        let (store, plan) = (self.store(), &self.scope.0);
+        let stopped = match plan.status() {
+            Status::Stopped(error) => Some(error),
+            _ => None,
+        };
+        let (queued, unsynced, reflectors, retired) = plan.inspect(|lanes, retired| {
+            let reflectors: Vec<_> = lanes.values().map(|lane| lane.monitor.stats()).collect();
+            let unsynced = (lanes.values().zip(&reflectors))
+                .filter(|(lane, _)| !matches!(lane.phase, Phase::Synced))
+                .filter_map(|(_, stats)| stats.namespace.clone());
+            let queued = lanes.values().map(|lane| (lane.queued)()).sum();
+            (queued, unsynced.collect(), reflectors, retired.clone())
+        });
+        let (query, scope_error) = (plan.query(), plan.leaders_trouble().1);
+        let (objects, undecodable) = (store.len(), store.undecodable_count());
+        let resource_version = store.last_store_sync_resource_version();
         let audience = self.hub.audience.lock();
-        let lags = audience.mailboxes.iter().map(|m| m.lock().backlog.len());
-        let status = self.hub.status.borrow().clone();
+        let lags = audience.mailboxes.values().map(|m| m.lock().backlog.len());
         Stats {
-            query: self.query().clone(),
-            synced: matches!(status, Status::Synced),
-            stopped: match status {
-                Status::Stopped(error) => Some(error),
-                _ => None,
-            },
-            objects: store.len(),
-            undecodable: store.undecodable().len(),
-            resource_version: store.last_store_sync_resource_version(),
-            queued: lanes.iter().map(|lane| lane.1.len()).sum(),
+            query,
+            synced: audience.has_synced && stopped.is_none(),
+            stopped,
+            unsynced_namespaces: unsynced,
+            objects,
+            undecodable,
+            resource_version,
+            queued,
             processing_latency: audience.latency.clone(),
             subscribers: audience.mailboxes.len(),
             subscriber_lag: lags.max().unwrap_or_default(),
             coalesced: audience.coalesced,
-            reflectors: lanes.iter().map(|lane| lane.0.stats()).collect(),
+            reflectors,
+            retired,
+            scope_error,
         }
+    }
+
+    /// Whether both are handles of one informer.
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.hub, &other.hub)
+    }
+}
+
+impl Scope {
+    /// From now on caches the namespaces that `namespaces` holds, such as those with a label. See
+    /// [`Factory::namespaces`](crate::Factory::namespaces).
+    ///
+    /// If the driver has yet to run, it asks for nothing until `namespaces` has synced. Errors of
+    /// `namespaces` show in this informer's stats, and if it stops, so does this one.
+    pub fn follow<U: Send + Sync + 'static>(&self, namespaces: &Informer<U>) {
+        let (source, events) = (Arc::clone(&namespaces.scope.0), namespaces.subscribe());
+        self.0.follow(Leader::new(events, move || source.trouble()));
     }
 }
 
@@ -171,7 +237,8 @@ impl<T> Clone for Informer<T> {
     fn clone(&self) -> Self {
         Self {
             hub: Arc::clone(&self.hub),
-            sources: Arc::clone(&self.sources),
+            scope: self.scope.clone(),
+            query: Arc::clone(&self.query),
         }
     }
 }

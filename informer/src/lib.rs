@@ -36,6 +36,7 @@ mod informer;
 mod metadata;
 mod metrics;
 pub mod predicate;
+mod scope;
 mod stats;
 mod subscription;
 
@@ -48,7 +49,7 @@ pub use kinformer_watch as watch;
 
 // What every program names.
 #[doc(no_inline)]
-pub use {client::Client, reflector::Query, store::Event, watch::Object};
+pub use {client::Client, reflector::Query, store::Event, watch::FieldPath, watch::Object};
 
 pub use driver::Driver;
 pub use error::{Error, ErrorKind};
@@ -56,5 +57,6 @@ pub use factory::Factory;
 pub use informer::Informer;
 pub use metadata::Metadata;
 pub use metrics::Metrics;
+pub use scope::Scope;
 pub use stats::Stats;
 pub use subscription::Subscription;

@@ -1,4 +1,4 @@
-//! The value that a metadata-only informer caches.
+//! [`Metadata`], the object type for a metadata-only informer.
 
 use std::collections::BTreeMap;
 use std::fmt;

@@ -1,4 +1,4 @@
-//! An informer's counters.
+//! [`Stats`], the snapshot that [`Informer::stats`](crate::Informer::stats) returns.
 
 use std::time::Duration;
 
@@ -10,12 +10,14 @@ use crate::{Error, Query, reflector};
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Stats {
-    /// What the informer follows.
+    /// What the informer follows now.
     pub query: Query,
     /// Whether it has synced, and has not stopped since.
     pub synced: bool,
     /// Why it has stopped for good, if it has. The cache is then frozen.
     pub stopped: Option<Error>,
+    /// The namespaces in scope that have not synced, in order. Their `reflectors` say why.
+    pub unsynced_namespaces: Vec<String>,
     /// Objects in the cache.
     pub objects: usize,
     /// Objects whose current state does not fit the type. The store names them.
@@ -32,15 +34,20 @@ pub struct Stats {
     pub subscriber_lag: usize,
     /// Events that were merged into earlier ones, because a subscriber was past its backlog.
     pub coalesced: u64,
-    /// One reflector for each of the query's namespaces in order of name, or one for all.
+    /// One reflector for each namespace in scope, in order of name, or one for all.
     pub reflectors: Vec<reflector::Stats>,
+    /// The counters of reflectors whose namespaces have left the scope, added up.
+    pub(crate) retired: reflector::Stats,
+    /// The `last_error` of the informer of namespaces that the scope follows.
+    pub(crate) scope_error: Option<reflector::Error>,
 }
 
 impl Stats {
     /// The failed list or watch that keeps the cache from following the server now, if any. See
     /// also [`stopped`](Self::stopped).
     pub fn last_error(&self) -> Option<&reflector::Error> {
-        self.reflectors.iter().find_map(|r| r.last_error.as_ref())
+        (self.scope_error.as_ref())
+            .or_else(|| self.reflectors.iter().find_map(|r| r.last_error.as_ref()))
     }
 
     /// The longest time since any reflector heard from the server, once they all have.

@@ -1,4 +1,6 @@
-//! One consumer's stream of events.
+//! [`Subscription`], one consumer's stream of events, which takes the place of client-go's event
+//! handlers. It reads the mailbox that the [`hub`](crate::hub) fills, and applies predicates and
+//! the resync timer in the consumer's own task.
 
 use std::fmt;
 use std::future::poll_fn;
@@ -25,6 +27,7 @@ use crate::hub::{Hub, Mailbox};
 #[doc(alias("ResourceEventHandler", "AddEventHandler"))]
 pub struct Subscription<T> {
     hub: Arc<Hub<T>>,
+    id: u64,
     mailbox: Arc<Mutex<Mailbox<T>>>,
     predicates: Vec<Box<Predicate<T>>>,
     resync_period: Duration,
@@ -34,10 +37,12 @@ pub struct Subscription<T> {
 type Predicate<T> = dyn FnMut(&Event<T>) -> bool + Send + Sync;
 
 impl<T> Subscription<T> {
-    pub(crate) fn new(hub: &Arc<Hub<T>>) -> Self {
+    pub(crate) fn new(hub: &Arc<Hub<T>>, wants_notices: bool) -> Self {
+        let (id, mailbox) = hub.subscribe(wants_notices);
         Self {
             hub: Arc::clone(hub),
-            mailbox: hub.subscribe(),
+            id,
+            mailbox,
             predicates: Vec::new(),
             resync_period: Duration::ZERO,
             next_resync: None,
@@ -69,7 +74,10 @@ impl<T> Subscription<T> {
         self
     }
 
-    /// The next event, or `None` once the informer has stopped. This is cancel-safe.
+    /// The next event, or `None` once the informer has stopped.
+    ///
+    /// Cancel safety: safe. An event leaves the backlog only when this returns it, or when a
+    /// predicate refuses it.
     pub async fn next(&mut self) -> Option<Event<T>> {
         poll_fn(|cx| self.poll_event(cx)).await
     }
@@ -119,7 +127,7 @@ impl<T> Stream for Subscription<T> {
 
 impl<T> Drop for Subscription<T> {
     fn drop(&mut self) {
-        self.hub.unsubscribe(&self.mailbox);
+        self.hub.unsubscribe(self.id);
     }
 }
 

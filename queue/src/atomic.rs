@@ -1,4 +1,5 @@
-//! A FIFO that keeps every change in the server's order, and a whole list as one item.
+//! [`AtomicFifo`], which keeps every change in the server's order, and a whole list as one item. An
+//! informer puts one between each reflector and the store.
 
 use std::collections::VecDeque;
 use std::pin::Pin;
@@ -44,13 +45,15 @@ pub struct AtomicFifo<T>(Consumer<Batches<T>>);
 
 /// What one [`AtomicFifo::pop`] gives.
 ///
-/// This enum is exhaustive on purpose: no consumer can drop a kind of batch unseen.
+/// This enum is exhaustive on purpose, so that the compiler makes every consumer handle every kind
+/// of batch.
 #[derive(Debug)]
 pub enum Batch<T> {
     /// One or more changes, oldest first. A [`Change::Replace`] is always alone. Of adjacent
     /// [`Change::Progress`]es, only the last is kept.
     Changes(Vec<Change<T>>),
-    /// Someone asked for a [resync](AtomicHandle::resync): visit everything that is cached.
+    /// A [resync](AtomicHandle::resync) was requested. The consumer should visit every cached
+    /// object.
     #[doc(alias = "SyncAll")]
     Resync,
 }
@@ -71,20 +74,22 @@ impl<T> AtomicFifo<T> {
         (AtomicSink(producer), Self(consumer))
     }
 
-    /// Waits for the oldest batch. Cancelling the wait loses nothing.
+    /// Waits for the oldest batch.
     ///
     /// Returns `None` once the queue is drained and either closed or without a sink.
+    ///
+    /// Cancel safety: safe. A batch leaves the queue only when this returns it.
     #[doc(alias("PopBatch", "next"))]
     pub async fn pop(&mut self) -> Option<Batch<T>> {
         self.0.pop().await
     }
 
-    /// How many changes wait. A list counts as one, and so does a resync.
+    /// How many changes are queued. A list counts as one, and so does a resync.
     pub fn len(&self) -> usize {
         self.0.pipe.read(|batches| batches.len)
     }
 
-    /// Whether nothing waits.
+    /// Whether the queue is empty.
     pub fn is_empty(&self) -> bool {
         self.len() == 0
     }
@@ -128,12 +133,12 @@ impl<T> Sink<T> for AtomicSink<T> {
 pub struct AtomicHandle<T>(Arc<Pipe<Batches<T>>>);
 
 impl<T> AtomicHandle<T> {
-    /// Queues a [`Batch::Resync`] behind every change so far, unless one already waits.
+    /// Queues a [`Batch::Resync`] behind every change so far, unless one is already queued.
     pub fn resync(&self) {
         self.0.write(Batches::resync);
     }
 
-    /// Refuses further changes. Those that wait can still be popped.
+    /// Refuses further changes. Those already queued can still be popped.
     pub fn close(&self) {
         self.0.close();
     }

@@ -1,4 +1,4 @@
-//! Durations counted in buckets, as Prometheus wants them.
+//! A histogram of durations in Prometheus' form, for the work queue's statistics and other metrics.
 
 use std::time::Duration;
 
@@ -35,7 +35,7 @@ const DECADES: &[Duration] = &[
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Histogram {
     bounds: &'static [Duration],
-    /// One count per bound, then the count of what exceeds them all. Not cumulative.
+    /// One count for each bound, then the count of durations above the last bound. Not cumulative.
     counts: Box<[u64]>,
     sum: Duration,
 }
@@ -80,7 +80,7 @@ impl Histogram {
         self.counts.iter().sum()
     }
 
-    /// Their total.
+    /// The sum of the observed durations.
     pub fn sum(&self) -> Duration {
         self.sum
     }

@@ -1,4 +1,5 @@
-//! The lock, wake-ups and closing rules that both FIFOs share.
+//! A single-producer, single-consumer channel around any buffer. It holds the lock, the wake-ups
+//! and the closing rules that `AtomicFifo` and `DeltaFifo` share.
 
 use std::future::poll_fn;
 use std::mem;
@@ -13,7 +14,7 @@ use tokio::task::coop;
 /// How many changes may wait in a FIFO that was made with `new`.
 pub(crate) const DEFAULT_CAPACITY: usize = 1024;
 
-/// What waits between a [`Producer`] and a [`Consumer`].
+/// The storage between a [`Producer`] and a [`Consumer`]. Each FIFO has its own kind.
 pub(crate) trait Buffer: Default {
     type Item;
 
@@ -70,7 +71,7 @@ impl<B: Buffer> Pipe<B> {
         has_room
     }
 
-    /// Refuses further writes. What already waits can still be popped.
+    /// Refuses further writes. Items that are already buffered can still be popped.
     pub(crate) fn close(&self) {
         let mut state = self.state.lock();
         self.closed.store(true, Ordering::Relaxed);
@@ -87,7 +88,7 @@ impl<B: Buffer> Pipe<B> {
 
 pub(crate) struct Producer<B: Buffer> {
     pipe: Arc<Pipe<B>>,
-    /// What the last push saw, which spares `poll_ready` the lock.
+    /// Whether there was room after the last push. If so, `poll_ready` need not take the lock.
     has_room: bool,
 }
 
@@ -129,7 +130,7 @@ impl<B: Buffer> Consumer<B> {
     }
 
     pub(crate) fn poll_pop(&mut self, cx: &mut Context<'_>) -> Poll<Option<B::Item>> {
-        // Draining a long list must not keep other tasks off this thread.
+        // Yield now and then, so that draining a long list cannot starve other tasks.
         let budget = ready!(coop::poll_proceed(cx));
         let mut state = self.pipe.state.lock();
         let item = state.buffer.pop();
@@ -149,7 +150,7 @@ impl<B: Buffer> Consumer<B> {
 impl<B: Buffer> Drop for Consumer<B> {
     fn drop(&mut self) {
         self.pipe.close();
-        // A sink or a handle may outlive the consumer, and must not pin its objects.
+        // A sink or a handle may outlive the consumer, and must not keep the queued objects alive.
         let abandoned = mem::take(&mut self.pipe.state.lock().buffer);
         drop(abandoned);
     }

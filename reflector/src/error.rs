@@ -1,4 +1,4 @@
-//! What went wrong with a list or watch, in words for whoever must fix it.
+//! [`Error`], the public form of a [`Fault`]. Its message names the query, and says what to do.
 
 use std::fmt;
 use std::sync::Arc;
@@ -6,7 +6,7 @@ use std::sync::Arc;
 use kinformer_watch::Status;
 
 use crate::Query;
-use crate::protocol::{Fault, Step};
+use crate::fault::Fault;
 
 /// A failed list or watch. The reflector retries all but [`ErrorKind::InvalidQuery`].
 #[derive(Clone, Debug)]
@@ -39,10 +39,14 @@ pub enum ErrorKind {
     Connection,
     /// The response could not be read. See [`Error::decode_error`].
     Decode,
+    /// An audit was asked of a reflector that is no longer running.
+    Stopped,
 }
 
 impl Error {
-    pub(crate) fn new(query: &Query, step: &Step, fault: Fault, fatal: bool) -> Self {
+    /// `verb` is what was being done: `list`, `watch` or `audit`. `fatal` is whether the reflector
+    /// stops for it.
+    pub(crate) fn new(query: &Query, verb: &str, fault: Fault, fatal: bool) -> Self {
         let (kind, cause) = match &fault {
             Fault::Query(cause) => (ErrorKind::InvalidQuery, cause.clone()),
             Fault::Refused(status, _) if fatal => (ErrorKind::InvalidQuery, status.to_string()),
@@ -78,18 +82,45 @@ impl Error {
             ),
             Fault::Decode(error) => (ErrorKind::Decode, error.to_string()),
             Fault::Inconsistent(cause) => (ErrorKind::Server, (*cause).into()),
-            Fault::NeedsJson => (ErrorKind::Decode, "protobuf would lose a field".into()),
+            Fault::TooLong => (
+                ErrorKind::InvalidQuery,
+                "the selectors do not fit in a URI of 64 KiB".into(),
+            ),
+            Fault::Overdue(time) => (
+                ErrorKind::Connection,
+                format!("a watch outlived its timeout of {time:?}; is a proxy holding it back?"),
+            ),
+            Fault::Withheld => (
+                ErrorKind::Connection,
+                "events are held back on their way; if a proxy buffers responses, turn that off"
+                    .into(),
+            ),
+            Fault::Diverged(cause) => (
+                ErrorKind::Server,
+                format!("the server's history is not the one that was cached: {cause}"),
+            ),
+            Fault::Unproven | Fault::Drift => {
+                (ErrorKind::Server, "the cache needs a new list".into())
+            }
             Fault::Ended => (
                 ErrorKind::Server,
                 "the server ended the watch early, with no event".into(),
             ),
         };
-        let verb = if step.is_watch() { "watch" } else { "list" };
         let message = format!("{verb} {query}: {cause}");
         Self(Arc::new(Inner {
             kind,
             message,
             fault,
+        }))
+    }
+
+    pub(crate) fn stopped() -> Self {
+        let message = "the reflector has stopped";
+        Self(Arc::new(Inner {
+            kind: ErrorKind::Stopped,
+            message: message.into(),
+            fault: Fault::Query(message.into()),
         }))
     }
 
@@ -100,10 +131,7 @@ impl Error {
 
     /// What the server reported, if it did.
     pub fn status(&self) -> Option<&Status> {
-        match &self.0.fault {
-            Fault::Refused(status, _) => Some(status),
-            _ => None,
-        }
+        self.0.fault.status()
     }
 
     /// Why the response could not be read, for [`ErrorKind::Decode`].

@@ -23,14 +23,25 @@
 //! # Ok(()) }
 //! ```
 
+mod alarm;
+mod checks;
+mod control;
+mod endpoint;
 mod error;
 mod exchange;
-mod ledger;
+mod fault;
+mod feed;
+mod handover;
+mod listing;
+mod mirror;
 mod monitor;
+mod pace;
+mod probe;
 mod protocol;
 mod query;
 mod reflector;
 mod request;
+mod sighting;
 
 pub use kinformer_client as client;
 pub use kinformer_sharding as sharding;
@@ -38,7 +49,10 @@ pub use kinformer_watch as watch;
 
 #[doc(no_inline)]
 pub use client::Client;
+pub use control::{Audit, Control};
 pub use error::{Error, ErrorKind};
-pub use monitor::{Monitor, ShardFiltering, Stats};
+#[doc(hidden)]
+pub use handover::Handover;
+pub use monitor::{Fallback, Monitor, ShardFiltering, Stats};
 pub use query::Query;
 pub use reflector::Reflector;

@@ -1,10 +1,14 @@
-//! What to list and watch.
+//! [`Query`]: what a reflector or an informer lists and watches, and how. It takes the place of
+//! client-go's `ListWatch` and `ListOptions`.
 
 use std::collections::BTreeSet;
 use std::fmt;
+use std::time::Duration;
 
-use kinformer_sharding::ShardSelector;
-use kinformer_watch::{Decoder, Encoding, FieldSelector, KeyRef, LabelSelector, Resource};
+use kinformer_sharding::{ShardSelector, hash};
+use kinformer_watch::{
+    Decoder, Encoding, FieldSelector, Header, KeyRef, LabelSelector, RawObject, Resource,
+};
 
 /// A resource, the part of it that is wanted, and how to fetch it.
 ///
@@ -26,12 +30,16 @@ pub struct Query {
     pub(crate) labels: LabelSelector,
     pub(crate) fields: FieldSelector,
     pub(crate) shard: Option<ShardSelector>,
+    /// Whether the shard goes by the uid of each object's controller, in place of its own field.
+    pub(crate) by_controller: bool,
     pub(crate) metadata_only: bool,
     pub(crate) managed_fields: bool,
+    pub(crate) packed: bool,
     pub(crate) encoding: Option<Encoding>,
     pub(crate) watch_list: bool,
     pub(crate) page_size: u32,
     pub(crate) max_object_size: usize,
+    pub(crate) audit_period: Duration,
 }
 
 impl Query {
@@ -45,11 +53,18 @@ impl Query {
         self.namespaces([namespace])
     }
 
-    /// Selects a set of namespaces, in place of any chosen before. An empty set is invalid.
+    /// Selects a set of namespaces, in place of any chosen before.
     ///
-    /// An informer runs one reflector for each. A reflector alone takes no more than one.
+    /// An informer runs one reflector for each. A reflector alone takes no more than one. An empty
+    /// set is invalid, unless the informer's scope is set before its driver runs.
     pub fn namespaces<N: Into<String>>(mut self, namespaces: impl IntoIterator<Item = N>) -> Self {
         self.namespaces = Some(namespaces.into_iter().map(N::into).collect());
+        self
+    }
+
+    /// Selects every namespace, in place of any chosen before.
+    pub fn all_namespaces(mut self) -> Self {
+        self.namespaces = None;
         self
     }
 
@@ -72,6 +87,22 @@ impl Query {
         self
     }
 
+    /// Not part of the API. For an informer's scope: removes the shard.
+    #[doc(hidden)]
+    pub fn all_shards(mut self) -> Self {
+        self.shard = None;
+        self
+    }
+
+    /// Not part of the API. Applies the shard to the uid of each object's controller, so that
+    /// children fall in their owner's shard, and an object without a controller in none. No server
+    /// can filter that way, so the reflector does.
+    #[doc(hidden)]
+    pub fn shard_by_controller(mut self) -> Self {
+        self.by_controller = true;
+        self
+    }
+
     /// Asks for each object's `metadata` alone, as a `PartialObjectMetadata`.
     pub fn metadata_only(mut self) -> Self {
         self.metadata_only = true;
@@ -81,6 +112,15 @@ impl Query {
     /// Cuts `metadata.managedFields`, often a third of an object, before decoding.
     pub fn without_managed_fields(mut self) -> Self {
         self.managed_fields = false;
+        self
+    }
+
+    /// Caches each object as compressed wire bytes, in a small fraction of the memory.
+    ///
+    /// The type stays the same. An object is decoded as it arrives, for indexes and subscribers,
+    /// and again for each [handle](kinformer_watch::Object) to it that is dereferenced later.
+    pub fn packed(mut self) -> Self {
+        self.packed = true;
         self
     }
 
@@ -109,6 +149,13 @@ impl Query {
         self
     }
 
+    /// [Audits](crate::Control::audit) the cache once a period, give or take a quarter. Zero, the
+    /// default, means never. Each audit costs the server as much as a list.
+    pub fn audit_every(mut self, period: Duration) -> Self {
+        self.audit_period = period;
+        self
+    }
+
     /// The resource.
     pub fn resource(&self) -> &Resource {
         &self.resource
@@ -134,12 +181,59 @@ impl Query {
         self.shard.as_ref()
     }
 
-    /// Whether an object lies within the namespaces and the shard. Unlike the selectors' verdict,
-    /// this never changes during an object's life.
+    /// Not part of the API. Whether it asks for [metadata alone](Self::metadata_only).
+    #[doc(hidden)]
+    pub fn is_metadata_only(&self) -> bool {
+        self.metadata_only
+    }
+
+    /// Not part of the API. Whether objects are cached [`packed`](Self::packed).
+    #[doc(hidden)]
+    pub fn is_packed(&self) -> bool {
+        self.packed
+    }
+
+    /// Whether an object lies within the namespaces and the shard. Unlike a match of the label and
+    /// field selectors, this never changes during an object's life.
     pub fn covers<'a>(&self, key: impl Into<KeyRef<'a>>, uid: &str) -> bool {
         let namespace = key.into().namespace().unwrap_or_default();
+        // A shard by controller rules no key or uid out, since any object may be adopted.
+        let shard = self.shard.as_ref().filter(|_| !self.by_controller);
         (self.namespaces.as_ref()).is_none_or(|set| set.contains(namespace))
-            && (self.shard.as_ref()).is_none_or(|shard| shard.matches(namespace, uid))
+            && shard.is_none_or(|shard| shard.matches(namespace, uid))
+    }
+
+    /// Not part of the API. Whether an object, as it is now, belongs to the shard.
+    #[doc(hidden)]
+    pub fn shard_holds(&self, header: &Header) -> bool {
+        let Some(shard) = &self.shard else {
+            return true;
+        };
+        match self.by_controller {
+            true => (header.controller()).is_some_and(|owner| shard.contains(hash(owner.uid()))),
+            false => shard.matches(header.key().namespace().unwrap_or_default(), header.uid()),
+        }
+    }
+
+    /// Whether an object can enter or leave the shard during its life.
+    pub(crate) fn is_sharded_by_controller(&self) -> bool {
+        self.by_controller && self.shard.is_some()
+    }
+
+    pub(crate) fn only_namespace(&self) -> Option<&str> {
+        let set = self.namespaces.as_ref().filter(|set| set.len() == 1)?;
+        set.first().map(String::as_str)
+    }
+
+    /// Like [`shard_holds`](Self::shard_holds), for an object that has not been decoded.
+    pub(crate) fn shard_has(&self, raw: &RawObject<'_>) -> bool {
+        let Some(shard) = &self.shard else {
+            return true;
+        };
+        match self.by_controller {
+            true => raw.with_controller_uid(|uid| shard.contains(hash(uid))) == Some(true),
+            false => shard.matches(raw.key().namespace().unwrap_or_default(), raw.uid()),
+        }
     }
 }
 
@@ -151,12 +245,15 @@ impl From<Resource> for Query {
             labels: LabelSelector::default(),
             fields: FieldSelector::default(),
             shard: None,
+            by_controller: false,
             metadata_only: false,
             managed_fields: true,
+            packed: false,
             encoding: None,
             watch_list: true,
             page_size: 500,
             max_object_size: Decoder::DEFAULT_MAX_OBJECT_SIZE,
+            audit_period: Duration::ZERO,
         }
     }
 }

@@ -27,13 +27,13 @@ impl ShardSelector {
         }
         ranges.sort_unstable();
 
-        // Everything below `covered` has one shard, and `owner` has the last of it.
+        // Each hash below `covered` is in exactly one shard. `owner` is the shard of the highest.
         let (mut covered, mut owner) = (0, 0);
         for (start, end, index) in ranges {
             if start > covered {
                 return Err(gap(covered, start));
             }
-            // A selector may repeat itself: its objects still have one owner.
+            // The ranges of one selector may overlap, since their objects still have one shard.
             if start < covered && index != owner {
                 let end = end.min(covered);
                 let message = format!(

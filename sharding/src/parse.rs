@@ -1,4 +1,5 @@
-//! Text to selector. The server uses a CEL parser; this takes the plain subset of its spellings.
+//! Parses a [`ShardSelector`] from text. The server parses it as CEL, which allows more spellings.
+//! This takes only `shardRange(...)` terms joined by `||`.
 
 use std::ops::Range;
 use std::str::FromStr;
@@ -117,7 +118,7 @@ impl<'a> Parser<'a> {
         Error::syntax(self.at, format!("expected {expected}, found {found}"))
     }
 
-    /// Moves past whitespace, of which CEL and ASCII have the same five, and returns the rest.
+    /// Moves past whitespace, and returns the rest. CEL's whitespace is the same as ASCII's.
     fn skip_space(&mut self) -> &'a str {
         let rest = self.text[self.at..].trim_ascii_start();
         self.at = self.text.len() - rest.len();

@@ -23,6 +23,14 @@ pub struct ShardSelector {
 }
 
 impl ShardSelector {
+    /// Not part of the API. Selects these ranges of hashes, or `None` if there is none, or one is
+    /// empty or ends beyond 2^64.
+    #[doc(hidden)]
+    pub fn from_ranges(field: ShardField, ranges: Vec<Range<u128>>) -> Option<Self> {
+        let is_valid = |range: &Range<u128>| range.start < range.end && range.end <= SPACE;
+        (!ranges.is_empty() && ranges.iter().all(is_valid)).then_some(Self { field, ranges })
+    }
+
     /// The field that is hashed.
     pub fn field(&self) -> ShardField {
         self.field
@@ -69,7 +77,7 @@ impl fmt::Debug for ShardSelector {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ShardField {
-    /// Spreads objects evenly, but an object and those that it owns fall apart.
+    /// Spreads objects evenly, but an owner and its children may land in different shards.
     Uid,
     /// Keeps a namespace together, across resources. Cluster-scoped objects all fall in one shard.
     Namespace,

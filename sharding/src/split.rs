@@ -89,12 +89,13 @@ fn ordinal(pod_name: &str) -> Option<u32> {
 fn balanced_bounds(weights: &BTreeMap<u128, u128>, count: u128) -> Vec<u128> {
     let total: u128 = weights.values().sum();
     let mut bounds = vec![0];
-    // Spreads the cuts that lead up to `shard` evenly over a gap between two keys.
+    // Adds the missing lower bounds up to that of `shard`, spread evenly over a gap between keys.
     let mut cut = |gap: Range<u128>, shard: u128| {
         let first = bounds.len() as u128;
         for index in first..=shard {
             let step = (gap.end - gap.start) * (index - first + 1) / (shard - first + 2);
-            // The server refuses an empty range, so in a gap with no room validity beats balance.
+            // The server refuses an empty range, so each bound must exceed the last, even if that
+            // moves it out of the gap and spoils the balance.
             let lowest = bounds[bounds.len() - 1] + 1;
             bounds.push((gap.start + step.max(1)).clamp(lowest, SPACE - (count - index)));
         }

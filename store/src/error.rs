@@ -1,4 +1,4 @@
-//! Why an owner cannot trust its caches yet.
+//! The error of a `ConsistencyStore`: a cache has not yet caught up with a recorded write.
 
 use std::fmt;
 
@@ -23,7 +23,8 @@ pub(crate) struct Lag {
 pub enum ErrorKind {
     /// The cache has yet to see the write.
     Stale,
-    /// The cluster went back in time during a wait, so the write may be lost.
+    /// During a wait, the cluster went back to an earlier version, as after a restore of etcd. The
+    /// write may be lost.
     Rewound,
 }
 
@@ -43,7 +44,8 @@ impl Error {
         self.0.read.as_ref()
     }
 
-    /// The highest version written, unless only deletes without one were recorded.
+    /// The highest version written. `None` if no recorded write had a numeric version, as with
+    /// deletes.
     pub fn written_version(&self) -> Option<&ResourceVersion> {
         self.0.written.as_ref()
     }
@@ -56,7 +58,7 @@ impl fmt::Display for Error {
         match (lag.kind, &lag.read) {
             (ErrorKind::Rewound, _) => write!(f, "was rewound with the cluster")?,
             (_, Some(read)) => write!(f, "is at version {read}")?,
-            (_, None) => write!(f, "has not synced")?,
+            (_, None) => write!(f, "is at no known version")?,
         }
         match (&lag.undeleted, &lag.written) {
             (Some(key), _) => write!(f, ", and has not seen the deletion of {key}"),

@@ -1,10 +1,15 @@
-//! What a change did to a store.
+//! [`Event`], which reports what a change did to a store. The writer makes events, and an informer
+//! passes them to its subscribers.
 
 use std::fmt;
+use std::sync::Arc;
 
-use kinformer_watch::Object;
+use kinformer_watch::{Object, Undecodable};
 
 /// Something that happened to a cache. The cache has already changed when an event is seen.
+///
+/// The variants from `Released` on are *notices*. They come only from an informer, and only to a
+/// subscriber that has asked for notices.
 #[derive(PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Event<T> {
@@ -30,18 +35,83 @@ pub enum Event<T> {
     Resynced(Object<T>),
     /// The events so far add up to a complete list. This comes once.
     Synced,
+    /// An object left the informer's namespaces or shard, and may well still exist. A subscriber
+    /// without notices gets a `Deleted` tombstone in its place.
+    Released(Object<T>),
+    /// The informer has listed again, as it does after a gap in its watch. The events before this
+    /// gave only the net effect of the gap, so an object may have come and gone without ever being
+    /// cached. Holds the namespace, if only one was listed.
+    Relisted(Option<Arc<str>>),
+    /// The subscriber fell so far behind that events were merged, so an object may have entered and
+    /// left the cache without an event.
+    Merged,
+    /// An object is in a state that does not fit the type. The cache keeps its last good state.
+    Undecodable(Undecodable),
+    /// A state that was reported as `Undecodable` has ended: the object has changed, or left the
+    /// cache.
+    UndecodableGone(Undecodable),
+    /// The informer's namespaces or shard changed after `Synced`, and the cache now holds a
+    /// complete list for the new scope.
+    ScopeSynced,
 }
 
 impl<T> Event<T> {
-    /// The latest state of the object that this event concerns, if it concerns one.
+    /// The latest state of the object that this event concerns, if it concerns one that fits the type.
     pub fn object(&self) -> Option<&Object<T>> {
         match self {
             Self::Added(object)
             | Self::Updated { new: object, .. }
             | Self::Deleted { object, .. }
-            | Self::Resynced(object) => Some(object),
-            Self::Synced => None,
+            | Self::Resynced(object)
+            | Self::Released(object) => Some(object),
+            _ => None,
         }
+    }
+
+    /// Not part of the API. For kinformer's subscriber backlogs: drops the decoded value of a
+    /// packed object, so that a queued event takes little memory.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn undecoded(mut self) -> Self {
+        if let Self::Added(object)
+        | Self::Updated { new: object, .. }
+        | Self::Deleted { object, .. }
+        | Self::Released(object) = &mut self
+        {
+            *object = Object::undecoded(object);
+        }
+        self
+    }
+
+    pub(crate) fn is_about_undecodable(&self) -> bool {
+        matches!(self, Self::Undecodable(_) | Self::UndecodableGone(_))
+    }
+}
+
+/// Reports the events for `new` replacing `old`. If the uid changed, they are a tombstone and an
+/// add.
+pub(crate) fn describe<T>(
+    old: Option<Object<T>>,
+    new: Object<T>,
+    mut observe: impl FnMut(Event<T>),
+) {
+    match old {
+        None => observe(Event::Added(new)),
+        Some(old) if Object::ptr_eq(&old, &new) => {}
+        Some(old) if old.header().uid() == new.header().uid() => {
+            observe(Event::Updated { old, new });
+        }
+        Some(old) => {
+            observe(tombstone(old));
+            observe(Event::Added(new));
+        }
+    }
+}
+
+pub(crate) fn tombstone<T>(object: Object<T>) -> Event<T> {
+    Event::Deleted {
+        object,
+        tombstone: true,
     }
 }
 
@@ -59,6 +129,12 @@ impl<T> Clone for Event<T> {
             },
             Self::Resynced(object) => Self::Resynced(object.clone()),
             Self::Synced => Self::Synced,
+            Self::Merged => Self::Merged,
+            Self::Released(object) => Self::Released(object.clone()),
+            Self::Relisted(namespace) => Self::Relisted(namespace.clone()),
+            Self::Undecodable(state) => Self::Undecodable(state.clone()),
+            Self::UndecodableGone(state) => Self::UndecodableGone(state.clone()),
+            Self::ScopeSynced => Self::ScopeSynced,
         }
     }
 }
@@ -76,6 +152,12 @@ impl<T> fmt::Debug for Event<T> {
             }
             Self::Resynced(object) => write!(f, "Resynced({object:?})"),
             Self::Synced => f.write_str("Synced"),
+            Self::Merged => f.write_str("Merged"),
+            Self::Released(object) => write!(f, "Released({object:?})"),
+            Self::Relisted(namespace) => write!(f, "Relisted({namespace:?})"),
+            Self::Undecodable(state) => write!(f, "Undecodable({state})"),
+            Self::UndecodableGone(state) => write!(f, "UndecodableGone({state})"),
+            Self::ScopeSynced => f.write_str("ScopeSynced"),
         }
     }
 }

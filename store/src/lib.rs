@@ -1,4 +1,4 @@
-//! An indexed cache of Kubernetes objects, which knows how far it has read.
+//! An indexed cache of Kubernetes objects, which knows the resource version that it has reached.
 //!
 //! A [`Store`] is the reading half and a [`Writer`] the writing half. The writer is a
 //! [`Sink`](kinformer_watch::Sink), so a reflector can feed it directly. A
@@ -24,13 +24,20 @@
 //! ```
 
 mod consistency;
+mod contents;
+mod edit;
 mod error;
 mod event;
 mod index;
+mod indexer;
 mod objects;
 mod partition;
+mod position;
+mod rule;
+mod shared;
 mod store;
 mod table;
+mod waiters;
 mod write;
 mod writer;
 
@@ -40,6 +47,8 @@ pub use consistency::ConsistencyStore;
 pub use error::{Error, ErrorKind};
 pub use event::Event;
 pub use index::Index;
+#[doc(hidden)]
+pub use shared::Subject;
 pub use store::Store;
 pub use write::Write;
 pub use writer::Writer;

@@ -1,4 +1,4 @@
-//! The objects of a partition, in densely numbered slots.
+//! The objects of a store, in densely numbered slots.
 //!
 //! Indexes hold slot numbers, so an update that leaves their values alone does not touch them.
 
@@ -14,7 +14,8 @@ pub(crate) type Slot = u32;
 
 pub(crate) struct Objects<T> {
     slots: Slots<T>,
-    /// Each entry has half of its key's hash, so that growing the table visits no object.
+    /// Each entry holds 32 bits of its key's hash, so that growing the table need not read any
+    /// object.
     by_key: HashTable<(u32, Slot)>,
     by_namespace: HashMap<Box<str>, SlotSet, RandomState>,
     hasher: RandomState,
@@ -23,6 +24,10 @@ pub(crate) struct Objects<T> {
 impl<T> Objects<T> {
     pub(crate) fn len(&self) -> usize {
         self.by_key.len()
+    }
+
+    pub(crate) fn reserve(&mut self, objects: usize) {
+        self.by_key.reserve(objects, |entry| widen(entry.0));
     }
 
     pub(crate) fn slots(&self) -> &Slots<T> {
@@ -38,12 +43,18 @@ impl<T> Objects<T> {
             .find(|(_, object)| *object.key() == key)
     }
 
-    pub(crate) fn in_namespace(&self, namespace: &str) -> impl Iterator<Item = &Object<T>> {
-        let slots = self.by_namespace.get(namespace).into_iter();
-        slots.flat_map(SlotSet::iter).map(|s| self.slots.get(s))
+    /// The slots of one namespace, or of all.
+    pub(crate) fn slots_within(&self, namespace: Option<&str>) -> impl Iterator<Item = Slot> {
+        let all = 0..if namespace.is_none() {
+            self.len() as Slot
+        } else {
+            0
+        };
+        let named = namespace.and_then(|namespace| self.by_namespace.get(namespace));
+        all.chain(named.into_iter().flat_map(SlotSet::iter))
     }
 
-    /// Returns the object's slot, and the object that had its key.
+    /// Stores an object. Returns its slot, and the object that it replaces.
     pub(crate) fn put(&mut self, object: Object<T>) -> (Slot, Option<Object<T>>) {
         let key = KeyRef::from(object.key());
         if let Some((slot, _)) = self.find(key) {
@@ -103,7 +114,8 @@ impl<T> Objects<T> {
     }
 }
 
-/// The table takes its position from the low bits of a hash, and its tag from the high ones.
+/// Repeats a 32-bit hash in both halves, because hashbrown takes the bucket from a hash's low bits
+/// and its tag from the high bits.
 fn widen(hash: u32) -> u64 {
     u64::from(hash) << 32 | u64::from(hash)
 }
@@ -135,8 +147,8 @@ impl<T> Clone for Objects<T> {
     }
 }
 
-/// A vector of objects in copy-on-write pages. A listing clones it under the lock, which copies
-/// one pointer a page, and walks the objects after letting go.
+/// A vector of objects in copy-on-write pages. A listing clones it under the lock, which copies one
+/// pointer for each page, and walks the objects after releasing the lock.
 pub(crate) struct Slots<T>(Vec<Arc<Vec<Object<T>>>>);
 
 const PAGE: usize = 256;

@@ -1,4 +1,5 @@
-//! The data of one secondary index.
+//! The data of one secondary index: which slots have which values. An indexer writes it, and an
+//! `Index` reads it.
 
 use std::any::Any;
 use std::borrow::Borrow;
@@ -23,8 +24,11 @@ pub(crate) struct Table<K> {
 
 /// What can be done to a table without knowing its value type.
 pub(crate) trait AnyTable: Any + Send + Sync {
-    /// Follows [`Objects::swap_remove`](crate::objects::Objects::swap_remove).
+    /// Removes a slot and moves the last one into its place, to match
+    /// [`Objects::swap_remove`](crate::objects::Objects::swap_remove).
     fn swap_remove(&mut self, slot: Slot);
+
+    fn reserve(&mut self, slots: usize);
 
     fn duplicate(&self) -> Box<dyn AnyTable>;
 }
@@ -100,6 +104,10 @@ impl<K: Hash + Eq + Send + Sync + 'static> AnyTable for Table<K> {
         if is_sparse(self.values.len(), self.values.capacity()) {
             self.values.shrink_to_fit();
         }
+    }
+
+    fn reserve(&mut self, slots: usize) {
+        self.values.reserve_exact(slots);
     }
 
     fn duplicate(&self) -> Box<dyn AnyTable> {

@@ -1,20 +1,25 @@
-//! A write to the API server, as far as a cache can observe it.
+//! [`Write`], which describes a write to the API server so that a `ConsistencyStore` can tell when
+//! a cache reflects it.
 
 use kinformer_watch::{Header, Key, ResourceVersion};
 
-/// What a cache must show before it reflects a write.
+/// A write that a [`ConsistencyStore`](crate::ConsistencyStore) waits to see in a cache.
 ///
 /// Convert the [`Header`] of the object that the server returned, or use
 /// [`deletion`](Self::deletion) or [`removal`](Self::removal). A bare [`ResourceVersion`] converts
 /// too, and stands for a write in the owner's namespace.
 #[derive(Clone, Debug)]
 pub struct Write {
-    pub(crate) key: Option<Key>,
+    /// The key and uid.
+    pub(crate) object: Option<(Key, String)>,
     pub(crate) version: Option<ResourceVersion>,
-    pub(crate) end: Option<(String, End)>,
+    pub(crate) end: Option<End>,
+    /// A version at which a list lacked the object. If the cache has the object at a later version,
+    /// the object has returned, and the cache is up to date.
+    pub(crate) absent_at: Option<ResourceVersion>,
 }
 
-/// How far the end of a uid must show.
+/// Whether a deleted object must be gone from the cache, or may still be there as terminating.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum End {
     Begun,
@@ -24,14 +29,27 @@ pub(crate) enum End {
 impl Write {
     /// A delete or an eviction, whose reply has no version of its own.
     ///
-    /// A cache reflects it once it has reached `last_known`, the latest version at which the
-    /// object was seen, and shows that uid as gone or terminating. Without `last_known`, a cache
-    /// that has yet to see the object at all passes for one that has seen it go.
+    /// A cache reflects it once it has reached `last_known`, the latest version at which the object
+    /// was seen, and shows that uid as gone or terminating. Without `last_known`, a cache that has
+    /// not yet seen the object's creation is mistaken for one that has seen its deletion.
     pub fn deletion(key: &Key, uid: &str, last_known: Option<&ResourceVersion>) -> Self {
         Self {
-            key: Some(key.clone()),
+            object: Some((key.clone(), uid.into())),
             version: last_known.cloned(),
-            end: Some((uid.into(), End::Begun)),
+            end: Some(End::Begun),
+            absent_at: None,
+        }
+    }
+
+    /// Not part of the API. For kinformer-controller: the disappearance of a cached object that a
+    /// live list at version `listed` lacked. The object may only have left the cache's selectors
+    /// and then returned, so a cache that has it at a version after `listed` also reflects this.
+    #[doc(hidden)]
+    pub fn departure(cached: &Header, listed: Option<&ResourceVersion>) -> Self {
+        Self {
+            end: Some(End::Complete),
+            absent_at: listed.cloned(),
+            ..Self::deletion(cached.key(), cached.uid(), None)
         }
     }
 
@@ -41,7 +59,7 @@ impl Write {
     /// has reached that version, and no longer has the uid.
     pub fn removal(answer: &Header) -> Self {
         Self {
-            end: Some((answer.uid().into(), End::Complete)),
+            end: Some(End::Complete),
             ..answer.into()
         }
     }
@@ -50,7 +68,7 @@ impl Write {
 impl From<&Header> for Write {
     fn from(header: &Header) -> Self {
         Self {
-            key: Some(header.key().clone()),
+            object: Some((header.key().clone(), header.uid().into())),
             ..header.resource_version().into()
         }
     }
@@ -59,9 +77,10 @@ impl From<&Header> for Write {
 impl From<&ResourceVersion> for Write {
     fn from(version: &ResourceVersion) -> Self {
         Self {
-            key: None,
+            object: None,
             version: Some(version.clone()),
             end: None,
+            absent_at: None,
         }
     }
 }

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use http::StatusCode;
 use serde_json::Value;
 
-use crate::api::{DeleteOptions, Scope, Write};
-use crate::object::{Object, key, text};
+use crate::intent::{DeleteOptions, Write};
+use crate::json::text;
+use crate::object::{Object, key};
 use crate::resource::{Resource, is_named};
 use crate::state::State;
 use crate::{Error, Server};
@@ -23,7 +24,8 @@ impl Server {
     pub fn create(&self, resource: &str, object: Value) -> Result<Value, Error> {
         let mut state = self.state();
         let write = write(&state, resource, text(&object["metadata"]["namespace"]))?;
-        Ok(state.create(&write, object)?.value(&write.resource))
+        let created = state.create(&write, object)?;
+        Ok(state.conclude(&write, &created))
     }
 
     /// Replaces an object. If it has a `resourceVersion` or a `uid`, they must be the current ones.
@@ -31,7 +33,8 @@ impl Server {
         let mut state = self.state();
         let write = write(&state, resource, text(&object["metadata"]["namespace"]))?;
         let name = text(&object["metadata"]["name"]).to_owned();
-        Ok(state.update(&write, &name, object)?.value(&write.resource))
+        let updated = state.update(&write, &name, object)?;
+        Ok(state.conclude(&write, &updated))
     }
 
     /// Applies a JSON merge patch, in which `null` removes a member.
@@ -40,9 +43,8 @@ impl Server {
         let (write, old) = find(&state, resource, key)?;
         let mut object = old.value(&write.resource);
         json_patch::merge(&mut object, &patch);
-        Ok(state
-            .update(&write, &old.name, object)?
-            .value(&write.resource))
+        let patched = state.update(&write, &old.name, object)?;
+        Ok(state.conclude(&write, &patched))
     }
 
     /// Applies a JSON merge patch with no new version and no event, as a new default in a schema
@@ -60,6 +62,9 @@ impl Server {
         let (Write { resource, .. }, old) = find(&state, resource, key)?;
         let mut object = old.value(&resource);
         json_patch::merge(&mut object, &patch);
+        if state.storage.is_faithful {
+            resource.conform(&mut object)?;
+        }
         let new = Arc::new(Object::new(&resource, object, old.revision));
         state.storage.overwrite(&resource.id, Arc::clone(&new));
         Ok(new.value(&resource))
@@ -76,10 +81,8 @@ impl Server {
             grace_period_seconds: Some(0),
             ..DeleteOptions::default()
         };
-        Ok(state
-            .delete(&write, &old.name, &options)?
-            .object
-            .value(&write.resource))
+        let deleted = state.delete(&write, &old.name, &options)?;
+        Ok(state.conclude(&write, &deleted.object))
     }
 
     /// Reads an object.
@@ -108,6 +111,14 @@ impl Server {
     }
 }
 
+impl State {
+    /// Runs the garbage collector after a direct write, and returns the written object as JSON.
+    fn conclude(&mut self, write: &Write, object: &Object) -> Value {
+        self.collect_garbage();
+        object.value(&write.resource)
+    }
+}
+
 fn resolve(state: &State, name: &str) -> Result<Arc<Resource>, Error> {
     let found = state
         .storage
@@ -127,12 +138,7 @@ fn write(state: &State, resource: &str, namespace: &str) -> Result<Write, Error>
         "" => "default",
         given => given,
     };
-    Ok(Write {
-        resource,
-        namespace: namespace.into(),
-        scope: Scope::Direct,
-        dry_run: false,
-    })
+    Ok(Write::direct(&resource, namespace, "test"))
 }
 
 fn find(state: &State, resource: &str, given: &str) -> Result<(Write, Arc<Object>), Error> {

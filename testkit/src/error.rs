@@ -1,12 +1,11 @@
-//! A refusal, and its form on the wire: a `Status`.
+//! The [`Error`] with which the server refuses an operation, and its form on the wire: a `Status`.
 
 use std::fmt;
 
 use http::StatusCode;
 use serde_json::{Value, json};
 
-use crate::object::to_json;
-use crate::resource::Resource;
+use crate::json::to_json;
 
 /// Why the server refused an operation. Over HTTP, the same refusal is a `Status`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -87,31 +86,6 @@ impl Error {
         .with_details(json!({}))
     }
 
-    pub(crate) fn not_found(resource: &Resource, name: &str) -> Self {
-        Self::new(
-            StatusCode::NOT_FOUND,
-            format!("{} {name:?} not found", resource.id),
-        )
-        .with_details(resource.details(name))
-    }
-
-    pub(crate) fn already_exists(resource: &Resource, name: &str) -> Self {
-        Self::new(
-            StatusCode::CONFLICT,
-            format!("{} {name:?} already exists", resource.id),
-        )
-        .with_reason("AlreadyExists")
-        .with_details(resource.details(name))
-    }
-
-    pub(crate) fn conflict(resource: &Resource, name: &str, why: &str) -> Self {
-        let message = format!(
-            "Operation cannot be fulfilled on {} {name:?}: {why}",
-            resource.id
-        );
-        Self::new(StatusCode::CONFLICT, message).with_details(resource.details(name))
-    }
-
     /// `why` starts with the class of fault, as in `Forbidden: no new finalizers`.
     pub(crate) fn invalid(kind: &str, name: &str, field: &str, why: &str) -> Self {
         let reason = match why.split(':').next() {
@@ -138,7 +112,7 @@ impl Error {
         Self::new(StatusCode::PAYLOAD_TOO_LARGE, message)
     }
 
-    fn with_reason(mut self, reason: &'static str) -> Self {
+    pub(crate) fn with_reason(mut self, reason: &'static str) -> Self {
         self.0.reason = reason;
         self
     }
@@ -193,3 +167,7 @@ impl fmt::Display for Error {
 }
 
 impl std::error::Error for Error {}
+
+pub(crate) fn malformed(error: serde_json::Error) -> Error {
+    Error::bad_request(format!("the body cannot be decoded: {error}"))
+}

@@ -35,6 +35,7 @@ pub(crate) enum Effect {
     IgnoreLimit,
     ExpireContinue,
     Lag(u64),
+    LoseEvents(usize),
 }
 
 /// What happens partway through a body.
@@ -126,6 +127,11 @@ impl Fault {
     /// lacks gets 504. A read with no version is consistent all the same.
     pub fn lag(revisions: u64) -> Self {
         Self::new(Effect::Lag(revisions))
+    }
+
+    /// Leaves this many changes out of a watch, and carries on as if nothing were missing.
+    pub fn lose_events(events: usize) -> Self {
+        Self::new(Effect::LoseEvents(events))
     }
 
     /// Hits this many requests instead of one. `usize::MAX` lasts until

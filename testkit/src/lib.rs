@@ -24,22 +24,36 @@
 //! # }
 //! ```
 //!
-//! It has no authentication, admission, schema validation, defaulting or controllers. So a
-//! namespace need not exist to hold objects, and a test can store an object that fits no type.
+//! For testing an operator, make it [`faithful`](Server::faithful): it then has every built-in kind,
+//! server-side apply, a CRD's defaults and pruning, and protobuf. It never has authentication,
+//! admission or validation, so a namespace need not exist to hold objects. With the feature `real`,
+//! `RealServer` starts kube-apiserver and etcd for the same tests.
 
 mod api;
 mod body;
+mod built_in;
+mod catalog;
 mod direct;
 mod error;
 mod fault;
+mod fields;
+mod filter;
+mod garbage;
+mod intent;
+mod json;
 mod listener;
 mod object;
 mod pods;
+mod quirk;
+#[cfg(all(unix, feature = "real"))]
+mod real;
 mod request;
 mod resource;
+mod schema;
 mod server;
 mod state;
 mod storage;
+mod stream;
 mod transport;
 mod watcher;
 
@@ -47,5 +61,11 @@ pub use body::Body;
 pub use error::Error;
 pub use fault::Fault;
 pub use pods::PodGenerator;
+pub use quirk::{Quirk, WatchList};
+#[cfg(all(unix, feature = "real"))]
+pub use real::RealServer;
+#[cfg(all(unix, feature = "real"))]
+#[doc(hidden)]
+pub use real::conformance;
 pub use request::{Request, Verb};
-pub use server::{Backup, Server, WatchList};
+pub use server::{Backup, Server};

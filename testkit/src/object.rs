@@ -3,15 +3,17 @@
 use std::ops::Range;
 
 use kinformer_watch::Labels;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use serde_json::{Map, Value};
 
+use crate::json::{remove, text, to_json};
 use crate::resource::Resource;
 
 pub(crate) const PARTIAL_HEAD: &str =
     r#"{"kind":"PartialObjectMetadata","apiVersion":"meta.k8s.io/v1","#;
 
-/// Built-in objects follow their Go struct, where custom ones have sorted keys.
+/// The order of `metadata`'s members in a built-in object, which is that of the Go struct. A custom
+/// object has its keys sorted.
 const METADATA_ORDER: &[&str] = &[
     "name",
     "generateName",
@@ -36,9 +38,15 @@ pub(crate) struct Object {
     pub(crate) uid: String,
     pub(crate) revision: u64,
     pub(crate) labels: Labels,
+    pub(crate) owners: Vec<Value>,
+    pub(crate) finalizers: Vec<Value>,
+    pub(crate) is_deleting: bool,
+    /// See `Write::leaves_residue`.
+    pub(crate) has_residue: bool,
     /// The values of `Resource::fields`, in that order.
     pub(crate) fields: Vec<String>,
-    /// The JSON between the braces, less the head that `write` puts before it.
+    /// The JSON between the outer braces, without `apiVersion` and a built-in object's `kind`.
+    /// `write` adds those, since they depend on the request.
     members: String,
     /// Where `"metadata":{...}` lies in `members`.
     metadata: Range<usize>,
@@ -94,6 +102,13 @@ impl Object {
             uid: text(&meta["uid"]).into(),
             revision,
             labels: labels.map(|(key, value)| (key, text(value))).collect(),
+            owners: meta["ownerReferences"]
+                .as_array()
+                .cloned()
+                .unwrap_or_default(),
+            finalizers: meta["finalizers"].as_array().cloned().unwrap_or_default(),
+            is_deleting: meta.get("deletionTimestamp").is_some(),
+            has_residue: false,
             fields: resource
                 .fields
                 .iter()
@@ -111,6 +126,13 @@ impl Object {
     /// The same content under another version, as a DELETED event shows it.
     pub(crate) fn at(&self, resource: &Resource, revision: u64) -> Self {
         Self::new(resource, self.value(resource), revision)
+    }
+
+    /// The same content, as a server without versions shows it.
+    pub(crate) fn unversioned(&self, resource: &Resource) -> Self {
+        let mut value = self.value(resource);
+        remove(&mut value["metadata"], "resourceVersion");
+        Self::new(resource, value, 0)
     }
 
     pub(crate) fn write(&self, resource: &Resource, form: Form, out: &mut String) {
@@ -160,36 +182,6 @@ pub(crate) fn key(namespace: &str, name: &str) -> String {
     } else {
         format!("{namespace}/{name}")
     }
-}
-
-/// The string, or `""` for anything else.
-pub(crate) fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
-}
-
-pub(crate) fn remove(object: &mut Value, key: &str) {
-    if let Some(map) = object.as_object_mut() {
-        map.remove(key);
-    }
-}
-
-/// Makes `to[key]` what `from[key]` is, absent included.
-pub(crate) fn copy_member(from: &Value, to: &mut Value, key: &str) {
-    match from.get(key) {
-        Some(member) => to[key] = member.clone(),
-        None => remove(to, key),
-    }
-}
-
-/// JSON as Go writes it. The five characters that Go also escapes can occur only within strings.
-pub(crate) fn to_json(value: &impl Serialize) -> String {
-    let mut json = serde_json::to_string(value).expect("strings and values always serialize");
-    for special in ['<', '>', '&', '\u{2028}', '\u{2029}'] {
-        if json.contains(special) {
-            json = json.replace(special, &format!("\\u{:04x}", u32::from(special)));
-        }
-    }
-    json
 }
 
 fn encode_member((key, value): (&String, &Value)) -> String {

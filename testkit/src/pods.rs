@@ -1,12 +1,11 @@
 //! Realistic pods, and the changes that a busy cluster makes to them.
 
-use std::sync::Arc;
-
 use serde_json::{Value, json};
 
-use crate::api::{DeleteOptions, Scope, Write};
-use crate::object::{key, text};
-use crate::resource::{BUILT_IN, PODS};
+use crate::intent::{DeleteOptions, Write};
+use crate::json::text;
+use crate::object::key;
+use crate::resource::PODS;
 use crate::state::{NAME_ALPHABET, name_suffix, uid};
 use crate::{Error, Server};
 
@@ -54,7 +53,7 @@ pub struct PodGenerator {
     target: usize,
     /// The keys of running pods.
     settled: Vec<String>,
-    /// Pods in a state that does not last, and what ends it.
+    /// The keys of pods that are pending, unready or terminating, each with its next change.
     changing: Vec<(String, Upcoming)>,
 }
 
@@ -166,9 +165,10 @@ impl PodGenerator {
         let luck = self.rng.u8(..4);
         if luck == 0 {
             let name = text(&pod["metadata"]["name"]);
+            let write = write(server, &pod);
             server
                 .state()
-                .delete(&write(&pod), name, &DeleteOptions::default())?;
+                .delete(&write, name, &DeleteOptions::default())?;
             return Ok(Upcoming::Removal);
         }
         let mut status = pod["status"].take();
@@ -237,22 +237,22 @@ impl PodGenerator {
 
 /// Creates a pod without decoding the reply, and returns its key.
 fn create(server: &Server, pod: Value) -> Result<String, Error> {
-    let created = server.state().create(&write(&pod), pod)?;
+    let write = write(server, &pod);
+    let created = server.state().create(&write, pod)?;
     Ok(key(&created.namespace, &created.name))
 }
 
-fn write(pod: &Value) -> Write {
-    let pods = BUILT_IN
-        .iter()
-        .find(|resource| resource.id == PODS)
-        .expect("pods are built in");
-    let namespace = text(&pod["metadata"]["namespace"]).to_owned();
-    Write {
-        resource: Arc::clone(pods),
-        namespace,
-        scope: Scope::Direct,
-        dry_run: false,
-    }
+fn write(server: &Server, pod: &Value) -> Write {
+    let state = server.state();
+    let pods = state
+        .storage
+        .resources()
+        .find(|resource| resource.id == PODS);
+    Write::direct(
+        pods.expect("pods are built in"),
+        text(&pod["metadata"]["namespace"]),
+        "kubelet",
+    )
 }
 
 fn with_readiness(mut status: Value, ready: bool, now: &str) -> Value {

@@ -1,4 +1,5 @@
-//! The server as a test holds it: its life, its settings and its mishaps.
+//! [`Server`], the handle that a test holds: starting the server, its settings, and injecting
+//! faults. Direct reads and writes are in [`direct`](crate::direct), and requests go to [`api`].
 
 use std::fmt;
 use std::sync::Arc;
@@ -6,15 +7,13 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use jiff::Timestamp;
-use kinformer_client::Client;
 use parking_lot::{Mutex, MutexGuard};
 use serde_json::json;
 
 use crate::listener::Listener;
 use crate::state::{Shared, State};
 use crate::storage::Storage;
-use crate::transport::InProcess;
-use crate::{Body, Fault, Request, Verb, api};
+use crate::{Body, Fault, Quirk, Request, Verb, WatchList, api};
 
 /// 2026-01-01, where the clock of a server without a socket starts.
 const FIXED_EPOCH: Timestamp = Timestamp::constant(1_767_225_600, 0);
@@ -26,22 +25,6 @@ pub struct Server(Arc<Running>);
 struct Running {
     state: Shared,
     listener: Option<Listener>,
-}
-
-/// How the server answers a watch with `sendInitialEvents=true`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum WatchList {
-    /// With the current objects and the bookmark that ends them, as 1.34 does. The default.
-    Supported,
-    /// The same, but in gzip members if the client accepts gzip, as 1.37 does.
-    Compressed,
-    /// With HTTP 422, as when the `WatchList` feature gate is off.
-    RefusedByStatus,
-    /// With HTTP 200 and an ERROR event of code 500, as when etcd is too old.
-    RefusedByEvent,
-    /// With the current objects and later changes, but never the bookmark that parts them.
-    NeverEnded,
 }
 
 /// All that the server had stored at one revision, from [`Server::backup`].
@@ -63,6 +46,8 @@ impl Server {
 
     /// A server that also speaks HTTP/1.1 and HTTP/2, without TLS, on a free port of 127.0.0.1.
     ///
+    /// Cancel safety: safe. Dropping the future leaves nothing running.
+    ///
     /// # Panics
     /// If it cannot listen.
     pub async fn start() -> Self {
@@ -74,6 +59,27 @@ impl Server {
             state,
             listener: Some(listener),
         }))
+    }
+
+    /// Turns on the behaviours of a real server that an operator depends on. Call it before any
+    /// write.
+    ///
+    /// It then has every built-in kind, `managedFields`, server-side apply, strategic merge patches
+    /// and protobuf. Built-in objects must fit their kinds, and custom ones get their CRD's defaults
+    /// and pruning. That goes for direct writes too, whose field manager is `test`.
+    ///
+    /// # Panics
+    /// If anything has been written.
+    #[must_use]
+    pub fn faithful(self) -> Self {
+        let mut state = self.state();
+        assert!(
+            state.storage.revision == 1,
+            "call `faithful` before any write"
+        );
+        state.storage.is_faithful = true;
+        drop(state);
+        self
     }
 
     /// Where it listens, such as `http://127.0.0.1:41234`.
@@ -106,17 +112,14 @@ impl Server {
     }
 
     /// Answers one request, with no socket. The scheme and host of its URI are ignored.
+    ///
+    /// Cancel safety: cancelling is like a client that hangs up. A write has then happened either
+    /// fully or not at all.
     pub fn handle(
         &self,
         request: http::Request<Bytes>,
     ) -> impl Future<Output = http::Response<Body>> + Send + use<> {
         api::handle(Arc::clone(&self.0.state), request)
-    }
-
-    /// A client that talks to this server with no socket, and so also on tokio's paused clock.
-    /// It keeps the server alive.
-    pub fn client(&self) -> Client {
-        Client::with_transport(InProcess(self.clone()))
     }
 
     /// The last 10,000 requests, oldest first. Direct access is not among them.
@@ -156,6 +159,20 @@ impl Server {
         self.state().settings.sharding = enabled;
     }
 
+    /// Chooses whether objects are deleted with their owners and with their namespace, as
+    /// kube-controller-manager would do. It is off by default. When it is on, they are collected
+    /// before the delete returns.
+    pub fn set_garbage_collection(&self, enabled: bool) {
+        let mut state = self.state();
+        (state.settings.collects_garbage, state.has_garbage) = (enabled, enabled);
+        state.collect_garbage();
+    }
+
+    /// Switches a [`Quirk`] on or off for later requests. Quirks can be combined.
+    pub fn set_quirk(&self, quirk: Quirk, enabled: bool) {
+        self.state().settings.quirks.set(quirk, enabled);
+    }
+
     /// Holds back a resource's watch events until `delay` after their write. Zero releases them.
     ///
     /// Lists, and the initial state of a watch-list, stay current.
@@ -184,7 +201,7 @@ impl Server {
     }
 }
 
-/// Mishaps.
+/// Faults, restarts and restores.
 impl Server {
     /// Aims a fault at the next request of a verb. A request meets only the oldest fault that fits.
     pub fn inject(&self, verb: Verb, fault: Fault) {

@@ -1,4 +1,5 @@
-//! Everything that the server knows, behind its one lock.
+//! The server's mutable state, all behind one lock: storage, open responses, pending faults and
+//! settings. The operations in `api` and `garbage` are methods of [`State`].
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
@@ -8,10 +9,11 @@ use jiff::{SignedDuration, Timestamp};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use crate::body::Stream;
+use crate::intent::Write;
 use crate::object::Object;
-use crate::resource::Resource;
+use crate::quirk::Quirks;
 use crate::storage::Storage;
+use crate::stream::Stream;
 use crate::watcher::Watcher;
 use crate::{Fault, Request, Verb, WatchList};
 
@@ -28,6 +30,10 @@ pub(crate) struct State {
     /// Every response that is under way.
     pub(crate) streams: BTreeMap<u64, Stream>,
     pub(crate) next_stream: u64,
+    /// Whether a write since the garbage collector last ran may have given it work.
+    pub(crate) has_garbage: bool,
+    /// For the `Warning` headers of the request that is being answered.
+    pub(crate) warnings: Vec<String>,
     pub(crate) faults: Vec<(Verb, Fault)>,
     pub(crate) requests: VecDeque<Request>,
     pub(crate) settings: Settings,
@@ -40,6 +46,8 @@ pub(crate) struct State {
 pub(crate) struct Settings {
     pub(crate) watch_list: WatchList,
     pub(crate) sharding: bool,
+    pub(crate) collects_garbage: bool,
+    pub(crate) quirks: Quirks,
     pub(crate) history_limit: usize,
     pub(crate) watch_buffer: usize,
     /// By resource name, as the test gave it.
@@ -53,11 +61,15 @@ impl State {
             restarted_at: 0,
             streams: BTreeMap::new(),
             next_stream: 0,
+            has_garbage: false,
+            warnings: Vec::new(),
             faults: Vec::new(),
             requests: VecDeque::new(),
             settings: Settings {
                 watch_list: WatchList::Supported,
                 sharding: false,
+                collects_garbage: false,
+                quirks: Quirks::default(),
                 history_limit: 10_000,
                 watch_buffer: 10_000,
                 watch_delays: BTreeMap::new(),
@@ -83,6 +95,7 @@ impl State {
 
     /// Sets or removes an object at the next revision, and tells the watchers.
     pub(crate) fn commit(&mut self, id: &str, key: String, new: Option<Arc<Object>>) {
+        self.has_garbage |= self.may_leave_garbage(new.as_deref());
         let change = self
             .storage
             .commit(id, key, new, self.settings.history_limit);
@@ -95,8 +108,11 @@ impl State {
     }
 
     /// Stores `value` at the next revision.
-    pub(crate) fn put(&mut self, resource: &Resource, value: serde_json::Value) -> Arc<Object> {
-        let object = Arc::new(Object::new(resource, value, self.storage.revision + 1));
+    pub(crate) fn put(&mut self, write: &Write, value: serde_json::Value) -> Arc<Object> {
+        let resource = &write.resource;
+        let mut object = Object::new(resource, value, self.storage.revision + 1);
+        object.has_residue = write.leaves_residue;
+        let object = Arc::new(object);
         self.commit(&resource.id, object.key(), Some(Arc::clone(&object)));
         object
     }

@@ -1,16 +1,20 @@
-//! The part of etcd: objects, one revision counter, and a bounded history for each resource.
+//! Stands in for etcd: the objects, one revision counter, and a bounded history for each resource,
+//! from which watches resume and later pages are read.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use tokio::time::Instant;
 
+use crate::built_in::built_in;
 use crate::object::Object;
-use crate::resource::{BUILT_IN, Resource};
+use crate::resource::Resource;
 
 #[derive(Clone)]
 pub(crate) struct Storage {
     pub(crate) revision: u64,
+    /// See `Server::faithful`.
+    pub(crate) is_faithful: bool,
     /// No history is left from before this revision.
     compacted: u64,
     /// By `Resource::id`. A table appears when it is first written.
@@ -41,6 +45,7 @@ impl Storage {
         // Version 0 means "any" in a request, so it never names a state.
         Self {
             revision: 1,
+            is_faithful: false,
             compacted: 1,
             tables: BTreeMap::new(),
             custom: Vec::new(),
@@ -48,7 +53,7 @@ impl Storage {
     }
 
     pub(crate) fn resources(&self) -> impl Iterator<Item = &Arc<Resource>> {
-        BUILT_IN.iter().chain(&self.custom)
+        built_in(self.is_faithful).iter().chain(&self.custom)
     }
 
     /// Replaces the served versions of a custom resource. Its history starts anew.
@@ -115,6 +120,12 @@ impl Storage {
             .get(id)
             .map_or(0, |table| table.floor)
             .max(self.compacted)
+    }
+
+    /// The revision of the last write to a resource that is still known.
+    pub(crate) fn last_write(&self, id: &str) -> u64 {
+        let last = self.tables.get(id).and_then(|table| table.history.back());
+        last.map_or_else(|| self.floor(id), |change| change.revision)
     }
 
     pub(crate) fn changes_after(&self, id: &str, revision: u64) -> impl Iterator<Item = &Change> {

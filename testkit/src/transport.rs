@@ -2,11 +2,19 @@
 
 use bytes::Bytes;
 use http::Request;
-use kinformer_client::{Body, ResponseFuture, Transport};
+use kinformer_client::{Body, Client, ResponseFuture, Transport};
 
 use crate::Server;
 
-pub(crate) struct InProcess(pub(crate) Server);
+struct InProcess(Server);
+
+impl Server {
+    /// A client that talks to this server with no socket, and so also on tokio's paused clock.
+    /// It keeps the server alive.
+    pub fn client(&self) -> Client {
+        Client::with_transport(InProcess(self.clone()))
+    }
+}
 
 impl Transport for InProcess {
     fn send(&self, request: Request<Bytes>) -> ResponseFuture<'_> {

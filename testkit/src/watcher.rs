@@ -1,4 +1,5 @@
-//! One open watch: the events that it is owed, and when it gets them.
+//! One open watch: the queue of events that it has yet to send, its bookmarks and its timeout. Each
+//! write is offered to it, and its [`Stream`](crate::stream::Stream) takes lines from it.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -6,14 +7,16 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::Error;
-use crate::api::Filter;
+use crate::filter::Filter;
 use crate::object::{Form, Object, PARTIAL_HEAD};
+use crate::quirk::Quirks;
 use crate::resource::Resource;
 use crate::storage::Change;
+use crate::{Error, Quirk};
 
 const BOOKMARK_PERIOD: Duration = Duration::from_secs(60);
 const LAST_BOOKMARK_LEAD: Duration = Duration::from_secs(2);
+const NEVER: Duration = Duration::from_hours(24 * 365);
 
 pub(crate) struct Watcher {
     pub(crate) resource: Arc<Resource>,
@@ -23,13 +26,19 @@ pub(crate) struct Watcher {
     start: u64,
     /// Each event has the time of its change, unless it is exempt from the watch delay.
     queue: VecDeque<(Option<Instant>, Event)>,
-    /// How many at the front of `queue` were owed from the start, and so take no buffer.
+    /// How many events at the front of `queue` were queued when the watch opened. They do not count
+    /// against the watch buffer.
     backlog: usize,
     /// Nothing more is queued, and the watch ends once the queue is empty.
     closing: bool,
     deadline: Instant,
     bookmarks: bool,
     next_bookmark: Instant,
+    quirks: Quirks,
+    /// The revision of the last change to the resource, which is all that an old etcd reports.
+    last_change: u64,
+    /// How many of the next changes are left out.
+    pub(crate) losses: usize,
 }
 
 enum Event {
@@ -57,6 +66,7 @@ impl Watcher {
         start: u64,
         timeout: Duration,
         bookmarks: bool,
+        quirks: Quirks,
     ) -> Self {
         let now = Instant::now();
         let mut watcher = Self {
@@ -67,9 +77,17 @@ impl Watcher {
             queue: VecDeque::new(),
             backlog: 0,
             closing: false,
-            deadline: now + timeout,
-            bookmarks,
+            deadline: now
+                + if quirks.has(Quirk::IgnoresTimeout) {
+                    NEVER
+                } else {
+                    timeout
+                },
+            bookmarks: bookmarks && !quirks.has(Quirk::NoVersions),
             next_bookmark: now,
+            quirks,
+            last_change: start,
+            losses: 0,
         };
         watcher.schedule_bookmark(now);
         watcher
@@ -98,20 +116,27 @@ impl Watcher {
         self.backlog = self.queue.len();
     }
 
-    /// Queues a change as the selectors make it look. A reader that is `buffer` behind is dropped.
+    /// Queues the event for a change. An object that starts or stops matching the selectors is
+    /// added or deleted. If `buffer` events are waiting already, the watch is closed instead.
     pub(crate) fn offer(&mut self, change: &Change, buffer: usize) {
         if self.closing || change.revision <= self.start {
             return;
         }
+        self.last_change = change.revision;
         let visible =
             |object: &Option<Arc<Object>>| object.clone().filter(|o| self.filter.matches(o));
         let event = match (visible(&change.old), visible(&change.new)) {
             (None, None) => return,
             (None, Some(new)) => Event::Added(new),
             (Some(_), Some(new)) => Event::Modified(new),
+            (Some(old), None) if self.quirks.has(Quirk::DeletesKeepVersion) => {
+                Event::Deleted(Arc::clone(&old), old.revision)
+            }
             (Some(old), None) => Event::Deleted(old, change.revision),
         };
-        if self.queue.len() - self.backlog >= buffer {
+        if self.losses > 0 {
+            self.losses -= 1;
+        } else if self.queue.len() - self.backlog >= buffer {
             self.close();
         } else {
             self.queue.push_back((Some(change.at), event));
@@ -119,6 +144,11 @@ impl Watcher {
     }
 
     pub(crate) fn bookmark(&mut self, revision: u64) {
+        let revision = if self.quirks.has(Quirk::OldEtcd) {
+            self.last_change
+        } else {
+            revision
+        };
         if self.bookmarks && !self.closing && revision > self.start {
             let event = Event::Bookmark {
                 revision,
@@ -174,7 +204,10 @@ impl Watcher {
     }
 
     fn line(&self, event: &Event) -> String {
-        let json = |object: &Object| object.json(&self.resource, self.form);
+        let json = |object: &Object| match self.quirks.has(Quirk::NoVersions) {
+            true => (object.unversioned(&self.resource)).json(&self.resource, self.form),
+            false => object.json(&self.resource, self.form),
+        };
         match event {
             Event::Added(object) => line("ADDED", &json(object)),
             Event::Modified(object) => line("MODIFIED", &json(object)),

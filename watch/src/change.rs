@@ -1,4 +1,5 @@
-//! What a reflector emits, and the trait of whatever receives it.
+//! The [`Change`]s that a reflector emits, and the [`Sink`] trait through which a queue or a store
+//! receives them.
 
 use std::fmt;
 use std::sync::Arc;
@@ -8,19 +9,25 @@ use crate::{Error, Header, Object, ResourceVersion};
 
 /// One step in the history of a resource.
 ///
-/// This enum is exhaustive on purpose: no [`Sink`] can drop a kind of change unseen.
+/// This enum is exhaustive on purpose, so that the compiler makes every [`Sink`] handle every kind
+/// of change.
 #[derive(Debug)]
 pub enum Change<T> {
-    /// An object was added or modified. If its uid is new, its predecessor is gone.
+    /// An object was added or modified. If its uid differs from that of the cached object with the
+    /// same key, the cached object has been deleted.
     Put(Object<T>),
-    /// An object was added or modified, but does not fit `T`. Keep its last good state if that
-    /// has the same uid, and drop that state otherwise.
+    /// An object was added or modified, but cannot be decoded as `T`. Keep the cached object with
+    /// this key if it has the same uid, and remove it otherwise.
     Undecodable(Undecodable),
     /// An object was deleted, or left the query's selectors. Remove it only if the uid matches.
     Delete(Deletion<T>),
-    /// This is everything there is. Whatever it lacks is gone.
+    /// A complete list. Every cached object that is not in it has been deleted.
     Replace(Snapshot<T>),
-    /// Nothing else has changed up to this version.
+    /// Nothing else has changed up to this version, as a bookmark reports.
+    ///
+    /// An empty version means that the cache is at no known version, as on a server that sends no
+    /// versions or sends them out of order. The versions of later objects then say nothing about
+    /// the cache as a whole, until a `Progress` or a `Replace` has a version again.
     Progress(ResourceVersion),
 }
 
@@ -29,7 +36,7 @@ impl<T> Change<T> {
     pub fn resource_version(&self) -> &ResourceVersion {
         match self {
             Self::Put(object) => object.header().resource_version(),
-            Self::Undecodable(undecodable) => undecodable.header.resource_version(),
+            Self::Undecodable(undecodable) => undecodable.header().resource_version(),
             Self::Delete(deletion) => deletion.header.resource_version(),
             Self::Replace(snapshot) => &snapshot.version,
             Self::Progress(version) => version,
@@ -42,7 +49,8 @@ impl<T> Change<T> {
 /// Waiting is separate from pushing, so that a cancelled producer cannot leave a change half
 /// applied.
 pub trait Sink<T> {
-    /// Resolves when there is room for one more change, or when none is wanted any more.
+    /// Is ready when there is room for one more change. Gives [`Closed`] when the sink wants no
+    /// more changes.
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Closed>>;
 
     /// Takes a change without waiting. Call [`poll_ready`](Self::poll_ready) first to keep
@@ -82,7 +90,7 @@ impl fmt::Display for Closed {
 
 impl std::error::Error for Closed {}
 
-/// The end of an object.
+/// The deletion of an object: its header, and its final state if that is known.
 #[derive(Debug)]
 pub struct Deletion<T> {
     header: Arc<Header>,
@@ -110,54 +118,55 @@ impl<T> From<Object<T>> for Deletion<T> {
     }
 }
 
-impl<T> From<Undecodable> for Deletion<T> {
-    fn from(undecodable: Undecodable) -> Self {
+/// The deletion of an object whose final state is unknown.
+impl<T> From<Header> for Deletion<T> {
+    fn from(header: Header) -> Self {
         Self {
-            header: undecodable.header,
+            header: Arc::new(header),
             object: None,
         }
     }
 }
 
-/// An object that exists on the server, but does not fit the cached type.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Undecodable {
-    header: Arc<Header>,
-    error: Error,
+impl<T> From<Undecodable> for Deletion<T> {
+    fn from(undecodable: Undecodable) -> Self {
+        undecodable.header().clone().into()
+    }
 }
+
+/// An object that exists on the server, but cannot be decoded as the cached type.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Undecodable(Arc<(Header, Error)>);
 
 impl Undecodable {
     /// Records why the object with this header could not be decoded.
     pub fn new(header: Header, error: Error) -> Self {
-        Self {
-            header: Arc::new(header),
-            error,
-        }
+        Self(Arc::new((header, error)))
     }
 
     /// Which object it is.
     pub fn header(&self) -> &Header {
-        &self.header
+        &self.0.0
     }
 
-    /// What does not fit.
+    /// Why the object could not be decoded.
     pub fn error(&self) -> &Error {
-        &self.error
+        &self.0.1
     }
 }
 
 impl fmt::Display for Undecodable {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (key, version) = (self.header.key(), self.header.resource_version());
+        let (key, version) = (self.header().key(), self.header().resource_version());
         write!(
             f,
             "cannot decode {key} at version {version}: {}",
-            self.error
+            self.error()
         )
     }
 }
 
-/// The whole content of a query at one version.
+/// A complete list: every object that matches a query at one resource version.
 ///
 /// A snapshot is never a stale read, so a version below that of an earlier change means that
 /// the cluster was rewound, as by a restore of etcd.
@@ -178,7 +187,7 @@ impl<T> Snapshot<T> {
         }
     }
 
-    /// Names the objects that exist but do not fit `T`.
+    /// Records the objects that exist but cannot be decoded as `T`.
     #[must_use]
     pub fn with_undecodable(mut self, undecodable: Vec<Undecodable>) -> Self {
         self.undecodable = undecodable;
@@ -196,7 +205,7 @@ impl<T> Snapshot<T> {
         &self.undecodable
     }
 
-    /// The version at which this was the whole content.
+    /// The resource version of the list. Empty if the server gave none.
     pub fn resource_version(&self) -> &ResourceVersion {
         &self.version
     }

@@ -1,9 +1,11 @@
-//! This crate's error, and the care taken over text that goes into it.
+//! This crate's error, whose messages never hold an object's values.
 
-use std::fmt::{self, Write};
+use std::fmt;
 use std::sync::Arc;
 
-/// Why a selector, a response or an object could not be read.
+use crate::printable::Printable;
+
+/// Why a selector, a path, a response or an object could not be read.
 ///
 /// The message names fields, never their values: an object may be a Secret.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -30,6 +32,9 @@ pub enum ErrorKind {
     Undecodable,
     /// Protobuf cannot give the value that JSON would. Ask the server for JSON.
     NeedsJson,
+    /// A [`FieldPath`](crate::FieldPath) breaks the grammar, names a field that a built-in kind
+    /// lacks, or was used on an object that is not packed.
+    InvalidPath,
 }
 
 impl Error {
@@ -53,12 +58,21 @@ impl Error {
         Self::new(ErrorKind::Truncated, message)
     }
 
+    /// `key` names the object, if that could be read from its first bytes.
     #[cold]
-    pub(crate) fn too_large(limit: usize) -> Self {
-        let message = format_args!(
-            "an object is larger than the limit of {limit} bytes; raise max_object_size"
-        );
+    pub(crate) fn too_large(limit: usize, key: Option<impl fmt::Display>) -> Self {
+        let what = key.map_or("an object".into(), |key| format!("the object {key}"));
+        let message =
+            format_args!("{what} is larger than the limit of {limit} bytes; raise max_object_size");
         Self::new(ErrorKind::TooLarge, message)
+    }
+
+    /// For a response whose HTTP code is 2xx, but whose body is a `Status` that reports a failure.
+    #[cold]
+    pub(crate) fn disguised_failure(message: &str) -> Self {
+        Self::malformed(format_args!(
+            "it is a failure with a code of 2xx: {message}"
+        ))
     }
 
     /// The class of this error.
@@ -75,24 +89,6 @@ impl fmt::Display for Error {
 
 impl std::error::Error for Error {}
 
-/// Text from outside, shown as one bounded line that cannot drive a terminal.
-pub(crate) struct Printable<'a>(pub(crate) &'a str);
-
-impl fmt::Display for Printable<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        const MAX_CHARS: usize = 1024;
-        let mut chars = self.0.chars();
-        for c in chars.by_ref().take(MAX_CHARS) {
-            if c.is_control() {
-                write!(f, "{}", c.escape_default())?;
-            } else {
-                f.write_char(c)?;
-            }
-        }
-        chars.next().map_or(Ok(()), |_| f.write_str("..."))
-    }
-}
-
 /// Removes the values that serde quotes in its messages, and keeps the field names.
 pub(crate) fn redact(message: &str) -> String {
     if ["missing field", "duplicate field", "unknown field"]
@@ -101,7 +97,7 @@ pub(crate) fn redact(message: &str) -> String {
     {
         return message.to_owned();
     }
-    // What was expected comes from the type, so it is safe to show.
+    // The part after "expected" describes the Rust type and not the data, so it is safe to show.
     let (found, expected) = message.split_at(message.rfind(", expected ").unwrap_or(message.len()));
     let unquoted = found.split(['"', '`', '\'']).next().unwrap_or_default();
     format!("{}{expected}", unquoted.trim_end())

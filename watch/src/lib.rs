@@ -1,8 +1,13 @@
-//! What travels between a Kubernetes API server and a cache, and a decoder that reads it.
+//! A streaming decoder of Kubernetes lists and watches, and the types that carry objects to a
+//! cache.
 //!
-//! The other kinformer crates speak this one's vocabulary: [`Key`], [`ResourceVersion`],
-//! [`Object`], [`Change`] and [`Sink`]. Depend on it alone if you bring your own HTTP stack:
-//! the [`Decoder`] does no I/O and needs no async runtime.
+//! The other kinformer crates are built on this one's types: [`Key`], [`ResourceVersion`],
+//! [`Object`], [`Change`] and [`Sink`]. Depend on it alone if you bring your own HTTP stack: the
+//! [`Decoder`] does no I/O and needs no async runtime.
+//!
+//! An object takes three steps. The [`Decoder`] cuts a response into [`Frame`]s. A frame holds a
+//! [`RawObject`], of which only the *identity* has been read: its namespace, name, uid and resource
+//! version. A [`Codec`] then decodes the raw object into an [`Object`], which a cache can keep.
 //!
 //! ```
 //! use kinformer_watch::{Decoder, Encoding, Frame};
@@ -32,42 +37,53 @@
 
 mod change;
 mod codec;
-mod decoder;
 mod error;
-mod frame;
-mod header;
+mod formats;
 mod json;
-mod key;
-mod labels;
+mod model;
 mod object;
 mod packed;
+mod path;
+mod prefix;
+mod printable;
 mod protobuf;
 mod raw;
-mod resource;
 mod selector;
-mod status;
-mod texts;
+mod stream;
 mod varint;
-mod version;
 
 pub use change::{Change, Closed, Deletion, Sink, Snapshot, Undecodable};
 pub use codec::{Cacheable, Codec};
-pub use decoder::{Decoder, Encoding};
 pub use error::{Error, ErrorKind};
-pub use frame::{Bookmark, Frame, ListMeta};
-pub use header::{Header, Owner};
-pub use key::{Key, KeyRef};
-pub use labels::Labels;
+pub use model::content::Encoding;
+pub use model::header::{Header, Owner};
+pub use model::key::{Key, KeyRef};
+pub use model::labels::Labels;
+pub use model::list::{Bookmark, ListMeta};
+pub use model::resource::Resource;
+pub use model::version::ResourceVersion;
 pub use object::Object;
 pub use packed::Packed;
+pub use path::FieldPath;
 pub use raw::RawObject;
-pub use resource::Resource;
 pub use selector::{FieldSelector, LabelSelector};
-pub use status::Status;
-pub use version::ResourceVersion;
+pub use stream::decoder::Decoder;
+pub use stream::frame::Frame;
+pub use stream::status::Status;
 
-/// Not part of the API. Lets this project's tests decode kinds that have no name.
+/// Not part of the API. Lets kinformer-store run its index functions on a packed object as it
+/// arrives, while the object's bytes and decoded value are still in memory.
+#[doc(hidden)]
+pub mod arrival {
+    pub use crate::codec::{Arrival, Hook, is_packed_type, notes_of_any};
+    pub use crate::packed::notes::Notes;
+}
+
+/// Not part of the API. Lets kinformer-testkit, the conformance tests and the fuzzers read and
+/// write any built-in kind in protobuf.
 #[doc(hidden)]
 pub mod conformance {
+    #[cfg(feature = "encode")]
+    pub use crate::protobuf::encode::{encode_body, encode_event, has_kind};
     pub use crate::protobuf::{check_body, decode_body};
 }

@@ -1,17 +1,34 @@
-//! A cached object: a header and a value behind one shared pointer.
+//! [`Object`], the form in which caches hold objects: a header and a value behind one shared
+//! pointer.
 
 use std::fmt;
 use std::ops::Deref;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
 
+use once_cell::race::OnceBox;
 use serde::{Serialize, Serializer};
 
-use crate::{Cacheable, Error, Header, Key, RawObject};
+use crate::packed::Compressed;
+use crate::packed::lazy::{Decoded, Lazy};
+use crate::packed::notes::Notes;
+use crate::{Header, Key};
 
 /// An immutable, shared `T` with the [`Header`] of the object that it was decoded from.
 ///
 /// It derefs to `T`, so it has only two methods of its own. Cloning copies a pointer.
-pub struct Object<T>(Arc<Inner<T>>);
+///
+/// An object from a [packed](crate::Codec::packed) cache is a handle to compressed bytes. Its first
+/// deref decodes them. The decoded value lives as long as that handle, and any clones made of it
+/// after the deref. Reading the header never decodes anything.
+pub struct Object<T>(Form<T>);
+
+enum Form<T> {
+    Whole(Arc<Inner<T>>),
+    /// The compressed bytes, and a cell for the decoded value. Each handle has its own cell, so a
+    /// reader's deref does not leave a decoded value in the cache's handle.
+    Packed(Arc<Inner<Lazy<T>>>, OnceBox<Decoded>),
+}
 
 struct Inner<T> {
     header: Header,
@@ -21,55 +38,86 @@ struct Inner<T> {
 impl<T> Object<T> {
     /// Pairs a value with a header.
     pub fn new(header: Header, value: T) -> Self {
-        Self(Arc::new(Inner { header, value }))
+        Self(Form::Whole(Arc::new(Inner { header, value })))
     }
 
-    /// Decodes one JSON object, which must have a `metadata.name`.
-    ///
-    /// ```
-    /// # use kinformer_watch::Object;
-    /// let json = br#"{"metadata": {"name": "node-1"}, "spec": {"unschedulable": true}}"#;
-    /// let node = Object::<serde_json::Value>::from_json(json)?;
-    /// assert_eq!(node.key().name(), "node-1");
-    /// assert_eq!(node["spec"]["unschedulable"], true);
-    /// # Ok::<(), kinformer_watch::Error>(())
-    /// ```
-    pub fn from_json(json: &[u8]) -> Result<Self, Error>
-    where
-        T: Cacheable,
-    {
-        RawObject::from_json(json)?.decode()
+    pub(crate) fn new_packed(header: Header, value: Lazy<T>, decoded: Decoded) -> Self {
+        let cell = OnceBox::with_value(Box::new(decoded));
+        Self(Form::Packed(Arc::new(Inner { header, value }), cell))
     }
 
     /// Whether both are the same allocation. A reflector reuses it for an unchanged object.
     pub fn ptr_eq(a: &Self, b: &Self) -> bool {
-        Arc::ptr_eq(&a.0, &b.0)
+        std::ptr::eq(a.header(), b.header())
+    }
+
+    /// Makes a clone that is cheap to keep for long. If the object is packed, the clone does not
+    /// hold the decoded value, and decodes it again when it is dereferenced.
+    pub fn undecoded(object: &Self) -> Self {
+        Self(match &object.0 {
+            Form::Whole(inner) => Form::Whole(Arc::clone(inner)),
+            Form::Packed(inner, _) => Form::Packed(Arc::clone(inner), OnceBox::new()),
+        })
     }
 
     /// The namespace and name.
     pub fn key(&self) -> &Key {
-        self.0.header.key()
+        self.header().key()
     }
 
     /// The uid, version, labels and owners.
     pub fn header(&self) -> &Header {
-        &self.0.header
+        match &self.0 {
+            Form::Whole(inner) => &inner.header,
+            Form::Packed(inner, _) => &inner.header,
+        }
+    }
+
+    /// Not part of the API. For kinformer-store: the index values that were computed when this
+    /// object arrived. `None` unless [`Codec::packed`](crate::Codec::packed) made the object.
+    #[doc(hidden)]
+    pub fn notes(object: &Self) -> Option<&Notes> {
+        Some(&Self::compressed(object)?.notes)
+    }
+
+    pub(crate) fn compressed(object: &Self) -> Option<&Compressed> {
+        match &object.0 {
+            Form::Whole(_) => None,
+            Form::Packed(inner, _) => Some(&inner.value.bytes),
+        }
     }
 }
 
 impl<T> Clone for Object<T> {
     fn clone(&self) -> Self {
-        Self(Arc::clone(&self.0))
+        Self(match &self.0 {
+            Form::Whole(inner) => Form::Whole(Arc::clone(inner)),
+            Form::Packed(inner, cell) => Form::Packed(Arc::clone(inner), cell.clone()),
+        })
     }
 }
 
+/// # Panics
+/// If the object is packed, and `T` fails to deserialize from bytes that it accepted when they
+/// arrived. A derived `Deserialize` never does that.
 impl<T> Deref for Object<T> {
     type Target = T;
 
     fn deref(&self) -> &T {
-        &self.0.value
+        match &self.0 {
+            Form::Whole(inner) => &inner.value,
+            Form::Packed(inner, cell) => {
+                let Inner { header, value } = &**inner;
+                value.cast(cell.get_or_init(|| Box::new(value.decode(header))))
+            }
+        }
     }
 }
+
+// The only visible interior mutability is a packed object's cell, and a panic leaves that either
+// empty or completely filled.
+impl<T: RefUnwindSafe> UnwindSafe for Object<T> {}
+impl<T: RefUnwindSafe> RefUnwindSafe for Object<T> {}
 
 impl<T: PartialEq> PartialEq for Object<T> {
     fn eq(&self, other: &Self) -> bool {
@@ -82,7 +130,7 @@ impl<T: Eq> Eq for Object<T> {}
 /// Serializes the value alone.
 impl<T: Serialize> Serialize for Object<T> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        self.0.value.serialize(serializer)
+        T::serialize(self, serializer)
     }
 }
 

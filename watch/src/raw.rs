@@ -1,50 +1,41 @@
-//! An object that has been identified but not decoded.
+//! [`RawObject`]: an object whose name, uid and version have been read, but which is not decoded
+//! yet. The decoder produces it, and a codec consumes it.
 
-use std::borrow::Cow;
 use std::fmt;
 use std::hash::BuildHasher;
 use std::sync::LazyLock;
 
 use foldhash::quality::RandomState;
-use serde::de::DeserializeOwned;
 
-use crate::header::{Details, Identity};
-use crate::{
-    Cacheable, Decoder, Encoding, Error, ErrorKind, Header, KeyRef, Object, ResourceVersion, json,
-    protobuf,
-};
+use crate::model::content::Content;
+use crate::model::header::{Details, Identity};
+use crate::{Encoding, Error, Header, KeyRef, ResourceVersion, json, protobuf};
 
 /// An object's wire bytes and identity: enough to decide whether it is worth decoding.
 pub struct RawObject<'a> {
     identity: Identity<'a>,
     content: Content<'a>,
-    /// Where the bytes that a list item and a watch event have in common begin.
+    /// The offset just past any leading `kind` and `apiVersion`. A watch event has those and a list
+    /// item may not, so `digest` hashes only the bytes from here on.
     common_at: usize,
     keep_managed_fields: bool,
     like: Option<&'a Header>,
 }
 
-/// An encoded object with all that is needed to decode it.
-#[derive(Clone)]
-pub(crate) struct Content<'a> {
-    pub(crate) encoding: Encoding,
-    pub(crate) bytes: Cow<'a, [u8]>,
-    /// The type that the surrounding list or envelope gave, or empty.
-    pub(crate) api_version: &'a str,
-    pub(crate) kind: &'a str,
-    /// The depth of nesting if it is unusually great, or else 0.
-    pub(crate) depth: usize,
-}
-
 impl<'a> RawObject<'a> {
     pub(crate) fn new(content: Content<'a>, bytes: &'a [u8]) -> Result<Self, Error> {
+        let raw = Self::maybe_nameless(content, bytes)?;
+        if raw.identity.name.is_empty() {
+            return Err(Error::malformed("an object has no metadata.name"));
+        }
+        Ok(raw)
+    }
+
+    pub(crate) fn maybe_nameless(content: Content<'a>, bytes: &'a [u8]) -> Result<Self, Error> {
         let (identity, common_at) = match content.encoding {
             Encoding::Json => json::peek(bytes)?,
             Encoding::Protobuf => (protobuf::peek(bytes)?, 0),
         };
-        if identity.name.is_empty() {
-            return Err(Error::malformed("an object has no metadata.name"));
-        }
         Ok(Self {
             identity,
             content,
@@ -52,10 +43,6 @@ impl<'a> RawObject<'a> {
             keep_managed_fields: true,
             like: None,
         })
-    }
-
-    pub(crate) fn from_json(bytes: &'a [u8]) -> Result<Self, Error> {
-        json::standalone(bytes)
     }
 
     /// The namespace and name.
@@ -66,6 +53,18 @@ impl<'a> RawObject<'a> {
     /// The uid. Empty if there is none.
     pub fn uid(&self) -> &str {
         &self.identity.uid
+    }
+
+    /// Not part of the API. Calls `read` with the uid of the object's controller, if it has one
+    /// and its metadata is readable. Unlike the identity, this takes a walk through the metadata.
+    #[doc(hidden)]
+    pub fn with_controller_uid<R>(&self, read: impl FnOnce(&str) -> R) -> Option<R> {
+        let (details, _) = match self.content.encoding {
+            Encoding::Json => json::open(&self.content, true).ok()?,
+            Encoding::Protobuf => protobuf::open(&self.content.bytes, true).ok()?,
+        };
+        let controller = details.owners.iter().find(|owner| owner.controller)?;
+        Some(read(&controller.uid))
     }
 
     /// The object's version.
@@ -88,20 +87,17 @@ impl<'a> RawObject<'a> {
         self
     }
 
-    /// Saves memory, by sharing the key, labels and owners with `other` wherever they are equal.
-    /// Give it the object's previous state, or else its neighbour in a list.
+    /// Saves memory, by making the decoded header share its key, labels and owners with `other`
+    /// wherever they are equal. Pass the object's previous header, or else that of its neighbour in
+    /// a list.
     #[must_use]
     pub fn sharing_with(mut self, other: Option<&'a Header>) -> Self {
         self.like = other;
         self
     }
 
-    /// Decodes the object. A list item gets the `kind` and `apiVersion` that the server left out.
-    pub fn decode<T: Cacheable>(&self) -> Result<Object<T>, Error> {
-        T::decode_alone(self)
-    }
-
-    /// Reads the header, and gives the content as it is to be decoded.
+    /// Reads the header, and returns it with the bytes to decode. Those lack `managedFields` unless
+    /// they are to be kept.
     pub(crate) fn open(&self) -> Result<(Header, Content<'_>), Error> {
         let (details, bytes) = match self.content.encoding {
             Encoding::Json => json::open(&self.content, self.keep_managed_fields)?,
@@ -123,33 +119,6 @@ impl<'a> RawObject<'a> {
             |_| Header::new(&self.identity, Details::default(), None),
             |(header, _)| header,
         )
-    }
-}
-
-impl Content<'_> {
-    pub(crate) fn check_depth(&self) -> Result<(), Error> {
-        let (depth, max) = (self.depth, Decoder::MAX_DEPTH);
-        if depth > max {
-            let message = format_args!("it nests {depth} levels deep, and the limit is {max}");
-            return Err(Error::new(ErrorKind::TooDeep, message));
-        }
-        Ok(())
-    }
-
-    pub(crate) fn decode<T: DeserializeOwned>(&self) -> Result<T, Error> {
-        /// Generous for one level of an unoptimised visitor with dozens of fields.
-        const STACK_PER_LEVEL: usize = 64 << 10;
-
-        self.check_depth()?;
-        let stack = self.depth * STACK_PER_LEVEL;
-        let decode = || match self.encoding {
-            Encoding::Json => json::decode(&self.bytes, self.depth > 0),
-            Encoding::Protobuf => protobuf::decode(self),
-        };
-        match stack {
-            0 => decode(),
-            _ => stacker::maybe_grow(stack, stack, decode),
-        }
     }
 }
 

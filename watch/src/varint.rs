@@ -1,9 +1,10 @@
-//! Numbers in groups of seven bits, the lowest first.
+//! Protobuf's varints: numbers in groups of seven bits, the lowest group first. The packer's diffs
+//! use them too.
 
-/// The most bytes that one can take.
+/// The most bytes that a varint can take.
 pub(crate) const MAX_LEN: usize = 10;
 
-/// Reads one off the front, or returns `None` if it is cut short or too long.
+/// Splits a varint off the front of `bytes`, or returns `None` if it is cut short or too long.
 #[inline]
 pub(crate) fn split(bytes: &[u8]) -> Option<(u64, &[u8])> {
     let mut value = 0;

@@ -1,7 +1,8 @@
 //! No-op reconciles, beside kube-rs's `Controller`. An element is one event, and one reconcile.
 //!
 //! Both read the same JSON from memory into k8s-openapi pods, with default settings. Each event is
-//! of another pod, so neither can merge any. The pods are tiny, so that decoding hides little.
+//! for a different pod, so neither work queue can merge any. The pods are tiny, so that decoding is
+//! a small part of the time.
 
 use std::convert::Infallible;
 use std::future::{pending, ready};
@@ -63,7 +64,7 @@ impl Tally {
     }
 }
 
-/// From the controller's start until the last reconcile.
+/// Measures the time from the controller's start until the last reconcile.
 fn time<F>(threads: usize, replay: &Replay, controller: fn(Replay, Arc<Tally>) -> F) -> Duration
 where
     F: Future<Output = ()> + Send + 'static,

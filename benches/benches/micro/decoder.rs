@@ -1,4 +1,5 @@
-//! From chunks of a watch to pods, stopping at each depth. An element is one pod.
+//! Decodes the chunks of a watch into pods, to several depths: from the identity alone up to the
+//! whole pod. An element, in criterion's throughput, is one pod.
 
 use std::hint::black_box;
 

@@ -22,7 +22,7 @@ pub(crate) fn run(criterion: &mut Criterion) {
     pipeline(criterion);
 }
 
-/// The pods are tiny, so that decoding hides as little as it can.
+/// Delivery to many subscribers. The pods are tiny, so that decoding is a small part of the time.
 fn fan_out(criterion: &mut Criterion) {
     let pods = (0..PODS).map(|n| pods::tiny_json(n, 0).into_bytes());
     let events = streams::added(Encoding::Json, pods);

@@ -5,9 +5,11 @@
 mod controller;
 mod decoder;
 mod informer;
+mod packed;
 mod pods;
 mod queue;
 mod replay;
+mod scaling;
 mod store;
 mod streams;
 
@@ -20,9 +22,11 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 fn main() {
     let mut criterion = Criterion::default().configure_from_args();
     decoder::run(&mut criterion);
+    packed::run(&mut criterion);
     store::run(&mut criterion);
     queue::run(&mut criterion);
     informer::run(&mut criterion);
     controller::run(&mut criterion);
+    scaling::run(&mut criterion);
     criterion.final_summary();
 }

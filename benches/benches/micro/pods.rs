@@ -1,4 +1,4 @@
-//! A projection of a pod, and pods that have little else.
+//! The pods that the benchmarks share: a type with a few of a pod's fields, and tiny pods for it.
 
 use std::sync::LazyLock;
 

@@ -1,4 +1,4 @@
-//! A server in memory.
+//! A `Transport` that plays a prepared watch from memory, so that no network or server is measured.
 
 use std::convert::Infallible;
 use std::pin::Pin;

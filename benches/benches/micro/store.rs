@@ -52,7 +52,8 @@ impl Cache {
 
 type Operation = fn(&mut Cache, &Object<Slim>);
 
-/// No result grows with the store, so any change between the sizes is the cost of finding it.
+/// No operation's result grows with the store. So a difference between the two sizes is the cost of
+/// the look-up alone.
 const OPERATIONS: [(&str, Operation); 4] = [
     ("get", |cache, pod| {
         assert!(black_box(cache.store.get(pod.key())).is_some())

@@ -72,7 +72,7 @@ pub(crate) fn large(encoding: Encoding, bytes: usize) -> Vec<u8> {
     event(encoding, "ADDED", &pod)
 }
 
-/// The new name is as long as the old, so protobuf's lengths stay right.
+/// Gives a captured pod another name of the same length, so that protobuf's lengths stay right.
 fn renamed(pod: &[u8], n: usize) -> Vec<u8> {
     let mut windows = pod.windows(MESH_NAME_SUFFIX.len());
     let at = windows

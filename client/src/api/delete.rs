@@ -1,4 +1,4 @@
-//! Deleting one object, and what the server tells of it.
+//! [`Api::delete`], with its options and its answer.
 
 use http::Method;
 use kinformer_watch::{Object, ResourceVersion};
@@ -8,7 +8,8 @@ use serde_json::{Value, json};
 use super::{Api, JSON, Target, to_json};
 use crate::Error;
 
-/// The conditions and manner of a delete. The default deletes whatever has the name.
+/// The preconditions and options of a delete. The default deletes the named object, whatever its
+/// uid or version.
 #[derive(Clone, Debug, Default)]
 pub struct DeleteOptions {
     uid: Option<String>,
@@ -65,7 +66,8 @@ impl DeleteOptions {
         self
     }
 
-    /// With a body, the server ignores the query, so the dry run has to be in here too.
+    /// The server ignores a delete's query parameters if there is a body, so `dryRun` has to be in
+    /// the body.
     fn body(&self, dry_run: bool) -> Value {
         json!({
             "preconditions": {
@@ -84,7 +86,7 @@ impl DeleteOptions {
 }
 
 impl Deleted {
-    /// The uid of the object. Only an extension server may leave it untold.
+    /// The uid of the object. It can be missing only if an extension API server did not report it.
     pub fn uid(&self) -> Option<&str> {
         self.uid.as_deref()
     }
@@ -96,7 +98,8 @@ impl Deleted {
         self.resource_version.as_ref()
     }
 
-    /// The delete has succeeded, so an answer that cannot be read only tells less.
+    /// Never fails. The delete has succeeded, so an unreadable answer only leaves the uid or the
+    /// version unknown.
     fn from_answer(answer: &[u8], options: &DeleteOptions) -> Self {
         let (uid, version) = match Object::<IgnoredAny>::from_json(answer) {
             Ok(object) => {
@@ -120,12 +123,14 @@ impl Deleted {
 
 impl<T> Api<T> {
     /// Deletes one object. A precondition that fails is a [`Conflict`](crate::ErrorKind::Conflict).
+    ///
+    /// Cancel safety: the object [may still be deleted](Api#cancel-safety).
     pub async fn delete(&self, name: &str, options: &DeleteOptions) -> Result<Deleted, Error> {
         let target = Target::Object(name);
         let exchange = async {
             let content = (JSON, to_json(&options.body(self.dry_run))?);
             let request = self.request(Method::DELETE, target, &[], Some(content))?;
-            let answer = self.client.document(request).await?;
+            let answer = self.exchange(request).await?;
             Ok(Deleted::from_answer(&answer, options))
         };
         let deleted = exchange.await;

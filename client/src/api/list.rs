@@ -1,9 +1,12 @@
-//! A one-off, consistent list.
+//! [`Api::list`]: a one-off, consistent list, read from the server in pages and not cached.
+
+use std::collections::HashSet;
+use std::hash::BuildHasher;
 
 use http::Method;
 use kinformer_watch::{
-    Cacheable, Decoder, Encoding, FieldSelector, Frame, LabelSelector, ListMeta, Object,
-    ResourceVersion,
+    Cacheable, Codec, Decoder, Encoding, FieldSelector, Frame, LabelSelector, ListMeta, Object,
+    ResourceVersion, Undecodable,
 };
 
 use super::{Api, Target, undecodable};
@@ -11,18 +14,22 @@ use crate::client::with_body_deadline;
 use crate::{Body, Error, ErrorKind};
 
 const PAGE_SIZE: &str = "500";
+/// That is fifty million objects. A server that offers more pages is assumed to be looping.
+const MAX_PAGES: usize = 100_000;
 
 /// Which objects to list. The default is all of them.
 #[derive(Clone, Debug, Default)]
 pub struct ListOptions {
     labels: LabelSelector,
     fields: FieldSelector,
+    skips_undecodable: bool,
 }
 
 /// The objects that matched at one version.
 #[derive(Clone, Debug)]
 pub struct List<T> {
     objects: Vec<Object<T>>,
+    undecodable: Vec<Undecodable>,
     resource_version: Option<ResourceVersion>,
 }
 
@@ -40,6 +47,14 @@ impl ListOptions {
         self.fields = selector;
         self
     }
+
+    /// Leaves out the objects that do not fit the type, instead of failing the list.
+    /// [`List::undecodable`] reports them.
+    #[must_use]
+    pub fn skip_undecodable(mut self) -> Self {
+        self.skips_undecodable = true;
+        self
+    }
 }
 
 impl<T> List<T> {
@@ -53,6 +68,11 @@ impl<T> List<T> {
         self.objects
     }
 
+    /// The objects that were [left out](ListOptions::skip_undecodable), each with the reason.
+    pub fn undecodable(&self) -> &[Undecodable] {
+        &self.undecodable
+    }
+
     /// The version of the list. Resources that cannot be watched may have none.
     pub fn resource_version(&self) -> Option<&ResourceVersion> {
         self.resource_version.as_ref()
@@ -61,7 +81,10 @@ impl<T> List<T> {
 
 impl<T: Cacheable> Api<T> {
     /// Reads every matching object from the server, page by page. One that does not fit `T` fails
-    /// the list.
+    /// the list, unless it is [skipped](ListOptions::skip_undecodable).
+    ///
+    /// Cancel safety: safe, since this only reads. The pages read so far are dropped, and the next
+    /// call starts from the first page.
     pub async fn list(&self, options: &ListOptions) -> Result<List<T>, Error> {
         let list = self.read_pages(options).await;
         list.map_err(|error| self.describe("list", Target::Collection, error))
@@ -69,8 +92,12 @@ impl<T: Cacheable> Api<T> {
 
     async fn read_pages(&self, options: &ListOptions) -> Result<List<T>, Error> {
         let (labels, fields) = (options.labels.to_string(), options.fields.to_string());
-        let mut objects = Vec::new();
-        let mut token = String::new();
+        let mut list = List {
+            objects: Vec::new(),
+            undecodable: Vec::new(),
+            resource_version: None,
+        };
+        let (mut token, mut seen) = (String::new(), HashSet::new());
         loop {
             let mut query = vec![
                 ("limit", PAGE_SIZE),
@@ -80,36 +107,36 @@ impl<T: Cacheable> Api<T> {
             ];
             query.retain(|(_, value)| !value.is_empty());
             let request = self.request(Method::GET, Target::Collection, &query, None)?;
-            let body = self.client.send_patiently(request).await?;
-            let page = with_body_deadline(read_page(body, &mut objects)).await?;
-            match page.continue_token() {
-                Some(next) if next == token => {
-                    let message = "the server sent the same page again";
-                    return Err(Error::new(ErrorKind::Decode, message));
-                }
-                Some(next) => token = next.to_owned(),
-                None => {
-                    return Ok(List {
-                        objects,
-                        resource_version: page.resource_version(),
-                    });
-                }
+            let body = self.open(request).await?;
+            let page = with_body_deadline(read_page(body, &mut list)).await?;
+            if let Some(bad) = (list.undecodable.first()).filter(|_| !options.skips_undecodable) {
+                return Err(undecodable(bad.error().clone()).context(bad.header().key()));
             }
+            let Some(next) = page.continue_token() else {
+                list.resource_version = page.resource_version();
+                return Ok(list);
+            };
+            if !seen.insert(seen.hasher().hash_one(next)) || seen.len() > MAX_PAGES {
+                let message = "the server's pages go in a circle, or have no end";
+                return Err(Error::new(ErrorKind::Decode, message));
+            }
+            token = next.to_owned();
         }
     }
 }
 
-async fn read_page<T: Cacheable>(
-    mut body: Body,
-    objects: &mut Vec<Object<T>>,
-) -> Result<ListMeta, Error> {
+async fn read_page<T: Cacheable>(mut body: Body, list: &mut List<T>) -> Result<ListMeta, Error> {
+    let mut codec = Codec::<T>::default();
     let mut decoder = Decoder::list(Encoding::Json);
     let mut end = None;
     while let Some(chunk) = body.chunk().await? {
         let mut input = &chunk[..];
         while let Some(frame) = decoder.decode(&mut input).map_err(undecodable)? {
             match frame {
-                Frame::Added(raw) => objects.push(raw.decode().map_err(undecodable)?),
+                Frame::Added(raw) => match codec.decode(&raw).map_err(undecodable)? {
+                    Ok(object) => list.objects.push(object),
+                    Err(bad) => list.undecodable.push(bad),
+                },
                 Frame::ListEnd(meta) => end = Some(meta),
                 _ => {}
             }

@@ -1,8 +1,11 @@
-//! Reads and writes of one resource.
+//! [`Api`], the typed handle for reading and writing one resource. This file builds requests, and
+//! has get, create and update. The other verbs have files of their own.
 
 mod delete;
 mod list;
 mod patch;
+mod scope;
+mod subresource;
 
 use std::fmt;
 use std::marker::PhantomData;
@@ -10,12 +13,14 @@ use std::marker::PhantomData;
 use bytes::Bytes;
 use http::header::CONTENT_TYPE;
 use http::{Method, Request};
-use kinformer_watch::{Cacheable, Object, Resource};
+use kinformer_watch::{Cacheable, Object, Resource, Status};
 use serde::Serialize;
 
 pub use self::delete::{DeleteOptions, Deleted, Propagation};
 pub use self::list::{List, ListOptions};
 pub use self::patch::Patch;
+pub use self::subresource::Subresource;
+use crate::client::read_document;
 use crate::{Client, Error, ErrorKind, path};
 
 const JSON: &str = "application/json";
@@ -25,12 +30,22 @@ const JSON: &str = "application/json";
 /// Every answer is an [`Object`], whose header has the uid and version that the write produced.
 /// A write is sent again only when the server has said that it did not act (429, or 401 with
 /// fresh credentials); see [`Error::may_have_been_applied`] for the rest.
+///
+/// # Cancel safety
+///
+/// Cancelling any call abandons its request, and leaves the handle and the client usable. A
+/// cancelled read has no effect. A cancelled write may or may not be applied, even some time later,
+/// and its answer is lost. Treat it like an error that [may have been
+/// applied](Error::may_have_been_applied).
 pub struct Api<T> {
     client: Client,
     resource: Resource,
     namespace: Option<String>,
+    /// Whether the resource has namespaces, if that is known.
+    is_namespaced: Option<bool>,
     field_manager: Option<String>,
     dry_run: bool,
+    is_strict: bool,
     answer: PhantomData<fn() -> T>,
 }
 
@@ -39,7 +54,15 @@ pub struct Api<T> {
 enum Target<'a> {
     Collection,
     Object(&'a str),
-    Status(&'a str),
+    /// An object, and one of its subresources.
+    Part(&'a str, &'a str),
+}
+
+impl Client {
+    /// A handle that reads and writes `resource`, and decodes its objects as `T`.
+    pub fn api<T>(&self, resource: Resource) -> Api<T> {
+        Api::new(self.clone(), resource)
+    }
 }
 
 impl<T> Api<T> {
@@ -48,8 +71,10 @@ impl<T> Api<T> {
             client,
             resource,
             namespace: None,
+            is_namespaced: None,
             field_manager: None,
             dry_run: false,
+            is_strict: false,
             answer: PhantomData,
         }
     }
@@ -75,6 +100,35 @@ impl<T> Api<T> {
         self
     }
 
+    /// Whether the server refuses a write that has an unknown or repeated field. By default it drops
+    /// the field and warns, and the warning is logged.
+    #[must_use]
+    #[doc(alias = "fieldValidation")]
+    pub fn strict(mut self, is_strict: bool) -> Self {
+        self.is_strict = is_strict;
+        self
+    }
+
+    /// Not part of the API. For kinformer-controller: the same handle, with another type for its
+    /// answers.
+    #[doc(hidden)]
+    pub fn answering<U>(&self) -> Api<U> {
+        Api {
+            client: self.client.clone(),
+            resource: self.resource.clone(),
+            namespace: self.namespace.clone(),
+            is_namespaced: self.is_namespaced,
+            field_manager: self.field_manager.clone(),
+            dry_run: self.dry_run,
+            is_strict: self.is_strict,
+            answer: PhantomData,
+        }
+    }
+
+    async fn exchange(&self, request: Request<Bytes>) -> Result<Vec<u8>, Error> {
+        read_document(self.open(request).await?).await
+    }
+
     fn request(
         &self,
         method: Method,
@@ -83,11 +137,11 @@ impl<T> Api<T> {
         content: Option<(&str, Bytes)>,
     ) -> Result<Request<Bytes>, Error> {
         let mut uri = path::collection(&self.resource, self.namespace.as_deref())?;
-        if let Target::Object(name) | Target::Status(name) = target {
+        if let Target::Object(name) | Target::Part(name, _) = target {
             path::push(&mut uri, "name", name)?;
         }
-        if let Target::Status(_) = target {
-            uri.push_str("/status");
+        if let Target::Part(_, subresource) = target {
+            path::push(&mut uri, "subresource", subresource)?;
         }
         if !query.is_empty() {
             uri.push('?');
@@ -106,16 +160,17 @@ impl<T> Api<T> {
         let manager = manager.or(self.field_manager.as_deref());
         let manager = manager.map(|name| ("fieldManager", name));
         let dry_run = self.dry_run.then_some(("dryRun", "All"));
-        manager.into_iter().chain(dry_run).collect()
+        let strict = self.is_strict.then_some(("fieldValidation", "Strict"));
+        manager.into_iter().chain(dry_run).chain(strict).collect()
     }
 
-    /// Says what failed, and on what.
+    /// Prefixes an error with the verb, the object and the namespace of the failed request.
     fn describe(&self, verb: &str, target: Target<'_>, error: Error) -> Error {
         let resource = &self.resource;
         let what = match target {
             Target::Collection => resource.to_string(),
             Target::Object(name) => format!("{resource} {name:?}"),
-            Target::Status(name) => format!("status of {resource} {name:?}"),
+            Target::Part(name, part) => format!("{part} of {resource} {name:?}"),
         };
         match &self.namespace {
             Some(name) => error.context(format_args!("{verb} {what} in namespace {name:?}")),
@@ -126,13 +181,17 @@ impl<T> Api<T> {
 
 impl<T: Cacheable> Api<T> {
     /// Reads one object from the server.
+    ///
+    /// Cancel safety: safe, since this only reads.
     pub async fn get(&self, name: &str) -> Result<Object<T>, Error> {
         let target = Target::Object(name);
         let request = self.request(Method::GET, target, &[], None);
         self.call("get", target, request).await
     }
 
-    /// Creates an object.
+    /// Creates an object. The answer to a review, such as a TokenReview, has an empty name.
+    ///
+    /// Cancel safety: the object [may still be created](Api#cancel-safety).
     pub async fn create(&self, object: &impl Serialize) -> Result<Object<T>, Error> {
         let request = self.upload(Method::POST, Target::Collection, object);
         self.call("create", Target::Collection, request).await
@@ -142,6 +201,8 @@ impl<T: Cacheable> Api<T> {
     /// `resourceVersion` that is no longer current.
     ///
     /// Fields that `object` leaves out are cleared, so patch if your type knows only some.
+    ///
+    /// Cancel safety: the write [may still be applied](Api#cancel-safety).
     #[doc(alias = "replace")]
     pub async fn update(&self, name: &str, object: &impl Serialize) -> Result<Object<T>, Error> {
         let target = Target::Object(name);
@@ -150,28 +211,16 @@ impl<T: Cacheable> Api<T> {
     }
 
     /// Replaces an object's status with that of `object`.
+    ///
+    /// Cancel safety: the write [may still be applied](Api#cancel-safety).
     pub async fn update_status(
         &self,
         name: &str,
         object: &impl Serialize,
     ) -> Result<Object<T>, Error> {
-        let target = Target::Status(name);
+        let target = Target::Part(name, "status");
         let request = self.upload(Method::PUT, target, object);
         self.call("update", target, request).await
-    }
-
-    /// Patches an object, or with [`Patch::apply`] also creates it.
-    pub async fn patch(&self, name: &str, patch: &Patch) -> Result<Object<T>, Error> {
-        let target = Target::Object(name);
-        self.call("patch", target, patch.request(self, target))
-            .await
-    }
-
-    /// Patches an object's status. That is `NotFound` if its CRD lacks `subresources.status`.
-    pub async fn patch_status(&self, name: &str, patch: &Patch) -> Result<Object<T>, Error> {
-        let target = Target::Status(name);
-        self.call("patch", target, patch.request(self, target))
-            .await
     }
 
     fn upload(
@@ -191,8 +240,16 @@ impl<T: Cacheable> Api<T> {
         request: Result<Request<Bytes>, Error>,
     ) -> Result<Object<T>, Error> {
         let exchange = async {
-            let body = self.client.document(request?).await?;
-            Object::from_json(&body).map_err(undecodable)
+            let body = self.exchange(request?).await?;
+            match target {
+                Target::Object(_) | Target::Part(_, "status") => Object::from_json(&body),
+                Target::Collection | Target::Part(..) => Object::from_nameless_json(&body),
+            }
+            .map_err(undecodable)
+            .and_then(|object: Object<T>| match object.key().name() {
+                "" => check_nameless(&body).map(|()| object),
+                _ => Ok(object),
+            })
         };
         let answer = exchange.await;
         answer.map_err(|error| self.describe(verb, target, error))
@@ -201,13 +258,7 @@ impl<T: Cacheable> Api<T> {
 
 impl<T> Clone for Api<T> {
     fn clone(&self) -> Self {
-        Self {
-            client: self.client.clone(),
-            resource: self.resource.clone(),
-            namespace: self.namespace.clone(),
-            field_manager: self.field_manager.clone(),
-            ..*self
-        }
+        self.answering()
     }
 }
 
@@ -219,6 +270,20 @@ impl<T> fmt::Debug for Api<T> {
             .field("dry_run", &self.dry_run)
             .finish_non_exhaustive()
     }
+}
+
+/// Checks an answer that has no name. It must have a `kind`, which shows that it came from an API
+/// server, and must not be a `Status` that reports a failure.
+fn check_nameless(answer: &[u8]) -> Result<(), Error> {
+    let head: serde_json::Value = serde_json::from_slice(answer).unwrap_or_default();
+    let message = match head["kind"].as_str() {
+        None => "the server's answer has neither a kind nor a name".to_owned(),
+        Some("Status") if head["status"] == "Failure" => {
+            Status::from_response(200, answer).to_string()
+        }
+        Some(_) => return Ok(()),
+    };
+    Err(Error::new(ErrorKind::Decode, message))
 }
 
 fn to_json(value: &impl Serialize) -> Result<Bytes, Error> {

@@ -1,9 +1,10 @@
-//! The four kinds of patch.
+//! The four kinds of [`Patch`], and the methods of `Api` that send them.
 
 use std::fmt;
 
 use bytes::Bytes;
 use http::{Method, Request};
+use kinformer_watch::{Cacheable, Object};
 use serde::Serialize;
 
 use super::{Api, Target, to_json};
@@ -38,11 +39,14 @@ impl Patch {
     /// Server-side apply: `object` has `apiVersion`, `kind` and every field that `manager` cares
     /// about. Changing another manager's field is a [`Conflict`](crate::ErrorKind::Conflict).
     ///
-    /// The manager must never change, so it is named here, and [`Api::field_manager`] is not used.
+    /// The server tracks field ownership by manager, so the name must stay the same from one apply
+    /// to the next. It is therefore given here, and [`Api::field_manager`] is not used.
     pub fn apply(manager: &str, object: &impl Serialize) -> Self {
         Self {
+            media_type: "application/apply-patch+yaml",
+            body: to_json(object).map(|json| as_yaml(&json)),
             manager: Some(manager.to_owned()),
-            ..Self::new("application/apply-patch+yaml", object)
+            force: false,
         }
     }
 
@@ -73,6 +77,44 @@ impl Patch {
         let content = (self.media_type, self.body.clone()?);
         api.request(Method::PATCH, target, &query, Some(content))
     }
+}
+
+impl<T: Cacheable> Api<T> {
+    /// Patches an object, or with [`Patch::apply`] also creates it.
+    ///
+    /// Cancel safety: the write [may still be applied](Api#cancel-safety).
+    pub async fn patch(&self, name: &str, patch: &Patch) -> Result<Object<T>, Error> {
+        let target = Target::Object(name);
+        self.call("patch", target, patch.request(self, target))
+            .await
+    }
+
+    /// Patches an object's status. Fails with `NotFound` if the object's CRD lacks
+    /// `subresources.status`.
+    ///
+    /// Cancel safety: the write [may still be applied](Api#cancel-safety).
+    pub async fn patch_status(&self, name: &str, patch: &Patch) -> Result<Object<T>, Error> {
+        let target = Target::Part(name, "status");
+        self.call("patch", target, patch.request(self, target))
+            .await
+    }
+}
+
+/// Escapes the characters that JSON allows but YAML would change or refuse, since the server parses
+/// an apply as YAML. YAML takes U+0085, U+2028 and U+2029 for line breaks and folds the spaces
+/// around them, and refuses the others. In JSON they occur only within strings, where an escape is
+/// valid.
+fn as_yaml(json: &[u8]) -> Bytes {
+    let mut yaml = String::with_capacity(json.len());
+    for c in String::from_utf8_lossy(json).chars() {
+        match u32::from(c) {
+            code @ (0x7f..=0x9f | 0x2028 | 0x2029 | 0xfeff | 0xfffe | 0xffff) => {
+                yaml += &format!("\\u{code:04x}");
+            }
+            _ => yaml.push(c),
+        }
+    }
+    yaml.into()
 }
 
 /// Leaves out the body, which may be a Secret's data.

@@ -9,15 +9,35 @@ use super::kubeconfig::Kubeconfig;
 use super::{Config, invalid, text};
 use crate::Error;
 
-/// What the search depends on, apart from files.
-pub(super) struct Environment {
+impl Config {
+    /// Loads the configuration that kubectl would use here: the files in `KUBECONFIG`, or else
+    /// `~/.kube/config`, or, if those choose no context, the pod's service account.
+    pub fn from_env() -> Result<Self, Error> {
+        Self::from_kubeconfig(None, None)
+    }
+
+    /// Loads the configuration that kubectl would use with `--kubeconfig path --context context`.
+    /// `None` leaves a flag out.
+    pub fn from_kubeconfig(path: Option<&Path>, context: Option<&str>) -> Result<Self, Error> {
+        Environment::of_process().load(path, context)
+    }
+
+    /// The service account of the pod that this process runs in.
+    pub fn in_cluster() -> Result<Self, Error> {
+        Environment::of_process().in_cluster()
+    }
+}
+
+/// The parts of the process's environment that decide which configuration is loaded. Tests supply
+/// their own.
+struct Environment {
     variables: HashMap<OsString, OsString>,
     home: Option<PathBuf>,
     service_account: PathBuf,
 }
 
 impl Environment {
-    pub(super) fn of_process() -> Self {
+    fn of_process() -> Self {
         let names = [
             "KUBECONFIG",
             "KUBERNETES_SERVICE_HOST",
@@ -32,7 +52,7 @@ impl Environment {
         }
     }
 
-    pub(super) fn load(&self, path: Option<&Path>, context: Option<&str>) -> Result<Config, Error> {
+    fn load(&self, path: Option<&Path>, context: Option<&str>) -> Result<Config, Error> {
         let paths = path.map_or_else(|| self.default_paths(), |path| vec![path.to_owned()]);
         let mut kubeconfig = Kubeconfig::default();
         for candidate in &paths {
@@ -55,7 +75,7 @@ impl Environment {
         }
     }
 
-    pub(super) fn in_cluster(&self) -> Result<Config, Error> {
+    fn in_cluster(&self) -> Result<Config, Error> {
         let server = self.service_url().ok_or_else(|| {
             invalid("not in a pod: KUBERNETES_SERVICE_HOST and KUBERNETES_SERVICE_PORT are not set")
         })?;

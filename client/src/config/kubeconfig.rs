@@ -9,12 +9,12 @@ use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, STANDARD_NO_PAD};
 use serde_json::{Value, json};
 
-use super::schema::{Cluster, Document, Entry, Exec, Text, User};
-use super::{Auth, Config, Impersonation, Source, Trust, invalid, yaml};
+use super::schema::{AuthProvider, Cluster, Document, Entry, Exec, Text, User};
+use super::{Auth, Config, Impersonation, Input, Interaction, Plugin, Trust, invalid, oidc, yaml};
 use crate::Error;
-use crate::connect::{Interaction, Plugin};
 
-/// Files in order of precedence: the first that has a name, or a current context, wins.
+/// The kubeconfig files, in order of precedence. The first file that defines a given context,
+/// cluster or user wins, and so does the first that sets a current context.
 #[derive(Default)]
 pub(super) struct Kubeconfig {
     files: Vec<(PathBuf, Document)>,
@@ -39,7 +39,7 @@ impl Kubeconfig {
         documents.find_map(|document| document.current_context.get())
     }
 
-    /// `namespace` is for a context that names none.
+    /// Makes the `Config` of the context `name`. `namespace` is used if the context names none.
     pub(super) fn select(&self, name: &str, namespace: Option<String>) -> Result<Config, Error> {
         let (place, entry) = self
             .find("context", name, |document| &document.contexts.0)?
@@ -123,7 +123,8 @@ impl Kubeconfig {
     }
 }
 
-/// Where an entry stands: for errors, and for the paths in it.
+/// Where a kubeconfig entry came from: a description for errors, and the directory that its
+/// relative paths start from.
 struct Place<'a> {
     name: String,
     directory: &'a Path,
@@ -138,19 +139,19 @@ impl Place<'_> {
         invalid(cause).context(self.field(field))
     }
 
-    fn file(&self, field: &str, path: &str) -> Source {
-        Source::file(self.field(field), self.directory.join(path))
+    fn file(&self, field: &str, path: &str) -> Input {
+        Input::file(self.field(field), self.directory.join(path))
     }
 
-    /// Reads the pair of `field`, which is a path, and `field-data`.
-    fn pem(&self, field: &str, path: &Text, data: &Text) -> Result<Option<Source>, Error> {
+    /// Reads a setting that is given either as a path in `field`, or as base64 in `field-data`.
+    fn pem(&self, field: &str, path: &Text, data: &Text) -> Result<Option<Input>, Error> {
         let data_field = format!("{field}-data");
         match (path.get(), data.get()) {
             (None, None) => Ok(None),
             (Some(path), None) => Ok(Some(self.file(field, path))),
             (None, Some(data)) => {
                 let bytes = unbase64(data).map_err(|cause| self.error(&data_field, cause))?;
-                Ok(Some(Source::inline(self.field(&data_field), bytes)))
+                Ok(Some(Input::inline(self.field(&data_field), bytes)))
             }
             _ => Err(self.error(field, &format!("{data_field} is set too; remove one"))),
         }
@@ -225,13 +226,13 @@ fn sign_in(
     user: &User,
     cluster: &Cluster,
 ) -> Result<(), Error> {
-    if let Some(provider) = &user.auth_provider {
+    let provider = user.auth_provider.as_ref();
+    if let Some(provider) = provider.filter(|provider| provider.name.get() != Some("oidc")) {
         let replacement = match provider.name.or_empty() {
             "gcp" => {
                 "gke-gcloud-auth-plugin, by running `gcloud container clusters get-credentials`"
             }
             "azure" => "kubelogin, by running `kubelogin convert-kubeconfig`",
-            "oidc" => "kubelogin (`kubectl oidc-login`)",
             "openstack" => "client-keystone-auth",
             _ => "that your provider offers",
         };
@@ -257,13 +258,14 @@ fn sign_in(
             fallback: token.map(String::from),
         },
         (None, Some(token), _) => Auth::Token {
-            source: Source::inline(place.field("token"), token),
+            source: Input::inline(place.field("token"), token),
             fallback: None,
         },
         _ if has_password => Auth::Basic(
             user.username.or_empty().into(),
             user.password.or_empty().into(),
         ),
+        _ if let Some(provider) = provider => id_token(place, provider)?,
         (.., Some(exec)) if config.identity.is_none() => {
             let wanted = exec.provide_cluster_info.unwrap_or_default();
             let cluster = wanted.then(|| cluster_info(config, cluster)).transpose()?;
@@ -272,6 +274,14 @@ fn sign_in(
         _ => Auth::Anonymous,
     };
     Ok(())
+}
+
+fn id_token(place: &Place<'_>, provider: &AuthProvider) -> Result<Auth, Error> {
+    const FIELD: &str = "auth-provider.config.id-token";
+    let token = provider.config.as_ref().and_then(|c| c.id_token.get());
+    let token = token.ok_or_else(|| place.error(FIELD, &format!("missing; {}", oidc::RENEWAL)))?;
+    let source = Input::inline(place.field(FIELD), token);
+    Ok(Auth::IdToken(source, oidc::expiry(token)))
 }
 
 fn plugin(place: &Place<'_>, exec: &Exec, cluster: Option<Value>) -> Result<Plugin, Error> {
@@ -315,7 +325,7 @@ fn plugin(place: &Place<'_>, exec: &Exec, cluster: Option<Value>) -> Result<Plug
     })
 }
 
-/// What `provideClusterInfo` hands to a plugin.
+/// The description of the cluster that a plugin gets if it has `provideClusterInfo`.
 fn cluster_info(config: &Config, cluster: &Cluster) -> Result<Value, Error> {
     let ca = match &config.trust {
         Trust::Ca(source) => Some(source.read(|pem| Ok(STANDARD.encode(pem)))?),

@@ -1,23 +1,27 @@
-//! Where a server is, and how to sign in to it.
+//! [`Config`]: where a server is, and how to authenticate to it. [`environment`] loads one from
+//! kubeconfig files or the pod's service account, and `connect` turns one into a transport.
 
 mod environment;
 mod kubeconfig;
+pub(crate) mod oidc;
+mod plugin;
 mod schema;
 pub(crate) mod text;
 pub(crate) mod yaml;
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
+use std::time::SystemTime;
 
-use self::environment::Environment;
-use crate::connect::Plugin;
+pub(crate) use self::plugin::{Interaction, Plugin};
 use crate::{Error, ErrorKind};
 
 /// What a [`Client`](crate::Client) needs to reach one API server.
 ///
-/// Load it as kubectl does, or build it. [`Client::new`](crate::Client::new) checks it. Whatever is
-/// given as a file is read again while the client runs, so it can be rotated.
+/// Load it as kubectl does, or build it. [`Client::new`](crate::Client::new) checks it. Tokens and
+/// certificates that are given as files are read again while the client runs, so they can be
+/// rotated.
 ///
 /// ```
 /// use kinformer_client::Config;
@@ -39,7 +43,7 @@ pub struct Config {
     pub(crate) trust: Trust,
     pub(crate) tls_server_name: Option<String>,
     /// A certificate chain and its key.
-    pub(crate) identity: Option<(Source, Source)>,
+    pub(crate) identity: Option<(Input, Input)>,
     pub(crate) auth: Auth,
     pub(crate) impersonation: Option<Impersonation>,
 }
@@ -47,7 +51,7 @@ pub struct Config {
 #[derive(Clone)]
 pub(crate) enum Trust {
     System,
-    Ca(Source),
+    Ca(Input),
     Anyone,
 }
 
@@ -56,10 +60,12 @@ pub(crate) enum Auth {
     Anonymous,
     Basic(String, String),
     Token {
-        source: Source,
-        /// Used for as long as `source` has never been readable.
+        source: Input,
+        /// The token to use until `source` has been read successfully for the first time.
         fallback: Option<String>,
     },
+    /// An OpenID Connect token, and when it expires.
+    IdToken(Input, Option<SystemTime>),
     Exec(Plugin),
 }
 
@@ -73,7 +79,7 @@ pub(crate) struct Impersonation {
 
 /// A token, certificate or key, with the name by which errors refer to it.
 #[derive(Clone)]
-pub(crate) struct Source {
+pub(crate) struct Input {
     name: String,
     content: Content,
 }
@@ -104,22 +110,6 @@ impl Config {
         }
     }
 
-    /// What kubectl would use here: the files in `KUBECONFIG`, or else `~/.kube/config`, or, if
-    /// those choose no context, the pod's service account.
-    pub fn from_env() -> Result<Self, Error> {
-        Self::from_kubeconfig(None, None)
-    }
-
-    /// What kubectl would use with `--kubeconfig path --context context`. `None` leaves a flag out.
-    pub fn from_kubeconfig(path: Option<&Path>, context: Option<&str>) -> Result<Self, Error> {
-        Environment::of_process().load(path, context)
-    }
-
-    /// The service account of the pod that this process runs in.
-    pub fn in_cluster() -> Result<Self, Error> {
-        Environment::of_process().in_cluster()
-    }
-
     /// Sets the client's default namespace.
     #[must_use]
     pub fn namespace(mut self, namespace: impl Into<String>) -> Self {
@@ -130,14 +120,14 @@ impl Config {
     /// Trusts only these PEM certificates.
     #[must_use]
     pub fn ca_pem(mut self, pem: impl Into<Vec<u8>>) -> Self {
-        self.trust = Trust::Ca(Source::inline("CA", pem));
+        self.trust = Trust::Ca(Input::inline("CA", pem));
         self
     }
 
     /// Trusts only the PEM certificates in this file.
     #[must_use]
     pub fn ca_file(mut self, path: impl Into<PathBuf>) -> Self {
-        self.trust = Trust::Ca(Source::file("CA", path));
+        self.trust = Trust::Ca(Input::file("CA", path));
         self
     }
 
@@ -155,38 +145,40 @@ impl Config {
         self
     }
 
-    /// Presents this PEM certificate chain, in place of any other, or of a plugin.
+    /// Authenticates with this PEM certificate chain and key. They replace any earlier client
+    /// certificate or exec plugin.
     #[must_use]
     pub fn client_certificate_pem(
         self,
         certificate: impl Into<Vec<u8>>,
         key: impl Into<Vec<u8>>,
     ) -> Self {
-        let certificate = Source::inline("client certificate", certificate);
-        self.present(certificate, Source::inline("client key", key))
+        let certificate = Input::inline("client certificate", certificate);
+        self.present(certificate, Input::inline("client key", key))
     }
 
-    /// Presents the PEM certificate chain in this file, in place of any other, or of a plugin.
+    /// Authenticates with the PEM certificate chain and key in these files. They replace any
+    /// earlier client certificate or exec plugin.
     #[must_use]
     pub fn client_certificate_files(
         self,
         certificate: impl Into<PathBuf>,
         key: impl Into<PathBuf>,
     ) -> Self {
-        let certificate = Source::file("client certificate", certificate);
-        self.present(certificate, Source::file("client key", key))
+        let certificate = Input::file("client certificate", certificate);
+        self.present(certificate, Input::file("client key", key))
     }
 
     /// Sends this bearer token, in place of any other token, password or plugin.
     #[must_use]
     pub fn token(self, token: impl Into<String>) -> Self {
-        self.bearer(Source::inline("token", token.into()))
+        self.bearer(Input::inline("token", token.into()))
     }
 
     /// Sends the bearer token in this file, in place of any other token, password or plugin.
     #[must_use]
     pub fn token_file(self, path: impl Into<PathBuf>) -> Self {
-        self.bearer(Source::file("token", path))
+        self.bearer(Input::file("token", path))
     }
 
     /// Acts as another user, who is in `groups`.
@@ -221,7 +213,7 @@ impl Config {
         self
     }
 
-    fn present(mut self, certificate: Source, key: Source) -> Self {
+    fn present(mut self, certificate: Input, key: Input) -> Self {
         self.identity = Some((certificate, key));
         if let Auth::Exec(_) = self.auth {
             self.auth = Auth::Anonymous;
@@ -229,7 +221,7 @@ impl Config {
         self
     }
 
-    fn bearer(mut self, source: Source) -> Self {
+    fn bearer(mut self, source: Input) -> Self {
         let fallback = None;
         self.auth = Auth::Token { source, fallback };
         self
@@ -238,7 +230,7 @@ impl Config {
 
 impl fmt::Debug for Config {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        // A URL can carry a password.
+        // Leave out any user name and password in the URL.
         let server = self.server.rsplit('@').next().unwrap_or_default();
         f.debug_struct("Config")
             .field("server", &server)
@@ -247,7 +239,7 @@ impl fmt::Debug for Config {
     }
 }
 
-impl Source {
+impl Input {
     pub(crate) fn inline(name: impl Into<String>, bytes: impl Into<Vec<u8>>) -> Self {
         Self {
             name: name.into(),
@@ -255,7 +247,7 @@ impl Source {
         }
     }
 
-    fn file(name: impl fmt::Display, path: impl Into<PathBuf>) -> Self {
+    pub(crate) fn file(name: impl fmt::Display, path: impl Into<PathBuf>) -> Self {
         let path: PathBuf = path.into();
         // A secret pasted into the field for its path must not end up in an error.
         let shown = path.to_string_lossy();
@@ -271,7 +263,7 @@ impl Source {
         }
     }
 
-    /// Gives the present content to `parse`, and names this source in any error.
+    /// Reads the current content, and passes it to `parse`. Any error names this input.
     pub(crate) fn read<T>(
         &self,
         parse: impl FnOnce(&str) -> Result<T, String>,

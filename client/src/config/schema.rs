@@ -16,7 +16,7 @@ pub(super) struct Document {
     pub(super) contexts: Items<Entry>,
 }
 
-/// An item of any of the three lists.
+/// An item of `clusters`, `contexts` or `users`.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub(super) struct Entry {
@@ -79,6 +79,13 @@ pub(super) struct User {
 #[serde(default)]
 pub(super) struct AuthProvider {
     pub(super) name: Text,
+    pub(super) config: Option<ProviderConfig>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "kebab-case")]
+pub(super) struct ProviderConfig {
+    pub(super) id_token: Text,
 }
 
 #[derive(Default, Deserialize)]

@@ -1,4 +1,5 @@
-//! Text files as editors and shells really write them.
+//! Reads text files of bounded size, in any of the encodings and line endings that editors and
+//! shells write. Kubeconfigs, tokens and certificates are all read through here.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -19,8 +20,8 @@ pub(crate) fn read(path: &Path) -> io::Result<String> {
     Ok(decode(&bytes))
 }
 
-/// Reads UTF-8, UTF-16 (which PowerShell's `>` writes) or else Windows-1252, and gives every line
-/// a `\n`.
+/// Decodes UTF-8, UTF-16 (which PowerShell's `>` writes) or else Windows-1252, and converts all
+/// line endings to `\n`.
 pub(crate) fn decode(bytes: &[u8]) -> String {
     use encoding_rs::{UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
 
@@ -32,7 +33,8 @@ pub(crate) fn decode(bytes: &[u8]) -> String {
     };
     // A byte-order mark overrules the guess.
     let (text, ..) = without_mark.decode(bytes);
-    // Joining files leaves marks in the middle, and DOS tools end a file with Ctrl-Z.
+    // Concatenating files leaves byte-order marks in the middle, and DOS tools end a file with
+    // Ctrl-Z.
     text.trim_end_matches('\x1a')
         .replace('\u{feff}', "")
         .replace("\r\n", "\n")

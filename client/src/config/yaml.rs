@@ -1,10 +1,11 @@
-//! Parses YAML in bounded time and memory, with errors that quote no value.
+//! Parses the YAML of kubeconfigs and exec plugins in bounded time and memory. Errors never quote a
+//! value, since it may be a secret.
 
 use serde::de::DeserializeOwned;
 use serde_saphyr::{DuplicateKeyPolicy, Error, Options};
 
-/// JSON is YAML, so this reads both. As in kubectl, only the first document counts, and of two
-/// equal keys the last. An empty text is `None`.
+/// JSON is YAML, so this reads both. As in kubectl, only the first document is read, and the last
+/// of two equal keys wins. An empty text gives `None`.
 pub(crate) fn parse<T: DeserializeOwned>(text: &str) -> Result<Option<T>, String> {
     let mut first = None;
     let whole = serde_saphyr::with_deserializer_from_str_with_options(text, options(), |yaml| {
@@ -35,7 +36,8 @@ fn options() -> Options {
     options.alias_limits.max_total_replayed_events = 100_000;
     if let Some(budget) = &mut options.budget {
         budget.max_total_scalar_bytes = 32 << 20;
-        // One CA shared by hundreds of clusters is no attack, and expansion is bounded above.
+        // Hundreds of clusters may share one CA through an alias, so allow any ratio. The limits
+        // above already bound the expansion.
         budget.enforce_alias_anchor_ratio = false;
     }
     options
@@ -44,7 +46,7 @@ fn options() -> Options {
 fn describe(error: &Error, text: &str) -> String {
     let cause = match error {
         Error::AliasError { error, .. } => return describe(error, text),
-        // The scanner's own fixed phrases.
+        // These messages are fixed phrases of the YAML scanner, and quote nothing from the file.
         Error::ExternalMessage { msg, .. } => format!("invalid YAML: {msg}"),
         Error::Unexpected { expected, .. } => format!("expected {expected}"),
         Error::InvalidScalar { ty, .. } => format!("expected {ty}"),

@@ -1,11 +1,11 @@
-//! The URL of a server or a proxy.
+//! Parses the URL of a server or a proxy into the parts that dialing needs.
 
 use std::fmt;
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
 use http::{HeaderValue, Uri};
 use percent_encoding::percent_decode_str;
+
+use super::authorization::basic_auth;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Scheme {
@@ -14,7 +14,7 @@ pub(super) enum Scheme {
     Socks5,
 }
 
-/// `Display` leaves out the login.
+/// A parsed URL. `Display` leaves out the user name and password.
 pub(super) struct Address {
     pub(super) scheme: Scheme,
     /// In lower case, and without the brackets of an IPv6 address.
@@ -44,7 +44,8 @@ impl Address {
         };
         let host = uri.host().filter(|host| !host.is_empty());
         let host = host.ok_or("the URL has no host")?;
-        // `Uri` takes a malformed port for none, which would lead to the wrong server.
+        // `Uri` treats a malformed port as absent, and the default port could reach the wrong
+        // server.
         let port = match authority.strip_prefix(host).unwrap_or(authority) {
             "" | ":" => default_port,
             _ => uri.port_u16().ok_or("the URL has an invalid port")?,
@@ -60,7 +61,8 @@ impl Address {
         })
     }
 
-    /// What a connector dials, with the port spelled out. A SOCKS proxy is plain TCP to it.
+    /// The URI to give a hyper connector, with an explicit port. A SOCKS proxy gets the scheme
+    /// `http`, which to the connector means plain TCP.
     pub(super) fn dial_uri(&self) -> Result<Uri, http::uri::InvalidUri> {
         let Self { host, port, .. } = self;
         let scheme = if self.scheme == Scheme::Https {
@@ -90,11 +92,4 @@ impl fmt::Display for Address {
         };
         write!(f, "{scheme}://{}", self.authority)
     }
-}
-
-pub(super) fn basic_auth(user: &str, password: &str) -> HeaderValue {
-    let text = format!("Basic {}", STANDARD.encode(format!("{user}:{password}")));
-    let mut value = HeaderValue::try_from(text).expect("base64 is fit for a header");
-    value.set_sensitive(true);
-    value
 }

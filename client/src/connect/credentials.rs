@@ -1,4 +1,5 @@
-//! Keeps the token, the client certificate and the CA current.
+//! Keeps the token, the client certificate and the CA current, by reading their files again and
+//! running the exec plugin. Each request takes its credentials from here as a [`Session`].
 
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -7,31 +8,33 @@ use http::HeaderValue;
 use tokio::sync::{Mutex, OwnedMutexGuard};
 use tokio::time::{Instant, sleep, timeout};
 
-use super::address::basic_auth;
+use super::authorization::{basic_auth, bearer};
 use super::dial::Route;
 use super::pool::Pool;
 use super::tls::{Identity, Material};
-use crate::config::{Auth, Trust};
+use crate::config::{Auth, Trust, oidc};
 use crate::{Config, Error, ErrorKind};
 
 const REREAD_INTERVAL: Duration = Duration::from_secs(60);
 /// Every request waits for a refresh, so a hung file system must not hold it up for ever.
 const REREAD_DEADLINE: Duration = Duration::from_secs(10);
-/// How long connections outlive their certificate. Writes on them finish; watches are cut.
+/// How long the old connections stay open after a certificate has changed. That lets writes on them
+/// finish; watches are then cut.
 const RETIREMENT: Duration = Duration::from_secs(10);
 
 pub(super) struct Credentials(Arc<Mutex<State>>);
 
-/// What one request is sent with.
+/// The credentials and the connection pool that one request is sent with.
 #[derive(Clone)]
 pub(super) struct Session {
     pub(super) authorization: Option<HeaderValue>,
     pub(super) pool: Arc<Pool>,
-    /// Counts refreshes, so that many refusals of one session cause one.
+    /// Counts refreshes, so that when many requests of one session are refused, only the first
+    /// causes a refresh.
     generation: u64,
 }
 
-/// Why to refresh.
+/// The reason for a refresh of the credentials.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Trigger {
     Age,
@@ -45,9 +48,10 @@ struct State {
     session: Session,
     material: Material,
     read_at: Instant,
-    /// When the plugin must run again. This is wall time, which goes on while a laptop sleeps.
+    /// When the credentials run out. This is wall time, which goes on while a laptop sleeps.
     expiry: Option<SystemTime>,
-    /// The plugin's last failure, shared by those who were waiting when it came.
+    /// The error of the last refresh, and its time. Requests that were waiting for that refresh get
+    /// the same error, and do not run the plugin again.
     failure: Option<(Instant, Error)>,
 }
 
@@ -65,6 +69,7 @@ impl Credentials {
         let authorization = match &config.auth {
             Auth::Anonymous | Auth::Exec(_) => None,
             Auth::Basic(user, password) => Some(basic_auth(user, password)),
+            Auth::IdToken(source, _) => Some(source.read(bearer)?),
             Auth::Token { source, fallback } => Some(source.read(bearer).or_else(|error| {
                 let fallback = fallback.as_deref().and_then(|token| bearer(token).ok());
                 fallback.ok_or(error)
@@ -76,7 +81,11 @@ impl Credentials {
         let material = Material::read(&config, route.uses_tls())?;
         let pool = Arc::new(Pool::new(route.clone(), material.client_config()?));
         Ok(Self(Arc::new(Mutex::new(State {
-            expiry: matches!(config.auth, Auth::Exec(_)).then_some(SystemTime::UNIX_EPOCH),
+            expiry: match config.auth {
+                Auth::Exec(_) => Some(SystemTime::UNIX_EPOCH),
+                Auth::IdToken(_, expiry) => expiry,
+                _ => None,
+            },
             session: Session {
                 authorization,
                 pool,
@@ -92,7 +101,8 @@ impl Credentials {
 
     pub(super) async fn session(&self) -> Result<Session, Error> {
         let (state, waited_for_refresh) = self.lock().await?;
-        // A plugin may hand out what has already expired; the server is the judge of that.
+        // After waiting for a refresh, use its result even if that has already expired. A plugin
+        // may issue such credentials, and the server decides whether they are valid.
         if !waited_for_refresh
             && (state.has_expired() || state.read_at.elapsed() >= REREAD_INTERVAL)
         {
@@ -101,7 +111,8 @@ impl Credentials {
         Ok(state.session.clone())
     }
 
-    /// Looks for something better than `failed`, unless another request already has.
+    /// Refreshes the credentials after a request with the session `failed` has failed, unless
+    /// another request has already done so.
     pub(super) async fn renew(&self, failed: &Session, trigger: Trigger) -> Result<Session, Error> {
         let (state, _) = self.lock().await?;
         if state.session.generation == failed.generation {
@@ -110,7 +121,8 @@ impl Credentials {
         Ok(state.session.clone())
     }
 
-    /// Waits for any refresh under way, and shares its failure, or tells that there was one.
+    /// Takes the lock, which waits for any refresh under way. If that refresh failed, this returns
+    /// its error. The flag says whether a refresh finished during the wait.
     async fn lock(&self) -> Result<(OwnedMutexGuard<State>, bool), Error> {
         let arrived = Instant::now();
         let state = self.0.clone().lock_owned().await;
@@ -124,7 +136,8 @@ impl Credentials {
     }
 }
 
-/// Runs in a task of its own: a caller who gives up must not kill a sign-in that others wait for.
+/// Refreshes in a task of its own, so that a cancelled caller does not kill a plugin that other
+/// requests are waiting for.
 async fn refresh(mut state: OwnedMutexGuard<State>, trigger: Trigger) -> Result<Session, Error> {
     let task = tokio::spawn(async move {
         let outcome = state.refresh(trigger).await;
@@ -141,6 +154,10 @@ impl State {
     }
 
     async fn refresh(&mut self, trigger: Trigger) -> Result<(), Error> {
+        if matches!(self.config.auth, Auth::IdToken(..)) && self.has_expired() {
+            let message = format!("the kubeconfig's id-token has expired; {}", oidc::RENEWAL);
+            return Err(Error::new(ErrorKind::Credentials, message));
+        }
         let (config, material) = (self.config.clone(), self.material.clone());
         let read = tokio::task::spawn_blocking(move || reread(&config, material));
         let (token, mut material) = match timeout(REREAD_DEADLINE, read).await {
@@ -159,7 +176,8 @@ impl State {
         if let Auth::Exec(plugin) = &self.config.auth
             && (trigger == Trigger::Unauthorized || self.has_expired())
         {
-            // What the server has refused is not sent again, even if the plugin now fails.
+            // Mark the credentials as expired first, so that if the plugin fails, the next request
+            // runs it again and does not send credentials that the server has refused.
             self.expiry = Some(SystemTime::UNIX_EPOCH);
             let issued = plugin.run().await?;
             self.session.authorization = issued.authorization;
@@ -205,15 +223,4 @@ fn reread(config: &Config, mut material: Material) -> (Option<HeaderValue>, Mate
         _ => None,
     };
     (token, material)
-}
-
-pub(super) fn bearer(token: &str) -> Result<HeaderValue, String> {
-    let token = token.trim();
-    if token.is_empty() {
-        return Err("the token is empty".into());
-    }
-    let mut value = HeaderValue::from_bytes(format!("Bearer {token}").as_bytes())
-        .map_err(|_| "the token has a line break or another control character")?;
-    value.set_sensitive(true);
-    Ok(value)
 }

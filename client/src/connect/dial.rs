@@ -1,4 +1,4 @@
-//! Opens one connection: TCP, then any proxy, then TLS.
+//! Opens one connection for the pool: TCP, then any proxy, then TLS.
 
 use std::future::poll_fn;
 use std::sync::Arc;
@@ -16,12 +16,13 @@ use rustls::pki_types::ServerName;
 use tower_service::Service;
 
 use super::address::{Address, Scheme};
-use super::proxy;
+use super::{buffered, proxy};
 use crate::config::invalid;
 use crate::error::BoxError;
 use crate::{Config, Error};
 
-/// HTTP/1.1 has no pings, so there TCP has to find a dead peer: after 25 + 3 × 5 s.
+/// HTTP/1.1 has no pings, so TCP keepalive has to detect a dead peer. That takes 40 s: this idle
+/// time, and then three probes.
 const TCP_IDLE: Duration = Duration::from_secs(25);
 const TCP_PROBE_INTERVAL: Duration = Duration::from_secs(5);
 const TCP_PROBES: u32 = 3;
@@ -35,7 +36,7 @@ pub(super) struct Socket {
     pub(super) is_http2: bool,
 }
 
-/// The way to a server.
+/// How to reach a server: its address, any proxy, and its TLS name.
 pub(super) struct Route {
     pub(super) server: Address,
     proxy: Option<Address>,
@@ -62,9 +63,14 @@ impl Route {
             None => ("server", &server.host),
         };
         let name = ServerName::try_from(name.clone()).map_err(|_| {
-            invalid(format!(
-                "{field}: {name:?} is not a host name or IP address"
-            ))
+            let cause = match name.split('.').map(str::len).max() {
+                Some(length @ 64..) => format!(
+                    "has a label of {length} characters, and rustls sends none longer than 63; \
+                     with Teleport, connect through `tsh proxy kube`"
+                ),
+                _ => "is not a host name or IP address".to_owned(),
+            };
+            invalid(format!("{field}: {name:?} {cause}"))
         })?;
         Ok(Self {
             server,
@@ -85,6 +91,7 @@ impl Route {
         tcp.set_keepalive(Some(TCP_IDLE));
         tcp.set_keepalive_interval(Some(TCP_PROBE_INTERVAL));
         tcp.set_keepalive_retries(Some(TCP_PROBES));
+        let tcp = buffered::Connector(tcp);
         let Some(proxy) = &self.proxy else {
             return self.reach_server(tcp, tls).await;
         };
@@ -111,7 +118,7 @@ impl Route {
         self.reach_server(tunnel, tls).await
     }
 
-    /// Completes a request whose URI is a path and query.
+    /// Adds the server's address and path prefix to a request whose URI is only a path and query.
     pub(super) fn address(
         &self,
         request: &mut Request<Bytes>,
@@ -135,7 +142,8 @@ impl Route {
         Ok(())
     }
 
-    /// An HTTP proxy is handed plain requests one by one; only TLS gets a tunnel.
+    /// The proxy to which requests are sent one by one, without a tunnel. That is the case for an
+    /// `http://` server behind an HTTP proxy.
     fn forwarding_proxy(&self) -> Option<&Address> {
         let proxy = self.proxy.as_ref()?;
         (self.server.scheme == Scheme::Http && proxy.scheme != Scheme::Socks5).then_some(proxy)

@@ -1,48 +1,29 @@
 //! Runs a credential plugin, by the `client.authentication.k8s.io` protocol.
 
 use std::io::{self, IsTerminal, Write};
-use std::path::PathBuf;
 use std::process::{ExitStatus, Stdio};
 use std::time::{Duration, SystemTime};
 
 use http::HeaderValue;
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::process::{Child, Command};
 use tokio::time::timeout;
 
-use super::credentials::bearer;
+use super::authorization::bearer;
 use super::tls::Identity;
-use crate::config::{Source, text, yaml};
+use crate::config::{Input, Interaction, Plugin, text, yaml};
 use crate::{Error, ErrorKind};
 
 const DEADLINE: Duration = Duration::from_secs(60);
 /// Time for a person to sign in through a browser.
 const INTERACTIVE_DEADLINE: Duration = Duration::from_secs(600);
-/// How long to wait for the pipes after the exit. A browser that the plugin opened may keep them.
+/// How long to keep reading the plugin's output after it has exited. A browser that it opened may
+/// hold the pipes open indefinitely.
 const PIPE_GRACE: Duration = Duration::from_secs(1);
 const MAX_STDOUT: usize = 1 << 20;
 const STDERR_TAIL: usize = 2 << 10;
-
-#[derive(Clone)]
-pub(crate) struct Plugin {
-    pub(crate) api_version: String,
-    pub(crate) command: PathBuf,
-    pub(crate) args: Vec<String>,
-    pub(crate) env: Vec<(String, String)>,
-    pub(crate) install_hint: Option<String>,
-    pub(crate) interaction: Interaction,
-    pub(crate) cluster: Option<Value>,
-}
-
-/// Whether a plugin gets our standard input.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Interaction {
-    Never,
-    IfAvailable,
-    Always,
-}
 
 pub(super) struct Issued {
     pub(super) authorization: Option<HeaderValue>,
@@ -132,7 +113,8 @@ impl Plugin {
             .spawn()
     }
 
-    /// No error may quote the output, which is the secret.
+    /// Parses the plugin's `ExecCredential`. No error may quote the output, since that holds the
+    /// secret.
     fn parse(&self, stdout: &[u8]) -> Result<Issued, String> {
         let output: Output = yaml::parse(&text::decode(stdout))
             .map_err(|cause| format!("its output is not an ExecCredential: {cause}"))?
@@ -149,8 +131,8 @@ impl Plugin {
         let identity = match (filled(pair.0), filled(pair.1)) {
             (None, None) => None,
             (Some(certificate), Some(key)) => {
-                let certificate = Source::inline("clientCertificateData", certificate);
-                let identity = Identity::read(&certificate, &Source::inline("clientKeyData", key));
+                let certificate = Input::inline("clientCertificateData", certificate);
+                let identity = Identity::read(&certificate, &Input::inline("clientKeyData", key));
                 Some(identity.map_err(|error| error.to_string())?)
             }
             _ => return Err("it gave only one of a certificate and its key".into()),
@@ -193,7 +175,7 @@ async fn supervise(
         Ok(())
     });
     let pass_on = drain(child.stderr.take(), |bytes| {
-        // This is where a plugin tells a person which page to open.
+        // Pass stderr through, since that is where a plugin tells a person which page to open.
         let _ = io::stderr().write_all(bytes);
         stderr.extend_from_slice(bytes);
         stderr.drain(..stderr.len().saturating_sub(STDERR_TAIL));

@@ -1,11 +1,16 @@
-//! The built-in transport: credentials on top of a pool of hyper connections.
+//! The built-in transport. For each request it gets a session from [`credentials`], which holds the
+//! `Authorization` header and a [`pool`] of hyper connections. The pool opens connections with
+//! [`dial`].
 
 mod address;
+mod authorization;
+mod buffered;
 mod credentials;
 mod dial;
 mod exec;
 mod pool;
 mod proxy;
+pub(crate) mod serving;
 mod tls;
 mod x509;
 
@@ -18,9 +23,8 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use self::credentials::{Credentials, Session, Trigger};
 use self::dial::Route;
-pub(crate) use self::exec::{Interaction, Plugin};
 use crate::config::invalid;
-use crate::transport::with_deadline;
+use crate::transport::{SignIn, with_deadline};
 use crate::{Body, Config, Error, ErrorKind, ResponseFuture, Transport};
 
 pub(crate) struct HttpTransport {
@@ -40,7 +44,8 @@ impl HttpTransport {
         })
     }
 
-    /// Tries a second time only if the server cannot have acted, and something has been rotated.
+    /// Sends a request. After a 401 or a failure to connect, the server cannot have acted, so the
+    /// credentials are refreshed. If that changes them, the request is sent once more.
     async fn exchange(&self, mut request: Request<Bytes>) -> Result<Response<Body>, Error> {
         for name in self.headers.keys() {
             if !request.headers().contains_key(name) {
@@ -69,6 +74,10 @@ impl Transport for HttpTransport {
     fn send(&self, request: Request<Bytes>) -> ResponseFuture<'_> {
         Box::pin(async move { Ok(self.exchange(request).await?) })
     }
+
+    fn sign_in(&self) -> SignIn<'_> {
+        Box::pin(async { self.credentials.session().await.map(drop) })
+    }
 }
 
 async fn attempt(session: &Session, mut request: Request<Bytes>) -> Result<Response<Body>, Error> {
@@ -91,7 +100,8 @@ fn fixed_headers(config: &Config) -> Result<HeaderMap, Error> {
     };
     add(USER_AGENT.as_str(), &config.user_agent)?;
     if let Some(other) = &config.impersonation {
-        // The server takes an empty name for no impersonation, and would grant us our own rights.
+        // The server takes an empty name for no impersonation, and would run the request with the
+        // client's own rights.
         if other.user.trim().is_empty() {
             return Err(invalid("the user to impersonate has no name"));
         }

@@ -1,4 +1,5 @@
-//! Connections to one server, under one TLS identity.
+//! The pool of connections to one server. All use the same TLS certificates; when those change, the
+//! whole pool is replaced.
 //!
 //! An HTTP/2 server caps the streams on a connection, and a watch holds its stream for minutes. A
 //! pool that keeps one connection per host, as hyper's does, would queue the 101st watch and every
@@ -31,15 +32,15 @@ use crate::error::BoxError;
 use crate::{Body, Error, ErrorKind};
 
 const CONNECT_DEADLINE: Duration = Duration::from_secs(30);
-/// A silent peer is given up after the sum of these two.
+/// A connection to a silent peer is closed after the sum of these two durations.
 const PING_INTERVAL: Duration = Duration::from_secs(25);
 const PING_TIMEOUT: Duration = Duration::from_secs(15);
 const IDLE_LIMIT: Duration = Duration::from_secs(90);
-/// Also the most that an unread body buffers.
+/// The HTTP/2 flow-control window of a stream, and so the most bytes that an unread body buffers.
 const STREAM_WINDOW: u32 = 1 << 20;
 const MAX_FRAME: u32 = 1 << 20;
 const MAX_STREAMS: usize = 250;
-/// More than all streams together can use, so that blocked ones never starve the rest.
+/// Larger than all the stream windows together, so that unread streams never starve the others.
 const CONNECTION_WINDOW: u32 = 1 << 30;
 /// How often one request is sent again after the server has provably not processed it.
 const MAX_RESENDS: usize = 7;
@@ -48,11 +49,13 @@ type Payload = Full<Bytes>;
 type Http2Connection = http2::Connection<Box<dyn Io>, Payload, Tasks>;
 type Sent = Result<Response<Incoming>, TrySendError<Request<Payload>>>;
 
+/// Locks are taken in this order: `dialing`, `connections`, and then an HTTP/2 connection's own.
 pub(super) struct Pool {
     route: Arc<Route>,
     tls: Arc<ClientConfig>,
     connections: Mutex<Vec<Connection>>,
-    /// Held while dialing, so that a burst shares one connection, or one failure and its time.
+    /// Held while dialing, so that a burst of requests shares one new connection. It holds the last
+    /// failure and its time, so that the requests which waited for a failed dial share its error.
     dialing: tokio::sync::Mutex<Option<(Instant, Error)>>,
     speaks_http1: AtomicBool,
     tasks: Tasks,
@@ -60,14 +63,15 @@ pub(super) struct Pool {
 
 struct Connection {
     sender: Sender,
-    /// Every open stream holds a clone.
+    /// Every open stream holds a clone, so the reference count gives the number of streams.
     streams: Arc<()>,
     last_used: Instant,
 }
 
 enum Sender {
     Http1(http1::SendRequest<Payload>),
-    /// Only the connection itself knows the server's present stream limit.
+    /// With a reference to the connection, because only that knows the server's current stream
+    /// limit.
     Http2(http2::SendRequest<Payload>, Weak<Mutex<Http2Connection>>),
 }
 
@@ -122,7 +126,8 @@ impl Pool {
         self.tasks.0.lock().drain(..).for_each(|task| task.abort());
     }
 
-    /// Also tells whether the connection was already open.
+    /// Starts a request on a connection that has room, and dials one if necessary. The flag says
+    /// whether the connection was already open.
     async fn launch(&self, request: &Request<Bytes>) -> Result<(Flight, bool), Error> {
         if let Some(flight) = self.launch_pooled(request) {
             return Ok((flight?, true));
@@ -136,7 +141,8 @@ impl Pool {
             return Err(error.clone());
         }
         let mut connection = if self.speaks_http1.load(Relaxed) {
-            // Nobody else can use this connection, so nobody waits for it.
+            // An HTTP/1.1 connection cannot be shared, so other requests need not wait for this
+            // dial.
             drop(last_failure);
             self.connect().await?
         } else {
@@ -198,8 +204,9 @@ impl Pool {
         self.tasks.execute(poll_fn(move |cx| {
             Pin::new(&mut *connection.lock()).poll(cx)
         }));
-        // Guessing the limit could queue a write behind watches. It comes in the server's first
-        // frame, and hyper has no way to wait for that.
+        // Wait for the server's stream limit, since a wrong guess could queue a write behind
+        // watches. The limit comes in the server's first frame. hyper has no way to await that, so
+        // this polls.
         while sender.stream_limit() == 0 && !sender.is_closed() {
             sleep(Duration::from_millis(1)).await;
         }
@@ -213,7 +220,7 @@ fn was_turned_away(error: &hyper::Error) -> bool {
     let cause = error
         .source()
         .and_then(|cause| cause.downcast_ref::<h2::Error>());
-    // h2 gives a peer's GOAWAY only to the streams beyond the last that the peer took.
+    // h2 reports a peer's GOAWAY only on the streams after the last one that the peer accepted.
     cause.is_some_and(|cause| {
         cause.is_remote()
             && (cause.is_go_away() || cause.reason() == Some(h2::Reason::REFUSED_STREAM))

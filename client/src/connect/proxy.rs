@@ -1,4 +1,4 @@
-//! Which proxy the environment chooses for a server, by Go's rules.
+//! Chooses the proxy for a server from `HTTPS_PROXY`, `HTTP_PROXY` and `NO_PROXY`, by Go's rules.
 
 use std::net::IpAddr;
 

@@ -1,4 +1,5 @@
-//! Whom we trust and who we are, as a rustls configuration.
+//! Builds the rustls configuration from the trusted CAs and the client certificate, and verifies
+//! servers by Go's rules.
 
 use std::sync::Arc;
 
@@ -14,15 +15,16 @@ use rustls::{
 };
 
 use super::x509::{self, Summary};
-use crate::config::{Source, Trust, invalid};
+use crate::config::{Input, Trust, invalid};
 use crate::{Config, Error, ErrorKind};
 
 type Certificates = Arc<[CertificateDer<'static>]>;
 
-/// Everything that a connection is bound to. When it changes, connections are replaced.
+/// The certificates that are fixed for the life of a connection. When they change, the connections
+/// are replaced.
 #[derive(Clone, PartialEq)]
 pub(super) struct Material {
-    /// `None` trusts anyone.
+    /// The trusted CAs. `None` turns off the verification of the server's certificate.
     pub(super) roots: Option<Certificates>,
     pub(super) identity: Option<Identity>,
 }
@@ -68,8 +70,8 @@ impl Material {
     }
 }
 
-/// Puts rustls's codes for an untrusted certificate into words. They reach us only as text, from
-/// within several layers of I/O errors.
+/// Adds a plain explanation to rustls's errors about an untrusted certificate. They are wrapped in
+/// several layers of I/O errors, so they can only be recognised by their text.
 pub(super) fn explain(error: Error) -> Error {
     let text = error.to_string();
     let codes = ["UnknownIssuer", "BadSignature", "CaUsedAsEndEntity"];
@@ -107,10 +109,10 @@ fn anchors(roots: &[CertificateDer<'static>]) -> RootCertStore {
 
 /// A client certificate chain, and the key that has been checked to belong to it.
 #[derive(Clone)]
-pub(super) struct Identity(Arc<CertifiedKey>);
+pub(super) struct Identity(pub(super) Arc<CertifiedKey>);
 
 impl Identity {
-    pub(super) fn read(certificate: &Source, key: &Source) -> Result<Self, Error> {
+    pub(super) fn read(certificate: &Input, key: &Input) -> Result<Self, Error> {
         let (chain, leaf) = certificate.read(|pem| {
             let chain = x509::certificates(pem)?;
             let leaf = Summary::of(&chain[0]).ok_or("the certificate is malformed")?;
@@ -119,7 +121,7 @@ impl Identity {
         // Comparing the keys also catches a rotation that has replaced only one of the two files.
         let key = key.read(|pem| match signing_key(pem)? {
             key if key.public_key().as_deref() == Some(&leaf.public_key_info) => Ok(key),
-            _ => Err("the key does not belong to the client certificate".into()),
+            _ => Err("the key does not belong to the certificate".into()),
         })?;
         Ok(Self(Arc::new(CertifiedKey::new(chain, key))))
     }
@@ -131,21 +133,18 @@ impl PartialEq for Identity {
     }
 }
 
-/// Tools mislabel keys and Go does not mind, so the content decides the format.
+/// Parses a private key by its content and not by its PEM label, because some tools write the wrong
+/// label and Go accepts that.
 fn signing_key(pem: &str) -> Result<Arc<dyn SigningKey>, &'static str> {
-    let block = x509::pem_blocks(pem)
-        .find(|block| block.tag().ends_with("PRIVATE KEY"))
-        .ok_or("there is no complete PEM block of type PRIVATE KEY")?;
-    if block.tag().starts_with("ENCRYPTED") || block.headers().get("DEK-Info").is_some() {
-        return Err("the key is encrypted; decrypt it with `openssl pkey`");
-    }
-    let der = PrivateKeyDer::try_from(block.contents()).ok();
+    let block = x509::private_key(pem)?;
+    let der = PrivateKeyDer::try_from(block.secret_pkcs8_der()).ok();
     der.and_then(|der| any_supported_type(&der).ok()).ok_or(
         "the key is malformed, or is not RSA of 2048 to 8192 bits, P-256, P-384, P-521 or Ed25519",
     )
 }
 
-/// rustls's checks, plus Go's rule that a trusted certificate may itself be the server's.
+/// Verifies a server as rustls does. Like Go, it also accepts a server certificate that is itself
+/// one of the trusted certificates.
 #[derive(Debug)]
 struct Verifier {
     trusted: Option<(RootCertStore, Certificates)>,
@@ -183,7 +182,8 @@ impl ServerCertVerifier for Verifier {
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
         match self.trusted {
             Some(_) => verify_tls12_signature(message, certificate, signature, &self.algorithms),
-            // A signature by just anyone proves nothing, and checking it would refuse version 1.
+            // If the certificate is not verified, its signature proves nothing, and checking it
+            // would reject X.509 version 1 certificates.
             None => Ok(HandshakeSignatureValid::assertion()),
         }
     }

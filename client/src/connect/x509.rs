@@ -1,33 +1,51 @@
-//! PEM, and the two fields of a certificate that rustls does not reveal for every version.
+//! Parses PEM as leniently as Go does, and reads a certificate's validity period and public key,
+//! which rustls does not expose for every X.509 version.
 
 use jiff::Timestamp;
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
-use pem::Pem;
-use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer};
 use yasna::tags::TAG_UTCTIME;
 use yasna::{ASN1Result, BERReader, Tag};
 
-/// The well-formed blocks in `text`. Like Go, this skips whatever lies between them.
-pub(super) fn pem_blocks(text: &str) -> impl Iterator<Item = Pem> {
-    const BEGIN: &str = "-----BEGIN ";
-    let lines = |rest: &str| rest.lines().map(str::trim).collect::<Vec<_>>().join("\n");
-    let blocks = text.split(BEGIN).skip(1);
-    blocks.filter_map(move |rest| pem::parse(format!("{BEGIN}{}", lines(rest))).ok())
+/// The well-formed PEM blocks in `text` that are a `T`. Like Go, this skips broken blocks and PEM
+/// headers.
+fn pem_blocks<T: PemObject>(text: &str) -> impl Iterator<Item = T> {
+    text.split("-----BEGIN ").skip(1).filter_map(|rest| {
+        let lines: Vec<_> = (rest.lines().map(str::trim))
+            .filter(|line| !line.contains(':'))
+            .collect();
+        T::from_pem_slice(format!("-----BEGIN {}", lines.join("\n")).as_bytes()).ok()
+    })
 }
 
-/// Fails if there are none.
+/// Every certificate in a PEM text. Fails if there are none.
 pub(super) fn certificates(text: &str) -> Result<Vec<CertificateDer<'static>>, String> {
-    let blocks = pem_blocks(text).filter(|block| block.tag() == "CERTIFICATE");
-    let all: Vec<_> = blocks.map(|block| block.into_contents().into()).collect();
+    let all: Vec<_> = pem_blocks(text).collect();
     if all.is_empty() {
         return Err("there is no complete PEM block of type CERTIFICATE".into());
     }
     Ok(all)
 }
 
-/// Part of a certificate of any version. `openssl x509 -req` long made version 1, which API
-/// servers accept from clients and rustls cannot parse.
+/// The content of the first block whose label ends in `PRIVATE KEY`, whatever its format.
+pub(super) fn private_key(text: &str) -> Result<PrivatePkcs8KeyDer<'static>, &'static str> {
+    const ENDING: &str = "PRIVATE KEY-----";
+    let label = (text.split("-----BEGIN ").skip(1))
+        .find_map(|rest| rest.lines().next()?.trim_end().strip_suffix(ENDING))
+        .unwrap_or_default();
+    if label.starts_with("ENCRYPTED") || text.contains("DEK-Info:") {
+        return Err("the key is encrypted; decrypt it with `openssl pkey`");
+    }
+    let relabelled = text.replace(&format!("{label}{ENDING}"), ENDING);
+    let key = pem_blocks(&relabelled).next();
+    key.ok_or("there is no complete PEM block of type PRIVATE KEY")
+}
+
+/// The validity period and public key of a certificate of any X.509 version. For a long time
+/// `openssl x509 -req` made version 1, which API servers accept from clients and rustls cannot
+/// parse.
 pub(super) struct Summary {
     pub(super) validity: (Timestamp, Timestamp),
     pub(super) public_key_info: Vec<u8>,

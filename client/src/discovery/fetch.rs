@@ -1,4 +1,5 @@
-//! Reads discovery: aggregated in two requests, or from an old server in one per API version.
+//! Fetches the discovery documents. That takes two requests with aggregated discovery, and on an
+//! older server one more for each API version.
 
 use bytes::Bytes;
 use futures_util::{StreamExt, future, stream};
@@ -8,7 +9,7 @@ use kinformer_watch::Resource;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use super::{ApiResource, Discovery, split_api_version};
+use super::{ApiResource, Discovery};
 use crate::{Client, Error, ErrorKind, path};
 
 const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,\
@@ -18,7 +19,8 @@ const CONCURRENT_REQUESTS: usize = 16;
 /// Go writes an empty list as null, or leaves it out.
 type Items<T> = Option<Vec<T>>;
 
-/// The answer at `/api` or `/apis`. Which field is set tells its form.
+/// The answer at `/api` or `/apis`. Aggregated discovery sets `items`. An older server sets
+/// `versions` at `/api`, and `groups` at `/apis`.
 #[derive(Default, Deserialize)]
 struct Root {
     items: Items<AggregatedGroup>,
@@ -62,7 +64,7 @@ struct LegacyResources {
     resources: Items<Described>,
 }
 
-/// A resource in either form.
+/// A resource, as either aggregated or legacy discovery describes it.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Described {
@@ -75,6 +77,7 @@ struct Described {
     namespaced: Option<bool>,
     scope: Option<String>,
     short_names: Items<String>,
+    categories: Items<String>,
     verbs: Items<String>,
 }
 
@@ -104,6 +107,15 @@ pub(crate) async fn discover(client: &Client) -> Result<Discovery, Error> {
         return Err(Error::new(ErrorKind::NotFound, message));
     }
     Ok(discovery)
+}
+
+/// Whether a resource has namespaces, in one request. `None` if the server does not say.
+pub(crate) async fn is_namespaced(client: &Client, resource: &Resource) -> Option<bool> {
+    let all = legacy_resources(client, resource.api_version())
+        .await
+        .ok()?;
+    let mut named = all?.into_iter().filter(|r| r.name == resource.plural());
+    named.next()?.namespaced
 }
 
 impl Discovery {
@@ -152,6 +164,7 @@ impl Described {
             singular: singular.unwrap_or_else(|| kind.to_ascii_lowercase()),
             kind,
             short_names: self.short_names.unwrap_or_default(),
+            categories: self.categories.unwrap_or_default(),
             namespaced: (self.namespaced).unwrap_or(self.scope.as_deref() == Some("Namespaced")),
             verbs: self.verbs.unwrap_or_default(),
         })
@@ -164,7 +177,8 @@ fn preferred_first(group: LegacyGroup) -> impl Iterator<Item = String> {
     versions.into_iter().map(|version| version.group_version)
 }
 
-/// `None` if it is not served: an extension server on its own has no `/api`.
+/// Fetches `/api` or `/apis`. Returns `None` if that is not served, as `/api` is not by an
+/// extension API server on its own.
 async fn root(client: &Client, path: &str) -> Result<Option<Root>, Error> {
     match get(client, path, AGGREGATED).await {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
@@ -173,7 +187,8 @@ async fn root(client: &Client, path: &str) -> Result<Option<Root>, Error> {
 }
 
 async fn legacy_resources(client: &Client, api_version: &str) -> Result<Items<Described>, Error> {
-    let (group, version) = split_api_version(api_version);
+    let any = Resource::new(api_version, "");
+    let (group, version) = (any.group(), any.version());
     let path = path::group_version(group, version)?;
     let list: LegacyResources = get(client, &path, "application/json").await?;
     Ok(list.resources)

@@ -1,13 +1,16 @@
-//! Which resources a server has, and which of them a name means.
+//! Discovery: which resources a server has, and which of them a name or a kind refers to. [`fetch`]
+//! asks the server, and [`kinds`] repeats that to follow changes.
 
 mod fetch;
+mod kinds;
 
 use kinformer_watch::Resource;
 
-pub(crate) use self::fetch::discover;
-use crate::{Error, ErrorKind};
+pub(crate) use self::fetch::is_namespaced;
+pub use self::kinds::{KindEvent, Kinds};
+use crate::{Client, Error, ErrorKind};
 
-/// The resources that a server had when [`Client::discover`](crate::Client::discover) asked.
+/// The resources that a server had when [`Client::discover`] asked.
 #[derive(Clone, Debug, Default)]
 pub struct Discovery {
     /// In the server's order of preference: the core group first, and each group's best version.
@@ -22,8 +25,18 @@ pub struct ApiResource {
     kind: String,
     singular: String,
     short_names: Vec<String>,
+    categories: Vec<String>,
     namespaced: bool,
     verbs: Vec<String>,
+}
+
+impl Client {
+    /// Asks the server which resources it has.
+    ///
+    /// Cancel safety: safe, since this only reads. Partial results are dropped.
+    pub async fn discover(&self) -> Result<Discovery, Error> {
+        fetch::discover(self).await
+    }
 }
 
 impl ApiResource {
@@ -47,6 +60,11 @@ impl ApiResource {
         self.verbs.iter().any(|known| known == verb)
     }
 
+    /// Whether it belongs to a group of resources that kubectl takes by one name, such as `all`.
+    pub fn is_in_category(&self, category: &str) -> bool {
+        self.categories.iter().any(|known| known == category)
+    }
+
     fn full_names(&self) -> [&str; 3] {
         [self.resource.plural(), &self.singular, &self.kind]
     }
@@ -61,11 +79,12 @@ impl ApiResource {
 }
 
 impl Discovery {
-    /// The resource that kubectl takes `name` for.
+    /// Finds the resource that kubectl would choose for `name`.
     ///
-    /// That is a plural, singular, kind or short name, in any case, and may go on with `.group` or
-    /// `.version.group`: `cm`, `Pod`, `deployments.apps`, `deployments.v1.apps`. Where several
-    /// fit, the server's order of preference decides.
+    /// The name is a plural, singular, kind or short name, in upper or lower case, and may be
+    /// followed by `.group` or `.version.group`: `cm`, `Pod`, `deployments.apps`,
+    /// `deployments.v1.apps`. Where several resources match, the server's order of preference
+    /// decides.
     pub fn resolve(&self, name: &str) -> Result<&ApiResource, Error> {
         let lower = name.to_ascii_lowercase();
         let (base, qualifier) = lower.split_once('.').unwrap_or((&lower, ""));
@@ -92,9 +111,10 @@ impl Discovery {
 
     /// The resource whose objects have this `apiVersion` and `kind`.
     pub fn resolve_kind(&self, api_version: &str, kind: &str) -> Result<&ApiResource, Error> {
-        let wanted = split_api_version(api_version);
+        let wanted = Resource::new(api_version, "");
         let found = self.resources.iter().find(|api| {
-            api.kind == kind && (api.resource.group(), api.resource.version()) == wanted
+            let own = &api.resource;
+            api.kind == kind && (own.group(), own.version()) == (wanted.group(), wanted.version())
         });
         found.ok_or_else(|| {
             self.unknown(&format!("kind {kind:?} in {api_version:?}"), kind, |api| {
@@ -135,8 +155,4 @@ impl Discovery {
         });
         Some(scored.min_by_key(|&(distance, _)| distance)?.1)
     }
-}
-
-fn split_api_version(api_version: &str) -> (&str, &str) {
-    api_version.split_once('/').unwrap_or(("", api_version))
 }

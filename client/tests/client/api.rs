@@ -130,3 +130,76 @@ async fn a_delete_succeeds_whatever_it_is_answered_with() {
         assert_eq!(deleted.resource_version().map(|v| v.as_str()), version);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn pages_that_go_in_a_longer_circle_are_an_error() {
+    let (client, sent) = scripted(|request| {
+        let token = if request.uri().to_string().ends_with("continue=A") {
+            "B"
+        } else {
+            "A"
+        };
+        json(200, json!({"metadata": {"continue": token}, "items": []}))
+    });
+    let api = client.api::<Value>(config_maps());
+    assert_says(
+        &api.list(&ListOptions::default()).await.unwrap_err(),
+        &["circle"],
+    );
+    assert_eq!(sent.lock().len(), 3);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_read_is_sent_again_when_a_failing_server_says_when() {
+    for (headers, requests) in [(&[("retry-after", "1")][..], 6), (&[], 1)] {
+        let (client, sent) = scripted(move |_| reply(503, headers, Bytes::new()));
+        client
+            .api::<Value>(config_maps())
+            .get("a")
+            .await
+            .unwrap_err();
+        assert_eq!(sent.lock().len(), requests);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_list_names_what_does_not_fit_and_skips_it_when_asked_to() {
+    #[derive(Debug, serde::Deserialize)]
+    struct Counted {
+        count: u8,
+    }
+    let item = |name: &str, count: Value| json!({"metadata": {"name": name}, "count": count});
+    let items = [item("bad", "many".into()), item("good", 7.into())];
+    let (client, _) = scripted(move |_| json(200, json!({"metadata": {}, "items": items})));
+    let api = client.api::<Counted>(config_maps());
+    assert_says(
+        &api.list(&ListOptions::default()).await.unwrap_err(),
+        &["bad", "count"],
+    );
+    let list = api
+        .list(&ListOptions::default().skip_undecodable())
+        .await
+        .unwrap();
+    assert_eq!((list.objects().len(), list.objects()[0].count), (1, 7));
+    assert_eq!(list.undecodable()[0].header().key().name(), "bad");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_nameless_answer_counts_only_if_it_is_a_servers_success() {
+    for (answer, problem) in [
+        (json!({"kind": "TokenReview", "metadata": {}}), None),
+        (json!({"kind": "Status", "status": "Success"}), None),
+        (
+            json!({"kind": "Status", "status": "Failure", "message": "no"}),
+            Some("no"),
+        ),
+        (json!({"ok": true}), Some("neither a kind nor a name")),
+    ] {
+        let (client, _) = scripted(move |_| json(201, answer.clone()));
+        let outcome = client.api::<Value>(config_maps()).create(&json!({})).await;
+        match problem {
+            None => assert_eq!(outcome.unwrap().key().name(), ""),
+            Some(problem) => assert_says(&outcome.unwrap_err(), &[problem]),
+        }
+    }
+}

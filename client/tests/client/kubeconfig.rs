@@ -276,3 +276,21 @@ async fn no_damage_to_a_file_panics_or_shows_its_token() {
     }
     assert!(refused > 100);
 }
+
+#[tokio::test]
+async fn an_id_token_is_sent_until_it_expires() {
+    let (server, dir) = (Server::start().await, tempdir().unwrap());
+    let ask = async |expires: u64| {
+        let claims =
+            base64::prelude::BASE64_URL_SAFE_NO_PAD.encode(json!({"exp": expires}).to_string());
+        let token = format!("e30.{claims}.hunter2");
+        let user = json!({"auth-provider": {"name": "oidc", "config": {"id-token": token}}});
+        let client = load(&dir, kubeconfig(&server.cluster(), &user)).unwrap();
+        (echo(&client).await, token)
+    };
+    let (seen, token) = ask(32_503_680_000).await;
+    assert_eq!(seen.unwrap()["authorization"], format!("Bearer {token}"));
+    let error = ask(1).await.0.unwrap_err();
+    assert_says(&error, &["has expired", "run any kubectl command"]);
+    assert!(!error.to_string().contains("hunter2"));
+}

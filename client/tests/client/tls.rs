@@ -169,3 +169,29 @@ fn an_unusable_key_is_explained_and_not_shown() {
         assert!(!error.to_string().contains(key.lines().nth(1).unwrap()));
     }
 }
+
+#[tokio::test]
+async fn blank_lines_indents_and_headers_within_pem_change_nothing() {
+    let server = Server::start().await;
+    let pair = server.ca.issue("me", &[]);
+    let edits: [fn(&str) -> String; 3] = [
+        |pem| pem.replace('\n', "\n\n"),
+        |pem| pem.replace('\n', " \r\n\t"),
+        |pem| pem.replacen('\n', "\nComment: mine\n\n", 1),
+    ];
+    for edit in edits {
+        let config = server.config().ca_pem(edit(&server.ca.pem()));
+        let config = config.client_certificate_pem(edit(&pair.certificate), edit(&pair.key));
+        assert_eq!(
+            echo_with(config).await.unwrap()["certificate"],
+            Server::shows(&pair)
+        );
+    }
+}
+
+#[test]
+fn a_server_name_that_rustls_cannot_send_is_told_the_limit() {
+    let config =
+        Config::new("https://127.0.0.1").tls_server_name(format!("{}.test", "a".repeat(76)));
+    assert_says(&Client::new(config).unwrap_err(), &["76 characters", "63"]);
+}

@@ -1,8 +1,9 @@
 // Command clientgo is client-go's entry in benches/compare: a shared informer on pods, with default
 // settings, one index and one handler.
 //
-//	clientgo client-go|client-go-lean KUBECONFIG
+//	clientgo client-go|client-go-lean|client-go-interned KUBECONFIG
 //
+// The last differs only in its build: with the tag fieldsv1string, equal managedFields share memory.
 // It answers the commands that benches/src/lib.rs describes.
 package main
 
@@ -13,6 +14,7 @@ import (
 	"fmt"
 	"log"
 	"os"
+	"slices"
 	"strconv"
 	"sync"
 	"time"
@@ -28,8 +30,8 @@ import (
 )
 
 func main() {
-	if len(os.Args) != 3 || os.Args[1] != "client-go" && os.Args[1] != "client-go-lean" {
-		log.Fatal("usage: clientgo client-go|client-go-lean KUBECONFIG")
+	if len(os.Args) != 3 || !slices.Contains([]string{"client-go", "client-go-lean", "client-go-interned"}, os.Args[1]) {
+		log.Fatal("usage: clientgo client-go|client-go-lean|client-go-interned KUBECONFIG")
 	}
 	if err := run(os.Args[1] == "client-go-lean", os.Args[2]); err != nil {
 		log.Fatal(err)

@@ -5,8 +5,6 @@ package main
 import (
 	"context"
 	"fmt"
-	"net"
-	"net/url"
 	"sync"
 
 	corev1 "k8s.io/api/core/v1"
@@ -17,6 +15,7 @@ import (
 
 	"kinformer/conformance/internal/corpus"
 	"kinformer/conformance/internal/proof"
+	"kinformer/conformance/internal/testbed"
 )
 
 func connect(kubeconfig string, options corpus.Options) (commands, error) {
@@ -36,8 +35,8 @@ func connect(kubeconfig string, options corpus.Options) (commands, error) {
 	return func(verb string, numbers [2]int) (any, error) {
 		switch verb {
 		case "load":
-			if !onLoopback(config.Host) {
-				return nil, fmt.Errorf("%s is not on loopback: load only a server that you can throw away", config.Host)
+			if err := testbed.RequireLoopback(config); err != nil {
+				return nil, err
 			}
 			return nil, load(client, options)
 		case "expect":
@@ -45,11 +44,6 @@ func connect(kubeconfig string, options corpus.Options) (commands, error) {
 		}
 		return nil, fmt.Errorf("unknown command %q", verb)
 	}, nil
-}
-
-func onLoopback(server string) bool {
-	parsed, err := url.Parse(server)
-	return err == nil && (parsed.Hostname() == "localhost" || net.ParseIP(parsed.Hostname()).IsLoopback())
 }
 
 // load creates the pods that are missing, then reports their status, each under the usual manager.

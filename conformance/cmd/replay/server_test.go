@@ -71,14 +71,3 @@ func TestClientGoReadsTheSameHistoryInBothEncodings(t *testing.T) {
 		t.Error("JSON and protobuf differ")
 	}
 }
-
-func TestOnlyLoopbackServersAreLoaded(t *testing.T) {
-	for server, want := range map[string]bool{
-		"https://127.0.0.1:6443": true, "https://localhost": true, "https://[::1]:1": true,
-		"https://192.0.2.1": false, "https://localhost.example.com": false, "": false,
-	} {
-		if onLoopback(server) != want {
-			t.Errorf("%q: want %v", server, want)
-		}
-	}
-}

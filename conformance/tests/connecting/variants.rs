@@ -75,13 +75,9 @@ impl Variant {
     }
 
     fn fails(self) -> Self {
-        self.only_kubectl().only_kinformer()
-    }
-
-    fn only_kubectl(self) -> Self {
         Self {
             kinformer: None,
-            ..self
+            ..self.only_kinformer()
         }
     }
 
@@ -247,6 +243,7 @@ fn clusters(scene: &Scene) -> Vec<Variant> {
         variant("plain HTTP under a path prefix", plain),
         variant("a context without a user", userless.replace("    user: u\n", "")),
         variant("a context whose user is absent", userless.replace("    user: u\n", "    user: v\n")),
+        cluster("a blank line in PEM", json!({data: base64(&ca.replacen('\n', "\n\n", 3))})),
         cluster("a server without a scheme", json!({"server": scene.cluster.address().to_string()})).only_kinformer(),
         cluster("a byte-order mark in PEM", json!({data: base64(&format!("\u{feff}{ca}"))})).only_kinformer(),
     ]
@@ -297,7 +294,8 @@ fn users(scene: &Scene) -> Vec<Variant> {
         user("impersonation in full", json!({"token": token, "as": "a", "as-uid": "1", "as-groups": ["g", "h"], "as-user-extra": extra})).user("a"),
         user("groups without a user", json!({"token": token, "as-groups": ["g"]})).fails(),
         user("`auth-provider: gcp`", json!({"auth-provider": {"name": "gcp"}})).fails(),
-        user("`auth-provider: oidc`", json!({"token": token, "auth-provider": oidc})).only_kubectl(),
+        user("`auth-provider: oidc`", json!({"token": token, "auth-provider": oidc})),
+        user("an id-token that the server does not know", json!({"auth-provider": oidc})).fails(),
         user("a line end after a token", json!({"token": format!("{token}\n")})).only_kinformer(),
     ]
 }

@@ -21,6 +21,10 @@ async fn writes_do_what_they_say() {
     pods_take_patches_and_status(&api(&client, "pods")).await;
     large_lists_come_whole(&maps).await;
     odd_names_stay_names(&client).await;
+    applied_text_is_stored_as_given(&maps).await;
+    misspelt_fields_can_be_refused(&maps).await;
+    a_wrong_namespace_is_no_absence(&client).await;
+    reviews_and_subresources_give_their_answers(&client).await;
 }
 
 fn api(client: &Client, plural: &str) -> Api<Value> {
@@ -189,4 +193,93 @@ async fn odd_names_stay_names(client: &Client) {
         .await
         .unwrap();
     assert_eq!(roles.get(name).await.unwrap().key().name(), name);
+}
+
+async fn applied_text_is_stored_as_given(maps: &Api<Value>) {
+    let codes = (0..0x100)
+        .chain(0x2020..0x2030)
+        .chain([0xfeff, 0xfffd, 0xfffe, 0xffff, 0x1f600]);
+    let text: String = codes
+        .filter_map(char::from_u32)
+        .flat_map(|c| [' ', c])
+        .collect();
+    let applied = maps
+        .patch("text", &Patch::apply("one", &map("text", &text)))
+        .await;
+    assert_eq!(applied.unwrap()["data"]["k"], text);
+}
+
+async fn misspelt_fields_can_be_refused(maps: &Api<Value>) {
+    let patch = Patch::merge(&json!({"dta": {"k": "v"}}));
+    maps.patch("a", &patch).await.unwrap();
+    let error = maps
+        .clone()
+        .strict(true)
+        .patch("a", &patch)
+        .await
+        .unwrap_err();
+    assert!(
+        error.to_string().contains(r#"unknown field "dta""#),
+        "{error}"
+    );
+}
+
+async fn a_wrong_namespace_is_no_absence(client: &Client) {
+    let maps = client.api::<Value>(Resource::new("v1", "configmaps"));
+    for wrong in [maps, api(client, "nodes")] {
+        assert_eq!(kind(wrong.get("a").await), ErrorKind::InvalidRequest);
+        assert_eq!(
+            kind(wrong.delete("a", &DeleteOptions::default()).await),
+            ErrorKind::InvalidRequest
+        );
+    }
+    assert_eq!(
+        kind(api(client, "unserved").get("a").await),
+        ErrorKind::NotFound
+    );
+}
+
+async fn reviews_and_subresources_give_their_answers(client: &Client) {
+    let accounts = api(client, "serviceaccounts");
+    accounts
+        .create(&json!({"metadata": {"name": "robot"}}))
+        .await
+        .unwrap();
+    let token = accounts.subresource::<Value>("robot", "token");
+    let token = token.create(&json!({"spec": {}})).await.unwrap();
+    let reviews = client.api::<Value>(Resource::new("authentication.k8s.io/v1", "tokenreviews"));
+    let review = reviews
+        .create(&json!({"spec": {"token": token["status"]["token"]}}))
+        .await;
+    assert_eq!(
+        review.unwrap()["status"]["user"]["username"],
+        "system:serviceaccount:default:robot"
+    );
+
+    let pod = json!({"metadata": {"name": "q", "labels": {"a": "b"}}, "spec": {"containers": [{"name": "a", "image": "1"}]}});
+    let (sets, pods) = (api(client, "replicationcontrollers"), api(client, "pods"));
+    sets.create(&json!({"metadata": {"name": "set"}, "spec": {"template": pod}}))
+        .await
+        .unwrap();
+    let scale = sets.subresource::<Value>("set", "scale");
+    scale
+        .patch(&Patch::merge(&json!({"spec": {"replicas": 3}})))
+        .await
+        .unwrap();
+    let mut edited = Value::clone(&scale.get().await.unwrap());
+    assert_eq!(
+        std::mem::replace(&mut edited["spec"]["replicas"], 4.into()),
+        3
+    );
+    scale.update(&edited).await.unwrap();
+    assert_eq!(sets.get("set").await.unwrap()["spec"]["replicas"], 4);
+
+    pods.create(&pod).await.unwrap();
+    let eviction =
+        json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": "q"}});
+    pods.subresource::<Value>("q", "eviction")
+        .create(&eviction)
+        .await
+        .unwrap();
+    assert_eq!(kind(pods.get("q").await), ErrorKind::NotFound);
 }

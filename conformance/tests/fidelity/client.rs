@@ -78,11 +78,25 @@ impl Client {
             .await
     }
 
+    pub(crate) async fn patch(&self, format: &str, path: &str, patch: &Value) -> Answer {
+        let client = self.with("content-type", &format!("application/{format}"));
+        client.send("PATCH", path, patch).await
+    }
+
     pub(crate) async fn delete(&self, path: &str) -> Answer {
         self.send("DELETE", path, &Value::Null).await
     }
 
     pub(crate) async fn send(&self, method: &str, path: &str, body: &Value) -> Answer {
+        let text = if body.is_null() {
+            String::new()
+        } else {
+            body.to_string()
+        };
+        self.send_bytes(method, path, text.into()).await
+    }
+
+    pub(crate) async fn send_bytes(&self, method: &str, path: &str, body: Bytes) -> Answer {
         let (head, body) = self.open(method, path, body).await.into_parts();
         let body = tokio::time::timeout(PATIENCE, body.collect())
             .await
@@ -99,7 +113,7 @@ impl Client {
             .open(
                 "GET",
                 &format!("{collection}?watch=1&{query}"),
-                &Value::Null,
+                Bytes::new(),
             )
             .await;
         assert_eq!(response.status(), 200, "{collection}?{query}");
@@ -110,12 +124,7 @@ impl Client {
     }
 
     /// Waits out the 429 that a real server gives while a cache starts.
-    async fn open(&self, method: &str, path: &str, body: &Value) -> Response<Incoming> {
-        let body = Bytes::from(if body.is_null() {
-            String::new()
-        } else {
-            body.to_string()
-        });
+    async fn open(&self, method: &str, path: &str, body: Bytes) -> Response<Incoming> {
         let attempts = async {
             loop {
                 let request = Request::builder()

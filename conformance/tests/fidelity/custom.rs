@@ -29,7 +29,9 @@ pub(crate) async fn define(t: &Target, mut versions: Value) -> Widgets {
     for version in versions.as_array_mut().unwrap() {
         version["served"] = true.into();
         version["storage"] = (version["name"] == "v1").into();
-        version["schema"] = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+        if version["schema"].is_null() {
+            version["schema"] = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+        }
     }
     let group = format!("{}.example.com", t.namespace);
     let names = json!({"plural": "widgets", "kind": "Widget", "shortNames": ["wi"]});

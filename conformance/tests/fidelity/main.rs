@@ -4,12 +4,16 @@
 //! settings that stand for it. A scenario is one test on testkit; on the real server a group's
 //! scenarios share one test, in which each has a namespace of its own.
 
+mod catalog;
 mod client;
 mod custom;
 mod deletes;
+mod faithful;
+mod garbage;
 mod history;
 mod kubectl;
 mod lists;
+mod ownership;
 mod sharding;
 mod target;
 mod watches;
@@ -18,7 +22,7 @@ mod writes;
 use kinformer_conformance::Flavor;
 use kinformer_testkit::WatchList;
 
-use crate::target::{Setup, Target};
+use crate::target::{Extra, Setup, Target};
 
 macro_rules! group {
     ($group:ident, $setup:expr, { $($module:ident: [$($scenario:ident),* $(,)?]),* $(,)? }) => {
@@ -47,7 +51,7 @@ macro_rules! group {
     };
 }
 
-group!(v1_34, Setup(Flavor::WatchList, WatchList::Supported), {
+group!(v1_34, Setup(Flavor::WatchList, WatchList::Supported, Extra::None), {
     lists: [
         pages_share_the_first_pages_snapshot,
         a_version_means_exact_with_a_limit_and_not_older_without,
@@ -99,15 +103,38 @@ group!(v1_34, Setup(Flavor::WatchList, WatchList::Supported), {
     ],
 });
 
-group!(v1_34_old_etcd, Setup(Flavor::OldEtcd, WatchList::RefusedByEvent), {
+group!(v1_34_faithful, Setup(Flavor::WatchList, WatchList::Supported, Extra::Faithful), {
+    lists: [built_in_json_has_gos_order_and_escapes, discovery_describes_the_built_in_resources],
+    writes: [a_dry_run_stores_nothing, update_checks_the_version_and_the_uid, status_and_spec_are_written_apart, each_patch_format_applies],
+    deletes: [a_finalizer_holds_an_object_until_it_is_removed, a_pod_is_marked_before_it_goes],
+    custom: [custom_writes_follow_the_definition, every_served_version_shows_the_same_objects],
+    faithful: [
+        other_kinds_have_their_scope_names_status_and_generation,
+        a_definition_defaults_and_prunes,
+        built_in_objects_lose_what_go_cannot_hold,
+        a_wrong_apply_is_refused,
+        strategic_patches_obey_their_directives,
+        protobuf_is_chosen_by_accept_and_says_what_json_does,
+    ],
+});
+
+group!(v1_34_with_controllers, Setup(Flavor::WatchList, WatchList::Supported, Extra::Garbage), {
+    garbage: [
+        dependents_go_with_their_last_owner,
+        orphans_stay_and_a_foreground_delete_waits,
+        a_namespace_is_emptied_before_it_goes,
+    ],
+});
+
+group!(v1_34_old_etcd, Setup(Flavor::OldEtcd, WatchList::RefusedByEvent, Extra::None), {
     watches: [a_watch_list_fails_with_an_error_event],
 });
 
-group!(v1_34_gate_off, Setup(Flavor::WatchList, WatchList::RefusedByStatus), {
+group!(v1_34_gate_off, Setup(Flavor::WatchList, WatchList::RefusedByStatus, Extra::None), {
     watches: [a_watch_list_is_invalid],
 });
 
-group!(v1_37_sharded, Setup(Flavor::Sharded, WatchList::Compressed), {
+group!(v1_37_sharded, Setup(Flavor::Sharded, WatchList::Compressed, Extra::None), {
     custom: [custom_json_has_sorted_keys, a_watch_list_is_gzipped],
     sharding: [
         lists_and_watches_hold_exactly_the_shard,

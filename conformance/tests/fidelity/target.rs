@@ -17,7 +17,15 @@ pub(crate) const METADATA_LIST: &str =
     "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1";
 
 /// A real server, and how it answers watch-lists.
-pub(crate) struct Setup(pub(crate) Flavor, pub(crate) WatchList);
+pub(crate) struct Setup(pub(crate) Flavor, pub(crate) WatchList, pub(crate) Extra);
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Extra {
+    None,
+    Faithful,
+    /// The same, and garbage is collected.
+    Garbage,
+}
 
 #[derive(Clone)]
 pub(crate) struct Target {
@@ -36,8 +44,14 @@ enum Backend {
 }
 
 impl Target {
-    pub(crate) async fn testkit(Setup(flavor, watch_list): Setup) -> Self {
+    pub(crate) async fn testkit(Setup(flavor, watch_list, extra): Setup) -> Self {
         let server = Server::start().await;
+        let server = if extra == Extra::None {
+            server
+        } else {
+            server.faithful()
+        };
+        server.set_garbage_collection(extra == Extra::Garbage);
         server.set_watch_list(watch_list);
         server.set_sharding(flavor == Flavor::Sharded);
         Self::new(
@@ -47,10 +61,13 @@ impl Target {
         )
     }
 
-    pub(crate) async fn real(Setup(flavor, watch_list): Setup) -> Self {
+    pub(crate) async fn real(Setup(flavor, watch_list, extra): Setup) -> Self {
         let gate_off =
             (watch_list == WatchList::RefusedByStatus).then_some("--feature-gates=WatchList=false");
-        let cluster = Cluster::start_with(flavor, gate_off.as_slice()).await;
+        let mut cluster = Cluster::start_with(flavor, gate_off.as_slice()).await;
+        if extra == Extra::Garbage {
+            cluster.run_controllers("garbagecollector,namespace");
+        }
         let client = Client::new(cluster.url(), cluster.ca_pem()).with(
             "authorization",
             &format!("Bearer {}", cluster.admin_token()),
@@ -66,6 +83,10 @@ impl Target {
             namespace: String::new(),
             maps: String::new(),
         }
+    }
+
+    pub(crate) fn is_real(&self) -> bool {
+        matches!(self.backend, Backend::Real(_))
     }
 
     /// The same server, in a new namespace.

@@ -1,4 +1,5 @@
 //! Kubernetes' own serialization fixtures: every kind with every field set, in both encodings.
+//! They come from the Go module k8s.io/api, at the version that `go.mod` requires.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -13,7 +14,7 @@ use crate::difference;
 /// Decodes each pair in a folder, and returns the pair's name with the first difference, if any.
 fn compare(folder: &Path) -> Vec<(String, Result<Option<String>, Error>)> {
     let paths = fs::read_dir(folder)
-        .unwrap()
+        .unwrap_or_else(|error| panic!("read {}: {error}", folder.display()))
         .map(|entry| entry.unwrap().path());
     let pairs = paths.filter_map(|path| {
         let name = path.file_name()?.to_str()?.strip_suffix(".pb")?.to_owned();
@@ -39,42 +40,29 @@ fn compare(folder: &Path) -> Vec<(String, Result<Option<String>, Error>)> {
     pairs.collect()
 }
 
-fn all_agree(folder: &Path) {
-    let mut results = compare(folder);
-    println!("{} pairs in {}", results.len(), folder.display());
-    assert!(results.len() >= 193);
-    results.retain(|(_, result)| *result != Ok(None));
-    assert!(results.is_empty(), "{results:#?}");
-}
-
-/// The `testdata` folder of the k8s.io/api module that the table was made from.
+/// The `testdata` folder of the k8s.io/api module that the table was made from. Go downloads the
+/// module if it is not in its cache.
 fn testdata() -> PathBuf {
-    // Building the generator downloads the module.
-    kinformer_conformance::go_command("protobuf");
     let output = Command::new("go")
         .current_dir(env!("CARGO_MANIFEST_DIR"))
-        .args(["list", "-m", "-f", "{{.Dir}}", "k8s.io/api"])
+        .args(["mod", "download", "-json", "k8s.io/api"])
         .output()
-        .unwrap();
-    Path::new(str::from_utf8(&output.stdout).unwrap().trim()).join("testdata")
+        .expect("run go; is Go installed?");
+    let module: Value = serde_json::from_slice(&output.stdout).unwrap_or_default();
+    let Some(folder) = module["Dir"].as_str() else {
+        let errors = String::from_utf8_lossy(&output.stderr);
+        panic!("download k8s.io/api: {}\n{errors}", module["Error"]);
+    };
+    Path::new(folder).join("testdata")
 }
 
 #[test]
 #[ignore = "needs conformance/run"]
 fn the_fixtures_of_the_tables_release_agree() {
-    all_agree(&testdata().join("HEAD"));
-}
-
-#[test]
-#[ignore = "needs conformance/run"]
-fn the_fixtures_in_a_given_folder_agree() {
-    let default = concat!(env!("CARGO_MANIFEST_DIR"), "/../../shared/api-fixtures");
-    let folder = PathBuf::from(std::env::var_os("API_FIXTURES").unwrap_or(default.into()));
-    if folder.is_dir() {
-        all_agree(&folder);
-    } else {
-        eprintln!("skipped: {} is absent; set API_FIXTURES", folder.display());
-    }
+    let mut results = compare(&testdata().join("HEAD"));
+    assert!(results.len() >= 193, "only {} pairs", results.len());
+    results.retain(|(_, result)| *result != Ok(None));
+    assert!(results.is_empty(), "{results:#?}");
 }
 
 #[test]

@@ -6,7 +6,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use k8s_openapi::Resource;
 use k8s_openapi::api::{apps, certificates, coordination, core};
 use kinformer_watch::conformance::{check_body, decode_body};
-use kinformer_watch::{Decoder, Encoding, Frame, Object};
+use kinformer_watch::{Decoder, Encoding, Frame, Object, Packed};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -50,7 +50,12 @@ fn zero_and_random_objects_of_every_kind_agree() {
         count += 1;
 
         if let Ok(expected) = Object::<Value>::from_json(json.as_bytes()) {
-            assert_eq!(through_a_watch(&body).header(), expected.header(), "{name}");
+            let packed = through_a_watch(&body);
+            assert_eq!(packed.header(), expected.header(), "{name}");
+            // Reading every path takes long, and this is still several objects of each kind.
+            if headers % 16 == 0 {
+                kinformer_fuzz::compare_paths(&packed, json.as_bytes());
+            }
             headers += 1;
         }
 
@@ -84,7 +89,7 @@ where
     }
 }
 
-fn through_a_watch(body: &[u8]) -> Object<Value> {
+fn through_a_watch(body: &[u8]) -> Object<Packed<Value>> {
     // A varint may be padded, so three bytes serve for every length here.
     let field = |tag: u8, bytes: &[u8]| {
         let n = bytes.len();

@@ -1,30 +1,33 @@
-//! What a write asks for, and what its answer tells a cache to expect.
+//! Reads a write from its HTTP request, and works out from the answer what a cache must show before
+//! it reflects that write.
 
 use std::collections::BTreeMap;
+use std::fmt;
 
 use bytes::Bytes;
 use http::{Method, Request};
+use kinformer::Object;
 use kinformer::store::Write;
 use kinformer::watch::{Header, Key, Resource};
-use kinformer::{Object, Query};
 use percent_encoding::percent_decode_str;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
 use super::doubt::Doubt;
+use crate::caches::AnyCache;
 
 /// A request that may change stored objects.
 pub(crate) struct Attempt {
     pub(crate) resource: Resource,
     method: Method,
-    namespace: String,
+    pub(super) namespace: String,
     name: Option<String>,
     subresource: Option<String>,
     body: Bytes,
 }
 
-/// What one cache has to do about a write.
+/// What a write means for one cache: nothing, a state that it must show, or something unknown.
 pub(super) enum Effect {
     Nothing,
     Show(Write),
@@ -47,6 +50,18 @@ struct UploadMetadata {
 impl Attempt {
     /// `None` for a dry run, or a path that names no resource.
     pub(crate) fn of(request: &Request<Bytes>) -> Option<Self> {
+        let attempt = Self::even_if_dry(request)?;
+        // A delete with a body takes its options from there alone.
+        let is_dry_run = if attempt.method == Method::DELETE && !attempt.body.is_empty() {
+            attempt.upload().dry_run.is_some_and(|all| !all.is_empty())
+        } else {
+            let query = request.uri().query().unwrap_or_default();
+            query.split('&').any(|pair| pair == "dryRun=All")
+        };
+        (!is_dry_run).then_some(attempt)
+    }
+
+    pub(crate) fn even_if_dry(request: &Request<Bytes>) -> Option<Self> {
         let segments: Vec<&str> = request.uri().path().trim_matches('/').split('/').collect();
         let (api_version, rest) = match &segments[..] {
             ["api", version, rest @ ..] => ((*version).to_owned(), rest),
@@ -59,47 +74,68 @@ impl Attempt {
             _ => ("", rest),
         };
         let decode = |segment: &str| percent_decode_str(segment).decode_utf8_lossy().into_owned();
-        let attempt = Self {
+        Some(Self {
             resource: Resource::new(&api_version, rest.first()?),
             method: request.method().clone(),
             namespace: decode(namespace),
             name: rest.get(1).copied().map(decode),
             subresource: rest.get(2).copied().map(decode),
             body: request.body().clone(),
-        };
-        // A delete with a body takes its options from there alone.
-        let is_dry_run = if attempt.method == Method::DELETE && !attempt.body.is_empty() {
-            attempt.upload().dry_run.is_some_and(|all| !all.is_empty())
-        } else {
-            let query = request.uri().query().unwrap_or_default();
-            query.split('&').any(|pair| pair == "dryRun=All")
-        };
-        (!is_dry_run).then_some(attempt)
+        })
     }
 
-    /// What follows for the cache of `query`, given the body of a successful answer, if any came.
-    pub(super) fn effect(&self, query: &Query, answer: Option<&[u8]>) -> Effect {
-        if (query.selected_namespaces()).is_some_and(|mut all| all.all(|n| n != self.namespace)) {
-            return Effect::Nothing;
+    /// The object that it names, in its path or else in its body.
+    pub(crate) fn key(&self) -> Option<Key> {
+        let name = self.name.clone().or_else(|| self.upload().metadata.name);
+        Some(Key::new(
+            &self.namespace,
+            &name.filter(|name| !name.is_empty())?,
+        ))
+    }
+
+    /// Whether its answer is the object as it is now stored.
+    pub(crate) fn answers_with_object(&self) -> bool {
+        self.method != Method::DELETE
+            && matches!(self.subresource.as_deref(), None | Some("status"))
+    }
+
+    /// Whether it can have changed the top-level `field`.
+    pub(crate) fn may_write(&self, field: &str) -> bool {
+        let has_status = || {
+            let body: Value = serde_json::from_slice(&self.body).unwrap_or_default();
+            body.is_array() || !body["status"].is_null()
+        };
+        match self.subresource {
+            Some(_) => field == "status",
+            None => field != "status" || has_status(),
         }
+    }
+
+    /// Works out the effect on `cache`. `answer` is the body of a successful answer, if one came.
+    pub(super) fn effect(&self, cache: &dyn AnyCache, answer: Option<&[u8]>) -> Effect {
         // Other subresources answer with something else than the object, such as a `Scale`.
         let answer =
             answer.filter(|_| matches!(self.subresource.as_deref(), None | Some("status")));
         let known = answer.and_then(|answer| match Object::<IgnoredAny>::from_json(answer) {
-            Ok(object) => Some(self.effect_of_object(query, object.header(), answer)),
+            Ok(object) => Some(self.effect_of_object(cache, object.header(), answer)),
             Err(_) => self.effect_of_status(answer),
         });
         known.unwrap_or_else(|| Effect::Unknown(self.doubt()))
     }
 
-    fn effect_of_object(&self, query: &Query, header: &Header, answer: &[u8]) -> Effect {
+    fn effect_of_object(&self, cache: &dyn AnyCache, header: &Header, answer: &[u8]) -> Effect {
+        let (query, is_admitted) = (cache.query(), cache.admits(header));
         let (key, labels_match) = (
             header.key(),
             query.selected_labels().matches(header.labels()),
         );
-        // Waiting for a version is safe only if the cache is sure to get an event at it.
+        // Wait for a version only if the cache is sure to get an event with it. Field selectors are
+        // not evaluated here, so with one it is not sure.
         let is_selected = labels_match && query.selected_fields().is_empty();
-        if !query.covers(key, header.uid()) || self.method == Method::POST && !labels_match {
+        if !is_admitted && cache.is_by_controller() && self.method != Method::POST {
+            // The write may be what took the object from its controller, and so out of the cache.
+            Effect::Unknown(Doubt::named(&self.namespace, key.name()))
+        } else if !is_admitted || self.method == Method::POST && !labels_match {
             Effect::Nothing
         } else if self.method == Method::DELETE {
             let version = is_selected.then(|| header.resource_version());
@@ -113,7 +149,8 @@ impl Attempt {
         }
     }
 
-    /// Whether nothing held a terminating object any longer. A namespace has more in its spec.
+    /// Whether this write removed a terminating object, since no finalizer or grace period is left.
+    /// A Namespace also has finalizers in its spec.
     fn has_removed(&self, answer: &[u8]) -> bool {
         let object: Value = serde_json::from_slice(answer).unwrap_or_default();
         let metadata = &object["metadata"];
@@ -139,14 +176,31 @@ impl Attempt {
     }
 
     fn doubt(&self) -> Doubt {
-        let UploadMetadata { name, labels } = self.upload().metadata;
-        match self.name.clone().or(name).filter(|name| !name.is_empty()) {
-            Some(name) => Doubt::named(&self.namespace, &name),
-            None => Doubt::labelled(&self.namespace, &labels.unwrap_or_default()),
+        match self.key() {
+            Some(key) => Doubt::named(&self.namespace, key.name()),
+            None => Doubt::labelled(
+                &self.namespace,
+                self.upload().metadata.labels.unwrap_or_default(),
+            ),
         }
     }
 
     fn upload(&self) -> Upload {
         serde_json::from_slice(&self.body).unwrap_or_default()
+    }
+}
+
+/// What it is aimed at: `pods shop/web`, `pods/status shop/web`, or without a name `pods shop`.
+impl fmt::Display for Attempt {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.resource.plural())?;
+        if let Some(subresource) = &self.subresource {
+            write!(f, "/{subresource}")?;
+        }
+        match self.key() {
+            Some(key) => write!(f, " {key}"),
+            None if self.namespace.is_empty() => Ok(()),
+            None => write!(f, " {}", self.namespace),
+        }
     }
 }

@@ -1,29 +1,49 @@
-//! A controller as its author describes it.
+//! `Controller`, the builder with which an author describes a controller.
+//!
+//! The modules below run it. `lifecycle` starts its caches, and `ready` spawns its tasks. Each
+//! `feed` turns a cache's events into keys in the `inbox`, and each `worker` takes keys from there.
 
+mod dependency;
+mod endings;
+mod feed;
+mod inbox;
+pub(crate) mod lifecycle;
+mod ready;
 mod running;
-mod source;
+mod sharing;
 mod stats;
+mod steering;
+mod waiting;
+mod watchdog;
+mod worker;
 
-use std::any::{Any, TypeId, type_name};
+use std::any::{TypeId, type_name};
 use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
+use futures_util::stream::BoxStream;
+use futures_util::{FutureExt, Stream, StreamExt};
 use kinformer::queue::WorkQueueConfig;
 use kinformer::sharding::ShardSelector;
 use kinformer::store::Store;
 use kinformer::watch::{Cacheable, Key};
-use kinformer::{Event, Object};
+use kinformer::{Event, Informer, Object};
+use tokio::sync::Mutex;
 
-use self::source::{Filter, Source};
-use crate::{BoxError, Context};
+use self::dependency::{Dependency, Outsider};
+use self::feed::{Filter, Filters};
+use crate::scheme::KindName;
+use crate::shared::Shared;
+use crate::{BoxError, Context, Error, Indexes, Next};
 
 /// Calls a function for each object of type `T` when it, or something it depends on, changes.
 ///
 /// The function gets the object as it is cached now, and never runs twice at once for one key.
 /// An error or a panic is logged, and that key is retried with backoff. It is not called for an
-/// object that is gone: clean up with owner references or a finalizer.
+/// object that is gone: clean up with owner references, a [`finalizer`](Self::finalizer) or
+/// [`on_deleted`](Self::on_deleted).
 ///
 /// ```
 /// # use k8s_openapi::api::{apps::v1::ReplicaSet, core::v1::Pod};
@@ -43,29 +63,34 @@ use crate::{BoxError, Context};
 pub struct Controller<T> {
     pub(crate) name: String,
     pub(crate) on_by_default: bool,
-    reconcile: Reconcile<T>,
-    sources: Vec<Source<T>>,
-    filters: Vec<(TypeId, &'static str, Box<dyn Any + Send + Sync>)>,
+    pub(crate) is_optional: bool,
+    pub(crate) is_unsharded: bool,
+    kind: Option<KindName>,
+    reconcile: Handler<T, Next>,
+    finalizers: Vec<(String, Handler<T, ()>)>,
+    on_deleted: Option<Handler<T, ()>>,
+    dependencies: Vec<Dependency<T>>,
+    outsiders: Vec<Outsider<T>>,
+    /// Streams of keys. They are shared, since an optional controller reads them again after a
+    /// restart.
+    triggers: Vec<Arc<Mutex<BoxStream<'static, Key>>>>,
+    /// The id and the name of each watched type that may be absent.
+    optional_watches: Vec<(TypeId, &'static str)>,
+    /// The id and the name of each owned type of which a replica caches only its owners' children.
+    sharded_children: Vec<(TypeId, &'static str)>,
+    filters: Filters,
     workers: usize,
     shard: Option<ShardSelector>,
     queue: WorkQueueConfig,
     resync: Duration,
+    deadline: Option<Duration>,
+    debounce: Duration,
     read_your_writes: bool,
+    max_waiting: usize,
 }
 
-type Reconcile<T> =
-    Box<dyn Fn(Object<T>, Context) -> BoxFuture<'static, Result<Next, BoxError>> + Send + Sync>;
-
-/// When an object that was reconciled without error needs another look.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Next {
-    /// When something changes.
-    Done,
-    /// When something changes, and after this long in any case.
-    #[doc(alias = "RequeueAfter")]
-    After(Duration),
-}
+type Handler<T, R> =
+    Box<dyn Fn(Object<T>, Context) -> BoxFuture<'static, Result<R, BoxError>> + Send + Sync>;
 
 impl<T: Cacheable> Controller<T> {
     /// Makes a controller. Its name goes into logs and metrics, and must be unique in its manager.
@@ -81,19 +106,62 @@ impl<T: Cacheable> Controller<T> {
             name: name.into(),
             on_by_default: true,
             reconcile: Box::new(move |object, context| reconcile(object, context).boxed()),
-            sources: Vec::new(),
+            is_optional: false,
+            is_unsharded: false,
+            kind: None,
+            finalizers: Vec::new(),
+            on_deleted: None,
+            dependencies: Vec::new(),
+            outsiders: Vec::new(),
+            triggers: Vec::new(),
+            optional_watches: Vec::new(),
+            sharded_children: Vec::new(),
             filters: Vec::new(),
             workers: 1,
             shard: None,
             queue: WorkQueueConfig::default(),
             resync: Duration::from_hours(10),
+            deadline: None,
+            debounce: Duration::ZERO,
             read_your_writes: true,
+            max_waiting: 1000,
         }
+    }
+
+    /// Reconciles this kind, in place of the one that `T` is registered for, if any. So one type,
+    /// such as `serde_json::Value`, serves any number of controllers. `Metadata` is cached as
+    /// metadata alone. In this controller's [`Context`], `T` stands for this kind.
+    pub fn kind(mut self, api_version: &str, kind: &str) -> Self {
+        self.kind = Some((api_version.into(), kind.into()));
+        self
+    }
+
+    /// Runs only while the server has this controller's kinds, as when a CRD may not be installed.
+    /// It holds up neither the other controllers nor readiness. Discovery is read every 10 s.
+    pub fn optional(mut self) -> Self {
+        self.is_optional = true;
+        self
+    }
+
+    /// Watches the owned or watched type `U` only while the server has its kind. The controller runs
+    /// without it, and a read of `U` then fails with [`ErrorKind::Discovery`](crate::ErrorKind).
+    pub fn optional_watch<U: Cacheable>(mut self) -> Self {
+        (self.optional_watches).push((TypeId::of::<U>(), type_name::<U>()));
+        self
     }
 
     /// Also reconciles an object when a `U` that has it as controller changes.
     pub fn owns<U: Cacheable>(mut self) -> Self {
-        self.sources.push(Source::owned::<U>());
+        self.dependencies.push(Dependency::owned::<U>(None));
+        self
+    }
+
+    /// Like [`owns`](Self::owns), for a kind that `U` is not registered for.
+    pub fn owns_kind<U: Cacheable>(mut self, api_version: &str, kind: &str) -> Self {
+        (self.dependencies).push(Dependency::owned::<U>(Some((
+            api_version.into(),
+            kind.into(),
+        ))));
         self
     }
 
@@ -103,7 +171,21 @@ impl<T: Cacheable> Controller<T> {
         mut self,
         map: impl Fn(&Object<U>, &Store<T>) -> Vec<Key> + Send + Sync + 'static,
     ) -> Self {
-        self.sources.push(Source::mapped(map));
+        self.dependencies.push(Dependency::mapped(None, map));
+        self
+    }
+
+    /// Like [`watches`](Self::watches), for a kind that `U` is not registered for.
+    pub fn watches_kind<U: Cacheable>(
+        mut self,
+        api_version: &str,
+        kind: &str,
+        map: impl Fn(&Object<U>, &Store<T>) -> Vec<Key> + Send + Sync + 'static,
+    ) -> Self {
+        (self.dependencies).push(Dependency::mapped(
+            Some((api_version.into(), kind.into())),
+            map,
+        ));
         self
     }
 
@@ -113,7 +195,81 @@ impl<T: Cacheable> Controller<T> {
         mut self,
         keys_of: impl Fn(&Object<T>) -> Vec<Key> + Send + Sync + 'static,
     ) -> Self {
-        self.sources.push(Source::referenced::<U>(keys_of));
+        self.dependencies.push(Dependency::referenced::<U>(keys_of));
+        self
+    }
+
+    /// Like [`watches`](Self::watches), where `map` follows the manager's
+    /// [indexes](crate::Manager::index), as from a node to its pods and on to their services. An
+    /// error, such as a misspelt index, ends the controller.
+    pub fn watches_through<U: Cacheable>(
+        mut self,
+        map: impl Fn(&Object<U>, &Indexes) -> Result<Vec<Key>, Error> + Send + Sync + 'static,
+    ) -> Self {
+        self.dependencies.push(Dependency::indexed(map));
+        self
+    }
+
+    /// Like [`watches`](Self::watches), for an informer that you run yourself, such as one of
+    /// another cluster. If it stops, so does the controller.
+    /// [`Manager::informer`](crate::Manager::informer) waits for it to sync.
+    #[doc(alias = "WatchesRawSource")]
+    pub fn watches_informer<U: Cacheable>(
+        mut self,
+        informer: &Informer<U>,
+        map: impl Fn(&Object<U>, &Store<T>) -> Vec<Key> + Send + Sync + 'static,
+    ) -> Self {
+        self.outsiders.push(Outsider::new(informer, map));
+        self
+    }
+
+    /// Also reconciles each key that `keys` gives, if it is cached. The stream is read only while
+    /// the workers run, so not on a standby. In a [sharded](crate::Manager::sharded) manager, a replica
+    /// ignores the keys of others, so each replica's stream must give every key.
+    #[doc(alias("Channel", "reconcile_on"))]
+    pub fn triggers(mut self, keys: impl Stream<Item = Key> + Send + 'static) -> Self {
+        self.triggers
+            .push(Arc::new(Mutex::new(keys.fuse().boxed())));
+        self
+    }
+
+    /// Puts the finalizer `name`, such as `example.com/dns`, on each object before its first
+    /// reconcile. Once the object is deleted, `cleanup` runs in place of the reconcile function, is
+    /// retried until it succeeds, and only then is that finalizer taken off.
+    ///
+    /// `cleanup` may run again after it has succeeded, as after a crash. It runs whatever the
+    /// predicates say, and on the last good state of an object that has stopped fitting `T`. This
+    /// needs `patch` on the resource.
+    pub fn finalizer<F>(
+        mut self,
+        name: &str,
+        cleanup: impl Fn(Object<T>, Context) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        F: Future<Output = Result<(), BoxError>> + Send + 'static,
+    {
+        let cleanup = Box::new(move |object, context| cleanup(object, context).boxed());
+        self.finalizers.push((name.into(), cleanup));
+        self
+    }
+
+    /// Calls `gone` with the last known state of each object that is deleted, for a tool that may
+    /// not add finalizers. It is retried until it succeeds, before a new object of the same name is
+    /// reconciled.
+    ///
+    /// It never runs for an object that only left the namespaces, the shard or the selectors; with
+    /// a selector, telling that costs a request. It misses what is deleted while no replica leads,
+    /// or in a sharded manager while none owns the object.
+    pub fn on_deleted<F>(
+        mut self,
+        gone: impl Fn(Object<T>, Context) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        F: Future<Output = Result<(), BoxError>> + Send + 'static,
+    {
+        self.on_deleted = Some(Box::new(move |object, context| {
+            gone(object, context).boxed()
+        }));
         self
     }
 
@@ -124,8 +280,8 @@ impl<T: Cacheable> Controller<T> {
         mut self,
         predicate: impl Fn(&Event<U>) -> bool + Send + Sync + 'static,
     ) -> Self {
-        let filter: Filter<U> = std::sync::Arc::new(predicate);
-        (self.filters).push((TypeId::of::<U>(), type_name::<U>(), Box::new(filter)));
+        let filter: Filter<U> = Arc::new(predicate);
+        (self.filters).push((TypeId::of::<U>(), type_name::<U>(), Arc::new(filter)));
         self
     }
 
@@ -136,10 +292,46 @@ impl<T: Cacheable> Controller<T> {
         self
     }
 
+    /// Cancels a reconcile that has run for this long, and retries it as a failure. By default there
+    /// is no deadline, and one that runs for more than a minute is logged.
+    #[doc(alias = "ReconciliationTimeout")]
+    pub fn deadline(mut self, limit: Duration) -> Self {
+        self.deadline = Some(limit);
+        self
+    }
+
+    /// Waits this long after a change or a trigger, so that a burst of them costs one reconcile.
+    /// Later ones do not prolong the wait.
+    pub fn debounce(mut self, delay: Duration) -> Self {
+        self.debounce = delay;
+        self
+    }
+
     /// Caches and reconciles only one shard of `T`. Owned and watched types are not sharded, nor
-    /// is what a [`Context`] reads.
+    /// is what a [`Context`] reads: reading a `T` starts a second cache, of them all, with a warning.
+    /// To avoid that, give the shard to [`register_with`](crate::Manager::register_with) instead.
+    ///
+    /// Each shard needs a Lease of its own. A replica that finds another shard's on its Lease fails.
+    /// [`Manager::sharded`](crate::Manager::sharded) needs no such set-up, and survives a dead replica.
     pub fn shard(mut self, shard: ShardSelector) -> Self {
         self.shard = Some(shard);
+        self
+    }
+
+    /// In a [sharded](crate::Manager::sharded) manager, caches only those objects of the owned type
+    /// `U` whose controller this replica owns. Otherwise every replica caches them all.
+    ///
+    /// Read them with [`Context::owned`]. In a group by uid, a `get` of a name that is not cached is
+    /// an error, since another replica's owner may have it. In a manager that is not sharded, this
+    /// does nothing.
+    pub fn shard_children<U: Cacheable>(mut self) -> Self {
+        (self.sharded_children).push((TypeId::of::<U>(), type_name::<U>()));
+        self
+    }
+
+    /// In a [sharded](crate::Manager::sharded) manager, runs on the leader alone, for every object.
+    pub fn unsharded(mut self) -> Self {
+        self.is_unsharded = true;
         self
     }
 
@@ -163,10 +355,27 @@ impl<T: Cacheable> Controller<T> {
         self
     }
 
+    /// Sets how many objects may be waiting for the caches to show their writes: 1,000 by default.
+    /// At that number no reconcile starts, so a server whose watches lag gets no more writes.
+    pub fn max_waiting(mut self, objects: usize) -> Self {
+        self.max_waiting = objects;
+        self
+    }
+
     /// Leaves this controller out of `*` in [`Manager::enable`](crate::Manager::enable).
     pub fn off_by_default(mut self) -> Self {
         self.on_by_default = false;
         self
+    }
+
+    /// Applies the manager's settings for this controller, and adds any fixed shard to the
+    /// manager's.
+    pub(crate) fn adjust(&mut self, shared: &Shared) {
+        if let Some(settings) = shared.settings.of_controller(&self.name) {
+            self.workers = settings.workers.map_or(self.workers, usize::from);
+            self.resync = settings.resync.map_or(self.resync, |period| period.0);
+        }
+        (shared.shards.lock()).extend(self.shard.as_ref().map(ToString::to_string));
     }
 }
 

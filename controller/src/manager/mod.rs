@@ -1,22 +1,32 @@
-//! A manager as its author describes it.
+//! `Manager`, the builder with which an author describes a manager. Its methods only collect what
+//! is to run, and `run` runs it.
 
+mod membership;
+mod parts;
 mod probes;
 mod run;
+mod signals;
+#[cfg(feature = "webhook")]
+mod webhooks;
 
 use std::fmt;
-use std::sync::Arc;
+use std::future::pending;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use futures_util::future::BoxFuture;
 use kinformer::store::Store;
-use kinformer::watch::{Cacheable, Key};
-use kinformer::{Client, Metrics, Query};
+use kinformer::watch::{Cacheable, LabelSelector};
+use kinformer::{Client, Informer, Metrics, Object, Query};
 use tokio::net::TcpListener;
+use tokio::sync::{mpsc, oneshot};
 
-use self::probes::{Collector, Probes};
-use crate::shared::Shared;
-use crate::{BoxError, Context, Controller, Error, ErrorKind, LeaderElection};
+use self::parts::{Part, Start, start_task, warm};
+use self::probes::Probes;
+use crate::caches::{Cache, Namespaces};
+use crate::rig::Rig;
+use crate::shared::{Job, Shared};
+use crate::{BoxError, Context, Controller, Error, LeaderElection, Settings, ShardGroup};
 
 /// Runs controllers and other tasks on one set of caches, under one lease.
 ///
@@ -24,35 +34,38 @@ use crate::{BoxError, Context, Controller, Error, ErrorKind, LeaderElection};
 #[must_use = "a manager does nothing until it is run"]
 pub struct Manager {
     shared: Shared,
+    jobs: mpsc::UnboundedReceiver<Job>,
     mistake: Option<Error>,
-    /// With whether `*` includes each.
+    /// Each controller's name, whether `*` enables it, and how to start it.
     controllers: Vec<(String, bool, Start<Part>)>,
     enabled: String,
+    /// Indexes, outside informers and `metrics_from`, whose caches must also sync before any work
+    /// starts.
     exports: Vec<Start<Part>>,
     leader_tasks: Vec<Start<()>>,
     replica_tasks: Vec<Start<()>>,
     election: Option<LeaderElection>,
+    group: Option<ShardGroup>,
+    /// Whether it has work that a shard group cannot divide.
+    needs_leader: bool,
     listener: Option<TcpListener>,
     probes: Probes,
     start_jitter: Duration,
     shutdown_timeout: Duration,
+    on_start: Option<OnStart>,
 }
 
-type Start<T> = Box<dyn FnOnce(Arc<Shared>) -> BoxFuture<'static, Result<T, Error>> + Send>;
-
-/// Something whose caches have synced.
-pub(crate) struct Part {
-    /// What it does on the leader.
-    pub(crate) work: Option<BoxFuture<'static, Result<(), Error>>>,
-    pub(crate) metrics: Collector,
-}
+/// Gives a test's harness the running manager, and the number of controllers that it starts with.
+type OnStart = oneshot::Sender<(Weak<Shared>, usize)>;
 
 impl Manager {
     /// Makes an empty manager. Its name, such as `flock-operator`, is the field manager of
     /// [`Context::api`] and the reporter of its Events.
     pub fn new(client: &Client, name: &str) -> Self {
+        let (sender, jobs) = mpsc::unbounded_channel();
         Self {
-            shared: Shared::new(client, name),
+            shared: Shared::new(client, name, sender),
+            jobs,
             mistake: None,
             controllers: Vec::new(),
             enabled: "*".into(),
@@ -60,18 +73,21 @@ impl Manager {
             leader_tasks: Vec::new(),
             replica_tasks: Vec::new(),
             election: None,
+            group: None,
+            needs_leader: false,
             listener: None,
             probes: Probes::default(),
             start_jitter: Duration::ZERO,
             shutdown_timeout: Duration::from_secs(25),
+            on_start: None,
         }
     }
 
     /// Says which kind a Rust type stands for, as in `register::<Pod>("v1", "Pod")`.
     ///
-    /// The type is anything that serde can deserialize, and stands for one kind alone. Several may
-    /// stand for the same one.
-    /// Discovery finds the resource, also if its CRD is installed later.
+    /// The type is anything that serde can deserialize, and is registered for one kind alone;
+    /// [`Controller::kind`] and [`Context::with_kind`] use it for others. Several types may stand
+    /// for the same kind. Discovery finds the resource, also if its CRD is installed later.
     #[doc(alias("Scheme", "AddToScheme", "RESTMapper"))]
     pub fn register<T: Cacheable>(self, api_version: &str, kind: &str) -> Self {
         self.register_with::<T>(api_version, kind, |query| query)
@@ -91,17 +107,106 @@ impl Manager {
         self
     }
 
-    /// Caches namespaced kinds in these namespaces alone.
-    pub fn namespaces<N: Into<String>>(mut self, namespaces: impl IntoIterator<Item = N>) -> Self {
-        self.shared.scheme.namespaces = Some(namespaces.into_iter().map(N::into).collect());
+    /// Keeps every cache [packed](Query::packed). Reconcilers and reads see the same types, and
+    /// decode an object when they first look past its header. An index that a controller needs is
+    /// built after the first list, at the cost of one more decode of each object.
+    pub fn packed(mut self) -> Self {
+        self.shared.caches.are_packed = true;
         self
     }
 
-    /// Adds a controller. Its caches fill on every replica, and its workers run on the leader.
-    pub fn controller<T: Cacheable>(mut self, controller: Controller<T>) -> Self {
+    /// Caches namespaced kinds in these namespaces alone.
+    pub fn namespaces<N: Into<String>>(mut self, namespaces: impl IntoIterator<Item = N>) -> Self {
+        let names = namespaces.into_iter().map(N::into).collect();
+        self.shared.caches.namespaces = Namespaces::Named(names);
+        self
+    }
+
+    /// Caches namespaced kinds in the namespaces whose labels match, as those come and go, in place
+    /// of any [`namespaces`](Self::namespaces). It needs `list` and `watch` on namespaces.
+    ///
+    /// Objects that leave with their namespace are forgotten: no reconcile runs for them or for their
+    /// owners. A namespace that is forbidden or slow holds up only its own objects, and reads of a
+    /// whole cache.
+    pub fn namespaces_matching(mut self, selector: LabelSelector) -> Self {
+        self.shared.caches.namespaces = Namespaces::Matching(selector);
+        self
+    }
+
+    /// Adds a controller. Its caches fill on every replica, and its workers run on the leader, or in
+    /// a [sharded](Self::sharded) manager on every replica.
+    pub fn controller<T: Cacheable>(mut self, mut controller: Controller<T>) -> Self {
         let (name, on_by_default) = (controller.name.clone(), controller.on_by_default);
-        let start = Box::new(|shared| controller.prepare(shared).boxed());
+        let is_unsharded = controller.is_unsharded;
+        self.needs_leader |= is_unsharded;
+        let start = Box::new(move |shared: Arc<Shared>| {
+            async move {
+                controller.adjust(&shared);
+                if controller.is_optional {
+                    let job = controller.run_while_served(Arc::clone(&shared), pending());
+                    drop(shared.jobs.send(job.boxed()));
+                    return Ok(Part::Done);
+                }
+                let ready = controller.prepare(Arc::clone(&shared)).await?;
+                let is_shared = shared.caches.member.is_some() && !is_unsharded;
+                let job = async move { ready.run(shared.stopped()).await }.boxed();
+                Ok(if is_shared {
+                    Part::SharedWork(job)
+                } else {
+                    Part::Work(job)
+                })
+            }
+            .boxed()
+        });
         self.controllers.push((name, on_by_default, start));
+        self
+    }
+
+    /// Keeps an index of `T` by the values that `values_of` gives. Reconcilers read it with
+    /// [`Context::find`], and mapping functions with [`Controller::watches_through`].
+    ///
+    /// The cache of `T` then starts with the manager, and has synced before any controller runs.
+    #[doc(alias("FieldIndexer", "IndexField"))]
+    pub fn index<T: Cacheable, V: IntoIterator<Item: Into<String>>>(
+        mut self,
+        name: &str,
+        values_of: impl Fn(&Object<T>) -> V + Send + Sync + 'static,
+    ) -> Self {
+        let values_of =
+            move |object: &Object<T>| values_of(object).into_iter().map(Into::into).collect();
+        let declared = self.shared.indexes.declare::<T>(name, Arc::new(values_of));
+        self.mistake = self.mistake.or(declared.err());
+        let name = name.to_owned();
+        self.exports.push(Box::new(|shared| {
+            Box::pin(async move {
+                let cache = warm::<T>(&shared).await?;
+                shared.indexes.declared::<T>(&name)?.build(&cache);
+                Ok(Part::Done)
+            })
+        }));
+        self
+    }
+
+    /// Makes the manager depend on an informer that you run yourself, such as one of another
+    /// cluster. No controller starts before it has synced, `/readyz` fails while it is not
+    /// following its server, and `/metrics` shows it under `name`. See
+    /// [`Controller::watches_informer`].
+    pub fn informer<T: Cacheable>(mut self, name: &str, informer: &Informer<T>) -> Self {
+        let cache = Cache::outside(informer);
+        cache.make_vital();
+        self.shared
+            .caches
+            .outside
+            .push((name.into(), cache.clone()));
+        self.exports.push(Box::new(|shared| {
+            Box::pin(async move { cache.warmed(shared.sync_timeout).await.map(|()| Part::Done) })
+        }));
+        self
+    }
+
+    /// Has `settings` overrule the other methods, whether those are called before or after.
+    pub fn settings(mut self, settings: Settings) -> Self {
+        self.shared.settings = settings;
         self
     }
 
@@ -120,7 +225,8 @@ impl Manager {
     where
         F: Future<Output = Result<(), BoxError>> + Send + 'static,
     {
-        self.leader_tasks.push(start_task(name, task));
+        self.needs_leader = true;
+        self.leader_tasks.push(start_task(name, false, task));
         self
     }
 
@@ -133,13 +239,34 @@ impl Manager {
     where
         F: Future<Output = Result<(), BoxError>> + Send + 'static,
     {
-        self.replica_tasks.push(start_task(name, task));
+        self.needs_leader = true;
+        self.replica_tasks.push(start_task(name, true, task));
         self
     }
 
     /// Acts only while this replica holds a Lease.
     pub fn leader_election(mut self, election: LeaderElection) -> Self {
         self.election = Some(election);
+        self
+    }
+
+    /// Divides the objects among the replicas of `group`, which coordinate through Leases. Each
+    /// controller runs on every replica, and caches and reconciles only that replica's share of its
+    /// own kind. No two replicas work on one object at once.
+    ///
+    /// Owned and watched kinds are cached whole, unless you ask for [`Controller::shard_children`].
+    /// Tasks and [unsharded](Controller::unsharded) controllers still have one leader. If there are
+    /// any, and no [`leader_election`](Self::leader_election), its Lease is `<group>-leader`.
+    ///
+    /// ```
+    /// # use kinformer::sharding::ShardField;
+    /// # use kinformer_controller::{Manager, ShardGroup};
+    /// # fn describe(manager: Manager) -> Manager {
+    /// manager.sharded(ShardGroup::new("website", ShardField::Uid))
+    /// # }
+    /// ```
+    pub fn sharded(mut self, group: ShardGroup) -> Self {
+        self.group = Some(group);
         self
     }
 
@@ -171,7 +298,7 @@ impl Manager {
 
     /// Has `collect` add to each scrape of `/metrics`.
     pub fn metrics(mut self, collect: impl Fn(&mut Metrics) + Send + Sync + 'static) -> Self {
-        self.probes.collectors.get_mut().push(Box::new(collect));
+        self.probes.collectors.push(Box::new(collect));
         self
     }
 
@@ -182,11 +309,10 @@ impl Manager {
     ) -> Self {
         self.exports.push(Box::new(|shared| {
             Box::pin(async move {
-                let store = shared.warm::<T>(None).await?.informer.store().clone();
-                Ok(Part {
-                    work: None,
-                    metrics: Box::new(move |metrics| collect(&store, metrics)),
-                })
+                let cache = warm::<T>(&shared).await?;
+                Ok(Part::Export(Arc::new(move |metrics| {
+                    collect(cache.informer.store(), metrics)
+                })))
             })
         }));
         self
@@ -205,29 +331,20 @@ impl Manager {
     }
 
     /// Sets how long work may go on after the signal to stop: 25 s by default, which leaves time
-    /// to release the lease within a pod's default grace period.
+    /// to release the lease within a pod's default grace period. A sharded manager spends up to half
+    /// of it serving its share until other replicas are ready to.
     pub fn shutdown_timeout(mut self, timeout: Duration) -> Self {
         self.shutdown_timeout = timeout;
         self
     }
-}
 
-fn start_task<F>(name: &str, task: impl FnOnce(Context) -> F + Send + 'static) -> Start<()>
-where
-    F: Future<Output = Result<(), BoxError>> + Send + 'static,
-{
-    let name = name.to_owned();
-    Box::new(|shared| {
-        Box::pin(async move {
-            let context = Context {
-                shared,
-                ledger: Some(Arc::default()),
-                owner: Key::new("", &name),
-            };
-            let failed = |error| Error::new(ErrorKind::Task, format!("task {name:?}: {error}"));
-            task(context).await.map_err(failed)
-        })
-    })
+    pub(crate) fn rigged(mut self, rig: &Arc<Rig>, on_start: OnStart) -> Self {
+        self.on_start = Some(on_start);
+        self.shared.rig = Some(Arc::clone(rig));
+        (self.election, self.shared.settings.leader_election) = (None, None);
+        self.group = None;
+        self.start_jitter(Duration::ZERO)
+    }
 }
 
 impl fmt::Debug for Manager {

@@ -1,4 +1,4 @@
-//! `/healthz`, `/readyz` and `/metrics`.
+//! The manager's HTTP server for `/healthz`, `/readyz` and `/metrics`, and its built-in checks.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -12,44 +12,50 @@ use http_body_util::Full;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
-use kinformer::{Metrics, Stats};
-use parking_lot::RwLock;
+use kinformer::Metrics;
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use crate::BoxError;
 use crate::election::Trouble;
-use crate::shared::Shared;
+use crate::shared::{Collector, Shared};
 
 const MAX_CONNECTIONS: usize = 256;
 const HEADER_TIMEOUT: Duration = Duration::from_secs(5);
 const CONNECTION_TIMEOUT: Duration = Duration::from_secs(60);
 
-pub(crate) type Collector = Box<dyn Fn(&mut Metrics) + Send + Sync>;
 type Check = (String, Box<dyn Fn() -> Result<(), BoxError> + Send + Sync>);
 
 #[derive(Default)]
 pub(super) struct Probes {
     pub(super) health: Vec<Check>,
     pub(super) ready: Vec<Check>,
-    pub(super) collectors: RwLock<Vec<Collector>>,
+    pub(super) collectors: Vec<Box<Collector>>,
 }
 
 impl Probes {
-    pub(super) fn add_built_in(
-        &mut self,
-        shared: &Arc<Shared>,
-        synced: watch::Receiver<bool>,
-        lease: Option<(String, Trouble)>,
-    ) {
+    pub(super) fn add_built_in(&mut self, shared: &Arc<Shared>, lease: Option<(String, Trouble)>) {
         self.health.push(("ping".into(), Box::new(|| Ok(()))));
-        let check = move || verdict((!*synced.borrow()).then(|| "still starting".into()));
+        let own = Arc::clone(shared);
+        let check = move || verdict((!*own.synced.borrow()).then(|| "still starting".into()));
         self.ready.push(("caches-synced".into(), Box::new(check)));
-        let factory = shared.factory.clone();
-        let check = move || verdict(factory.stats().iter().find_map(staleness));
+        let own = Arc::clone(shared);
+        let check = move || {
+            let (ours, outside) = (
+                own.caches.all(),
+                own.caches.outside.iter().map(|named| &named.1),
+            );
+            verdict(
+                ours.iter()
+                    .chain(outside)
+                    .find_map(|cache| cache.staleness()),
+            )
+        };
         self.ready.push(("informers-fresh".into(), Box::new(check)));
+        let own = Arc::clone(shared);
+        let check = move || verdict(own.stopping.borrow().then(|| "shutting down".into()));
+        self.ready.push(("running".into(), Box::new(check)));
         let (lease, trouble) = lease.unzip();
         if let Some(trouble) = trouble {
             let check = move || {
@@ -61,12 +67,28 @@ impl Probes {
             };
             self.ready.push(("lease-renewal".into(), Box::new(check)));
         }
+        if let Some(member) = shared.caches.member.clone() {
+            let scraped = member.clone();
+            let check = move || {
+                verdict((!member.is_ready()).then(|| "not a member now; see the log".into()))
+            };
+            self.ready.push(("shard-group".into(), Box::new(check)));
+            self.collectors
+                .push(Box::new(move |metrics| scraped.export(metrics)));
+        }
 
         let shared = Arc::clone(shared);
-        self.collectors.get_mut().push(Box::new(move |metrics| {
-            for stats in shared.factory.stats() {
-                metrics.informer(&shared.name, &stats);
+        self.collectors.push(Box::new(move |metrics| {
+            for cache in shared.caches.all() {
+                metrics.informer(&shared.name, &cache.stats());
             }
+            for (name, cache) in &shared.caches.outside {
+                metrics.informer(name, &cache.stats());
+            }
+            shared
+                .collectors()
+                .iter()
+                .for_each(|collect| collect(metrics));
             let dropped = shared.recorder.dropped.load(Ordering::Relaxed);
             metrics.counter(
                 "events_dropped_total",
@@ -116,7 +138,7 @@ impl Probes {
             .header_read_timeout(HEADER_TIMEOUT)
             .keep_alive(false)
             .serve_connection(TokioIo::new(stream), service);
-        // A caller that hangs up or dawdles is its own problem.
+        // A caller that hangs up or is too slow is not worth a log line.
         let _ = timeout(CONNECTION_TIMEOUT, connection).await;
     }
 
@@ -131,7 +153,6 @@ impl Probes {
             ("metrics", "") => {
                 let mut metrics = Metrics::new();
                 self.collectors
-                    .read()
                     .iter()
                     .for_each(|collect| collect(&mut metrics));
                 Some((StatusCode::OK, metrics.to_string()))
@@ -143,15 +164,6 @@ impl Probes {
             "try /healthz, /readyz or /metrics\n".into(),
         ))
     }
-}
-
-/// Anyone may read this, so it leaves out what servers and credential plugins said.
-fn staleness(informer: &Stats) -> Option<String> {
-    let cause = match informer.last_error() {
-        Some(error) => format!("{:?}", error.kind()),
-        None => informer.stopped.as_ref().map(|_| "stopped".to_owned())?,
-    };
-    Some(format!("{}: {cause}", informer.query))
 }
 
 fn verdict(problem: Option<String>) -> Result<(), BoxError> {

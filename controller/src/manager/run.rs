@@ -1,18 +1,23 @@
-//! A manager's life: sync, lead, drain, release.
+//! Runs a manager, in four stages: sync the caches, win the Lease and start the work, drain that
+//! work at a shutdown, and release the Lease.
 
 use std::future::pending;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
-use tokio::sync::watch;
+use kinformer_group::Member;
+use tokio::sync::{mpsc, oneshot};
 use tokio::task::{JoinError, JoinSet};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
-use super::probes::Probes;
-use super::{Manager, Part, Start};
+use super::membership::{Membership, election_for};
+use super::parts::{Part, Start};
+use super::signals::Signals;
+use super::{Manager, OnStart};
+use crate::caches::Namespaces;
 use crate::election::Elector;
-use crate::shared::Shared;
+use crate::shared::{Collector, Job, Shared};
 use crate::{Error, ErrorKind};
 
 const EVENT_FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
@@ -21,17 +26,47 @@ type Tasks = JoinSet<Result<(), Error>>;
 
 impl Manager {
     /// Runs until SIGTERM or Ctrl-C. See [`run_until`](Self::run_until).
+    ///
+    /// A second signal cancels the work in progress, and fails with `ShutdownTimeout`.
+    ///
+    /// Cancel safety: not safe. Dropping the future stops everything at once, as a crash would:
+    /// reconciles are cancelled, and other replicas wait for the Lease to expire.
     pub async fn run(self) -> Result<(), Error> {
         let failed = |error| Error::new(ErrorKind::Config, format!("listen for signals: {error}"));
-        self.run_until(signalled().map_err(failed)?).await
+        let (mut signals, (stop, stopped)) =
+            (Signals::listen().map_err(failed)?, oneshot::channel::<()>());
+        let twice = async {
+            signals.next().await;
+            drop(stop);
+            signals.next().await;
+            Error::new(
+                ErrorKind::ShutdownTimeout,
+                "a second signal cut the shutdown short",
+            )
+        };
+        tokio::select! {
+            outcome = self.run_until(async { drop(stopped.await) }) => outcome,
+            error = twice => Err(error),
+        }
     }
 
     /// Runs until `stop` resolves, then lets the work in progress end and releases the lease.
     ///
-    /// It fails if a cache does not sync in time, a task fails, or the lease is lost; the process
-    /// should then exit. Dropping the future stops everything at once, as a crash would.
+    /// It fails if a cache does not sync in time or stops, a task fails, or the lease is lost; the
+    /// process should then exit.
+    ///
+    /// Cancel safety: not safe. Dropping the future stops everything at once, as a crash would:
+    /// reconciles are cancelled, and other replicas wait for the Lease to expire.
     pub async fn run_until(mut self, stop: impl Future<Output = ()>) -> Result<(), Error> {
-        self.mistake.map_or(Ok(()), Err)?;
+        self.mistake.take().map_or(Ok(()), Err)?;
+        self.join_group()?;
+        self.obey_settings()?;
+        self.shared.has_election = self.election.is_some();
+        let names = self
+            .controllers
+            .iter()
+            .map(|controller| self.shared.claim(&controller.0));
+        let _names = names.collect::<Result<Vec<_>, _>>()?;
         let mut parts = select(self.controllers, &self.enabled)?;
         parts.extend(self.exports);
         let election = self.election.clone();
@@ -39,56 +74,73 @@ impl Manager {
 
         let shared = Arc::new(self.shared);
         let _halt = HaltOnDrop(&shared);
-        let synced = watch::Sender::new(false);
         let lease = self
             .election
             .map(|e| e.name)
             .zip(elector.as_ref().map(|e| e.trouble.clone()));
-        self.probes.add_built_in(&shared, synced.subscribe(), lease);
+        self.probes.add_built_in(&shared, lease);
         let probes = Arc::new(self.probes);
 
         let mut background = JoinSet::new();
         if let Some(listener) = self.listener {
-            background.spawn(Arc::clone(&probes).serve(listener));
+            background.spawn(probes.serve(listener));
         }
         let events = Arc::clone(&shared);
-        background.spawn(async move { events.recorder.run(&events.client, &events.name).await });
-        shared.factory.start();
+        background.spawn(async move {
+            events
+                .recorder
+                .run(&events.client, &events.name, &events.pause)
+                .await
+        });
+        let discovery = Arc::clone(&shared);
+        background.spawn(async move { discovery.scheme.follow_discovery(&discovery.client).await });
         if elector.is_none() {
             shared.fence.extend(None);
         }
-        let mut tasks = Tasks::new();
+        let (mut tasks, mut membership) = (Tasks::new(), Membership::start(&shared));
         for start in self.replica_tasks {
             tasks.spawn(start(Arc::clone(&shared)));
         }
 
-        // A replica that cannot fill its caches has no business winning the lease.
+        // Contend only after the caches have synced, so that a replica which cannot work never
+        // leads.
         let lead = async {
-            drop(synced.subscribe().wait_for(|synced| *synced).await);
+            shared.until_synced().await;
             match &mut elector {
-                Some(elector) => {
-                    elector
-                        .run(&shared.fence, || *shared.stopping.borrow())
-                        .await
-                }
+                Some(elector) => elector.run(&shared).await,
                 None => pending().await,
             }
         };
+        let mut exports = Vec::new();
         let plan = Plan {
             shared: &shared,
-            probes: &probes,
-            synced: &synced,
+            exports: &mut exports,
+            jobs: self.jobs,
             parts,
             leader_tasks: self.leader_tasks,
             start_jitter: self.start_jitter,
+            on_start: self.on_start,
         };
         let work = async {
             let outcome = tokio::select! {
                 () = stop => Ok(()),
                 outcome = plan.carry_out(&mut tasks) => outcome,
+                error = shared.caches.failure() => Err(error),
+                error = membership.failure() => Err(error),
             };
+            let (limit, failed) = (self.shutdown_timeout, outcome.is_err());
+            tracing::info!(
+                ?limit,
+                failed,
+                "shutting down: waiting for the work in progress"
+            );
+            let began = Instant::now();
+            // After a failure the workers must not go on, but the others can start to take over.
+            membership
+                .hand_over(if failed { Duration::ZERO } else { limit / 2 })
+                .await;
             shared.stopping.send_replace(true);
-            outcome.and(drain(&mut tasks, self.shutdown_timeout).await)
+            outcome.and(drain(&mut tasks, limit, began).await)
         };
         // The lease is renewed all through the drain, and losing it cuts the drain short.
         let outcome = tokio::select! {
@@ -100,28 +152,66 @@ impl Manager {
         shared.fence.close();
         let drained = tasks.is_empty();
         drop(tasks);
-        // A cancelled task may be stuck in blocking code, and still at work.
-        if let Some(elector) = elector.filter(|_| drained && *synced.borrow()) {
-            elector.release(&shared.fence).await;
-        }
+        // Release the Lease only if every task has ended. A cancelled one may be stuck in blocking
+        // code, and still at work.
+        let release = async {
+            if let Some(elector) = elector.filter(|_| drained && *shared.synced.borrow()) {
+                elector.release(&shared.fence).await;
+            }
+        };
+        tokio::join!(release, membership.retire());
         let _ = timeout(EVENT_FLUSH_TIMEOUT, shared.recorder.finish()).await;
-        shared.factory.shutdown().await;
+        shared.caches.stop().shutdown().await;
+        tracing::info!("shut down");
         outcome
+    }
+
+    fn join_group(&mut self) -> Result<(), Error> {
+        if let Some(group) = self.group.take() {
+            let member = Member::new(&self.shared.client, group);
+            let member = member.map_err(|error| Error::new(ErrorKind::Config, error))?;
+            if self.needs_leader {
+                self.election.get_or_insert_with(|| election_for(&member));
+            }
+            self.shared.caches.member = Some(member);
+        }
+        Ok(())
+    }
+
+    /// Applies the settings of the manager as a whole. Each controller applies its own when it
+    /// starts.
+    fn obey_settings(&mut self) -> Result<(), Error> {
+        let settings = &self.shared.settings;
+        let names: Vec<_> = self.controllers.iter().map(|c| c.0.as_str()).collect();
+        settings.check(&names, self.election.is_some())?;
+        if let Some(words) = &settings.enable {
+            self.enabled = words.join(",");
+        }
+        if let Some(names) = &settings.namespaces {
+            self.shared.caches.namespaces = Namespaces::Named(names.clone());
+        }
+        if let (Some(election), Some(timing)) = (&mut self.election, &settings.leader_election) {
+            election.adjust(timing);
+        }
+        Ok(())
     }
 }
 
+/// What a manager has yet to start.
 struct Plan<'a> {
     shared: &'a Arc<Shared>,
-    probes: &'a Probes,
-    synced: &'a watch::Sender<bool>,
+    /// Each adds to the metrics for as long as it is in here.
+    exports: &'a mut Vec<Arc<Collector>>,
+    jobs: mpsc::UnboundedReceiver<Job>,
     parts: Vec<Start<Part>>,
     leader_tasks: Vec<Start<()>>,
     start_jitter: Duration,
+    on_start: Option<OnStart>,
 }
 
 impl Plan<'_> {
     /// Starts everything in its turn. Returns only with a failure.
-    async fn carry_out(self, tasks: &mut Tasks) -> Result<(), Error> {
+    async fn carry_out(mut self, tasks: &mut Tasks) -> Result<(), Error> {
         let shared = self.shared;
         let parts: Vec<_> = self
             .parts
@@ -129,19 +219,39 @@ impl Plan<'_> {
             .map(|start| start(Arc::clone(shared)))
             .collect();
         let ready = async {
-            let mut controllers = Vec::new();
+            // Sign in first, so that a slow credential plugin does not use up the sync timeout. If
+            // this fails, the first request reports it.
+            drop(shared.client.sign_in().await);
+            let (mut everywhere, mut on_leader) = (Vec::new(), Vec::new());
             for part in try_join_all(parts).await? {
-                self.probes.collectors.write().push(part.metrics);
-                controllers.extend(part.work);
+                match part {
+                    Part::Work(work) => on_leader.push(work),
+                    Part::SharedWork(work) => everywhere.push(work),
+                    Part::Export(collector) => {
+                        shared.collect(&collector);
+                        self.exports.push(collector);
+                    }
+                    Part::Done => {}
+                }
             }
-            self.synced.send_replace(true);
-            shared.fence.opened().await;
-            Ok(controllers)
+            Ok((everywhere, on_leader))
         };
-        let controllers = tokio::select! {
+        let (everywhere, controllers) = tokio::select! {
             controllers = ready => controllers?,
-            error = first_failure(tasks) => return Err(error),
+            error = first_failure(tasks, &mut self.jobs) => return Err(error),
         };
+        // These start without jitter, which would leave the replica's share unserved.
+        everywhere
+            .into_iter()
+            .for_each(|work| drop(tasks.spawn(work)));
+        shared.synced.send_replace(true);
+        tokio::select! {
+            () = shared.fence.opened() => {}
+            error = first_failure(tasks, &mut self.jobs) => return Err(error),
+        }
+        if let Some(harness) = self.on_start {
+            drop(harness.send((Arc::downgrade(shared), controllers.len())));
+        }
         for controller in controllers {
             let (shared, delay) = (
                 Arc::clone(shared),
@@ -158,20 +268,26 @@ impl Plan<'_> {
             let (task, shared) = (start(Arc::clone(shared)), Arc::clone(shared));
             tasks.spawn(async move { shared.fence.admit(task).await.unwrap_or(Ok(())) });
         }
-        Err(first_failure(tasks).await)
+        Err(first_failure(tasks, &mut self.jobs).await)
     }
 }
 
-async fn first_failure(tasks: &mut Tasks) -> Error {
-    while let Some(ended) = tasks.join_next().await {
-        if let Err(error) = flatten(ended) {
-            return error;
+/// Waits until a task fails. Meanwhile it spawns the jobs that arrive, such as optional
+/// controllers.
+async fn first_failure(tasks: &mut Tasks, jobs: &mut mpsc::UnboundedReceiver<Job>) -> Error {
+    loop {
+        tokio::select! {
+            Some(job) = jobs.recv() => drop(tasks.spawn(job)),
+            Some(ended) = tasks.join_next() => if let Err(error) = flatten(ended) {
+                return error;
+            },
+            else => return pending().await,
         }
     }
-    pending().await
 }
 
-async fn drain(tasks: &mut Tasks, limit: Duration) -> Result<(), Error> {
+/// Waits for the tasks until `limit` after `began`.
+async fn drain(tasks: &mut Tasks, limit: Duration, began: Instant) -> Result<(), Error> {
     let all = async {
         let mut outcome = Ok(());
         while let Some(ended) = tasks.join_next().await {
@@ -179,17 +295,19 @@ async fn drain(tasks: &mut Tasks, limit: Duration) -> Result<(), Error> {
         }
         outcome
     };
-    timeout(limit, all).await.unwrap_or_else(|_| {
-        let message = format!("cancelled work that still ran {limit:?} into the shutdown");
-        Err(Error::new(ErrorKind::ShutdownTimeout, message))
-    })
+    timeout(limit.saturating_sub(began.elapsed()), all)
+        .await
+        .unwrap_or_else(|_| {
+            let message = format!("cancelled work that still ran {limit:?} into the shutdown");
+            Err(Error::new(ErrorKind::ShutdownTimeout, message))
+        })
 }
 
 fn flatten(ended: Result<Result<(), Error>, JoinError>) -> Result<(), Error> {
     ended.unwrap_or_else(|panic| Err(Error::new(ErrorKind::Task, panic)))
 }
 
-/// The first word that names a controller decides for it.
+/// Keeps the controllers that `list` enables. If it names one twice, the first word counts.
 fn select<T>(controllers: Vec<(String, bool, T)>, list: &str) -> Result<Vec<T>, Error> {
     let words = || {
         list.split(',')
@@ -197,10 +315,6 @@ fn select<T>(controllers: Vec<(String, bool, T)>, list: &str) -> Result<Vec<T>, 
             .filter(|word| !word.is_empty())
     };
     let names: Vec<&str> = controllers.iter().map(|c| &*c.0).collect();
-    if let Some(i) = (0..names.len()).find(|&i| names[..i].contains(&names[i])) {
-        let message = format!("two controllers are named {:?}", names[i]);
-        return Err(Error::new(ErrorKind::Config, message));
-    }
     if let Some(word) = words().find(|&word| word != "*" && !names.contains(&named(word))) {
         let message = format!(
             "no controller is named {:?}; there are {names:?}",
@@ -221,37 +335,14 @@ fn named(word: &str) -> &str {
     word.strip_prefix('-').unwrap_or(word)
 }
 
-#[cfg(unix)]
-fn signalled() -> std::io::Result<impl Future<Output = ()>> {
-    use tokio::signal::unix::{SignalKind, signal};
-    let (mut terminate, mut interrupt) = (
-        signal(SignalKind::terminate())?,
-        signal(SignalKind::interrupt())?,
-    );
-    Ok(async move {
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
-    })
-}
-
-#[cfg(windows)]
-fn signalled() -> std::io::Result<impl Future<Output = ()>> {
-    let mut interrupt = tokio::signal::windows::ctrl_c()?;
-    Ok(async move {
-        interrupt.recv().await;
-    })
-}
-
 /// However the run ends, a `Context` that outlives it can no longer write or keep watches open.
 struct HaltOnDrop<'a>(&'a Shared);
 
 impl Drop for HaltOnDrop<'_> {
     fn drop(&mut self) {
         self.0.fence.close();
+        (self.0.caches.member.iter()).for_each(|member| member.fence().shut());
         self.0.stopping.send_replace(true);
-        // One poll aborts the informers. The rest of the future only waits for that.
-        futures_util::FutureExt::now_or_never(self.0.factory.shutdown());
+        drop(self.0.caches.stop());
     }
 }

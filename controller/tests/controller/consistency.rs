@@ -1,6 +1,6 @@
 //! Reading your own writes, through caches of every scope.
 
-use kinformer::client::{DeleteOptions, Patch};
+use kinformer::client::DeleteOptions;
 use kinformer::sharding::{ShardField, ShardSelector};
 use tokio::time::Instant;
 
@@ -142,10 +142,7 @@ async fn a_create_that_lands_after_its_failure_is_waited_for() {
 async fn a_cache_that_never_syncs_holds_back_no_writer() {
     let (server, log) = (Server::new(), Log::default());
     create(&server, "replicasets", "a/one");
-    server.inject(
-        Verb::Watch,
-        Fault::status(403).on("configmaps").times(usize::MAX),
-    );
+    forbid(&server, "configmaps");
     let calls = log.clone();
     let controller = Controller::new("c", move |set: Object<Set>, context: Context| {
         calls.push(set.key());
@@ -167,4 +164,23 @@ async fn a_cache_that_never_syncs_holds_back_no_writer() {
     .await;
     sleep(30 * SECOND).await;
     assert_eq!(log.take().await.len(), 4);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_object_that_comes_back_into_the_selector_ends_the_wait() {
+    let server = Server::new();
+    let context = lagging(&server, |all| all.labels("tier=web".parse().unwrap())).await;
+    let api = context.api::<Map>().await.unwrap().namespace("a");
+    api.create(&map("one")).await.unwrap();
+    read(&context).await;
+    let tier = |tier| json!({"metadata": {"labels": {"tier": tier}}});
+    api.patch("one", &Patch::merge(&tier("db"))).await.unwrap();
+    let put_back = async {
+        // At the same instant, so that both events are in one batch, but after the server was asked.
+        while count(&server, Verb::List, "configmaps") == 0 {
+            tokio::task::yield_now().await;
+        }
+        server.patch("configmaps", "a/one", tier("web")).unwrap();
+    };
+    assert_eq!(tokio::join!(read(&context), put_back).0, ("one".into(), 5));
 }

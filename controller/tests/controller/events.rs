@@ -36,10 +36,15 @@ async fn repeats_become_one_event_with_a_count() {
 
 #[tokio::test(start_paused = true)]
 async fn a_server_that_hangs_costs_a_bounded_number_of_events() {
-    let (server, context, set) = scene().await;
+    let (server, context, _) = scene().await;
     server.inject(Verb::Create, Fault::hang());
     for n in 0..5000 {
-        context.event(&set, "Counted", n);
+        let set = json!({"metadata": {"namespace": "a", "name": format!("set-{n}")}}).to_string();
+        context.event(
+            &Object::<Set>::from_json(set.as_bytes()).unwrap(),
+            "Counted",
+            n,
+        );
     }
     sleep(5 * MINUTE).await;
     assert_eq!(server.list("events").unwrap().len(), 4096);
@@ -59,4 +64,37 @@ async fn an_object_that_stops_fitting_its_controller_gets_a_warning() {
         panic!("expected one event");
     };
     assert_eq!(event["note"], "count: invalid type: string, expected u32");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_storm_of_warnings_is_one_series_and_a_later_note_is_news() {
+    let (server, context, set) = scene().await;
+    for n in 0..1000 {
+        context.warning(&set, "Failed", n);
+        sleep(SECOND / 10).await;
+    }
+    sleep(MINUTE).await;
+    let [event] = &server.list("events").unwrap()[..] else {
+        panic!("expected one event");
+    };
+    assert_eq!(event["series"]["count"], 1000);
+    context.warning(&set, "Failed", "for another cause");
+    sleep(SECOND).await;
+    assert_eq!(server.list("events").unwrap().len(), 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_object_has_a_limit_that_refills_and_leaves_room_for_warnings() {
+    let (server, context, set) = scene().await;
+    let events = async || {
+        sleep(SECOND).await;
+        server.list("events").unwrap().len()
+    };
+    (0..1000).for_each(|n| context.event(&set, &format!("Step{}", n % 50), n));
+    assert_eq!(events().await, 25);
+    context.warning(&set, "Failed", "");
+    assert_eq!(events().await, 26);
+    sleep(5 * MINUTE).await;
+    (0..10).for_each(|n| context.event(&set, "Later", n));
+    assert_eq!(events().await, 27);
 }

@@ -3,16 +3,27 @@
 //! Scenarios that also run on a real server are in `conformance/tests/controller`.
 
 mod caches;
+mod changing;
+mod children;
 mod consistency;
+mod endings;
 mod events;
+mod explaining;
+mod harness;
+mod load;
 mod manager;
+mod outcomes;
 mod probes;
+mod settings;
+mod sharing;
+mod sources;
 mod triggers;
 
 use std::future::pending;
 use std::sync::Arc;
 use std::time::Duration;
 
+use kinformer::client::Patch;
 use kinformer::{Object, Query};
 use kinformer_controller::{Context, Controller, Error, ErrorKind, LeaderElection, Manager, Next};
 use kinformer_testkit::{Fault, Server, Verb};
@@ -44,6 +55,20 @@ fn create(server: &Server, resource: &str, key: &str) -> Value {
     let (namespace, name) = key.split_once('/').unwrap();
     let object = json!({"metadata": {"namespace": namespace, "name": name}});
     server.create(resource, object).unwrap()
+}
+
+fn forbid(server: &Server, resource: &str) {
+    for verb in [Verb::List, Verb::Watch] {
+        server.inject(verb, Fault::status(403).on(resource).times(usize::MAX));
+    }
+}
+
+/// How many requests of a verb the server has had for a resource.
+fn count(server: &Server, verb: Verb, resource: &str) -> usize {
+    let requests = server.requests().into_iter();
+    requests
+        .filter(|r| r.verb() == verb && r.resource().starts_with(resource))
+        .count()
 }
 
 async fn start(manager: Manager) {
@@ -78,6 +103,26 @@ impl Log {
         lines
     }
 
+    /// Takes in this thread's `tracing` output, for as long as the guard lives.
+    fn traced() -> (Self, tracing::subscriber::DefaultGuard) {
+        let log = Self::default();
+        let writer = log.clone();
+        let subscriber = tracing_subscriber::fmt()
+            .without_time()
+            .with_writer(move || writer.clone());
+        (log, tracing::subscriber::set_default(subscriber.finish()))
+    }
+
+    /// The lines that have `part`.
+    fn with(&self, part: &str) -> Vec<String> {
+        self.0
+            .lock()
+            .iter()
+            .filter(|line| line.contains(part))
+            .cloned()
+            .collect()
+    }
+
     /// A controller that logs the keys that it is called for.
     fn controller(&self) -> Controller<Set> {
         let log = self.clone();
@@ -85,6 +130,17 @@ impl Log {
             log.push(set.key());
             async { Ok(Next::Done) }
         })
+    }
+}
+
+impl std::io::Write for Log {
+    fn write(&mut self, line: &[u8]) -> std::io::Result<usize> {
+        self.push(String::from_utf8_lossy(line));
+        Ok(line.len())
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        Ok(())
     }
 }
 

@@ -1,8 +1,16 @@
 //! A manager's start and end.
 
+use k8s_openapi::api::core::v1::Secret;
+use kinformer::sharding::{ShardField, ShardSelector};
+use kinformer_controller::kind;
 use tokio::time::Instant;
 
 use super::*;
+
+#[derive(Deserialize)]
+struct WithSpec {
+    _spec: Value,
+}
 
 #[tokio::test(start_paused = true)]
 async fn controllers_are_enabled_as_in_kube_controller_manager() {
@@ -60,6 +68,14 @@ async fn a_mistake_is_named_and_nothing_runs() {
         ),
         (with(log.controller().workers(0)), "at least one worker"),
         (
+            with(log.controller()).kind(kind!(Secret).cached(Query::metadata_only)),
+            "cannot be cached as metadata only",
+        ),
+        (
+            with(log.controller()).register_with::<WithSpec>("v1", "Pod", Query::metadata_only),
+            "missing field `_spec`",
+        ),
+        (
             with(log.controller().predicate::<Map>(|_| true)),
             "neither owns nor watches",
         ),
@@ -75,7 +91,10 @@ async fn a_mistake_is_named_and_nothing_runs() {
 async fn workers_start_only_once_every_cache_has_synced() {
     let (server, log) = (Server::new(), Log::default());
     create(&server, "replicasets", "a/one");
-    server.inject(Verb::Watch, Fault::delay(30 * SECOND).on("configmaps"));
+    server.inject(
+        Verb::Watch,
+        Fault::status(429).retry_after(29).on("configmaps"),
+    );
     let manager = manager(&server).start_jitter(10 * SECOND);
     start(manager.controller(log.controller().owns::<Map>())).await;
     sleep(27 * SECOND).await;
@@ -197,4 +216,118 @@ async fn a_standby_that_is_stopping_leaves_the_lease_alone() {
         server.get("leases", "lease").unwrap()["spec"]["leaseTransitions"],
         0
     );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_cache_that_is_only_read_stops_the_manager_too_when_it_dies() {
+    for is_registered in [true, false] {
+        let server = Server::new();
+        create(&server, "replicasets", "a/one");
+        let writer = server.clone();
+        let reader = Controller::new("reader", move |_: Object<Set>, context: Context| {
+            let (writer, kind) = (
+                writer.clone(),
+                if is_registered { "ConfigMap" } else { "Secret" },
+            );
+            async move {
+                let store = context.with_kind::<Map>("v1", kind).store::<Map>().await?;
+                let _index = store.index(|_| -> [u8; 0] { panic!("on purpose") });
+                create(&writer, &format!("{}s", kind.to_lowercase()), "a/one");
+                sleep(SECOND).await;
+                Ok(if is_registered {
+                    Next::Done
+                } else {
+                    Next::After(SECOND)
+                })
+            }
+        });
+        let error = manager(&server)
+            .controller(reader)
+            .run_until(sleep(MINUTE))
+            .await;
+        assert!(error.unwrap_err().to_string().contains("has stopped"));
+    }
+}
+
+fn sharded(server: &Server, index: u32, lease: &str) -> Manager {
+    let shard = ShardSelector::nth(ShardField::Uid, index, 3).unwrap();
+    let manager = manager(server).leader_election(LeaderElection::new(lease));
+    manager.controller(Log::default().controller().shard(shard))
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_rolling_update_may_change_the_shard_of_a_lease() {
+    let server = Server::new();
+    let holder = || server.get("leases", "default/one").unwrap()["spec"]["holderIdentity"].take();
+    tokio::spawn(sharded(&server, 0, "one").run_until(sleep(30 * SECOND)));
+    sleep(SECOND).await;
+    let old = holder();
+    // Replicas of other releases read this.
+    let note = server.get("leases", "default/one").unwrap()["metadata"]["annotations"].take();
+    let expected = format!("v1 f63626779e77b9d5 {}", old.as_str().unwrap());
+    assert_eq!(note["kinformer-shards"], expected);
+    let new = tokio::spawn(sharded(&server, 1, "one").run_until(pending()));
+    sleep(5 * MINUTE).await;
+    assert!(!new.is_finished() && holder() != old && holder() != "");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_replica_whose_lease_another_shard_holds_fails_and_says_why() {
+    let server = Server::new();
+    let holder = tokio::spawn(sharded(&server, 0, "one").run_until(pending()));
+    sleep(SECOND).await;
+    let error = sharded(&server, 1, "one").run_until(sleep(MINUTE)).await;
+    assert!(
+        error
+            .unwrap_err()
+            .to_string()
+            .contains("a lease of its own")
+    );
+    for (index, lease) in [(0, "one"), (1, "two")] {
+        sharded(&server, index, lease)
+            .run_until(sleep(MINUTE))
+            .await
+            .unwrap();
+    }
+    // A holder that has crashed is no rival.
+    holder.abort();
+    sharded(&server, 1, "one")
+        .run_until(sleep(MINUTE))
+        .await
+        .unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_read_that_doubles_a_shards_cache_is_logged() {
+    let (server, (log, _guard)) = (Server::new(), Log::traced());
+    let context = context(sharded(&server, 0, "one")).await;
+    assert!(log.with("beside one shard").is_empty());
+    context.list::<Set>().await.unwrap();
+    assert_eq!(
+        log.with("caching every ReplicaSet beside one shard").len(),
+        1
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_standby_may_ask_for_a_review_and_may_not_write() {
+    let server = Server::new();
+    let electing = || manager(&server).leader_election(LeaderElection::new("one"));
+    start(electing()).await;
+    let (send, receive) = oneshot::channel();
+    start(electing().replica_task("test", async |context| {
+        drop(send.send(context));
+        Ok(())
+    }))
+    .await;
+    let client = receive.await.unwrap().client();
+    for (api_version, plural, is_sent) in [
+        ("authorization.k8s.io/v1", "subjectaccessreviews", true),
+        ("v1", "namespaces", false),
+    ] {
+        let api = client.api::<Value>(kinformer::watch::Resource::new(api_version, plural));
+        // This server has no reviews.
+        let error = api.create(&json!({})).await.unwrap_err().to_string();
+        assert_eq!(!error.contains("not sent"), is_sent, "{error}");
+    }
 }

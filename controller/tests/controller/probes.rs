@@ -12,7 +12,7 @@ use super::*;
 #[path = "../../examples/pod_exporter.rs"]
 mod pod_exporter;
 
-async fn serve(manager: Manager) -> SocketAddr {
+pub(crate) async fn serve(manager: Manager) -> SocketAddr {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let address = listener.local_addr().unwrap();
     tokio::spawn(manager.serve(listener).run_until(pending()));
@@ -20,7 +20,7 @@ async fn serve(manager: Manager) -> SocketAddr {
 }
 
 /// Asks until the response has every one of `parts`.
-async fn until(address: SocketAddr, path: &str, parts: &[&str]) -> String {
+pub(crate) async fn until(address: SocketAddr, path: &str, parts: &[&str]) -> String {
     let started = Instant::now();
     loop {
         let (mut stream, mut text) = (TcpStream::connect(address).await.unwrap(), String::new());
@@ -39,7 +39,7 @@ async fn until(address: SocketAddr, path: &str, parts: &[&str]) -> String {
 async fn readiness_names_what_is_wrong_and_liveness_ignores_it() {
     let server = Server::new();
     let fail = |verb| server.inject(verb, Fault::status(403).times(usize::MAX));
-    fail(Verb::Watch);
+    forbid(&server, "replicasets");
     let manager = (manager(&server).controller(Log::default().controller()))
         .leader_election(LeaderElection::new("lease"))
         .health_check("disk", || Ok(()));
@@ -111,4 +111,79 @@ async fn the_exporters_replicas_report_each_pod_once() {
     }
     assert_eq!(lines.len(), 30);
     assert_eq!(std::collections::BTreeSet::from_iter(lines).len(), 30);
+}
+
+#[tokio::test]
+async fn a_forbidden_namespace_and_an_absent_optional_kind_leave_the_manager_ready() {
+    let (server, log) = (Server::new(), Log::default());
+    changing::label(&server, "a", "red");
+    let optional = Controller::new("absent", async |_: Object<Value>, _| Ok(Next::Done));
+    let manager = (manager(&server).namespaces_matching("team=red".parse().unwrap()))
+        .controller(optional.kind("example.com/v1", "Flock").optional());
+    let address = serve(manager.controller(log.controller())).await;
+    until(address, "/readyz", &["200 OK"]).await;
+
+    forbid(&server, "replicasets");
+    changing::label(&server, "b", "red");
+    let labels = r#"{name="test",group="apps",version="v1",resource="replicasets"}"#;
+    let lines = ["informer_unsynced_namespaces", "informer_errors_total"]
+        .map(|name| format!("{name}{labels} 1"));
+    until(address, "/metrics", &[&lines[0], &lines[1]]).await;
+    assert!(until(address, "/readyz", &[]).await.contains("200 OK"));
+    changing::label(&server, "a", "blue");
+    until(address, "/readyz", &["replicasets.apps: Forbidden"]).await;
+}
+
+#[tokio::test]
+async fn a_manager_that_drains_is_not_ready() {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let (address, (stop, stopped)) = (listener.local_addr().unwrap(), oneshot::channel::<()>());
+    let manager = manager(&Server::new()).replica_task("slow", async |_| pending().await);
+    tokio::spawn(
+        manager
+            .serve(listener)
+            .run_until(async { drop(stopped.await) }),
+    );
+    until(address, "/readyz", &["200 OK"]).await;
+    drop(stop);
+    until(
+        address,
+        "/readyz",
+        &[" 500 ", "[-]running failed: shutting down"],
+    )
+    .await;
+}
+
+#[tokio::test]
+async fn an_informer_from_outside_counts_towards_readiness() {
+    let (server, other) = (Server::new(), Server::new());
+    forbid(&other, "configmaps");
+    let (maps, driver) =
+        kinformer::Informer::<Map>::new(&other.client(), Query::new("v1", "configmaps"));
+    let driver = tokio::spawn(driver);
+    let address = serve(manager(&server).informer("other", &maps)).await;
+    until(
+        address,
+        "/readyz",
+        &["[-]caches-synced", "configmaps: Forbidden"],
+    )
+    .await;
+    other.clear_faults();
+    until(address, "/readyz", &["200 OK"]).await;
+    until(address, "/metrics", &[r#"informer_synced{name="other""#]).await;
+    driver.abort();
+    until(address, "/readyz", &["configmaps: stopped"]).await;
+}
+
+#[tokio::test]
+async fn a_loop_is_counted() {
+    let server = Server::new();
+    create(&server, "configmaps", "a/one");
+    let address = serve(manager(&server).controller(explaining::counter(30))).await;
+    until(
+        address,
+        "/metrics",
+        &[r#"reconcile_loops_total{controller="counter",cause="own_writes"} 1"#],
+    )
+    .await;
 }

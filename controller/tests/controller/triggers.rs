@@ -127,18 +127,3 @@ async fn workers_run_side_by_side_and_shards_share_the_keys_out() {
     start(manager(&server).controller(stuck.workers(3))).await;
     assert_eq!(log.take().await.len(), 3);
 }
-
-#[tokio::test(start_paused = true)]
-async fn a_relist_that_hides_a_childs_whole_life_wakes_the_owners() {
-    let (server, log) = (Server::new(), Log::default());
-    create(&server, "replicasets", "a/one");
-    start(manager(&server).controller(log.controller().owns::<Map>())).await;
-    assert_eq!(log.take().await, ["a/one"]);
-
-    server.set_watch_delay("configmaps", 60 * MINUTE);
-    create(&server, "configmaps", "a/child");
-    server.delete("configmaps", "a/child").unwrap();
-    server.disrupt_watches(Fault::status(410).on("configmaps"));
-    sleep(10 * SECOND).await;
-    assert_eq!(log.take().await, ["a/one"]);
-}

@@ -1,4 +1,7 @@
-//! The metrics of informers and work queues, under the names that Kubernetes gives them.
+//! Turns the statistics of informers and work queues into metrics, under the names that client-go
+//! gives them where it has one.
+
+use std::collections::BTreeSet;
 
 use super::Metrics;
 use crate::queue::WorkQueueStats;
@@ -18,13 +21,15 @@ impl Metrics {
         let labels = &[
             ("name", &*name), ("group", resource.group()), ("version", resource.version()), ("resource", resource.plural()),
         ];
-        let total = |field: fn(&reflector::Stats) -> u64| stats.reflectors.iter().map(field).sum();
+        let total = |field: fn(&reflector::Stats) -> u64| stats.reflectors.iter().chain([&stats.retired]).map(field).sum();
 
         for (name, help, value) in [
             ("informer_lists_total", "Complete lists and watch-lists.", total(|r| r.lists)),
             ("informer_watches_total", "Watches opened.", total(|r| r.watches)),
             ("informer_errors_total", "Failed lists and watches.", total(|r| r.errors)),
             ("informer_rewinds_total", "Lists that found the cluster at an earlier version.", total(|r| r.rewinds)),
+            ("informer_audits_total", "Comparisons of the cache with a fresh list.", total(|r| r.audits)),
+            ("informer_drifted_objects_total", "Objects that audits found missing, extra or stale.", total(|r| r.drifted)),
             ("informer_shard_dropped_total", "Objects received that belong to another shard.", total(|r| r.dropped_by_shard)),
             ("informer_coalesced_events_total", "Events merged for a subscriber that was behind.", stats.coalesced),
         ] {
@@ -32,6 +37,8 @@ impl Metrics {
         }
         for (name, help, value) in [
             ("informer_synced", "1 once the cache holds a complete list, until the informer stops.", Some(f64::from(stats.synced))),
+            ("informer_unsynced_namespaces", "Namespaces in scope that have not synced.", Some(stats.unsynced_namespaces.len() as f64)),
+            ("informer_in_doubt", "1 while the cache may be wrong, and awaits an audit or a repair.", Some(f64::from(stats.reflectors.iter().any(|r| r.in_doubt)))),
             ("informer_objects", "Objects in the cache.", Some(stats.objects as f64)),
             ("informer_undecodable_objects", "Objects that do not fit the cached type.", Some(stats.undecodable as f64)),
             ("informer_queued_items", "Changes received but not yet applied.", Some(stats.queued as f64)),
@@ -42,6 +49,10 @@ impl Metrics {
             if let Some(value) = value {
                 self.gauge(name, help, labels, value);
             }
+        }
+        let fallbacks = stats.reflectors.iter().flat_map(|r| &r.fallbacks);
+        for fallback in fallbacks.map(ToString::to_string).collect::<BTreeSet<_>>() {
+            self.gauge("informer_fallback", "1 for each plainer request that is in use.", &[labels, &[("fallback", &*fallback)][..]].concat(), 1.0);
         }
         self.histogram("informer_processing_latency_seconds", "Time to apply a batch of changes.", labels, &stats.processing_latency);
     }
@@ -59,7 +70,7 @@ impl Metrics {
     }
 }
 
-/// As many digits as a float holds exactly.
+/// The last 15 digits of a version, which is as many as a Prometheus float holds exactly.
 fn last_digits(version: &ResourceVersion) -> Option<f64> {
     let digits = version.as_str();
     let last: u64 = digits

@@ -1,4 +1,5 @@
-//! Prometheus' text format.
+//! [`Metrics`], which prints counters, gauges and histograms in Prometheus' text format.
+//! [`families`] adds those of informers and work queues.
 
 mod families;
 
@@ -26,8 +27,9 @@ use crate::watch::Resource;
 /// ```
 #[derive(Debug, Default)]
 pub struct Metrics {
-    /// The text of each family, whose samples must stand together.
+    /// The text of each family, by name. The format requires a family's samples to stand together.
     families: BTreeMap<&'static str, String>,
+    /// How many informers have been added with each name and resource, to keep their labels apart.
     informers: HashMap<(String, Resource), usize>,
 }
 

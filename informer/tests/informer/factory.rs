@@ -1,5 +1,7 @@
 //! Sharing informers, and reporting on them.
 
+use std::sync::{Arc, OnceLock, mpsc};
+
 use kinformer::queue::WorkQueue;
 use kinformer::{Factory, Metadata, Metrics};
 
@@ -99,7 +101,6 @@ async fn metrics_have_upstreams_names_and_distinct_escaped_labels() {
             "informer_store_resource_version{{{labels}}} {}",
             server.resource_version()
         ),
-        format!("informer_queued_items{{{labels}}} 0"),
         format!("informer_last_heard_seconds{{{labels}}} 2"),
         format!("informer_lists_total{{{labels}}} 1"),
         format!("informer_processing_latency_seconds_bucket{{{labels},le=\"+Inf\"}} 1"),
@@ -112,4 +113,33 @@ async fn metrics_have_upstreams_names_and_distinct_escaped_labels() {
             "{line} in\n{text}"
         );
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn queued_items_counts_the_changes_that_are_received_but_not_yet_applied() {
+    fn queued_items(informer: &Informer<()>) -> String {
+        let mut metrics = Metrics::new();
+        metrics.informer("i", &informer.stats());
+        let text = metrics.to_string();
+        let sample = text
+            .lines()
+            .find(|l| l.starts_with("informer_queued_items"));
+        sample.unwrap().rsplit(' ').next().unwrap().into()
+    }
+
+    // Each poll of the driver drains the queue, so the scrapes are made during one, by a transform.
+    let (server, handle) = (Server::new(), Arc::new(OnceLock::new()));
+    let (own, (sender, scrapes)) = (Arc::clone(&handle), mpsc::channel());
+    let scrape = move |_: Value| sender.send(queued_items(own.get().unwrap())).unwrap();
+    let (informer, driver) = Informer::with_transform(&server.client(), maps(), scrape);
+    let informer = handle.get_or_init(|| informer);
+    tokio::spawn(driver);
+    informer.wait_for_sync(HOUR).await.unwrap();
+
+    for key in ["a/x", "a/y", "a/z"] {
+        create(&server, key);
+    }
+    sleep(SECOND).await;
+    assert_eq!(Vec::from_iter(scrapes.try_iter()), ["0", "1", "2"]);
+    assert_eq!((informer.store().len(), &*queued_items(informer)), (3, "0"));
 }

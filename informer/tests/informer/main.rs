@@ -1,6 +1,10 @@
 //! Informers, subscribers and the factory, on virtual time.
 
+mod children;
 mod factory;
+mod packed;
+mod relisting;
+mod scopes;
 mod subscribers;
 mod syncing;
 
@@ -45,6 +49,11 @@ async fn drain<T>(events: &mut Subscription<T>) -> Vec<String> {
             Event::Updated { new, .. } => format!("~{}", new.key()),
             Event::Deleted { object, .. } => format!("-{}", object.key()),
             Event::Resynced(object) => format!("={}", object.key()),
+            Event::Released(object) => format!("released {}", object.key()),
+            Event::Undecodable(state) => format!("bad {}", state.header().key()),
+            Event::UndecodableGone(state) => format!("not bad {}", state.header().key()),
+            Event::Relisted(_) => "relisted".into(),
+            Event::ScopeSynced => "scope synced".into(),
             _ => "synced".into(),
         });
     }

@@ -11,7 +11,9 @@ use super::*;
 #[tokio::test(start_paused = true)]
 async fn every_waiter_gets_the_cause_and_later_the_sync() {
     let server = Server::new();
-    server.inject(Verb::Watch, Fault::status(403).times(usize::MAX));
+    for verb in [Verb::List, Verb::Watch] {
+        server.inject(verb, Fault::status(403).times(usize::MAX));
+    }
     let (informer, driver) = Informer::<Value>::new(&server.client(), maps());
     let error = informer.wait_for_sync(SECOND).await.unwrap_err();
     assert!(error.to_string().ends_with("its driver is not running"));

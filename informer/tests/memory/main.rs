@@ -1,6 +1,7 @@
 //! What an informer allocates, counted byte for byte, against servers that never stop sending.
 
 mod limits;
+mod packed;
 mod steady;
 
 use std::convert::Infallible;

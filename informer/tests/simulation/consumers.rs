@@ -1,12 +1,12 @@
 //! Slow consumers, which check each thing that they are told.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use fastrand::Rng;
 use kinformer::queue::{Delta, DeltaFifo};
-use kinformer::reflector::Reflector;
+use kinformer::reflector::{Monitor, Reflector};
 use kinformer::store::Store;
 use kinformer::watch::Key;
 use kinformer::{Client, Event, Informer, Object, Query};
@@ -24,12 +24,18 @@ pub(crate) struct Subscriber {
 #[derive(Default)]
 struct Sum {
     objects: HashMap<Key, Object<Map>>,
+    undecodable: HashSet<Key>,
     synced: bool,
 }
 
 impl Subscriber {
     pub(crate) fn start(informer: &Informer<Map>, rng: &mut Rng) -> Self {
-        let mut events = (informer.subscribe())
+        let events = if rng.bool() {
+            informer.subscribe()
+        } else {
+            informer.subscribe_with_notices()
+        };
+        let mut events = events
             .backlog(rng.choice([0, 1, 3, 4096]).unwrap())
             .resync(Duration::from_secs(rng.choice([0, 0, 200]).unwrap()));
         let (sum, pace) = (Arc::<Mutex<Sum>>::default(), any_pace(rng));
@@ -47,6 +53,11 @@ impl Subscriber {
         let sum = self.sum.lock();
         assert!(sum.synced && !self.task.is_finished());
         assert_eq!(sum.objects.len(), store.len());
+        assert!(
+            sum.undecodable
+                .iter()
+                .all(|key| store.get_undecodable(key).is_some())
+        );
         for object in store.list() {
             assert_eq!(sum.objects[object.key()].header(), object.header());
         }
@@ -62,14 +73,19 @@ impl Sum {
                 let known = self.objects.insert(new.key().clone(), new).unwrap();
                 assert_eq!(known.header(), old.header());
             }
-            Event::Deleted { object, .. } => {
+            Event::Deleted { object, .. } | Event::Released(object) => {
                 let known = self.objects.remove(object.key()).unwrap();
                 assert_eq!(known.header().uid(), object.header().uid());
             }
             Event::Resynced(object) => {
                 assert_eq!(self.objects[object.key()].header(), object.header());
             }
-            _ => assert!(!std::mem::replace(&mut self.synced, true), "synced twice"),
+            Event::Synced => assert!(!std::mem::replace(&mut self.synced, true), "synced twice"),
+            Event::Undecodable(state) => {
+                assert!(self.undecodable.insert(state.header().key().clone()))
+            }
+            Event::UndecodableGone(state) => assert!(self.undecodable.remove(state.header().key())),
+            _ => {}
         }
     }
 }
@@ -77,13 +93,16 @@ impl Sum {
 /// A reflector of its own, feeding a store through a small `DeltaFifo`.
 pub(crate) struct DeltaConsumer {
     pub(crate) store: Store<Map>,
+    pub(crate) monitor: Monitor,
 }
 
 impl DeltaConsumer {
     pub(crate) fn start(client: &Client, query: Query, rng: &mut Rng) -> Self {
         let (sink, mut fifo) = DeltaFifo::<Map>::with_capacity(rng.usize(1..6));
         let ((store, mut writer), pace) = (Store::new(), any_pace(rng));
-        tokio::spawn(Reflector::new(client, query).run(sink));
+        let reflector = Reflector::new(client, query);
+        let monitor = reflector.monitor();
+        tokio::spawn(reflector.run(sink));
         tokio::spawn(async move {
             while let Some(deltas) = fifo.pop().await {
                 for delta in deltas {
@@ -98,7 +117,7 @@ impl DeltaConsumer {
                 sleep(pace).await;
             }
         });
-        Self { store }
+        Self { store, monitor }
     }
 }
 

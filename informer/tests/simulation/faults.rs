@@ -3,13 +3,32 @@
 use std::time::Duration;
 
 use fastrand::Rng;
-use kinformer_testkit::{Fault, Server, Verb, WatchList};
+use kinformer_testkit::{Fault, Quirk, Server, Verb, WatchList};
 
-use crate::world::MAPS;
+/// What comes and goes with a proxy, or with the server that a load balancer picks.
+pub(crate) const PASSING_QUIRKS: [Quirk; 5] = [
+    Quirk::BuffersWatches,
+    Quirk::BuffersHeaders,
+    Quirk::IgnoresTimeout,
+    Quirk::RefusesProtobuf,
+    Quirk::OldEtcd,
+];
+
+/// How the server treats versions, for the whole run. `None` is kube-apiserver's way.
+pub(crate) fn any_kind_of_server(rng: &mut Rng) -> Option<Quirk> {
+    use Quirk::*;
+    let odd = [
+        NoListVersion,
+        NoVersions,
+        IgnoresVersions,
+        DeletesKeepVersion,
+    ];
+    odd.get(rng.usize(..16)).copied()
+}
 
 /// Does one bad thing, and says which.
-pub(crate) fn strike(server: &Server, rng: &mut Rng) -> String {
-    match rng.u8(..20) {
+pub(crate) fn strike(server: &Server, plural: &str, rng: &mut Rng) -> String {
+    match rng.u8(..22) {
         0..8 => {
             let verb = rng.choice([Verb::List, Verb::Watch]).unwrap();
             let fault = any_fault(rng).times(rng.usize(1..4));
@@ -40,8 +59,13 @@ pub(crate) fn strike(server: &Server, rng: &mut Rng) -> String {
         }
         17 => {
             let delay = Duration::from_secs(rng.u64(..20));
-            server.set_watch_delay(MAPS, delay);
+            server.set_watch_delay(plural, delay);
             format!("events come {delay:?} late")
+        }
+        20.. => {
+            let (quirk, enabled) = (rng.choice(PASSING_QUIRKS).unwrap(), rng.u8(..3) == 0);
+            server.set_quirk(quirk, enabled);
+            format!("{quirk:?}: {enabled}")
         }
         _ => {
             use WatchList::*;

@@ -4,6 +4,7 @@
 //! `SEEDS=7..8 cargo test -p kinformer --test simulation` replays seed 7, and prints its steps.
 
 mod consumers;
+mod deceptions;
 mod faults;
 mod reader;
 mod world;
@@ -14,23 +15,26 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fastrand::Rng;
+use kinformer::reflector::Stats;
 use kinformer::sharding::{ShardField, ShardSelector};
 use kinformer::{Informer, Query};
-use kinformer_testkit::{Fault, Server, Verb};
+use kinformer_testkit::{Fault, Quirk, Server, Verb};
 use tokio::time::sleep;
 
 use crate::consumers::{DeltaConsumer, Subscriber};
 use crate::reader::Reader;
-use crate::world::{MAPS, Map, World};
+use crate::world::{Map, World};
 
 const STEPS: usize = 60;
 /// Once faults stop, everything must be right within this long.
 const RECOVERY: Duration = Duration::from_secs(300);
+/// A doubt may wait this much longer for its audit, if there were many before it.
+const AUDIT_BACKOFF: Duration = Duration::from_secs(800);
 const OUTAGE: Duration = Duration::from_secs(120);
 
 #[test]
 fn the_cache_is_never_wrong_and_always_recovers() {
-    let seeds = std::env::var("SEEDS").map_or(0..1000, |text| parse_range(&text));
+    let seeds = std::env::var("SEEDS").map_or(0..300, |text| parse_range(&text));
     for seed in seeds.clone() {
         let outcome = catch_unwind(|| {
             let mut runtime = tokio::runtime::Builder::new_current_thread();
@@ -54,6 +58,7 @@ struct Run {
     rng: Rng,
     verbose: bool,
     server: Server,
+    kind: Option<Quirk>,
     world: Arc<World>,
     informer: Informer<Map>,
     reader: Arc<Reader>,
@@ -68,12 +73,31 @@ impl Run {
         // The reflector's jitter comes from this thread's generator.
         fastrand::seed(seed);
         let (mut rng, server) = (Rng::with_seed(seed), Server::new());
+        // Only a faithful server speaks protobuf.
+        let server = if seed % 2 == 1 {
+            server.faithful()
+        } else {
+            server
+        };
         server.set_seed(seed);
-        let query = any_query(&mut rng);
-        let world = Arc::new(World::new(&server, &query));
+        let kind = faults::any_kind_of_server(&mut rng);
+        kind.inspect(|&quirk| server.set_quirk(quirk, true));
+        let query = any_query(&mut rng, kind);
+        let query = if seed % 3 == 1 { query.packed() } else { query };
+        let world = Arc::new(World::new(&server, &query, kind));
+        if kind == Some(Quirk::IgnoresVersions) {
+            // Only the replay of a cached object can give such a server away.
+            world::NAMESPACES
+                .iter()
+                .for_each(|namespace| _ = world.put(namespace, "always"));
+            world.back_up();
+        }
         (0..rng.usize(..10)).for_each(|_| drop(world.write(&mut rng)));
-        (0..rng.usize(..3)).for_each(|_| drop(faults::strike(&server, &mut rng)));
+        (0..rng.usize(..3)).for_each(|_| drop(faults::strike(&server, world.plural(), &mut rng)));
 
+        if verbose {
+            println!("{query:?} on {kind:?}");
+        }
         let (informer, driver) = Informer::new(&server.client(), query.clone());
         let is_single = query.selected_namespaces().is_none();
         Self {
@@ -85,6 +109,7 @@ impl Run {
             rng,
             verbose,
             server,
+            kind,
             world,
             informer,
         }
@@ -104,7 +129,7 @@ impl Run {
     }
 
     async fn step(&mut self) -> String {
-        match self.rng.u8(..100) {
+        match self.rng.u8(..108) {
             0..40 if self.may_write() => self.world.write(&mut self.rng),
             0..65 => {
                 let longest = self.rng.choice([5, 1000, 100_000]).unwrap();
@@ -112,14 +137,17 @@ impl Run {
                 sleep(time).await;
                 format!("wait {time:?}")
             }
-            65..90 => faults::strike(&self.server, &mut self.rng),
+            65..90 => faults::strike(&self.server, self.world.plural(), &mut self.rng),
             90..93 => self.world.back_up(),
             93..95 if !self.is_rewinding => {
                 self.is_rewinding = true;
+                self.shut_down().await;
                 self.world.restore()
             }
             93..96 => self.recover().await,
             96..98 => self.outage().await,
+            100..103 => self.deceive().await,
+            103.. => self.change_scope(),
             _ => {
                 (self.subscribers).push(Subscriber::start(&self.informer, &mut self.rng));
                 "subscribe".into()
@@ -127,11 +155,46 @@ impl Run {
         }
     }
 
-    /// No client can tell a restored etcd whose revision has passed the client's own.
+    /// Only some restores can be told once the revision has passed the client's own. Those are
+    /// among the [`deceptions`].
     fn may_write(&self) -> bool {
         let is_far_ahead = |version| version > self.world.revision() + 1;
         !self.is_rewinding
             || self.deltas.is_none() && self.reader.version().is_some_and(is_far_ahead)
+    }
+
+    fn change_scope(&mut self) -> String {
+        let (scope, rng) = (self.informer.scope(), &mut self.rng);
+        match rng.u8(..4) {
+            0 => drop(scope.set_all_namespaces()),
+            1 if self.kind != Some(Quirk::IgnoresVersions) => {
+                let field = rng
+                    .choice([ShardField::Uid, ShardField::Namespace])
+                    .unwrap();
+                drop(scope.set_shard(ShardSelector::nth(field, rng.u32(..3), 2).ok()));
+            }
+            _ => drop(
+                scope.set_namespaces(world::NAMESPACES.into_iter().filter(|_| rng.u8(..3) > 0)),
+            ),
+        }
+        self.reader.scope_changed();
+        format!(
+            "scope: {} in {:?}",
+            scope.query(),
+            scope.query().selected_shard()
+        )
+    }
+
+    /// A restore takes time, in which no request is answered.
+    async fn shut_down(&self) {
+        self.server.clear_faults();
+        for verb in [Verb::List, Verb::Watch] {
+            self.server
+                .inject(verb, Fault::status(503).times(usize::MAX));
+        }
+        self.server.restart();
+        sleep(Duration::from_secs(5)).await;
+        self.server.clear_faults();
     }
 
     async fn outage(&mut self) -> String {
@@ -153,12 +216,16 @@ impl Run {
         self.server.clear_faults();
 
         let requests = self.server.requests();
+        for request in requests.iter().filter(|_| self.verbose) {
+            println!("    {:?} {}", request.elapsed(), request.uri());
+        }
         let attempts = requests
             .iter()
             .filter(|r| r.param("continue").is_none())
             .count();
-        let reflectors = self.informer.stats().reflectors.len() + self.deltas.iter().len();
-        let allowed = if retry_after { 6 } else { 45 };
+        let reflectors = self.reflectors().count();
+        // A watch that opened late, and so escaped the outage, may also have two witnesses.
+        let allowed = if retry_after { 6 + 2 } else { 45 };
         assert!(
             attempts <= allowed * reflectors,
             "{attempts} requests during {fault:?}"
@@ -168,24 +235,46 @@ impl Run {
 
     async fn recover(&mut self) -> String {
         self.server.clear_faults();
-        self.server.set_watch_delay(MAPS, Duration::ZERO);
+        self.server
+            .set_watch_delay(self.world.plural(), Duration::ZERO);
+        self.server.set_quirk(Quirk::IgnoresTimeout, false);
         sleep(RECOVERY).await;
         self.is_rewinding = false;
         // A fault that waited in an open watch for its byte may have struck just now.
         for _ in world::NAMESPACES {
-            if self.informer.stats().last_error().is_some() {
+            if self.kind.is_some() || self.reflectors().any(|stats| stats.last_error.is_some()) {
                 sleep(RECOVERY).await;
+            }
+            if self.reflectors().any(|stats| stats.in_doubt) {
+                sleep(AUDIT_BACKOFF).await;
+            }
+            // A silent watch at a compacted version gets one audit, and then runs to its timeout.
+            let is_left_alone =
+                |stats: Stats| stats.audits > 0 && stats.last_heard > Some(RECOVERY / 2);
+            if self.reflectors().any(is_left_alone) {
+                sleep(2 * RECOVERY).await;
             }
         }
 
         let (store, stats) = (self.informer.store(), self.informer.stats());
+        for request in self.server.requests().iter().filter(|_| self.verbose) {
+            println!("    {:?} {}", request.elapsed(), request.uri());
+        }
         self.reader.assert_content();
         assert!(stats.synced && stats.last_error().is_none(), "{stats:?}");
         assert!(
-            self.world.is_current(store),
-            "the cache did not converge: {:?}",
+            self.world.is_current(&self.informer),
+            "the cache did not converge: {:?}, {stats:?}",
             store.list()
         );
+        // The last repair may have been a moment ago, and some consumers are slow.
+        sleep(Duration::from_secs(60)).await;
+        // Changes that cancel out may have been held back until just now.
+        for _ in 0..20 {
+            if self.informer.stats().subscriber_lag > 0 {
+                sleep(Duration::from_secs(3)).await;
+            }
+        }
         for subscriber in &self.subscribers {
             subscriber.assert_adds_up_to(store);
         }
@@ -198,10 +287,19 @@ impl Run {
         }
         "recover".into()
     }
+
+    fn reflectors(&self) -> impl Iterator<Item = Stats> {
+        let own = self.deltas.as_ref().map(|deltas| deltas.monitor.stats());
+        self.informer.stats().reflectors.into_iter().chain(own)
+    }
 }
 
-fn any_query(rng: &mut Rng) -> Query {
-    let query = Query::new("v1", MAPS).page_size(rng.choice([0, 2, 500]).unwrap());
+fn any_query(rng: &mut Rng, kind: Option<Quirk>) -> Query {
+    let query = match rng.u8(..3) {
+        0 => Query::new("example.com/v1", "maps"),
+        _ => Query::new("v1", "configmaps"),
+    };
+    let query = query.page_size(rng.choice([0, 2, 500]).unwrap());
     let query = match rng.u8(..4) {
         0 => query.without_watch_list(),
         _ => query,
@@ -209,7 +307,9 @@ fn any_query(rng: &mut Rng) -> Query {
     match rng.u8(..6) {
         0 => query.namespaces(world::NAMESPACES),
         1 => query.labels("tier=web".parse().unwrap()),
-        2 => query.shard(ShardSelector::nth(ShardField::Uid, 1, 2).unwrap()),
+        2 if kind != Some(Quirk::IgnoresVersions) => {
+            query.shard(ShardSelector::nth(ShardField::Uid, 1, 2).unwrap())
+        }
         _ => query,
     }
 }

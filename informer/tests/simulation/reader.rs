@@ -22,6 +22,9 @@ struct Seen {
     version: Option<u64>,
     falls: u64,
     complaint: Option<String>,
+    /// The server has lied in a way that the cache can only find out later.
+    is_deceived: bool,
+    has_changed_scope: bool,
 }
 
 impl Reader {
@@ -58,6 +61,16 @@ impl Reader {
         Some(version.as_str().parse().unwrap())
     }
 
+    /// The versions of one scope say nothing about the next one's.
+    pub(crate) fn scope_changed(&self) {
+        let seen = &mut *self.seen.lock();
+        (seen.version, seen.falls, seen.has_changed_scope) = (None, 0, true);
+    }
+
+    pub(crate) fn set_deceived(&self, is_deceived: bool) {
+        self.seen.lock().is_deceived = is_deceived;
+    }
+
     /// Panics if anything that it has seen was wrong.
     pub(crate) fn assert_content(&self) {
         let seen = self.seen.lock();
@@ -78,12 +91,25 @@ impl Reader {
     fn look(&self) {
         let (store, version) = (self.informer.store(), self.version());
         let seen = &mut *self.seen.lock();
-        seen.falls += u64::from(version < std::mem::replace(&mut seen.version, version));
+        if version.is_some() {
+            seen.falls += u64::from(version < std::mem::replace(&mut seen.version, version));
+        }
         let odd = store.list().iter().filter(|map| map.count % 2 == 1).count();
         let problem = match version {
             _ if self.by_parity.get(&1).len() != odd => "the index differs from",
-            Some(version) if !self.world.ever_had(store, version) => "the server never had",
-            None if !store.is_empty() && self.informer.query().selected_namespaces().is_none() => {
+            _ if seen.is_deceived => return,
+            Some(version)
+                if !self
+                    .world
+                    .ever_had(store, &self.informer.scope().query(), version) =>
+            {
+                "the server never had"
+            }
+            None if seen.has_changed_scope => return,
+            None if !store.has_synced()
+                && !store.is_empty()
+                && self.informer.query().selected_namespaces().is_none() =>
+            {
                 "a partial list is visible in"
             }
             _ => return,

@@ -1,4 +1,4 @@
-//! What a `DeltaFifo` hands out.
+//! [`Delta`] and [`Deltas`], the items that a `DeltaFifo` hands out.
 
 use std::ops::Deref;
 use std::{slice, vec};
@@ -7,18 +7,20 @@ use kinformer_watch::{Key, Object, Undecodable};
 
 /// One thing that happened to one object.
 ///
-/// This enum is exhaustive on purpose: no consumer can drop a kind of change unseen.
+/// This enum is exhaustive on purpose, so that the compiler makes every consumer handle every kind
+/// of change.
 #[derive(Debug)]
 pub enum Delta<T> {
     /// A watch showed an object that was not known.
     Added(Object<T>),
     /// A watch showed a new state of a known object, with the same uid.
     Updated(Object<T>),
-    /// A list showed an object that was not known, or not in this state.
+    /// A list showed an object that was not known, or a new state of a known one.
     Replaced(Object<T>),
     /// A resync repeats the latest state.
     Sync(Object<T>),
-    /// A known object is gone. This always comes before its name is used by a new uid.
+    /// A known object is gone. If its name is reused, this always comes before the new object's
+    /// delta.
     Deleted {
         /// Its final state, or its last known state if this is a tombstone.
         object: Object<T>,
@@ -26,8 +28,9 @@ pub enum Delta<T> {
         #[doc(alias = "DeletedFinalStateUnknown")]
         tombstone: bool,
     },
-    /// The object's latest state does not fit `T`. Its last good state, if it has one, stands;
-    /// if it has none, no `Deleted` will follow. Every list names it again.
+    /// The object's latest state does not fit `T`. Its last good state, if it has one, remains
+    /// current. If it has none, no `Deleted` will follow. This comes again with every list that has
+    /// the object in such a state.
     Undecodable(Undecodable),
 }
 

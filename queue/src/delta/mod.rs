@@ -1,7 +1,8 @@
-//! A FIFO that groups changes by key.
+//! [`DeltaFifo`], which groups changes by key as client-go's `DeltaFIFO` does. This file has the
+//! public handles, and [`groups`] has the logic.
 
 mod deltas;
-mod ledger;
+mod groups;
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -11,14 +12,14 @@ use futures_core::Stream;
 use kinformer_watch::{Change, Closed, Sink};
 
 pub use self::deltas::{Delta, Deltas};
-use self::ledger::Ledger;
+use self::groups::Groups;
 use crate::pipe::{Consumer, DEFAULT_CAPACITY, Pipe, Producer, pipe};
 
 /// Hands out everything that happened to one key at a time, keys in order of first arrival.
 ///
-/// It remembers the latest state of each object, which costs a key and a pointer. So it needs
-/// no store to tell an add from an update, or to find what a list lacks. Nothing is collapsed
-/// but a repeated delete.
+/// It remembers the latest state of each object, which costs a key and a pointer. So unlike
+/// client-go's, it needs no store to tell an add from an update, or to find the objects that are
+/// missing from a new list. No deltas are merged, except two deletes of the same object.
 ///
 /// Grouping reorders changes across keys, so a cache fed from here is at no single version, and
 /// bookmarks are dropped. Use an [`AtomicFifo`](crate::AtomicFifo) where the version matters.
@@ -61,7 +62,7 @@ use crate::pipe::{Consumer, DEFAULT_CAPACITY, Pipe, Producer, pipe};
 /// # }
 /// ```
 #[doc(alias = "DeltaFIFO")]
-pub struct DeltaFifo<T>(Consumer<Ledger<T>>);
+pub struct DeltaFifo<T>(Consumer<Groups<T>>);
 
 impl<T> DeltaFifo<T> {
     /// Makes a FIFO whose sink waits once 1,024 deltas are queued.
@@ -80,27 +81,29 @@ impl<T> DeltaFifo<T> {
         (DeltaSink(producer), Self(consumer))
     }
 
-    /// Waits for the deltas of the key that has waited longest. Cancelling the wait loses nothing.
+    /// Waits for the deltas of the key that has been queued longest.
     ///
     /// Returns `None` once the queue is drained and either closed or without a sink.
+    ///
+    /// Cancel safety: safe. Deltas leave the queue only when this returns them.
     #[doc(alias = "next")]
     pub async fn pop(&mut self) -> Option<Deltas<T>> {
         self.0.pop().await
     }
 
-    /// How many keys wait.
+    /// How many keys are queued.
     pub fn len(&self) -> usize {
-        self.0.pipe.read(Ledger::len)
+        self.0.pipe.read(Groups::len)
     }
 
-    /// Whether nothing waits.
+    /// Whether the queue is empty.
     pub fn is_empty(&self) -> bool {
         self.len() == 0
     }
 
     /// Whether all of the first list has been popped.
     pub fn has_synced(&self) -> bool {
-        self.0.pipe.read(Ledger::has_synced)
+        self.0.pipe.read(Groups::has_synced)
     }
 
     /// Makes a handle with which other tasks can measure, resync or close this queue.
@@ -121,7 +124,7 @@ impl<T> Stream for DeltaFifo<T> {
 ///
 /// It is not ready while the queue is at its capacity or holds part of a list, and is
 /// [`Closed`] once the queue is closed or dropped.
-pub struct DeltaSink<T>(Producer<Ledger<T>>);
+pub struct DeltaSink<T>(Producer<Groups<T>>);
 
 impl<T> Sink<T> for DeltaSink<T> {
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Closed>> {
@@ -129,27 +132,27 @@ impl<T> Sink<T> for DeltaSink<T> {
     }
 
     fn push(&mut self, change: Change<T>) {
-        self.0.push(|ledger| ledger.apply(change));
+        self.0.push(|groups| groups.apply(change));
     }
 }
 
 /// Measures, resyncs or closes a [`DeltaFifo`] from any task. It does not keep the queue open.
-pub struct DeltaHandle<T>(Arc<Pipe<Ledger<T>>>);
+pub struct DeltaHandle<T>(Arc<Pipe<Groups<T>>>);
 
 impl<T> DeltaHandle<T> {
     /// Queues a [`Delta::Sync`] for each object that has nothing queued, in key order.
     pub fn resync(&self) {
-        self.0.write(Ledger::resync);
+        self.0.write(Groups::resync);
     }
 
-    /// Refuses further changes. Those that wait can still be popped.
+    /// Refuses further changes. Those already queued can still be popped.
     pub fn close(&self) {
         self.0.close();
     }
 
     /// As [`DeltaFifo::len`].
     pub fn len(&self) -> usize {
-        self.0.read(Ledger::len)
+        self.0.read(Groups::len)
     }
 
     /// As [`DeltaFifo::is_empty`].
@@ -159,7 +162,7 @@ impl<T> DeltaHandle<T> {
 
     /// As [`DeltaFifo::has_synced`].
     pub fn has_synced(&self) -> bool {
-        self.0.read(Ledger::has_synced)
+        self.0.read(Groups::has_synced)
     }
 }
 

@@ -1,7 +1,9 @@
-//! One timer for all idle workers, in place of a background task.
+//! The timer that wakes a worker when a delayed key is due. It replaces the background goroutine of
+//! client-go's delaying queue.
 //!
-//! The timer belongs to the queue and rings the bell that workers wait on. So it outlives the
-//! worker that set it, and wakes one worker however many are idle.
+//! The timer belongs to the queue, and its waker is the [`Bell`] that all idle workers wait on. So
+//! it still fires if the worker that set it is cancelled, and it wakes one worker however many are
+//! idle.
 
 use std::ops::Deref;
 use std::pin::Pin;
@@ -20,7 +22,8 @@ const LONGEST_SLEEP: Duration = Duration::from_hours(24 * 365);
 pub(super) struct Alarm(Option<(Duration, Pin<Box<Sleep>>)>);
 
 impl Alarm {
-    /// Whether a worker must come and [`set`](Self::set) the alarm for it to ring by `due`.
+    /// Whether the alarm is unset or set for later than `due`, so that a worker must be woken to
+    /// [`set`](Self::set) it.
     pub(super) fn would_miss(&self, due: Option<Duration>) -> bool {
         due.is_some_and(|due| self.0.as_ref().is_none_or(|(set_for, _)| due < *set_for))
     }
@@ -34,7 +37,8 @@ impl Alarm {
             let deadline = epoch + due.min(epoch.elapsed() + LONGEST_SLEEP);
             let (_, sleep) = self.0.insert((due, Box::pin(sleep_until(deadline))));
             let waker = Waker::from(Arc::clone(bell));
-            // Out of budget, a timer would wake its waker at once and register nothing.
+            // If the task had used up its tokio coop budget, the timer would call its waker at once
+            // and not register the deadline.
             let mut sleep = tokio::task::coop::unconstrained(sleep);
             let poll = Pin::new(&mut sleep).poll(&mut Context::from_waker(&waker));
             if poll.is_ready() {
@@ -44,7 +48,7 @@ impl Alarm {
     }
 }
 
-/// What idle workers wait on. As a waker, it wakes one of them.
+/// The notification that idle workers wait on. Used as the timer's waker, it wakes one of them.
 #[derive(Default)]
 pub(super) struct Bell {
     workers: Notify,

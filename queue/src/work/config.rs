@@ -1,9 +1,9 @@
-//! The limits of a work queue.
+//! A work queue's settings: retry backoff, overall rate limit, and ageing of low priorities.
 
 use std::time::Duration;
 
-/// How a [`WorkQueue`](crate::WorkQueue) spaces retries and shares turns. The retry defaults
-/// are client-go's.
+/// How a [`WorkQueue`](crate::WorkQueue) delays retries, and how it keeps low priorities from
+/// starving. The retry defaults are client-go's.
 ///
 /// ```
 /// use std::time::Duration;

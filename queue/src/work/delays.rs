@@ -1,4 +1,5 @@
-//! Keys that are to be added later, each at one time.
+//! The keys that a work queue will add once their delay has ended. Each key has at most one due
+//! time.
 
 use std::collections::BTreeMap;
 use std::collections::hash_map::Entry;
@@ -56,7 +57,7 @@ impl<K: Clone + Eq + Hash> Delays<K> {
         self.by_time.insert(slot, key);
     }
 
-    /// Removes the earliest key if it is due, and says when it was.
+    /// Removes the earliest key if it is due, and returns it with its priority and due time.
     pub(super) fn pop_due(&mut self, now: Duration) -> Option<(K, Priority, Duration)> {
         let first = self.by_time.first_entry()?;
         let ((due, _), key) = (first.key().0 <= now).then(|| first.remove_entry())?;

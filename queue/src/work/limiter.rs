@@ -1,4 +1,5 @@
-//! How long a failed key waits: its own backoff, and a limit over all keys.
+//! Computes how long a failed key waits for its retry, as client-go's default rate limiter does:
+//! the longer of the key's exponential backoff and the wait for a token bucket that all keys share.
 
 use std::borrow::Borrow;
 use std::hash::Hash;
@@ -8,7 +9,8 @@ use foldhash::HashMap;
 
 use super::WorkQueueConfig;
 
-/// How long failures are remembered after their retry fell due.
+/// How long a key's count of failures is kept after its last retry was due. Without a limit, keys
+/// that are never passed to `forget` would pile up.
 const MEMORY: Duration = Duration::from_hours(1);
 
 pub(super) struct Limiter<K> {

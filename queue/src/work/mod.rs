@@ -1,4 +1,5 @@
-//! A queue of keys for a pool of workers: the locking and waking around the schedule.
+//! [`WorkQueue`], the rate-limited queue of keys that a controller's workers share. This file has
+//! the lock and the wake-ups, and [`schedule`] decides which key comes next.
 
 mod alarm;
 mod config;
@@ -32,7 +33,7 @@ pub use self::stats::WorkQueueStats;
 /// - Keys of one [`Priority`] come out in the order in which they became ready.
 ///
 /// Clones share the queue. It spawns no task, and only [`get`](Self::get) needs a tokio runtime
-/// with timers. It holds each key at most a few times, so adding never waits.
+/// with timers. Its size is bounded by the number of distinct keys, so adding never waits.
 ///
 /// ```
 /// use kinformer_queue::WorkQueue;
@@ -103,8 +104,8 @@ impl<K: Clone + Eq + Hash> WorkQueue<K> {
 
     /// Adds a key once `delay` has passed.
     ///
-    /// Of several delays for one key, the one that ends first stands. A plain
-    /// [`add`](Self::add) meanwhile does not cancel it.
+    /// If a key is given several delays, the one that ends first is kept. A plain
+    /// [`add`](Self::add) in the meantime does not cancel it.
     pub fn add_after(&self, key: K, delay: Duration) {
         self.update(|schedule| schedule.add_after(key, self.priority, delay));
     }
@@ -113,7 +114,15 @@ impl<K: Clone + Eq + Hash> WorkQueue<K> {
     /// [backoff](WorkQueueConfig::backoff) and the wait for the
     /// [overall limit](WorkQueueConfig::rate_limit). Returns that delay.
     pub fn add_rate_limited(&self, key: K) -> Duration {
-        self.update(|schedule| schedule.add_rate_limited(key, self.priority))
+        self.add_rate_limited_after(key, Duration::ZERO)
+    }
+
+    /// Not part of the API. For kinformer-controller: like
+    /// [`add_rate_limited`](Self::add_rate_limited), with a delay of at least `shortest`, to honour
+    /// a server's `Retry-After`.
+    #[doc(hidden)]
+    pub fn add_rate_limited_after(&self, key: K, shortest: Duration) -> Duration {
+        self.update(|schedule| schedule.add_rate_limited(key, self.priority, shortest))
     }
 
     /// Clears a key's failures, so that its next backoff is the shortest. Call it on success.
@@ -135,16 +144,18 @@ impl<K: Clone + Eq + Hash> WorkQueue<K> {
         self.update(|schedule| schedule.failures(key))
     }
 
-    /// Waits for a key, which is the caller's alone until the [`Work`] is dropped. Cancelling
-    /// the wait loses nothing.
+    /// Waits for a key. No other worker gets that key until the [`Work`] is dropped.
     ///
     /// Returns `None` once the queue is shut down and every key has been handed out.
+    ///
+    /// Cancel safety: safe. A key leaves the queue only when this returns it, and a wake-up that a
+    /// cancelled call had received passes to another waiting worker.
     pub async fn get(&self) -> Option<Work<K>> {
-        // Work that never waits must not keep other tasks off this thread.
+        // Yield now and then, so that a worker which never has to wait cannot starve other tasks.
         coop::consume_budget().await;
         let Shared { bell, epoch, .. } = &*self.shared;
         loop {
-            // Made before looking, so that a shutdown in between is not missed.
+            // Created before the schedule is checked, so that a shutdown in between is not missed.
             let rung = bell.notified();
             let (started, is_exhausted) = self.shared.update(|State { schedule, alarm }| {
                 alarm.set(*epoch, schedule.next_due(), bell);
@@ -170,6 +181,9 @@ impl<K: Clone + Eq + Hash> WorkQueue<K> {
 
     /// [Shuts down](Self::shutdown), then waits until every key has been handed out and
     /// released. Workers must go on calling [`get`](Self::get) until it returns `None`.
+    ///
+    /// Cancel safety: the first poll shuts the queue down, and cancelling does not undo that. No
+    /// key is lost, and calling this again resumes the wait.
     #[doc(alias = "ShutDownWithDrain")]
     pub async fn drain(&self) {
         let drained = self.shared.drained.notified();
@@ -247,7 +261,7 @@ impl<K: Clone + Eq + Hash> Work<K> {
         self.queue.priority
     }
 
-    /// The queue, set to add at that priority: a retry through it keeps the key's rank.
+    /// A handle to the queue that adds at this key's priority, so that a retry keeps that priority.
     pub fn queue(&self) -> &WorkQueue<K> {
         &self.queue
     }
@@ -282,9 +296,11 @@ struct State<K> {
 }
 
 impl<K: Clone + Eq + Hash> Shared<K> {
-    /// Brings the schedule up to the present, changes it, and wakes whoever can now go on.
+    /// Adds the delayed keys that are due, applies `update`, and wakes any task that can now
+    /// proceed.
     ///
-    /// One worker is woken at a time. It comes through here too, and so wakes the next.
+    /// Only one worker is woken at a time. That worker calls this function too, and so wakes the
+    /// next if more keys are ready.
     fn update<R>(&self, update: impl FnOnce(&mut State<K>) -> R) -> R {
         let mut state = self.state.lock();
         state.schedule.advance(self.epoch.elapsed());

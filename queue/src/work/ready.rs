@@ -1,4 +1,4 @@
-//! Keys that a worker could take now, and which of them is next.
+//! The keys that a worker could take now, and the choice of the next one by priority and age.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -17,7 +17,7 @@ pub enum Priority {
     High,
 }
 
-/// Where a key stands in [`Ready`].
+/// A key's position in [`Ready`], with which its priority can be raised.
 #[derive(Clone, Copy)]
 pub(super) struct Ticket {
     priority: Priority,
@@ -25,7 +25,8 @@ pub(super) struct Ticket {
 }
 
 pub(super) struct Ready<K> {
-    /// For each priority, lowest first: keys in order of arrival, with the time of it.
+    /// One map for each priority, lowest first. Each holds keys in order of arrival, with their
+    /// times of arrival.
     lanes: [BTreeMap<u64, (K, Duration)>; 3],
     serial: u64,
     ageing: Duration,
@@ -53,7 +54,7 @@ impl<K> Ready<K> {
         Ticket { priority, serial }
     }
 
-    /// Moves a key to another lane. It keeps its age, so a raise never puts it further back.
+    /// Moves a key to a higher priority. It keeps its order of arrival, so this never delays it.
     pub(super) fn raise(&mut self, ticket: &mut Ticket, priority: Priority) {
         if let Some(held) = self.lanes[ticket.priority as usize].remove(&ticket.serial) {
             self.lanes[priority as usize].insert(ticket.serial, held);

@@ -1,4 +1,5 @@
-//! The rules of a work queue, without locks, wake-ups or a clock of their own.
+//! The logic of a work queue: which keys wait, are delayed or are held by workers. It has no locks,
+//! wake-ups or clock; `WorkQueue` supplies those.
 
 use std::borrow::Borrow;
 use std::collections::hash_map::Entry;
@@ -15,9 +16,9 @@ use super::{Priority, WorkQueueConfig, WorkQueueStats};
 /// A key is in `ready` exactly when it is in `wanted` and not in `running`.
 pub(super) struct Schedule<K> {
     now: Duration,
-    /// Keys that were added since a worker last took them.
+    /// Keys that were added since a worker last took them. client-go calls this the dirty set.
     wanted: HashMap<K, Want>,
-    /// Keys that workers hold, and since when.
+    /// Keys that workers hold, and since when. client-go calls this the processing set.
     running: HashMap<K, Duration>,
     ready: Ready<K>,
     delays: Delays<K>,
@@ -48,8 +49,8 @@ impl<K: Clone + Eq + Hash> Schedule<K> {
         }
     }
 
-    /// Adds the keys that have fallen due, each as of its own time. This comes before every
-    /// other step, so the outcome is as if a timer had added them punctually.
+    /// Adds the delayed keys that are now due, each dated to its due time. This runs before every
+    /// other operation, so the outcome is as if a timer had added them punctually.
     pub(super) fn advance(&mut self, now: Duration) {
         self.now = self.now.max(now);
         while let Some((key, priority, due)) = self.delays.pop_due(self.now) {
@@ -76,8 +77,13 @@ impl<K: Clone + Eq + Hash> Schedule<K> {
         }
     }
 
-    pub(super) fn add_rate_limited(&mut self, key: K, priority: Priority) -> Duration {
-        let delay = self.limiter.fail(key.clone(), self.now);
+    pub(super) fn add_rate_limited(
+        &mut self,
+        key: K,
+        priority: Priority,
+        shortest: Duration,
+    ) -> Duration {
+        let delay = self.limiter.fail(key.clone(), self.now).max(shortest);
         self.add_after(key, priority, delay);
         delay
     }

@@ -1,4 +1,4 @@
-//! What a work queue reports about itself.
+//! The counters and gauges that a work queue reports, for export as metrics.
 
 use std::time::Duration;
 

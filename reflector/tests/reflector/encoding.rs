@@ -53,3 +53,24 @@ async fn forced_protobuf_fails_loudly_where_it_cannot_work() {
         );
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_watch_in_unreadable_protobuf_is_followed_by_json() {
+    let server = server_with(&["a"]);
+    let garbage = Fault::reply(200, PROTOBUF, &b"\0\0\0\x03\xff\xff\xff"[..]);
+    server.inject(Verb::Watch, garbage);
+    let run = Run::start(&server, maps().without_watch_list());
+    sleep(MINUTE).await;
+    assert_eq!(accepts(&server)[2..], ["application/json"; 2]);
+    assert_eq!(run.monitor.stats().fallbacks, [Fallback::Json]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_witness_whose_protobuf_is_refused_ends_the_silent_watch() {
+    let server = server_with(&["a"]);
+    let mut run = Run::following(&server, maps()).await;
+    server.disrupt_watches(Fault::stall_after(0));
+    server.set_quirk(Quirk::RefusesProtobuf, true);
+    create(&server, "b");
+    assert!(run.follow(&server).await < 2 * MINUTE);
+}

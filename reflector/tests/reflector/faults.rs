@@ -7,11 +7,11 @@ use super::*;
 #[tokio::test(start_paused = true)]
 async fn an_interrupted_watch_resumes_without_a_replay() {
     for (fault, expected) in [
-        (Fault::close_after(0), &["watch"][..]),
-        (Fault::close_after(30), &["probe", "watch"]),
-        (Fault::reset_after(30), &["probe", "watch"]),
-        (Fault::stall_after(30), &["probe", "watch"]),
-        (Fault::error_event(500), &["probe", "watch"]),
+        (Fault::close_after(0), &["sample", "watch"][..]),
+        (Fault::close_after(30), &["sample", "watch"]),
+        (Fault::reset_after(30), &["sample", "watch"]),
+        (Fault::stall_after(30), &["witness", "sample", "watch"]),
+        (Fault::error_event(500), &["sample", "watch"]),
     ] {
         let server = server_with(&["a"]);
         let mut run = Run::synced(&server).await;
@@ -44,6 +44,7 @@ async fn a_bookmark_saves_a_relist() {
 async fn a_request_that_is_never_answered_has_a_deadline() {
     let server = server_with(&["a"]);
     server.inject(Verb::Watch, Fault::hang());
+    server.inject(Verb::List, Fault::hang());
     let mut run = Run::start(&server, maps());
     assert_eq!(run.error().await.kind(), ErrorKind::Connection);
     assert_eq!(names(&run.list().await), ["a"]);
@@ -67,7 +68,7 @@ async fn an_expired_or_too_large_version_causes_a_consistent_relist() {
         server.inject(Verb::Watch, fault);
         server.disrupt_watches(Fault::close_after(0));
         run.list().await;
-        assert_eq!(steps(&server), ["watch", "watch-list"]);
+        assert_eq!(steps(&server), ["sample", "watch", "watch-list"]);
     }
 }
 
@@ -139,23 +140,18 @@ async fn a_restored_etcd_is_found_whether_or_not_the_connection_breaks() {
         server.restore(&backup);
         create(&server, "after");
         assert_eq!(names(&run.list().await), ["a", "after"]);
-        assert!(steps(&server).ends_with(&["probe", "watch-list"]));
+        assert!(steps(&server).ends_with(&["sample", "watch-list"]));
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn garbage_is_a_typed_error_and_forces_a_relist() {
-    let old = r#"{"type":"ADDED","object":{"metadata":{"name":"x","resourceVersion":"1"}}}"#;
-    for (offset, garbage, kind) in [
-        (0, "\0<html>", ErrorKind::Decode),
-        (40, "\"}\n", ErrorKind::Decode),
-        (0, old, ErrorKind::Server),
-    ] {
+    for (offset, garbage) in [(0, "\0<html>"), (40, "\"}\n")] {
         let server = server_with(&["a", "b"]);
         let mut run = Run::synced(&server).await;
         server.disrupt_watches(Fault::garbage_after(offset, garbage));
         create(&server, "c");
-        assert_eq!(run.error().await.kind(), kind);
+        assert_eq!(run.error().await.kind(), ErrorKind::Decode);
         assert_eq!(names(&run.list().await), ["a", "b", "c"]);
     }
 }
@@ -172,11 +168,26 @@ async fn an_oversized_object_is_an_error_until_it_is_gone() {
         )
         .unwrap();
     sleep(HOUR).await;
-    assert_eq!(
-        run.error().await.decode_error().unwrap().kind(),
-        Decode::TooLarge
-    );
+    let error = run.error().await;
+    assert_eq!(error.decode_error().unwrap().kind(), Decode::TooLarge);
+    assert!(error.to_string().contains("default/big"), "{error}");
+    let is_unpaged = |r: &Request| r.verb() == Verb::List && r.param("limit").is_none();
+    assert!(!server.requests().iter().any(is_unpaged));
     assert!(run.changes.is_empty());
     server.delete(MAPS, "default/big").unwrap();
     assert_eq!(names(&run.list().await), ["a"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_failure_that_comes_with_code_200_shows_its_message() {
+    let status = r#"{"kind":"Status","status":"Failure","message":"quota is spent"}"#;
+    for (verb, query) in [
+        (Verb::List, maps().without_watch_list()),
+        (Verb::Watch, maps()),
+    ] {
+        let server = server_with(&["a"]);
+        server.inject(verb, Fault::reply(200, "application/json", status));
+        let error = Run::start(&server, query).error().await;
+        assert!(error.to_string().ends_with("quota is spent"), "{error}");
+    }
 }

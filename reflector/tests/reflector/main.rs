@@ -1,24 +1,30 @@
 //! The reflector against a faulty server, on virtual time.
 
+mod audits;
 mod encoding;
 mod faults;
+mod history;
 mod objects;
+mod restraint;
+mod servers;
 mod syncing;
 
 use std::collections::BTreeMap;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use kinformer_reflector::{Error, ErrorKind, Monitor, Query, Reflector};
-use kinformer_testkit::{Fault, Request, Server, Verb, WatchList};
+use kinformer_reflector::{Control, Error, ErrorKind, Fallback, Monitor, Query, Reflector};
+use kinformer_store::{Store, Writer};
+use kinformer_testkit::{Fault, Quirk, Request, Server, Verb, WatchList};
 use kinformer_watch::{Change, Closed, Object, Sink};
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, timeout};
 
 const MAPS: &str = "configmaps";
+const MINUTE: Duration = Duration::from_secs(60);
 const HOUR: Duration = Duration::from_secs(3600);
 
 #[derive(Debug, Deserialize)]
@@ -46,6 +52,9 @@ impl Sink<Map> for Channel {
 struct Run {
     changes: mpsc::UnboundedReceiver<Change<Map>>,
     monitor: Monitor,
+    control: Control,
+    /// What the changes so far add up to, for tests that `follow`.
+    store: (Store<Map>, Writer<Map>),
     task: JoinHandle<Result<(), Error>>,
 }
 
@@ -68,6 +77,8 @@ impl Run {
         Self {
             changes,
             monitor,
+            control: reflector.control(),
+            store: Store::new(),
             task: tokio::spawn(reflector.run(Channel(sender))),
         }
     }
@@ -99,6 +110,52 @@ impl Run {
         }
     }
 
+    /// Waits until the changes add up to what the server has, and returns how long that took.
+    async fn follow(&mut self, server: &Server) -> Duration {
+        self.follow_resource(server, MAPS).await
+    }
+
+    async fn follow_resource(&mut self, server: &Server, resource: &str) -> Duration {
+        let state = |object: Value| {
+            let text = |field: &str| object["metadata"][field].as_str().unwrap().to_owned();
+            let data = Map::deserialize(&object).unwrap().data;
+            (text("name"), (text("uid"), data))
+        };
+        let objects = server.list(resource).unwrap();
+        let served: BTreeMap<_, _> = objects.into_iter().map(state).collect();
+        let start = Instant::now();
+        loop {
+            while let Ok(change) = self.changes.try_recv() {
+                self.store.1.push(change);
+            }
+            let state = |o: Object<Map>| {
+                (
+                    o.key().name().into(),
+                    (o.header().uid().into(), o.data.clone()),
+                )
+            };
+            let cached: BTreeMap<_, _> = self.store.0.list().into_iter().map(state).collect();
+            if self.store.0.has_synced() && cached == served {
+                return start.elapsed();
+            }
+            assert!(
+                start.elapsed() < HOUR,
+                "{cached:?}: {:?}",
+                self.monitor.stats()
+            );
+            sleep(Duration::from_millis(100)).await;
+        }
+    }
+
+    /// Starts, and waits until the changes add up to what the server has.
+    async fn following(server: &Server, query: Query) -> Self {
+        let mut run = Self::start(server, query);
+        run.follow(server).await;
+        sleep(Duration::from_secs(1)).await;
+        server.clear_requests();
+        run
+    }
+
     async fn error(&self) -> Error {
         for _ in 0..100_000 {
             if let Some(error) = self.monitor.stats().last_error {
@@ -123,7 +180,20 @@ fn create(server: &Server, name: &str) {
         .unwrap();
 }
 
+fn change(server: &Server, name: &str) {
+    let patch = json!({"data": {"k": server.resource_version()}});
+    server.patch(MAPS, name, patch).unwrap();
+}
+
+/// Moves the server's version on, without an event for config maps.
+fn write_elsewhere(server: &Server) {
+    let secret = json!({"metadata": {"generateName": "s-"}});
+    server.create("secrets", secret).unwrap();
+}
+
 fn server_with(names: &[&str]) -> Server {
+    // The reflector's jitter comes from this thread's generator.
+    fastrand::seed(1);
     let server = Server::new();
     names.iter().for_each(|name| create(&server, name));
     server
@@ -135,11 +205,24 @@ fn names(objects: &[Object<Map>]) -> Vec<&str> {
 
 /// What each request so far was for.
 fn steps(server: &Server) -> Vec<&'static str> {
-    let step = |request: &Request| match (request.verb(), request.param("resourceVersion")) {
-        (Verb::Watch, None) => "watch-list",
-        (Verb::Watch, Some(_)) => "watch",
-        (_, None) => "list",
-        (_, Some(_)) => "probe",
+    let step = |request: &Request| {
+        let seconds = request
+            .param("timeoutSeconds")
+            .map(|s| s.parse::<u32>().unwrap());
+        match (request.verb(), seconds) {
+            _ if request
+                .param("fieldSelector")
+                .is_some_and(|s| s.contains("name")) =>
+            {
+                "sample"
+            }
+            _ if request.param("sendInitialEvents").is_some() => "watch-list",
+            (Verb::Watch, Some(2)) => "witness",
+            (Verb::Watch, Some(..10)) => "replay",
+            (Verb::Watch, _) => "watch",
+            _ if request.param("limit") == Some("1") => "sample",
+            _ => "list",
+        }
     };
     server.requests().iter().map(step).collect()
 }

@@ -100,15 +100,14 @@ async fn denied_access_and_a_missing_resource_are_shown_and_outlived() {
         (404, ErrorKind::NotFound),
     ] {
         let server = server_with(&["a"]);
-        server.inject(
-            Verb::Watch,
-            Fault::reply(code, "text/plain", "no\n").times(20),
-        );
+        for verb in [Verb::Watch, Verb::List] {
+            server.inject(verb, Fault::reply(code, "text/plain", "no\n").times(20));
+        }
         let mut run = Run::start(&server, maps().namespace("default"));
         let error = run.error().await;
         assert_eq!(error.kind(), kind);
-        assert!(error.to_string().starts_with(&format!(
-            "watch configmaps in namespace \"default\": no ({code}); "
+        assert!(error.to_string().contains(&format!(
+            " configmaps in namespace \"default\": no ({code}); "
         )));
         assert_eq!(names(&run.list().await), ["a"]);
         assert!(run.monitor.stats().last_error.is_none());
@@ -169,4 +168,22 @@ async fn time_blocked_on_the_sink_is_not_silence() {
         fifo.pop().await;
     }
     assert_eq!(steps(&server), ["watch-list"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_order_to_relist_or_to_change_the_query_keeps_unchanged_objects() {
+    let server = server_with(&["a", "b"]);
+    let mut run = Run::start(&server, maps());
+    let first = run.list().await;
+    run.control.relist();
+    assert!(Object::ptr_eq(&first[0], &run.list().await[0]));
+
+    // The old query's request is dropped, though the server has yet to answer it.
+    server.inject(Verb::Watch, Fault::hang());
+    run.control.relist();
+    sleep(Duration::from_secs(1)).await;
+    (run.control).set_query(maps().fields("metadata.name=b".parse().unwrap()));
+    let start = Instant::now();
+    let list = run.list().await;
+    assert!(list.len() == 1 && Object::ptr_eq(&first[1], &list[0]) && start.elapsed().is_zero());
 }

@@ -1,154 +1,103 @@
-//! What one owner is waiting to see in one cache.
+//! The writes that one owner is waiting to see in one namespace of one store.
 
 use std::cmp::Ordering;
 use std::collections::VecDeque;
 use std::sync::{Arc, Weak};
 
-use kinformer_watch::{Key, Resource, ResourceVersion};
-use tokio::sync::Notify;
+use kinformer_watch::{Resource, ResourceVersion};
 use tokio::time::Instant;
 
+use super::evidence::{Cache, Lack, Pending, has_reached};
 use crate::error::Lag;
-use crate::partition::Partition;
-use crate::write::End;
 use crate::{Error, ErrorKind, Write};
 
-/// A partition, whatever the type of its objects.
-pub(super) trait Cache: Send + Sync {
-    fn namespace(&self) -> Option<&str>;
-
-    /// The version, and the number of rewinds so far.
-    fn position(&self) -> (Option<ResourceVersion>, u64);
-
-    fn shows_end(&self, key: &Key, uid: &str, end: End) -> bool;
-
-    fn changed(&self) -> &Notify;
-}
-
-impl<T: Send + Sync> Cache for Partition<T> {
-    fn namespace(&self) -> Option<&str> {
-        self.namespace.as_deref()
-    }
-
-    fn position(&self) -> (Option<ResourceVersion>, u64) {
-        let state = self.read();
-        (state.version.clone(), state.rewinds)
-    }
-
-    fn shows_end(&self, key: &Key, uid: &str, end: End) -> bool {
-        let state = self.read();
-        // The header of an undecodable state is newer than the last good object's.
-        let header = (state.undecodable.get(key).map(|bad| bad.header()))
-            .or_else(|| Some(state.objects.find(key.into())?.1.header()));
-        header.is_none_or(|header| header.uid() != uid || end == End::Begun && header.is_deleting())
-    }
-
-    fn changed(&self) -> &Notify {
-        &self.changed
-    }
-}
-
 pub(super) struct Expectation {
-    pub(super) cache: Weak<dyn Cache>,
+    cache: Weak<dyn Cache>,
+    namespace: Arc<str>,
     resource: Resource,
-    rewinds: u64,
+    /// The highest version written.
     version: Option<ResourceVersion>,
-    /// Oldest first.
-    deletions: VecDeque<Deletion>,
-    expires: Instant,
+    /// Oldest first. Each is dropped as soon as it is seen or expires, so that a steady stream of
+    /// new writes does not keep the old ones in memory.
+    writes: VecDeque<Pending>,
 }
 
-/// Each is settled alone, so that a steady stream of writes cannot keep them all.
-struct Deletion {
-    key: Key,
-    uid: String,
-    end: End,
-    /// Before this version, the object may be absent only because it has not come yet.
-    after: Option<ResourceVersion>,
-    expires: Instant,
-}
-
-/// An expectation that is not met yet, with what it takes to wait for it.
+/// An expectation that is not met yet: the error to report, and the change to wait for.
 pub(super) struct Unmet {
     pub(super) error: Error,
-    pub(super) cache: Arc<dyn Cache>,
-    pub(super) rewinds: u64,
-    pub(super) expires: Instant,
+    pub(super) lack: Lack,
+    cache: Arc<dyn Cache>,
+    namespace: Arc<str>,
+    rewinds: u64,
 }
 
 impl Expectation {
-    pub(super) fn new(cache: &Arc<dyn Cache>, resource: &Resource, now: Instant) -> Self {
+    pub(super) fn new(cache: &Arc<dyn Cache>, namespace: Arc<str>, resource: &Resource) -> Self {
         Self {
             cache: Arc::downgrade(cache),
+            namespace,
             resource: resource.clone(),
-            rewinds: cache.position().1,
             version: None,
-            deletions: VecDeque::new(),
-            expires: now,
+            writes: VecDeque::new(),
         }
     }
 
-    pub(super) fn add(&mut self, write: &Write, expires: Instant) {
-        self.expires = expires;
+    pub(super) fn add(&mut self, write: &Write, now: Instant, expires: Instant) {
         if let Some(version) = &write.version {
             let order = self.version.as_ref().map(|own| version.compare(own));
-            // What cannot be compared must not displace what can.
+            // Keep the highest version. One that is not a number never replaces one that is.
             if matches!(order, None | Some(Some(Ordering::Greater))) {
                 self.version = Some(version.clone()).filter(|v| v.compare(v).is_some());
             }
         }
-        if let (Some(key), Some((uid, end))) = (write.key.clone(), write.end.clone()) {
-            self.deletions.push_back(Deletion {
-                key,
-                uid,
-                end,
-                after: self.version.clone(),
-                expires,
-            });
+        self.writes.push_back(Pending {
+            write: write.clone(),
+            highest: self.version.clone(),
+            recorded: now,
+            expires,
+            rewinds: self.cache.upgrade().map_or(0, |cache| cache.rewinds()),
+        });
+    }
+
+    /// Drops the writes that are reflected or have expired, and describes the oldest that remains.
+    /// Returns `None` if none remains, or if the store is gone.
+    pub(super) fn check(&mut self, now: Instant) -> Option<Unmet> {
+        let cache = self.cache.upgrade()?;
+        loop {
+            let pending = self.writes.front()?;
+            if let Some(lack) = cache.lack(&self.namespace, pending) {
+                let error = self.lag(lack.read.clone(), &pending.write);
+                if now < lack.expires {
+                    return Some(Unmet {
+                        error,
+                        lack,
+                        cache,
+                        namespace: Arc::clone(&self.namespace),
+                        rewinds: pending.rewinds,
+                    });
+                }
+                tracing::warn!(%error, "giving up on reading a write back");
+            }
+            self.writes.pop_front();
         }
     }
 
-    /// `None` means that there is nothing left to wait for, or no point in waiting.
-    pub(super) fn check(&mut self, now: Instant) -> Option<Unmet> {
-        let cache = self.cache.upgrade()?;
-        let (read, rewinds) = cache.position();
-        if rewinds != self.rewinds {
-            return None;
-        }
-        let has_reached = |version: &Option<ResourceVersion>| match (&read, version) {
-            (None, _) => false,
-            (Some(read), Some(version)) => read.compare(version) != Some(Ordering::Less),
-            (Some(_), None) => true,
-        };
-        while let Some(d) = self.deletions.front() {
-            if !has_reached(&d.after) || !cache.shows_end(&d.key, &d.uid, d.end) {
-                if now < d.expires {
-                    break;
-                }
-                tracing::warn!(key = %d.key, "giving up on reading a delete back");
-            }
-            self.deletions.pop_front();
-        }
-        let (undeleted, expires) = match has_reached(&self.version) {
-            true => (self.deletions.front()).map(|d| (Some(d.key.clone()), d.expires))?,
-            false => (None, self.expires),
-        };
-        let error = Error(Box::new(Lag {
+    fn lag(&self, read: Option<ResourceVersion>, write: &Write) -> Error {
+        let is_current =
+            (read.as_ref()).is_none_or(|read| has_reached(read, self.version.as_ref()));
+        let deleted = (write.object.as_ref()).filter(|_| is_current && write.end.is_some());
+        Error(Box::new(Lag {
             kind: ErrorKind::Stale,
             resource: self.resource.clone(),
             read,
             written: self.version.clone(),
-            undeleted,
-        }));
-        if now >= self.expires {
-            tracing::warn!(%error, "giving up on reading a write back");
-            return None;
-        }
-        Some(Unmet {
-            error,
-            cache,
-            rewinds,
-            expires,
-        })
+            undeleted: deleted.map(|object| object.0.clone()),
+        }))
+    }
+}
+
+impl Unmet {
+    pub(super) fn was_rewound(&self) -> bool {
+        self.cache.was_rewound_since(&self.namespace, self.rewinds)
     }
 }

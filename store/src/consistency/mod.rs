@@ -1,13 +1,15 @@
-//! Read-your-writes: holds an owner back until the caches show what was written for it.
+//! [`ConsistencyStore`], which lets a controller read its own writes. It delays the reconcile of an
+//! *owner*, the object on whose behalf writes were made, until the caches reflect those writes.
+//!
+//! Each owner has an [`expectation`] for each store and namespace that it wrote to. [`evidence`]
+//! decides whether a store reflects one write.
 
+mod evidence;
 mod expectation;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fmt;
-use std::future::poll_fn;
-use std::pin::pin;
 use std::sync::{Arc, Weak};
-use std::task::Poll;
 use std::time::Duration;
 
 use foldhash::fast::RandomState;
@@ -16,7 +18,10 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
 
-use self::expectation::{Cache, Expectation, Unmet};
+use self::evidence::Cache;
+use self::expectation::{Expectation, Unmet};
+use crate::partition::Partition;
+use crate::waiters::Cue;
 use crate::{Error, ErrorKind, Store, Write};
 
 /// Records the writes made on behalf of each owner, and tells whether the caches have seen them.
@@ -25,8 +30,12 @@ use crate::{Error, ErrorKind, Store, Write};
 /// [`wrote_at`](Self::wrote_at) after each write, and [`ensure_ready`](Self::ensure_ready)
 /// before reading the caches for an owner. Clones share their records.
 ///
-/// A record is dropped once it is met, when the cluster is rewound, or with a warning when it
-/// [expires](Self::with_expiry). Versions that are not numbers cannot be waited for.
+/// A write is forgotten once the caches reflect it, when the cluster is rewound, or with a warning
+/// when it [expires](Self::with_expiry).
+///
+/// If a store has no version, or one that is not a number, it reflects a write once it has held the
+/// written state of the object. Such a store is waited for at most 30 s, since a write that names
+/// no object or has no version may never be recognised in it.
 ///
 /// ```
 /// use kinformer_store::watch::{Change, Key, Resource, ResourceVersion, Sink};
@@ -45,11 +54,11 @@ use crate::{Error, ErrorKind, Store, Write};
 /// assert!(consistency.ensure_ready(&owner).is_ok());
 /// ```
 #[derive(Clone)]
-pub struct ConsistencyStore(Arc<Shared>);
+pub struct ConsistencyStore(Arc<Inner>);
 
-struct Shared {
+struct Inner {
+    /// Locked before any of a store's own locks, which are taken under it to check a write.
     state: Mutex<State>,
-    cleared: Notify,
     expiry: Duration,
 }
 
@@ -63,8 +72,14 @@ struct State {
 #[derive(Default)]
 struct Record {
     uid: String,
-    expectations: Vec<Expectation>,
+    /// By the address of the store, and the namespace.
+    expectations: BTreeMap<(usize, Arc<str>), Expectation>,
+    /// Wakes the `wait_ready` calls for this owner.
+    bell: Arc<Notify>,
 }
+
+/// A `wait_ready` call's entry among a partition's waiters. Dropping it removes the entry.
+struct Listening<'a>(&'a Partition, (Cue, u64));
 
 impl ConsistencyStore {
     /// Makes a store whose records expire after five minutes.
@@ -74,12 +89,12 @@ impl ConsistencyStore {
 
     /// Makes a store that stops waiting `expiry` after an owner's last write to a resource.
     ///
-    /// A write outside a cache's selectors sends it no event. The next bookmark usually covers
-    /// the write within a minute, but the server does not promise one.
+    /// The expiry is needed because a write outside a cache's selectors sends that cache no event.
+    /// The next bookmark usually covers the write within a minute, but the server does not promise
+    /// one.
     pub fn with_expiry(expiry: Duration) -> Self {
-        Self(Arc::new(Shared {
+        Self(Arc::new(Inner {
             state: Mutex::default(),
-            cleared: Notify::new(),
             expiry,
         }))
     }
@@ -87,15 +102,13 @@ impl ConsistencyStore {
     /// Checks later writes to `resource`, in any of its API versions, against `store`.
     ///
     /// A resource may have several stores, and all must catch up. This does not keep `store`
-    /// alive, and tracking it twice changes nothing.
+    /// alive, and tracking it twice changes nothing. Namespaces that it gains later are covered too.
     pub fn track<T: Send + Sync + 'static>(&self, resource: &Resource, store: &Store<T>) {
         let caches = &mut self.0.state.lock().caches;
         caches.retain(|known| known.1.strong_count() > 0);
-        for partition in store.partitions() {
-            let cache = Arc::downgrade(partition) as Weak<dyn Cache>;
-            if !caches.iter().any(|known| known.1.ptr_eq(&cache)) {
-                caches.push((resource.clone(), cache));
-            }
+        let cache = Arc::downgrade(&store.shared) as Weak<dyn Cache>;
+        if !caches.iter().any(|known| known.1.ptr_eq(&cache)) {
+            caches.push((resource.clone(), cache));
         }
     }
 
@@ -120,84 +133,87 @@ impl ConsistencyStore {
         if record.uid != owner_uid {
             record.uid = owner_uid.into();
             record.expectations.clear();
-            self.0.cleared.notify_waiters();
+            record.bell.notify_waiters();
         }
-        // What has lapsed must not take this write with it, nor be revived by it.
-        record.expectations.retain_mut(|e| e.check(now).is_some());
 
-        let namespace = write.key.as_ref().unwrap_or(owner).namespace();
+        let namespace = write
+            .object
+            .as_ref()
+            .map_or(owner, |object| &object.0)
+            .namespace();
         let caches = (state.caches.iter())
             .filter(|(own, _)| own.group() == resource.group() && own.plural() == resource.plural())
-            .filter_map(|(_, cache)| cache.upgrade())
-            .filter(|cache| cache.namespace().zip(namespace).is_none_or(|(a, b)| a == b));
+            .filter_map(|(_, cache)| cache.upgrade());
         for cache in caches {
-            let expectations = &mut record.expectations;
-            let same = |e: &Expectation| e.cache.ptr_eq(&Arc::downgrade(&cache));
-            let position = expectations.iter().position(same).unwrap_or_else(|| {
-                expectations.push(Expectation::new(&cache, resource, now));
-                expectations.len() - 1
-            });
-            expectations[position].add(&write, after(now, self.0.expiry));
+            for namespace in cache.concerned(namespace) {
+                let fresh = || Expectation::new(&cache, Arc::clone(&namespace), resource);
+                let name = (Arc::as_ptr(&cache).addr(), Arc::clone(&namespace));
+                let expectation = record.expectations.entry(name).or_insert_with(fresh);
+                // If the earlier writes are all settled, start afresh. After a rewind, their
+                // versions would be higher than this write's, and would make it wait too long.
+                if expectation.check(now).is_none() {
+                    *expectation = fresh();
+                }
+                expectation.add(&write, now, after(now, self.0.expiry));
+            }
         }
     }
 
     /// Checks, without waiting, that the caches reflect every write recorded for `owner`.
     #[doc(alias = "EnsureReady")]
     pub fn ensure_ready(&self, owner: &Key) -> Result<(), Error> {
-        self.unmet(owner).map_or(Ok(()), |unmet| Err(unmet.error))
+        self.unmet(owner)
+            .map_or(Ok(()), |(unmet, _)| Err(unmet.error))
     }
 
-    /// Waits until [`ensure_ready`](Self::ensure_ready) would pass. This is cancel-safe.
+    /// Waits until [`ensure_ready`](Self::ensure_ready) would pass.
     ///
-    /// Fails with what is still missing after `timeout`, and at once if the cluster is rewound.
+    /// After `timeout`, it fails with the write that is still missing. If the cluster is rewound,
+    /// it fails at once.
+    ///
+    /// Cancel safety: safe. The recorded writes stay, so a later call waits for the same ones.
     pub async fn wait_ready(&self, owner: &Key, timeout: Duration) -> Result<(), Error> {
         let deadline = after(Instant::now(), timeout);
-        while let Some(Unmet {
-            mut error,
-            cache,
-            rewinds,
-            expires,
-        }) = self.unmet(owner)
-        {
+        while let Some((mut unmet, bell)) = self.unmet(owner) {
             if Instant::now() >= deadline {
-                return Err(error);
+                return Err(unmet.error);
             }
-            let mut changed = pin!(cache.changed().notified());
-            let mut cleared = pin!(self.0.cleared.notified());
-            // Whatever happened before those two were made shows in a second look.
-            if self
-                .unmet(owner)
-                .is_some_and(|again| again.error == error && Arc::ptr_eq(&again.cache, &cache))
-            {
-                let either = poll_fn(|cx| match changed.as_mut().poll(cx) {
-                    Poll::Pending => cleared.as_mut().poll(cx),
-                    ready => ready,
-                });
+            let (rung, lack) = (bell.notified(), &unmet.lack);
+            let entry = (lack.partition.progress.lock().waiters).add(lack.cue.clone(), &bell);
+            let listening = Listening(&lack.partition, entry);
+            // Check again before sleeping, since a change just before the waiter was added would
+            // not have woken it.
+            if self.unmet(owner).is_some_and(|(again, same_bell)| {
+                again.lack.cue == lack.cue
+                    && Arc::ptr_eq(&again.lack.partition, &lack.partition)
+                    && Arc::ptr_eq(&same_bell, &bell)
+            }) {
                 // Running out of time is noticed at the top of the loop.
-                let _ = timeout_at(deadline.min(expires), either).await;
+                let _ = timeout_at(deadline.min(lack.expires), rung).await;
             }
-            if cache.position().1 != rewinds {
-                error.0.kind = ErrorKind::Rewound;
-                return Err(error);
+            drop(listening);
+            if unmet.was_rewound() {
+                unmet.error.0.kind = ErrorKind::Rewound;
+                return Err(unmet.error);
             }
         }
         Ok(())
     }
 
-    /// Forgets a deleted owner's writes, unless they belong to a successor with another uid.
-    /// An empty `owner_uid` matches any.
+    /// Forgets a deleted owner's writes. If the recorded uid is not `owner_uid`, they belong to a
+    /// new owner of the same name, and are kept. An empty `owner_uid` matches any uid.
     pub fn clear(&self, owner: &Key, owner_uid: &str) {
         let owners = &mut self.0.state.lock().owners;
         if (owners.get(owner)).is_some_and(|record| owner_uid.is_empty() || record.uid == owner_uid)
         {
             owners.remove(owner);
-            self.0.cleared.notify_waiters();
         }
     }
 
-    fn unmet(&self, owner: &Key) -> Option<Unmet> {
+    fn unmet(&self, owner: &Key) -> Option<(Unmet, Arc<Notify>)> {
         let owners = &mut self.0.state.lock().owners;
-        let unmet = owners.get_mut(owner)?.unmet(Instant::now());
+        let record = owners.get_mut(owner)?;
+        let unmet = (record.unmet(Instant::now())).map(|unmet| (unmet, Arc::clone(&record.bell)));
         if unmet.is_none() {
             owners.remove(owner);
         }
@@ -206,7 +222,8 @@ impl ConsistencyStore {
 }
 
 impl State {
-    /// Drops the settled records of owners that nobody asks about, at a constant cost a write.
+    /// Drops the records whose writes are all settled, which would pile up for owners that are
+    /// never checked again. It runs seldom enough that its average cost for each write is constant.
     fn sweep(&mut self, now: Instant) {
         if self.writes_until_sweep == 0 {
             self.owners.retain(|_, record| record.unmet(now).is_some());
@@ -220,11 +237,24 @@ impl State {
 impl Record {
     fn unmet(&mut self, now: Instant) -> Option<Unmet> {
         loop {
-            match self.expectations.last_mut()?.check(now) {
-                None => drop(self.expectations.pop()),
+            let mut first = self.expectations.first_entry()?;
+            match first.get_mut().check(now) {
+                None => drop(first.remove()),
                 unmet => return unmet,
             }
         }
+    }
+}
+
+impl Drop for Record {
+    fn drop(&mut self) {
+        self.bell.notify_waiters();
+    }
+}
+
+impl Drop for Listening<'_> {
+    fn drop(&mut self) {
+        self.0.progress.lock().waiters.remove(&self.1);
     }
 }
 

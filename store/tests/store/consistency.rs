@@ -195,3 +195,49 @@ async fn later_writes_do_not_prolong_a_delete_that_is_never_seen() {
         sleep(MINUTE).await;
     }
 }
+
+fn versioned(name: &str, version: &str) -> kinformer_watch::Object<Value> {
+    let metadata = json!({"namespace": "a", "name": name, "uid": name, "resourceVersion": version});
+    Object::from_json(json!({"metadata": metadata}).to_string().as_bytes()).unwrap()
+}
+
+#[test]
+fn a_withdrawn_version_stays_absent_until_it_is_given_again() {
+    let (store, mut writer) = Store::new();
+    writer.push(replace(&[], 10));
+    writer.push(Change::Progress("".into()));
+    writer.push(Change::Put(versioned("x", "30")));
+    assert_eq!(store.last_store_sync_resource_version(), None);
+    writer.push(Change::Progress("31".into()));
+    writer.push(Change::Put(versioned("x", "32")));
+    assert_eq!(store.last_store_sync_resource_version(), Some("32".into()));
+}
+
+#[test]
+fn without_an_ordered_version_a_write_is_met_by_its_own_object() {
+    for (position, [other, earlier, written, later]) in
+        [("", ["30", "5", "20", "21"]), ("o", ["p", "q", "r", "s"])]
+    {
+        for comes_and_goes in [false, true] {
+            let (consistency, owner, mut writer) = setup();
+            writer.push(Change::Progress(position.into()));
+            consistency.wrote_at(&owner, "u", &pods(), versioned("x", written).header());
+            writer.push(Change::Put(versioned("other", other)));
+            writer.push(Change::Put(versioned("x", earlier)));
+            assert!(consistency.ensure_ready(&owner).is_err());
+            writer.push(Change::Put(versioned("x", written)));
+            writer.push(match comes_and_goes {
+                true => Change::Delete(versioned("x", later).into()),
+                false => Change::Put(versioned("x", later)),
+            });
+            assert_eq!(consistency.ensure_ready(&owner), Ok(()));
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_write_that_cannot_show_in_a_cache_without_a_version_waits_half_a_minute() {
+    let withdraw =
+        |_: &ConsistencyStore, w: &mut Writer<Value>| w.push(Change::Progress("".into()));
+    assert_eq!(wait(Duration::MAX, withdraw).await, (Ok(()), 30));
+}

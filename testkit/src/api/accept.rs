@@ -1,10 +1,13 @@
-//! Choosing a form from the `Accept` header. Only JSON is served.
+//! Reads the `Accept` header: whole objects or only their metadata, and JSON or protobuf.
 
 use http::StatusCode;
 use http::header::ACCEPT;
 
 use crate::object::Form;
+use crate::resource::Resource;
 use crate::{Error, Request};
+
+pub(crate) const PROTOBUF: &str = "application/vnd.kubernetes.protobuf";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Accept {
@@ -14,27 +17,37 @@ pub(super) enum Accept {
 }
 
 impl Accept {
-    /// The most wanted of the forms that the server has.
-    pub(super) fn negotiate(request: &Request) -> Result<Self, Error> {
+    /// The most wanted of the forms that the server has, and whether it is to be in protobuf.
+    pub(super) fn negotiate(
+        request: &Request,
+        resource: &Resource,
+        is_faithful: bool,
+    ) -> Result<(Self, bool), Error> {
         let header = request.header(ACCEPT);
         if header.is_empty() {
-            return Ok(Self::Whole);
+            return Ok((Self::Whole, false));
         }
         // Reversed, since `max_by` takes the last of equals.
         let best = header
             .rsplit(',')
             .filter_map(Self::parse)
+            // `PartialObjectMetadata` has a protobuf form even for a custom resource.
+            .filter(|((form, is_protobuf), _)| {
+                !is_protobuf || is_faithful && (*form != Self::Whole || resource.has_protobuf())
+            })
             .max_by(|a, b| a.1.total_cmp(&b.1));
         best.map(|(accept, _)| accept)
             .ok_or_else(|| refuse("only the following media types are accepted: application/json"))
     }
 
-    /// A form and its `q`.
-    fn parse(range: &str) -> Option<(Self, f32)> {
+    /// A form, whether it is in protobuf, and its `q`.
+    fn parse(range: &str) -> Option<((Self, bool), f32)> {
         let mut parts = range.split(';').map(str::trim);
-        if !matches!(parts.next()?, "application/json" | "application/*" | "*/*") {
-            return None;
-        }
+        let is_protobuf = match parts.next()? {
+            "application/json" | "application/*" | "*/*" => false,
+            PROTOBUF => true,
+            _ => return None,
+        };
         let param = |name| {
             parts
                 .clone()
@@ -49,7 +62,7 @@ impl Accept {
             _ => return None,
         };
         Some((
-            accept,
+            (accept, is_protobuf),
             param("q").and_then(|q| q.parse().ok()).unwrap_or(1.0),
         ))
     }

@@ -5,12 +5,14 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use crate::Error;
+use crate::built_in::built_in;
+use crate::json::text;
 use crate::resource::Resource;
 use crate::state::State;
 
-/// Validates a definition, marks it established, and returns what it serves.
-pub(super) fn establish(crd: &mut Value) -> Result<Vec<Arc<Resource>>, Error> {
-    let resources = Resource::from_crd(crd)?;
+/// Validates a CRD, marks it established, and returns the resources that it defines.
+pub(super) fn establish(crd: &mut Value, is_faithful: bool) -> Result<Vec<Arc<Resource>>, Error> {
+    let resources = served_resources(crd, is_faithful)?;
     let since = &crd["metadata"]["creationTimestamp"];
     let condition = |name, reason| json!({"type": name, "status": "True", "reason": reason, "lastTransitionTime": since});
     let versions = crd["spec"]["versions"].as_array().into_iter().flatten();
@@ -47,4 +49,76 @@ impl State {
         }
         self.redefine(id, Vec::new());
     }
+}
+
+/// One resource for each version that a CustomResourceDefinition serves.
+fn served_resources(crd: &Value, is_faithful: bool) -> Result<Vec<Arc<Resource>>, Error> {
+    let (name, spec) = (text(&crd["metadata"]["name"]), &crd["spec"]);
+    let invalid = |field, why| Error::invalid("CustomResourceDefinition", name, field, why);
+    // These go into paths and JSON unescaped.
+    let word = |field, value: &Value| {
+        let plain = |c: char| c.is_ascii_alphanumeric() || matches!(c, '-' | '.');
+        match text(value) {
+            "" => Err(invalid(field, "Required value")),
+            word if word.chars().all(plain) => Ok(word.to_owned()),
+            _ => Err(invalid(
+                field,
+                "Invalid value: use letters, digits, '-' and '.'",
+            )),
+        }
+    };
+    let names = &spec["names"];
+    let group = word("spec.group", &spec["group"])?;
+    let plural = word("spec.names.plural", &names["plural"])?;
+    let kind = word("spec.names.kind", &names["kind"])?;
+    if name != format!("{plural}.{group}") {
+        let why = r#"Invalid value: must be spec.names.plural+"."+spec.group"#;
+        return Err(invalid("metadata.name", why));
+    }
+    if built_in(is_faithful)
+        .iter()
+        .any(|resource| resource.id == name)
+    {
+        return Err(invalid(
+            "metadata.name",
+            "Invalid value: names a built-in resource",
+        ));
+    }
+    let namespaced = match text(&spec["scope"]) {
+        "Namespaced" => true,
+        "Cluster" => false,
+        _ => {
+            return Err(invalid(
+                "spec.scope",
+                "Unsupported value: use Namespaced or Cluster",
+            ));
+        }
+    };
+    let Some(versions) = spec["versions"].as_array().filter(|list| !list.is_empty()) else {
+        return Err(invalid("spec.versions", "Required value"));
+    };
+    let mut resources = Vec::new();
+    for version in versions.iter().filter(|version| version["served"] == true) {
+        let version_name = word("spec.versions.name", &version["name"])?;
+        let short_names = names["shortNames"].as_array().into_iter().flatten();
+        let mut resource = Resource {
+            short_names: short_names.map(|name| text(name).to_owned()).collect(),
+            namespaced,
+            custom: true,
+            has_status: version["subresources"]["status"].is_object(),
+            has_generation: true,
+            needs_version: true,
+            schema: (version["schema"].get("openAPIV3Schema").cloned())
+                .unwrap_or(json!({"x-kubernetes-preserve-unknown-fields": true})),
+            ..Resource::new(&group, &version_name, &plural, &kind)
+        };
+        if names["singular"].is_string() {
+            resource.singular = word("spec.names.singular", &names["singular"])?;
+        }
+        if names["listKind"].is_string() {
+            resource.list_kind = word("spec.names.listKind", &names["listKind"])?;
+        }
+        resources.push(Arc::new(resource));
+    }
+    Ok(resources)
 }

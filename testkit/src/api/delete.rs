@@ -2,33 +2,19 @@
 
 use std::sync::Arc;
 
-use serde::Deserialize;
 use serde_json::Value;
 
-use super::Write;
-use super::write::{advance_generation, check_precondition, finalizers};
+use super::write::finalizers;
 use crate::Error;
-use crate::object::{Object, text};
+use crate::intent::{
+    DeleteOptions, FOREGROUND, ORPHAN, Preconditions, Write, advance_generation, check_precondition,
+};
+use crate::json::text;
+use crate::object::Object;
 use crate::resource::{CRDS, PODS};
 use crate::state::State;
 
 const DEFAULT_GRACE_SECONDS: u32 = 30;
-
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub(crate) struct DeleteOptions {
-    pub(crate) grace_period_seconds: Option<u32>,
-    pub(crate) preconditions: Option<Preconditions>,
-    pub(crate) propagation_policy: Option<String>,
-    pub(crate) dry_run: Option<Vec<String>>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub(crate) struct Preconditions {
-    uid: Option<String>,
-    resource_version: Option<String>,
-}
 
 pub(crate) struct Deleted {
     /// As the last event showed it.
@@ -70,7 +56,11 @@ impl State {
         let old = object.value(resource);
         let mut value = old.clone();
         add_propagation_finalizer(&mut value, options)?;
-        let held = !finalizers(&value).is_empty();
+        let has_content = self.has_content(resource, name);
+        if has_content {
+            value["status"]["phase"] = "Terminating".into();
+        }
+        let held = has_content || !finalizers(&value).is_empty();
         let mut grace = if resource.id == PODS {
             pod_grace(&value, options)
         } else {
@@ -107,7 +97,7 @@ impl State {
         Ok(Deleted { object, gone: true })
     }
 
-    pub(super) fn remove(&mut self, write: &Write, object: &Object) {
+    pub(crate) fn remove(&mut self, write: &Write, object: &Object) {
         if write.dry_run {
             return;
         }
@@ -133,12 +123,13 @@ fn pod_grace(pod: &Value, options: &DeleteOptions) -> u32 {
         .unwrap_or(DEFAULT_GRACE_SECONDS)
 }
 
-/// The garbage collector would act on these finalizers. Here, the test plays its part.
+/// Adds the finalizer that the propagation policy calls for. The garbage collector removes it, so
+/// while that is switched off the test must.
 fn add_propagation_finalizer(object: &mut Value, options: &DeleteOptions) -> Result<(), Error> {
     let finalizer: Value = match options.propagation_policy.as_deref() {
         None | Some("Background") => return Ok(()),
-        Some("Foreground") => "foregroundDeletion".into(),
-        Some("Orphan") => "orphan".into(),
+        Some("Foreground") => FOREGROUND.into(),
+        Some("Orphan") => ORPHAN.into(),
         Some(_) => {
             let why = "Unsupported value: use Foreground, Background or Orphan";
             return Err(Error::invalid(

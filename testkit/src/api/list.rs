@@ -8,16 +8,18 @@ use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use kinformer_sharding::ShardSelector;
 use serde::{Deserialize, Serialize};
 
-use super::Filter;
 use crate::fault::Effect;
-use crate::object::{Form, Object, to_json};
+use crate::filter::Filter;
+use crate::json::to_json;
+use crate::object::{Form, Object};
 use crate::resource::Resource;
 use crate::state::State;
-use crate::{Error, Request};
+use crate::{Error, Quirk, Request};
 
 #[derive(Default)]
 pub(super) struct Page {
-    pub(super) revision: u64,
+    /// Absent on a server whose lists have no version.
+    pub(super) revision: Option<u64>,
     pub(super) items: Vec<Arc<Object>>,
     pub(super) continue_token: Option<String>,
     pub(super) remaining: Option<usize>,
@@ -27,7 +29,7 @@ pub(super) struct Page {
 /// What a continue token holds.
 #[derive(Serialize, Deserialize)]
 struct Cursor {
-    /// Absent in the token that comes with a 410, which goes on at whatever is current.
+    /// Absent in the token that comes with a 410, which continues the list at the current revision.
     revision: Option<u64>,
     start: String,
 }
@@ -43,6 +45,8 @@ impl State {
         let filter = Filter::parse(resource, request, self.settings.sharding)?;
         let wanted = version(request)
             .map_err(|why| Error::bad_request(format!("invalid resource version: {why}")))?;
+        let quirks = self.settings.quirks;
+        let wanted = wanted.filter(|_| !quirks.has(Quirk::IgnoresVersions));
         let limit = number::<i64>(request, "limit")?.and_then(|limit| usize::try_from(limit).ok());
         let mut limit = limit.filter(|limit| *limit > 0);
 
@@ -82,7 +86,7 @@ impl State {
             .objects_at(&resource.id, revision, namespace, &start)
             .into_iter();
         let matching = rest.by_ref().filter(|object| filter.matches(object));
-        let items: Vec<_> = matching.take(limit.unwrap_or(usize::MAX)).collect();
+        let mut items: Vec<_> = matching.take(limit.unwrap_or(usize::MAX)).collect();
         // What is left may all fail the selectors, so the last page can be empty.
         let continue_token = items.last().filter(|_| rest.len() > 0).map(|last| {
             Cursor {
@@ -92,8 +96,14 @@ impl State {
             .encode()
         });
         let remaining = Some(rest.len()).filter(|left| *left > 0 && filter.selects_all());
+        if quirks.has(Quirk::NoVersions) {
+            items = (items
+                .iter()
+                .map(|item| Arc::new(item.unversioned(resource))))
+            .collect();
+        }
         Ok(Page {
-            revision,
+            revision: quirks.lists_have_versions().then_some(revision),
             items,
             continue_token,
             remaining,
@@ -116,9 +126,11 @@ impl State {
         } else {
             0
         };
-        let cached = self
-            .storage
-            .revision
+        let reached = match self.settings.quirks.has(Quirk::OldEtcd) {
+            true => self.storage.last_write(&resource.id).max(self.restarted_at),
+            false => self.storage.revision,
+        };
+        let cached = reached
             .saturating_sub(lag)
             .max(self.storage.floor(&resource.id));
         if wanted > cached {
@@ -173,7 +185,8 @@ impl Page {
             ..
         } = resource;
         let sorted = resource.custom && form != Form::Metadata;
-        let mut members = vec![format!(r#""resourceVersion":"{}""#, self.revision)];
+        let mut members =
+            Vec::from_iter((self.revision).map(|at| format!(r#""resourceVersion":"{at}""#)));
         if sorted || self.continue_token.is_some() {
             members.push(format!(
                 r#""continue":"{}""#,

@@ -1,10 +1,11 @@
-//! From an HTTP request to a response: faults, routing and encoding.
+//! The HTTP side of the server. [`handle`] logs a request and applies any injected fault, [`route`]
+//! picks the operation, and the reply is then encoded and compressed. Each operation has a
+//! submodule, which adds methods to [`State`].
 
 mod accept;
 mod crd;
 mod delete;
 mod discovery;
-mod filter;
 mod list;
 mod patch;
 mod route;
@@ -14,22 +15,23 @@ mod write;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::header::{ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_TYPE, RETRY_AFTER};
+use http::header::{ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_TYPE, RETRY_AFTER, WARNING};
 use http::{HeaderValue, Response, StatusCode};
+use kinformer_watch::conformance::encode_body;
 
-pub(crate) use self::delete::DeleteOptions;
-pub(crate) use self::filter::Filter;
-pub(crate) use self::write::{Scope, Write};
-use crate::body::gzip;
+use self::accept::PROTOBUF;
+use crate::error::malformed;
 use crate::fault::Effect;
 use crate::state::{Shared, State};
+use crate::stream::{gzip, protobuf_frame};
 use crate::watcher::{Watcher, error_line};
-use crate::{Body, Error, Fault, Request, Verb};
+use crate::{Body, Error, Fault, Quirk, Request, Verb};
 
 pub(crate) const MAX_BODY_BYTES: usize = 3 * 1024 * 1024;
 const GZIP_THRESHOLD_BYTES: usize = 128 * 1024;
 
-/// A read of a future version waits 3 seconds for it.
+/// A read of a version that the server has not reached waits up to 3 s for it, as with
+/// kube-apiserver.
 const FUTURE_VERSION_RETRIES: u32 = 30;
 const FUTURE_VERSION_PAUSE: Duration = Duration::from_millis(100);
 
@@ -42,6 +44,7 @@ struct Reply {
     watcher: Option<Watcher>,
     /// Whether a watch may be compressed.
     compressible: bool,
+    is_protobuf: bool,
 }
 
 pub(crate) async fn handle(shared: Shared, request: http::Request<Bytes>) -> Response<Body> {
@@ -64,14 +67,21 @@ pub(crate) async fn handle(shared: Shared, request: http::Request<Bytes>) -> Res
             .lock()
             .respond(&request, &content, fault.as_ref(), may_wait, &mut body);
         match head {
-            Some(head) => return head.map(|()| body),
+            Some(head) => {
+                let quirks = shared.lock().settings.quirks;
+                if request.verb() == Verb::Watch && quirks.has(Quirk::BuffersHeaders) {
+                    body.first_frame().await;
+                }
+                return head.map(|()| body);
+            }
             None => tokio::time::sleep(FUTURE_VERSION_PAUSE).await,
         }
     }
 }
 
 impl State {
-    /// Fills in `body` and returns the head, or nothing if the wanted version may yet come.
+    /// Fills in `body`, and returns the status and headers. Returns `None` if the request names a
+    /// version that the server has not reached and `may_wait` is set: the caller then tries again.
     ///
     /// A watcher is made and registered under one hold of the lock, so it misses no write.
     fn respond(
@@ -87,6 +97,7 @@ impl State {
             *head.status_mut() = StatusCode::SERVICE_UNAVAILABLE;
             return Some(head);
         }
+        self.warnings.clear();
         let effect = fault.map(|fault| &fault.effect);
         let mut reply = match fault.and_then(Reply::from_fault) {
             Some(reply) => reply,
@@ -98,6 +109,9 @@ impl State {
                 Err(error) => Reply::error(&error),
             },
         };
+
+        let warnings = std::mem::take(&mut self.warnings);
+        self.collect_garbage();
 
         let accepts_gzip = request
             .header(ACCEPT_ENCODING)
@@ -119,6 +133,14 @@ impl State {
         if gzip_content || gzip_events {
             headers.insert(CONTENT_ENCODING, HeaderValue::from_static("gzip"));
         }
+        for warning in warnings
+            .iter()
+            .filter(|_| request.text("fieldValidation") != "Ignore")
+        {
+            if let Ok(value) = format!("299 - {warning:?}").try_into() {
+                headers.append(WARNING, value);
+            }
+        }
         let retry_after = fault.and_then(|fault| fault.retry_after).map(u64::from);
         if let Some(seconds) = retry_after.or(reply.retry_after) {
             headers.insert(RETRY_AFTER, seconds.into());
@@ -128,6 +150,8 @@ impl State {
             stream.pending = reply.content;
             stream.watcher = reply.watcher;
             stream.gzip_events = gzip_events;
+            stream.is_protobuf = reply.is_protobuf;
+            stream.held = self.settings.quirks.buffers().then(Vec::new);
             effect.inspect(|effect| stream.damage(effect));
         }
         Some(head)
@@ -143,6 +167,7 @@ impl Reply {
             content,
             watcher: None,
             compressible: false,
+            is_protobuf: false,
         }
     }
 
@@ -184,6 +209,29 @@ impl Reply {
 
     fn error_event(error: &Error) -> Self {
         Self::events(error_line(error))
+    }
+
+    /// The same reply in protobuf. A watch's events are converted as they are sent.
+    fn into_protobuf(self, verb: Verb) -> Result<Self, Error> {
+        let (content_type, content) = match verb {
+            Verb::Watch => (
+                "application/vnd.kubernetes.protobuf;stream=watch",
+                protobuf_frame(&self.content),
+            ),
+            _ => {
+                let value = serde_json::from_slice(&self.content).map_err(malformed)?;
+                (
+                    PROTOBUF,
+                    encode_body(&value).map_err(Error::unclassified)?.into(),
+                )
+            }
+        };
+        Ok(Self {
+            content_type: HeaderValue::from_static(content_type),
+            content,
+            is_protobuf: true,
+            ..self
+        })
     }
 
     fn from_fault(fault: &Fault) -> Option<Self> {

@@ -1,27 +1,41 @@
-//! The patch formats. Where the result would need a schema or field ownership, it is refused.
+//! The patch formats. Only a faithful server has those that need a schema or field owners.
 
 use http::StatusCode;
 use serde_json::Value;
 
 use super::MAX_BODY_BYTES;
-use super::route::malformed;
 use crate::Error;
+use crate::error::malformed;
+use crate::fields::strategic;
 use crate::resource::Resource;
+
+pub(super) const APPLY: &str = "application/apply-patch+yaml";
 
 pub(super) enum Format {
     Merge,
     Json,
     Strategic,
+    /// A strategic patch without a schema, which is taken only where it equals a merge patch.
+    Simple,
 }
 
 impl Format {
-    pub(super) fn of(media_type: &str, resource: &Resource) -> Result<Self, Error> {
+    pub(super) fn of(
+        media_type: &str,
+        resource: &Resource,
+        is_faithful: bool,
+    ) -> Result<Self, Error> {
         match media_type {
             "application/merge-patch+json" => Ok(Self::Merge),
             "application/json-patch+json" => Ok(Self::Json),
-            "application/strategic-merge-patch+json" if !resource.custom => Ok(Self::Strategic),
-            "application/apply-patch+yaml" => Err(Error::unsupported(
-                "testkit tracks no field owners, so it has no server-side apply; use a merge patch",
+            "application/strategic-merge-patch+json" if !resource.custom => Ok(if is_faithful {
+                Self::Strategic
+            } else {
+                Self::Simple
+            }),
+            APPLY => Err(Error::unsupported(
+                "testkit tracks no field owners, so it has no server-side apply; use a merge patch, \
+                 or call Server::faithful",
             )),
             other => Err(Error::unsupported(format!(
                 "{other:?} is not a patch format for {}; use application/merge-patch+json or \
@@ -31,7 +45,12 @@ impl Format {
         }
     }
 
-    pub(super) fn apply(self, mut object: Value, patch: &[u8]) -> Result<Value, Error> {
+    pub(super) fn apply(
+        self,
+        resource: &Resource,
+        mut object: Value,
+        patch: &[u8],
+    ) -> Result<Value, Error> {
         if let Self::Json = self {
             let operations: json_patch::Patch = serde_json::from_slice(patch).map_err(malformed)?;
             for operation in operations.chunks(1) {
@@ -48,12 +67,15 @@ impl Format {
             return Ok(object);
         }
         let patch: Value = serde_json::from_slice(patch).map_err(malformed)?;
-        if let Self::Strategic = self
+        if let Self::Strategic = self {
+            return strategic::patch(resource.schema(), &object, &patch);
+        } else if let Self::Simple = self
             && let Some(key) = needs_schema(&object, &patch)
         {
             return Err(Error::unsupported(format!(
                 "testkit takes a strategic patch only where it equals a merge patch, and {key:?} is \
-                 a directive or a list with items; use a merge patch or a JSON patch"
+                 a directive or a list with items; use a merge patch or a JSON patch, or call \
+                 Server::faithful"
             )));
         }
         json_patch::merge(&mut object, &patch);
@@ -61,7 +83,17 @@ impl Format {
     }
 }
 
-/// One operation can double an object's size or depth, so each must leave one that could be sent.
+/// Parses the body of an apply. It is YAML, but nearly every client sends JSON, so that is tried
+/// first.
+pub(super) fn read_config(body: &[u8]) -> Result<Value, Error> {
+    serde_json::from_slice(body).or_else(|_| {
+        let config = serde_saphyr::from_slice(body);
+        config.map_err(|error| Error::bad_request(format!("error decoding YAML: {error}")))
+    })
+}
+
+/// Fails if the object has grown too large or too deep for a request's body. It runs after each
+/// operation of a JSON patch, since one `copy` can double either.
 fn check_bounds(object: &Value) -> Result<(), Error> {
     let json = object.to_string();
     if json.len() > MAX_BODY_BYTES {

@@ -1,18 +1,20 @@
-//! Opening a watch: where it starts, and what it is owed from before.
+//! Opens a watch: finds the revision that it starts from, and queues its initial objects and the
+//! changes since. A [`Watcher`] then sends the events.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use http::StatusCode;
 
+use super::Reply;
 use super::accept::Accept;
 use super::list::{forbidden_option, number, version};
-use super::{Filter, Reply};
 use crate::fault::Effect;
+use crate::filter::Filter;
 use crate::resource::Resource;
 use crate::state::State;
 use crate::watcher::Watcher;
-use crate::{Error, Request, WatchList};
+use crate::{Error, Quirk, Request, WatchList};
 
 const DEFAULT_TIMEOUT_SECONDS: u32 = 30 * 60;
 
@@ -24,14 +26,21 @@ impl State {
         accept: Accept,
         effect: Option<&Effect>,
     ) -> Result<Reply, Error> {
-        let mode = self.settings.watch_list;
+        let quirks = self.settings.quirks;
+        let mode = match self.settings.watch_list {
+            _ if quirks.is_aggregated() => WatchList::RefusedByStatus,
+            _ if quirks.has(Quirk::OldEtcd) => WatchList::RefusedByEvent,
+            mode => mode,
+        };
         validate(request, mode)?;
         let filter = Filter::parse(&resource, request, self.settings.sharding)?;
         let wanted = version(request).map_err(Error::unclassified)?;
+        let wanted = wanted.filter(|_| !quirks.has(Quirk::IgnoresVersions));
         let timeout = number::<u32>(request, "timeoutSeconds")?.filter(|seconds| *seconds > 0);
         let timeout = Duration::from_secs(timeout.unwrap_or(DEFAULT_TIMEOUT_SECONDS).into());
         let Ok(form) = accept.object_form() else {
-            // kube-apiserver finds out when it encodes the first event, too late to say so.
+            // The `Accept` header asks for a list type. kube-apiserver notices only when it encodes
+            // the first event, after it has sent 200, so the body is just empty.
             return Ok(Reply::events(String::new()));
         };
 
@@ -56,7 +65,7 @@ impl State {
                 let message = format!("too old resource version: {wanted} ({floor})");
                 return Ok(Reply::error_event(&Error::expired(message)));
             }
-            // This may lie in the future: nothing checks.
+            // Like kube-apiserver, this accepts a version that the server has not reached.
             Some(wanted @ 1..) if !initial => wanted,
             _ => self.not_older_than(&resource, wanted, effect)?,
         };
@@ -68,7 +77,11 @@ impl State {
             start,
             timeout,
             bookmarks,
+            quirks,
         );
+        if let Some(Effect::LoseEvents(events)) = effect {
+            watcher.losses = *events;
+        }
         if initial {
             let objects =
                 self.storage

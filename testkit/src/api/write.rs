@@ -2,12 +2,16 @@
 
 use std::sync::Arc;
 
+use http::StatusCode;
 use serde_json::{Value, json};
 
 use super::crd;
 use crate::Error;
-use crate::object::{Object, copy_member, key, remove, text};
-use crate::resource::{CRDS, PODS, Resource};
+use crate::fields::is_unchanged;
+use crate::intent::{SERVER_OWNED, Scope, Write, check_precondition, is_empty};
+use crate::json::{remove, text};
+use crate::object::{Object, key};
+use crate::resource::{CRDS, PODS};
 use crate::state::{State, name_suffix, uid};
 
 /// etcd's limit on a request.
@@ -16,38 +20,18 @@ const MAX_STORED_BYTES: usize = 1536 * 1024;
 /// A generated name is cut to this before its 5 random characters, so that it fits a DNS label.
 const MAX_GENERATED_PREFIX: usize = 58;
 
-const SERVER_OWNED: [&str; 6] = [
-    "uid",
-    "resourceVersion",
-    "generation",
-    "creationTimestamp",
-    "deletionTimestamp",
-    "deletionGracePeriodSeconds",
-];
-
-/// Where and how to write.
-#[derive(Clone)]
-pub(crate) struct Write {
-    pub(crate) resource: Arc<Resource>,
-    pub(crate) namespace: String,
-    pub(crate) scope: Scope,
-    pub(crate) dry_run: bool,
-}
-
-/// Which part of an object a write may change, if its resource has a status subresource.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Scope {
-    /// All but the status.
-    Object,
-    Status,
-    /// Everything, as a test does.
-    Direct,
-}
-
 impl State {
     pub(crate) fn create(&mut self, write: &Write, mut new: Value) -> Result<Arc<Object>, Error> {
         let resource = &*write.resource;
-        write.admit(&mut new)?;
+        self.admit(write, &mut new)?;
+        if self.is_terminating(&write.namespace) {
+            let message = format!(
+                "unable to create new content in namespace {} because it is being terminated",
+                write.namespace
+            );
+            return Err(Error::new(StatusCode::FORBIDDEN, message));
+        }
+        self.track(write, None, &mut new)?;
         let meta = &mut new["metadata"];
         if write.scope != Scope::Direct && meta.get("resourceVersion").is_some() {
             return Err(Error::unclassified(
@@ -70,6 +54,9 @@ impl State {
                 _ if resource.custom => remove(&mut new, "status"),
                 _ => new["status"] = json!({}),
             }
+            if self.storage.is_faithful && !resource.custom {
+                resource.conform(&mut new)?;
+            }
         }
         self.store(write, None, new)
     }
@@ -81,13 +68,8 @@ impl State {
         mut new: Value,
     ) -> Result<Arc<Object>, Error> {
         let resource = &*write.resource;
-        write.admit(&mut new)?;
-        let given = text(&new["metadata"]["name"]);
-        if given != name {
-            return Err(Error::bad_request(format!(
-                "the name of the object ({given}) does not match the name on the URL ({name})"
-            )));
-        }
+        self.admit(write, &mut new)?;
+        check_name(text(&new["metadata"]["name"]), name)?;
         let stored = match self.existing(write, name) {
             Err(_) if resource.creates_on_update && write.scope == Scope::Object => {
                 check_precondition(resource, name, "UID", new["metadata"]["uid"].as_str(), "")?;
@@ -99,7 +81,8 @@ impl State {
         write.check_current(&stored, &new["metadata"])?;
 
         let old = stored.value(resource);
-        let new = write.merge(&old, new);
+        self.track(write, Some(&old), &mut new)?;
+        let new = write.merge(&old, new, self.storage.is_faithful);
         if old["metadata"].get("deletionTimestamp").is_some() {
             if !finalizers(&new)
                 .iter()
@@ -114,13 +97,90 @@ impl State {
                     why,
                 ));
             }
-            // The update is never stored: its reply has the old version, and the event the old content.
-            if finalizers(&new).is_empty() && old["metadata"]["deletionGracePeriodSeconds"] == 0 {
+            // Removing the last finalizer deletes the object, and the update is never stored. So
+            // the reply has the old version, and the `DELETED` event has the old content.
+            if finalizers(&new).is_empty()
+                && old["metadata"]["deletionGracePeriodSeconds"] == 0
+                && !self.has_content(resource, name)
+            {
                 self.remove(write, &stored);
                 return Ok(Arc::new(Object::new(resource, new, stored.revision)));
             }
         }
         self.store(write, Some((&stored, &old)), new)
+    }
+
+    /// Server-side apply. Also returns whether it created the object.
+    pub(super) fn apply(
+        &mut self,
+        write: &Write,
+        name: &str,
+        config: &Value,
+        force: bool,
+    ) -> Result<(Arc<Object>, bool), Error> {
+        let resource = &*write.resource;
+        if config["apiVersion"] != resource.api_version || config["kind"] != resource.kind {
+            let message = format!(
+                "an apply must have the apiVersion {} and the kind {}",
+                resource.api_version, resource.kind
+            );
+            return Err(Error::bad_request(message));
+        } else if !matches!(config["metadata"], Value::Null | Value::Object(_)) {
+            return Err(Error::bad_request("metadata must be a JSON object"));
+        } else if !config["metadata"]["managedFields"].is_null() {
+            return Err(Error::bad_request("metadata.managedFields must be nil"));
+        } else if let Some(path) = resource.schema().prune(&mut config.clone()).first() {
+            let message = format!(
+                "failed to create typed patch object: .{path}: field not declared in schema"
+            );
+            return Err(Error::unclassified(message));
+        }
+        let old = match self.existing(write, name) {
+            Err(error) if write.scope == Scope::Status => return Err(error),
+            found => found.ok().map(|old| old.value(resource)),
+        };
+        let mut new = write.apply(old.as_ref(), config, force, &self.timestamp(0))?;
+        let mut metadata = new["metadata"].as_object().into_iter().flatten();
+        let write = &Write {
+            is_applied: true,
+            leaves_residue: resource.custom
+                && write.scope == Scope::Object
+                && metadata.any(|(_, value)| is_empty(value)),
+            ..write.clone()
+        };
+        if old.is_some() {
+            return Ok((self.update(write, name, new)?, false));
+        }
+        check_name(text(&new["metadata"]["name"]), name)?;
+        check_precondition(resource, name, "UID", new["metadata"]["uid"].as_str(), "")?;
+        remove(&mut new["metadata"], "resourceVersion");
+        Ok((self.create(write, new)?, true))
+    }
+
+    /// Checks an incoming object. A faithful server also prunes and defaults it, and warns of
+    /// unknown fields or refuses them.
+    fn admit(&mut self, write: &Write, new: &mut Value) -> Result<(), Error> {
+        write.admit(new)?;
+        if self.storage.is_faithful {
+            let unknown = write.resource.conform(new)?;
+            let unknown = unknown.iter().map(|path| format!("unknown field {path:?}"));
+            self.warnings = unknown.collect();
+            if write.is_strict && !self.warnings.is_empty() {
+                let fields = std::mem::take(&mut self.warnings).join(", ");
+                return Err(Error::bad_request(format!(
+                    "strict decoding error: {fields}"
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    /// Updates `managedFields` on a faithful server, unless an apply has done so already.
+    fn track(&self, write: &Write, old: Option<&Value>, new: &mut Value) -> Result<(), Error> {
+        match self.storage.is_faithful && !write.is_applied {
+            true => write.track(old, new, &self.timestamp(0)),
+            false => Ok(()),
+        }
     }
 
     pub(super) fn existing(&self, write: &Write, name: &str) -> Result<Arc<Object>, Error> {
@@ -142,16 +202,25 @@ impl State {
             return Err(Error::unclassified("etcdserver: request is too large"));
         }
         let defined = if resource.id == CRDS {
-            Some(crd::establish(&mut new)?)
+            Some(crd::establish(&mut new, self.storage.is_faithful)?)
         } else {
             None
         };
-        if write.dry_run || old.is_some_and(|(_, old)| *old == new) {
+        let is_same = |(stored, old): &(&Object, &Value)| match self.storage.is_faithful {
+            true => !stored.has_residue && !write.leaves_residue && is_unchanged(old, &new),
+            false => **old == new,
+        };
+        let same = old.filter(is_same).map(|(_, old)| old.clone());
+        if write.dry_run || same.is_some() {
             let revision = old.map_or(0, |(old, _)| old.revision);
-            return Ok(Arc::new(Object::new(resource, new, revision)));
+            return Ok(Arc::new(Object::new(
+                resource,
+                same.unwrap_or(new),
+                revision,
+            )));
         }
         let defined = defined.filter(|_| old.is_none_or(|(_, old)| old["spec"] != new["spec"]));
-        let object = self.put(resource, new);
+        let object = self.put(write, new);
         if let Some(versions) = defined {
             self.redefine(&object.name, versions);
         }
@@ -189,138 +258,17 @@ impl State {
     }
 }
 
-impl Write {
-    /// Checks that `object` belongs here, and tidies its metadata as a round trip through Go would.
-    fn admit(&self, object: &mut Value) -> Result<(), Error> {
-        let Resource {
-            kind,
-            api_version,
-            namespaced,
-            ..
-        } = &*self.resource;
-        let Some(members) = object.as_object_mut() else {
-            return Err(Error::bad_request("the body must be a JSON object"));
-        };
-        for (member, expected) in [("kind", kind), ("apiVersion", api_version)] {
-            // Go can tell a built-in object's type from its path, but not a custom one's.
-            if self.resource.custom && self.scope != Scope::Direct && !members.contains_key(member)
-            {
-                return Err(Error::bad_request(format!("{member} must be {expected:?}")));
-            }
-            let given = members
-                .entry(member)
-                .or_insert_with(|| expected.as_str().into());
-            if given != expected {
-                return Err(Error::bad_request(format!(
-                    "{member} must be {expected:?}, not {given}"
-                )));
-            }
-        }
-        let Some(meta) = members
-            .entry("metadata")
-            .or_insert(json!({}))
-            .as_object_mut()
-        else {
-            return Err(Error::bad_request("metadata must be a JSON object"));
-        };
-        meta.retain(|_, value| ![json!(null), json!(""), json!([]), json!({})].contains(value));
-
-        let given = meta.remove("namespace");
-        if *namespaced {
-            if given.is_some_and(|given| given != self.namespace) {
-                return Err(Error::bad_request(
-                    "the namespace of the provided object does not match the namespace sent on the request",
-                ));
-            }
-            if self.namespace.contains('/') {
-                return Err(Error::bad_request("a namespace may not contain '/'"));
-            }
-            meta.insert("namespace".into(), self.namespace.as_str().into());
-        }
-        Ok(())
+fn check_name(given: &str, name: &str) -> Result<(), Error> {
+    if given != name {
+        return Err(Error::bad_request(format!(
+            "the name of the object ({given}) does not match the name on the URL ({name})"
+        )));
     }
-
-    fn check_current(&self, stored: &Object, meta: &Value) -> Result<(), Error> {
-        let (resource, name) = (&*self.resource, &stored.name);
-        check_precondition(resource, name, "UID", meta["uid"].as_str(), &stored.uid)?;
-        match meta.get("resourceVersion") {
-            None if resource.needs_version && self.scope != Scope::Direct => {
-                let why = "Invalid value: 0: must be specified for an update";
-                Err(Error::invalid(
-                    &resource.id,
-                    name,
-                    "metadata.resourceVersion",
-                    why,
-                ))
-            }
-            Some(version) if text(version) != stored.revision.to_string() => Err(Error::conflict(
-                resource,
-                name,
-                "the object has been modified; please apply your changes to the latest version and try again",
-            )),
-            _ => Ok(()),
-        }
-    }
-
-    /// What the object becomes when `new` is written over `old` in this scope.
-    fn merge(&self, old: &Value, mut new: Value) -> Value {
-        let resource = &*self.resource;
-        match self.scope {
-            Scope::Object if resource.has_status => copy_member(old, &mut new, "status"),
-            Scope::Status => {
-                let given = std::mem::replace(&mut new, old.clone());
-                copy_member(&given, &mut new, "status");
-                if !resource.custom {
-                    copy_member(&given, &mut new, "metadata");
-                }
-            }
-            _ => {}
-        }
-        for member in SERVER_OWNED {
-            copy_member(&old["metadata"], &mut new["metadata"], member);
-        }
-        if new["metadata"].get("managedFields").is_none() {
-            copy_member(&old["metadata"], &mut new["metadata"], "managedFields");
-        }
-        let counts =
-            |key: &&String| *key != "metadata" && (*key != "status" || !resource.has_status);
-        let keys = [old, &new]
-            .into_iter()
-            .filter_map(Value::as_object)
-            .flat_map(|map| map.keys());
-        if keys.filter(counts).any(|key| old[key] != new[key]) {
-            advance_generation(&mut new["metadata"]);
-        }
-        new
-    }
-}
-
-pub(super) fn advance_generation(meta: &mut Value) {
-    if let Some(generation) = meta.get("generation").and_then(Value::as_u64) {
-        meta["generation"] = (generation + 1).into();
-    }
+    Ok(())
 }
 
 pub(super) fn finalizers(object: &Value) -> &[Value] {
     object["metadata"]["finalizers"]
         .as_array()
         .map_or(&[], Vec::as_slice)
-}
-
-pub(super) fn check_precondition(
-    resource: &Resource,
-    name: &str,
-    what: &str,
-    wanted: Option<&str>,
-    actual: &str,
-) -> Result<(), Error> {
-    match wanted {
-        Some(wanted) if wanted != actual => {
-            let why = format!(
-                "Precondition failed: {what} in precondition: {wanted}, {what} in object meta: {actual}"
-            );
-            Err(Error::conflict(resource, name, &why))
-        }
-        _ => Ok(()),
-    }
 }

@@ -1,4 +1,5 @@
-//! Walks JSON that is whole in memory, reading some members and jumping over the rest.
+//! A cursor over complete JSON text, which reads some members and skips the rest. The metadata
+//! reader and field paths use it to avoid decoding a whole object.
 
 use std::borrow::Cow;
 
@@ -6,7 +7,7 @@ use super::token::{Token, skip_whitespace, unexpected};
 use crate::{Error, ErrorKind};
 
 /// A position in JSON text. `null` reads as the empty value of every type, as it does in Go.
-pub(super) struct Cursor<'a> {
+pub(crate) struct Cursor<'a> {
     len: usize,
     rest: &'a [u8],
     /// Whether the last thing read was an opening bracket, so that no comma is due.
@@ -14,7 +15,7 @@ pub(super) struct Cursor<'a> {
 }
 
 impl<'a> Cursor<'a> {
-    pub(super) fn new(bytes: &'a [u8]) -> Self {
+    pub(crate) fn new(bytes: &'a [u8]) -> Self {
         Self {
             len: bytes.len(),
             rest: bytes,
@@ -22,12 +23,17 @@ impl<'a> Cursor<'a> {
         }
     }
 
-    pub(super) fn offset(&self) -> usize {
+    pub(crate) fn offset(&self) -> usize {
         self.len - self.rest.len()
     }
 
+    /// The text from the next value on.
+    pub(crate) fn rest(&self) -> &'a [u8] {
+        skip_whitespace(self.rest)
+    }
+
     /// Steps into an object (`{`) or an array (`[`), or over `null`, which gives false.
-    pub(super) fn enter(&mut self, bracket: u8, field: &str) -> Result<bool, Error> {
+    pub(crate) fn enter(&mut self, bracket: u8, field: &str) -> Result<bool, Error> {
         if self.peek()? == bracket {
             self.rest = &self.rest[1..];
             self.opened = true;
@@ -40,13 +46,13 @@ impl<'a> Cursor<'a> {
     }
 
     /// Moves to the next member's value and returns its key, or steps out of the object.
-    pub(super) fn member(&mut self) -> Result<Option<Cow<'a, [u8]>>, Error> {
+    pub(crate) fn member(&mut self) -> Result<Option<Cow<'a, [u8]>>, Error> {
         if !self.next(b'}')? {
             return Ok(None);
         }
         let key = match self.value()? {
             [b'"', plain @ .., b'"'] if !plain.contains(&b'\\') => Cow::Borrowed(plain),
-            // A key that cannot be unescaped is none that anyone looks for.
+            // A key with a broken escape becomes the empty key, which no caller looks for.
             escaped @ [b'"', ..] => text(escaped, "")
                 .unwrap_or_default()
                 .into_owned()
@@ -59,19 +65,30 @@ impl<'a> Cursor<'a> {
     }
 
     /// Moves to the next element, or steps out of the array.
-    pub(super) fn element(&mut self) -> Result<bool, Error> {
+    pub(crate) fn element(&mut self) -> Result<bool, Error> {
         self.next(b']')
     }
 
     /// Steps over a value and returns its text.
-    pub(super) fn value(&mut self) -> Result<&'a [u8], Error> {
+    pub(crate) fn value(&mut self) -> Result<&'a [u8], Error> {
         let end = Token::start(self.peek()?)?.advance(self.rest)?;
         let value;
         (value, self.rest) = self.rest.split_at(end.ok_or_else(unbalanced)?);
         Ok(value)
     }
 
-    pub(super) fn string(&mut self, field: &str) -> Result<Cow<'a, str>, Error> {
+    /// Like `value`, but also accepts a number or a literal that runs to the end of the text.
+    /// `value` needs a delimiter after those to see where they end.
+    pub(crate) fn last_value(mut self) -> Result<&'a [u8], Error> {
+        match Token::start(self.peek()?)? {
+            mut scalar @ Token::Scalar => {
+                Ok(&self.rest[..scalar.advance(self.rest)?.unwrap_or(self.rest.len())])
+            }
+            _ => self.value(),
+        }
+    }
+
+    pub(crate) fn string(&mut self, field: &str) -> Result<Cow<'a, str>, Error> {
         text(self.value()?, field)
     }
 
@@ -102,7 +119,7 @@ impl<'a> Cursor<'a> {
 }
 
 /// Reads a whole value as a string.
-pub(super) fn text<'a>(value: &'a [u8], field: &str) -> Result<Cow<'a, str>, Error> {
+pub(crate) fn text<'a>(value: &'a [u8], field: &str) -> Result<Cow<'a, str>, Error> {
     match value {
         b"null" => Some(Cow::Borrowed("")),
         [b'"', plain @ .., b'"'] if !plain.contains(&b'\\') => {
@@ -113,7 +130,7 @@ pub(super) fn text<'a>(value: &'a [u8], field: &str) -> Result<Cow<'a, str>, Err
     .ok_or_else(|| wrong_type(field))
 }
 
-pub(super) fn wrong_type(field: &str) -> Error {
+pub(crate) fn wrong_type(field: &str) -> Error {
     Error::new(
         ErrorKind::Undecodable,
         format_args!("{field} has a value of the wrong type"),

@@ -4,12 +4,12 @@ use std::borrow::Cow;
 use std::ops::Range;
 
 use super::cursor::{Cursor, wrong_type};
-use crate::header::{Details, Identity, Label, OwnerFields, push_entry};
-use crate::raw::Content;
-use crate::{Error, ErrorKind};
+use crate::model::content::Content;
+use crate::model::header::{Details, Identity, Label, OwnerFields, push_entry};
+use crate::{Error, ErrorKind, Key};
 
-/// Reads the identity, and no further than it must. Also returns the offset of the first member
-/// that is neither `kind` nor `apiVersion`, since list items of built-in kinds lack those.
+/// Reads the identity, and stops as soon as it is complete. Also returns the offset of the first
+/// member that is neither `kind` nor `apiVersion`, since list items of built-in kinds lack those.
 pub(crate) fn peek(bytes: &[u8]) -> Result<(Identity<'_>, usize), Error> {
     read_identity(bytes).map_err(|error| match error.kind() {
         ErrorKind::Undecodable => Error::malformed(error),
@@ -62,8 +62,8 @@ fn identity_field(key: &[u8]) -> Option<usize> {
     IDENTITY.iter().position(|name| name.as_bytes() == key)
 }
 
-/// Reads the rest of the header, and returns the JSON to decode: with `kind` and `apiVersion`
-/// if the list knew them, and without `managedFields` unless they are to be kept.
+/// Reads the rest of the header, and returns the JSON to decode. If the object lacks `kind` and
+/// `apiVersion`, those of its list are added. `managedFields` is cut out unless it is to be kept.
 pub(crate) fn open<'a>(
     content: &'a Content<'_>,
     keep_managed_fields: bool,
@@ -100,7 +100,8 @@ pub(crate) fn open<'a>(
     let mut edited = Vec::with_capacity(bytes.len() - cut.len() + 128);
     edited.push(b'{');
     for (key, value) in missing {
-        // The framer passes on only names that need no escaping.
+        // No escaping is needed, because the framer accepts only a `kind` and an `apiVersion` that
+        // need none.
         for part in ["\"", key, "\":\"", value, "\","] {
             edited.extend_from_slice(part.as_bytes());
         }
@@ -110,7 +111,8 @@ pub(crate) fn open<'a>(
     Ok((details, edited.into()))
 }
 
-/// Also returns the span of the `managedFields` member, with one of its commas.
+/// Reads the header's fields from `metadata`. Also returns the span of the `managedFields` member,
+/// with one of its commas.
 fn read_metadata<'a>(
     cursor: &mut Cursor<'a>,
     bytes: &[u8],
@@ -126,6 +128,7 @@ fn read_metadata<'a>(
         match &*key {
             b"labels" => details.labels = read_labels(cursor)?,
             b"ownerReferences" => details.owners = read_owners(cursor)?,
+            b"finalizers" => details.finalizers = read_finalizers(cursor)?,
             b"deletionTimestamp" => details.deleting = cursor.value()? != b"null",
             b"generation" => {
                 details.generation = serde_json::from_slice::<Option<i64>>(cursor.value()?)
@@ -142,7 +145,8 @@ fn read_metadata<'a>(
                 managed_fields = Some(start..end);
             }
             key => {
-                // With a repeated field, the peek and a full parse could disagree.
+                // If an identity field came twice, `peek` and a full parse could read different
+                // values.
                 if let Some(index) = identity_field(key)
                     && std::mem::replace(&mut seen[index], true)
                 {
@@ -171,6 +175,17 @@ fn read_labels<'a>(cursor: &mut Cursor<'a>) -> Result<Vec<Label<'a>>, Error> {
     Ok(labels)
 }
 
+fn read_finalizers<'a>(cursor: &mut Cursor<'a>) -> Result<Vec<Cow<'a, str>>, Error> {
+    const FIELD: &str = "metadata.finalizers";
+    let mut finalizers = Vec::new();
+    if cursor.enter(b'[', FIELD)? {
+        while cursor.element()? {
+            push_entry(&mut finalizers, cursor.string(FIELD)?, FIELD)?;
+        }
+    }
+    Ok(finalizers)
+}
+
 fn read_owners<'a>(cursor: &mut Cursor<'a>) -> Result<Vec<OwnerFields<'a>>, Error> {
     const FIELD: &str = "metadata.ownerReferences";
     let mut owners = Vec::new();
@@ -192,7 +207,7 @@ fn read_owners<'a>(cursor: &mut Cursor<'a>) -> Result<Vec<OwnerFields<'a>>, Erro
                 _ => drop(cursor.value()?),
             }
         }
-        // A reference without a uid refers to nothing.
+        // Skip an owner reference without a uid, which refers to nothing.
         if !owner.uid.is_empty() {
             push_entry(&mut owners, owner, FIELD)?;
         }
@@ -202,4 +217,28 @@ fn read_owners<'a>(cursor: &mut Cursor<'a>) -> Result<Vec<OwnerFields<'a>>, Erro
 
 fn repeated(field: &str) -> Error {
     Error::malformed(format_args!("an object has {field} twice"))
+}
+
+/// Reads an object's key from its first bytes, to name it in the error when it is too large.
+pub(crate) fn key_of(object: &[u8]) -> Option<Key> {
+    let (mut namespace, mut name) = (Cow::default(), None);
+    let mut cursor = Cursor::new(object);
+    let mut read = || -> Result<(), Error> {
+        cursor.enter(b'{', "")?;
+        while cursor.member()?.is_some_and(|key| *key != *b"metadata") {
+            cursor.value()?;
+        }
+        cursor.enter(b'{', "")?;
+        while let Some(key) = cursor.member()? {
+            match &*key {
+                b"name" => name = Some(cursor.string("")?),
+                b"namespace" => namespace = cursor.string("")?,
+                _ => _ = cursor.value()?,
+            }
+        }
+        Ok(())
+    };
+    // Reading fails where the bytes are cut off. Any name found before that point is still valid.
+    drop(read());
+    Some(Key::new(&namespace, &name?))
 }

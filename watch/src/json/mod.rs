@@ -1,16 +1,15 @@
-//! The JSON half of the decoder.
+//! Reads objects in JSON.
 //!
-//! Finding where an object ends ([`scan`]) and who it is ([`metadata`]) looks at structure
-//! alone. Only the values that a type takes are validated in full ([`walk`]).
+//! [`scan`] finds where an object ends, and [`metadata`] reads its name, labels and so on. Both
+//! check only the structure of the JSON that they skip. [`walk`] decodes the object, and fully
+//! validates only the values that the target type asks for.
 
-mod cursor;
-mod framer;
-mod metadata;
+pub(crate) mod cursor;
+pub(crate) mod metadata;
 mod scan;
-mod token;
+pub(crate) mod token;
 mod value;
 mod walk;
 
-pub(crate) use framer::{Framer, standalone};
 pub(crate) use metadata::{open, peek};
-pub(crate) use value::decode;
+pub(crate) use value::{decode, measure};

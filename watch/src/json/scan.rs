@@ -15,10 +15,10 @@ const ORDINARY_DEPTH: usize = 32;
 
 /// A resumable scan that starts at an opening bracket.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Scan {
+pub(crate) struct Scan {
     depth: usize,
     deepest: usize,
-    // What the last byte scanned means for the next one. Each is 0 or 1.
+    // State that carries over from the last byte of one block to the next block. Each is 0 or 1.
     in_string: u64,
     escaping: u64,
     after_close: u64,
@@ -41,8 +41,9 @@ enum Stop {
 }
 
 impl Scan {
-    /// Scans on, and returns the offset in `bytes` just past the closing bracket, if it is there.
-    pub(super) fn advance(&mut self, bytes: &[u8]) -> Result<Option<usize>, Error> {
+    /// Continues the scan through `bytes`. Returns the offset just past the closing bracket, or
+    /// `None` if the value goes on in the next chunk.
+    pub(crate) fn advance(&mut self, bytes: &[u8]) -> Result<Option<usize>, Error> {
         match dispatch!(Level::new(), simd => self.blocks(simd, bytes)) {
             None => Ok(None),
             Some(Stop::End(end)) => Ok(Some(end)),
@@ -51,13 +52,13 @@ impl Scan {
     }
 
     /// The greatest depth seen if it is more than ordinary, or else 0.
-    pub(super) fn unusual_depth(&self) -> usize {
+    pub(crate) fn unusual_depth(&self) -> usize {
         self.deepest
     }
 
     #[inline(always)]
     fn blocks<S: Simd>(&mut self, simd: S, bytes: &[u8]) -> Option<Stop> {
-        // A copy stays in registers.
+        // Working on a local copy lets the compiler keep the state in registers.
         let mut scan = *self;
         let (blocks, tail) = bytes.as_chunks::<BLOCK>();
         let stop = 'scan: {
@@ -86,8 +87,9 @@ impl Scan {
         let strings = prefix_xor(quotes) ^ self.in_string.wrapping_neg();
         let (open, close) = (masks.open & !strings, masks.close & !strings);
 
-        // An event that was cut short would swallow every later one in silence. The newline
-        // that ends each event gives it away: JSON allows none in a string, nor "}\n{" anywhere.
+        // If an event is cut short, its brackets never close, and all later events would silently
+        // count as part of it. The newline that ends each event reveals this, because valid JSON
+        // has no newline in a string, and no "}\n{" anywhere.
         let close_and_newline = (close << 1 | self.after_close) & masks.newline;
         let glued = (close_and_newline << 1 | self.after_close_and_newline) & open;
         let broken = glued | masks.newline & strings;
@@ -160,7 +162,7 @@ fn prefix_xor(mut bits: u64) -> u64 {
 mod tests {
     use super::*;
 
-    /// The same job, a byte at a time.
+    /// A simple scanner that reads one byte at a time, to check the fast one against.
     fn model(bytes: &[u8]) -> Result<Option<(usize, usize)>, ()> {
         let (mut depth, mut deepest, mut in_string, mut escaped) = (0, 0, false, false);
         for (at, &byte) in bytes.iter().enumerate() {

@@ -1,10 +1,11 @@
-//! Finds the end of one JSON value of any type, across chunks.
+//! Finds the end of one JSON value of any type, even if the value spans several chunks. Objects and
+//! arrays are left to [`Scan`].
 
 use super::scan::Scan;
 use crate::Error;
 
-/// A value whose end has not been reached.
-pub(super) enum Token {
+/// The state of the search for one value's end, which is kept from one chunk to the next.
+pub(crate) enum Token {
     Container(Scan),
     String { escaping: bool },
     Scalar,
@@ -12,7 +13,7 @@ pub(super) enum Token {
 
 impl Token {
     /// Starts a value at its first byte, which must then be passed to `advance` too.
-    pub(super) fn start(first: u8) -> Result<Self, Error> {
+    pub(crate) fn start(first: u8) -> Result<Self, Error> {
         match first {
             b'{' | b'[' => Ok(Self::Container(Scan::default())),
             // Treating the opening quote as escaped steps over it.
@@ -23,7 +24,7 @@ impl Token {
     }
 
     /// Returns the offset in `bytes` just past the value, if it ends there.
-    pub(super) fn advance(&mut self, bytes: &[u8]) -> Result<Option<usize>, Error> {
+    pub(crate) fn advance(&mut self, bytes: &[u8]) -> Result<Option<usize>, Error> {
         match self {
             Self::Container(scan) => scan.advance(bytes),
             Self::String { escaping } => Ok(string_end(bytes, escaping)),
@@ -33,7 +34,7 @@ impl Token {
         }
     }
 
-    pub(super) fn unusual_depth(&self) -> usize {
+    pub(crate) fn unusual_depth(&self) -> usize {
         match self {
             Self::Container(scan) => scan.unusual_depth(),
             _ => 0,
@@ -54,14 +55,14 @@ fn string_end(bytes: &[u8], escaping: &mut bool) -> Option<usize> {
     None
 }
 
-pub(super) fn skip_whitespace(mut bytes: &[u8]) -> &[u8] {
+pub(crate) fn skip_whitespace(mut bytes: &[u8]) -> &[u8] {
     while let [b' ' | b'\t' | b'\r' | b'\n', rest @ ..] = bytes {
         bytes = rest;
     }
     bytes
 }
 
-pub(super) fn unexpected(byte: u8, expected: &str) -> Error {
+pub(crate) fn unexpected(byte: u8, expected: &str) -> Error {
     Error::malformed(format_args!(
         "expected {expected} in JSON, found '{}'",
         byte.escape_ascii()

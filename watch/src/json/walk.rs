@@ -1,8 +1,9 @@
 //! A serde `Deserializer` that walks objects and arrays itself, and leaves the rest to serde_json.
 //!
-//! It adds two things. What the type ignores is skipped at the speed of [`scan`](super::scan), and
-//! so is checked for structure alone. Arrays tell their length, so vectors get no spare capacity,
-//! which would be a fifth of a k8s-openapi pod.
+//! It has two advantages over serde_json alone. Fields that the type ignores are skipped at the
+//! speed of [`scan`](super::scan), which checks only their structure. And arrays report their
+//! length in advance, so vectors get no spare capacity, which would be a fifth of the memory of a
+//! k8s-openapi pod.
 
 use serde::de::value::{BorrowedStrDeserializer, StringDeserializer};
 use serde::de::{
@@ -13,7 +14,7 @@ use serde_json::{Error, Result};
 
 use super::token::{Token, skip_whitespace};
 
-/// `None` says only that serde_json must judge the text.
+/// Returns `None` on any failure. The text may still be valid, so the caller tries serde_json next.
 pub(super) fn walk<T: DeserializeOwned>(text: &str, count_elements: bool) -> Option<T> {
     let mut walker = Walker {
         rest: text,
@@ -34,7 +35,8 @@ pub(super) fn serde_json(text: &str) -> serde_json::Deserializer<StrRead<'_>> {
 struct Walker<'de> {
     rest: &'de str,
     count_elements: bool,
-    /// Kept apart from the error, which a lenient `Deserialize` may swallow.
+    /// Records a failure separately from the returned error, which a lenient `Deserialize` may
+    /// ignore.
     has_failed: bool,
 }
 
@@ -120,6 +122,7 @@ impl<'de> Walker<'de> {
         result
     }
 
+    /// Records a failure in `has_failed`, and passes the result on.
     #[inline]
     fn noting<T>(&mut self, result: Result<T>) -> Result<T> {
         self.has_failed |= result.is_err();
@@ -206,7 +209,8 @@ impl<'de> Deserializer<'de> for &mut Walker<'de> {
         name: &'static str,
         visitor: V,
     ) -> Result<V::Value> {
-        // `RawValue` announces itself by a reserved name.
+        // serde_json's `RawValue` is recognised by its reserved name, and only serde_json can fill
+        // it.
         match name.starts_with("$serde_json::") {
             true => self.delegate(|json| json.deserialize_newtype_struct(name, visitor)),
             false => visitor.visit_newtype_struct(self),

@@ -1,147 +1,204 @@
-//! Chooses what each object is compressed against, and frees it when nothing needs it.
+//! Chooses the *base* that each object is compressed against, and frees a base when no object needs
+//! it any more.
 //!
-//! The first object of each owner becomes that family's base. A base is itself compressed
-//! against the root, which also serves objects that have no owner. So an only child costs no
-//! more than its compressed size, and no read goes more than two bases deep.
+//! The objects of one owner are a *family*, and the first of them becomes the family's base. That
+//! base is itself compressed against a *root* base, which also serves the objects that have no
+//! owner. So an owner's only object costs no more than its compressed size, and no read has to
+//! unpack more than two bases.
+//!
+//! A base can outlive the object that it was made from. So that a small object never keeps a huge
+//! base alive, or has to unpack one, sizes are grouped by powers of two, and each group has its own
+//! bases. A base is thus at most twice the size of any object that uses it.
 
-use std::borrow::Cow;
 use std::collections::HashMap;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::hash::BuildHasher;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock, Weak};
 
 use foldhash::fast::RandomState;
 use lz4_flex::block;
 use parking_lot::Mutex;
-use smol_str::SmolStr;
 
 use super::diff::{self, Index};
-use crate::Encoding;
-use crate::raw::Content;
+use super::format::Format;
+use crate::Error;
+use crate::model::content::Content;
 
-/// A base with this many dependants is worth keeping unpacked as well.
+/// A base that this many objects use is also cached uncompressed, until only half as many are left.
 const POPULAR: usize = 16;
-/// A delta is poor if it is more than this fraction of its object.
+/// A delta counts as poor if it is larger than its object's size divided by this.
 const POOR_FRACTION: usize = 8;
-/// A base is retired once its poor deltas add up to this many times an object's size, which
-/// keeps the cost of new bases small even if they do no better.
-const WORN_OUT: usize = 8;
+/// The lowest and highest *patience*. A base is replaced once its poor deltas add up to its
+/// patience times an object's size. If a base hardly helped any object, its successor gets twice
+/// the patience, so that objects which are all unlike do not keep making new bases.
+const PATIENCE: (usize, usize) = (8, 512);
 
-/// If a diff is more than this fraction of its object, LZ4 takes over: it also finds what the
-/// object repeats of itself.
+/// If a diff is larger than its object's size divided by this, LZ4 is used instead, because LZ4
+/// also finds repetition within the object itself.
 const UNLIKE_FRACTION: usize = 4;
 
-// The first of the compressed bytes.
+// The first compressed byte says which method was used.
 const DIFF: u8 = 0;
 const LZ4: u8 = 1;
 
-/// The current base of each family, by owner's uid, and the root under `None`.
+/// The bases that one codec currently compresses new objects against.
 #[derive(Default)]
-pub(crate) struct Bases(Arc<Registry>);
+pub(crate) struct Bases(Arc<Mutex<Registry>>);
 
-type Registry = Mutex<HashMap<Option<Arc<str>>, Weak<Base>, RandomState>>;
+/// The key is a hash of the owner's uid, the size group and the format. A collision only makes
+/// compression worse.
+type Registry = HashMap<u64, Weak<Base>, RandomState>;
 
-/// An object as its difference from a base.
+/// An object, stored as its compressed difference from a base.
 pub(super) struct Delta {
     base: Arc<Base>,
     /// Empty if the object is the base itself.
     bytes: Box<[u8]>,
 }
 
-#[derive(PartialEq, Eq)]
-pub(super) struct Format {
-    pub(super) encoding: Encoding,
-    pub(super) api_version: SmolStr,
-    pub(super) kind: SmolStr,
-}
-
 struct Base {
     format: Format,
-    source: Source,
-    unpacked: OnceLock<Box<[u8]>>,
-    /// Kept only along with `unpacked`.
-    index: OnceLock<Index>,
+    source: Kept,
+    unpacked: Mutex<Option<Arc<Unpacked>>>,
+    /// The total size of the objects that compressed well against this base, and of the poor
+    /// deltas.
+    served_bytes: AtomicUsize,
     poor_bytes: AtomicUsize,
-    family: Option<Arc<str>>,
-    registry: Weak<Registry>,
+    patience: usize,
+    key: u64,
+    registry: Weak<Mutex<Registry>>,
 }
 
-enum Source {
+/// A base's own bytes: a root is compressed alone, and a family's base against a root.
+enum Kept {
     Root(Box<[u8]>),
     Family(Delta),
 }
 
-impl Bases {
-    pub(super) fn pack(&self, family: Option<&str>, content: &Content<'_>) -> Delta {
-        let object = &*content.bytes;
-        let family = family.map(Arc::<str>::from);
-        let format = Format {
-            encoding: content.encoding,
-            api_version: content.api_version.into(),
-            kind: content.kind.into(),
-        };
-        // The lock is let go before any base can be dropped, since dropping one takes it.
-        let current = self.0.lock().get(&family).and_then(Weak::upgrade);
-        if let Some(base) = current
-            && base.format == format
-            && base.poor_bytes.load(Ordering::Relaxed) / WORN_OUT < object.len()
-        {
-            let bytes = match Base::unpack(&base) {
-                Cow::Borrowed(kept) => {
-                    compress(object, kept, base.index.get_or_init(|| Index::of(kept)))
-                }
-                Cow::Owned(fresh) => compress(object, &fresh, &Index::of(&fresh)),
-            };
-            if bytes.len() > object.len() / POOR_FRACTION {
-                base.poor_bytes.fetch_add(bytes.len(), Ordering::Relaxed);
-            }
-            return Delta { base, bytes };
-        }
+struct Unpacked {
+    bytes: Vec<u8>,
+    index: OnceLock<Index>,
+}
 
+impl Bases {
+    /// Compresses an object. `family` is the uid of its owner.
+    ///
+    /// `check` may reject the object first. It is given the bytes of the chosen base, which has the
+    /// same format as the object, or an empty slice if the object is to become a root.
+    pub(super) fn pack(
+        &self,
+        family: Option<&str>,
+        content: &Content<'_>,
+        check: impl FnOnce(&[u8]) -> Result<(), Error>,
+    ) -> Result<Delta, Error> {
+        let (object, format) = (&*content.bytes, Format::of(content));
+        let (key, current) = self.find(family, object, format);
+        if let Some(base) = current.as_ref().filter(|base| !base.is_worn_out(object)) {
+            return Base::delta(base, object, check);
+        }
+        let source = match family {
+            Some(_) => Kept::Family(self.pack(None, content, check)?),
+            None => {
+                check(&[])?;
+                Kept::Root(compress(object, &Unpacked::new(Vec::new())))
+            }
+        };
         let base = Arc::new(Base {
             format,
-            source: match family {
-                Some(_) => Source::Family(self.pack(None, content)),
-                None => Source::Root(compress(object, &[], &Index::of(&[]))),
-            },
-            unpacked: OnceLock::new(),
-            index: OnceLock::new(),
+            source,
+            unpacked: Mutex::new(None),
+            served_bytes: AtomicUsize::new(0),
             poor_bytes: AtomicUsize::new(0),
-            family: family.clone(),
+            patience: current.map_or(PATIENCE.0, |retired| retired.patience_of_successor()),
+            key,
             registry: Arc::downgrade(&self.0),
         });
-        self.0.lock().insert(family, Arc::downgrade(&base));
-        Delta {
+        self.0.lock().insert(key, Arc::downgrade(&base));
+        Ok(Delta {
             base,
             bytes: Box::default(),
-        }
+        })
+    }
+
+    fn find(
+        &self,
+        family: Option<&str>,
+        object: &[u8],
+        format: Format,
+    ) -> (u64, Option<Arc<Base>>) {
+        let registry = self.0.lock();
+        let size = object.len().checked_ilog2();
+        let key = registry.hasher().hash_one((family, size, format.id()));
+        let current = registry.get(&key).and_then(Weak::upgrade);
+        // Unlock first: the filter below may drop the last reference to a base, which takes this
+        // lock.
+        drop(registry);
+        (key, current.filter(|base| base.format.id() == format.id()))
     }
 }
 
 impl Delta {
-    pub(super) fn format(&self) -> &Format {
-        &self.base.format
+    pub(super) fn format(&self) -> Format {
+        self.base.format
     }
 
     pub(super) fn unpack(&self) -> Vec<u8> {
         let base = Base::unpack(&self.base);
         match self.bytes.is_empty() {
-            true => base.into_owned(),
-            false => decompress(&self.bytes, &base),
+            true => Arc::try_unwrap(base).map_or_else(|kept| kept.bytes.clone(), |own| own.bytes),
+            false => decompress(&self.bytes, &base.bytes),
+        }
+    }
+}
+
+impl Drop for Delta {
+    fn drop(&mut self) {
+        if Arc::strong_count(&self.base) <= POPULAR / 2 {
+            *self.base.unpacked.lock() = None;
         }
     }
 }
 
 impl Base {
-    fn unpack(base: &Arc<Self>) -> Cow<'_, [u8]> {
-        let unpack = || match &base.source {
-            Source::Root(bytes) => decompress(bytes, &[]),
-            Source::Family(delta) => delta.unpack(),
+    fn delta(
+        base: &Arc<Self>,
+        object: &[u8],
+        check: impl FnOnce(&[u8]) -> Result<(), Error>,
+    ) -> Result<Delta, Error> {
+        let unpacked = Self::unpack(base);
+        check(&unpacked.bytes)?;
+        let bytes = compress(object, &unpacked);
+        match bytes.len() > object.len() / POOR_FRACTION {
+            true => base.poor_bytes.fetch_add(bytes.len(), Relaxed),
+            false => base.served_bytes.fetch_add(object.len(), Relaxed),
         };
-        if base.unpacked.get().is_some() || Arc::strong_count(base) >= POPULAR {
-            Cow::Borrowed(base.unpacked.get_or_init(|| unpack().into()))
-        } else {
-            Cow::Owned(unpack())
+        let base = Arc::clone(base);
+        Ok(Delta { base, bytes })
+    }
+
+    fn is_worn_out(&self, object: &[u8]) -> bool {
+        self.poor_bytes.load(Relaxed) / self.patience >= object.len()
+    }
+
+    fn patience_of_successor(&self) -> usize {
+        match self.served_bytes.load(Relaxed) < self.poor_bytes.load(Relaxed) / POOR_FRACTION {
+            true => (2 * self.patience).min(PATIENCE.1),
+            false => PATIENCE.0,
         }
+    }
+
+    fn unpack(base: &Arc<Self>) -> Arc<Unpacked> {
+        if let Some(kept) = &*base.unpacked.lock() {
+            return Arc::clone(kept);
+        }
+        let unpacked = Arc::new(Unpacked::new(match &base.source {
+            Kept::Root(bytes) => decompress(bytes, &[]),
+            Kept::Family(delta) => delta.unpack(),
+        }));
+        if Arc::strong_count(base) >= POPULAR {
+            *base.unpacked.lock() = Some(Arc::clone(&unpacked));
+        }
+        unpacked
     }
 }
 
@@ -151,9 +208,9 @@ impl Drop for Base {
             return;
         };
         let mut registry = registry.lock();
-        // A successor may have taken this one's place.
-        if (registry.get(&self.family)).is_some_and(|base| base.strong_count() == 0) {
-            registry.remove(&self.family);
+        // The entry may already belong to the base that replaced this one, and must then stay.
+        if (registry.get(&self.key)).is_some_and(|base| base.strong_count() == 0) {
+            registry.remove(&self.key);
             if registry.len() < registry.capacity() / 8 {
                 registry.shrink_to_fit();
             }
@@ -161,15 +218,24 @@ impl Drop for Base {
     }
 }
 
-fn compress(object: &[u8], base: &[u8], index: &Index) -> Box<[u8]> {
+impl Unpacked {
+    fn new(bytes: Vec<u8>) -> Self {
+        let index = OnceLock::new();
+        Self { bytes, index }
+    }
+}
+
+fn compress(object: &[u8], base: &Unpacked) -> Box<[u8]> {
+    let index = base.index.get_or_init(|| Index::of(&base.bytes));
     let limit = object.len() / UNLIKE_FRACTION;
     let mut bytes = Vec::with_capacity(limit + 1);
     bytes.push(DIFF);
-    if diff::encode(object, base, index, limit, &mut bytes).is_none() {
+    if diff::encode(object, &base.bytes, index, limit, &mut bytes).is_none() {
         bytes = vec![LZ4];
-        bytes.extend(block::compress_prepend_size_with_dict(object, base));
+        bytes.extend(block::compress_prepend_size_with_dict(object, &base.bytes));
     }
-    // Shrinking the oversized buffer in place would leave a hole behind every object.
+    // Copy to an exact allocation. Shrinking the buffer in place would fragment the heap, with a
+    // gap after every object.
     bytes[..].into()
 }
 

@@ -1,19 +1,25 @@
-//! An object as runs copied from a base, and the bytes between them.
+//! The packer's compression: an object is written as *runs*, which are copied from a base, and
+//! *literals*, which are the new bytes between the runs.
 //!
-//! LZ4 with the base as its dictionary hashes that base anew for every object, and searches again
-//! after every changed value. Siblings mostly differ in values of equal length, so this looks first
-//! at the same place in the base, and needs its index only after a value has grown or shrunk.
+//! LZ4 with the base as its dictionary would hash the base again for every object, and search again
+//! after every changed value. Objects of one owner mostly differ in values of equal length. So this
+//! encoder first looks *in line*, at the corresponding position in the base, and needs the base's
+//! [`Index`] only after a value has grown or shrunk.
 //!
-//! A diff is the object's length, then for each run: the length of the literal before it, that
-//! literal, and the run's length. If the lowest bit of that is set, a last number says how far the
-//! run lies from where the one before would have gone on.
+//! A diff is the object's length, then a [`Piece`] for each run.
 
+use super::piece::Piece;
+use crate::prefix::common_length;
 use crate::varint;
 
 /// A shorter run saves no more than it costs to describe.
 const SHORTEST_RUN: usize = 5;
 
-/// Where some of a base's 8-byte sequences are.
+/// How many bytes ahead the encoder looks for a run in line before it uses the index. This is
+/// enough to get past a changed container id, which has 64 digits.
+const IN_LINE_REACH: usize = 72;
+
+/// A hash table from a sample of a base's 8-byte sequences to their positions.
 pub(super) struct Index {
     positions: Box<[u16]>,
     stride: usize,
@@ -47,10 +53,18 @@ pub(super) fn encode(
     out: &mut Vec<u8>,
 ) -> Option<()> {
     varint::push(out, object.len() as u64);
-    // How much of the object is described, and where the last run ended in the base.
+    // How many bytes of the object have been encoded, and where in the base the last run ended.
     let (mut done, mut base_done) = (0, 0);
     let mut at = 0;
-    while let Some(wanted) = word(object, at) {
+    loop {
+        if at == done
+            && let Some(rest) = base.get(base_done..)
+        {
+            at += next_run_in_line(&object[at..], rest).unwrap_or(0);
+        }
+        let Some(wanted) = word(object, at) else {
+            break;
+        };
         let in_line = base_done + (at - done);
         let agrees = |from, bytes: usize| {
             word(base, from).is_some_and(|word| (word ^ wanted) << (64 - 8 * bytes) == 0)
@@ -71,11 +85,13 @@ pub(super) fn encode(
         while at > done && from > 0 && object[at - 1] == base[from - 1] {
             (at, from) = (at - 1, from - 1);
         }
-        push_run(out, &object[done..at], end - at, jump);
+        let (literal, run) = (&object[done..at], end - at);
+        Piece { literal, run, jump }.write(out);
         (done, base_done, at) = (end, from + (end - at), end);
     }
     if done < object.len() {
-        push_run(out, &object[done..], 0, 0);
+        let (literal, run, jump) = (&object[done..], 0, 0);
+        Piece { literal, run, jump }.write(out);
     }
     (out.len() <= limit).then_some(())
 }
@@ -85,51 +101,31 @@ pub(super) fn decode(diff: &[u8], base: &[u8]) -> Option<Vec<u8>> {
     let (length, mut rest) = varint::split(diff)?;
     let (mut object, mut from) = (Vec::with_capacity(length as usize), 0);
     while !rest.is_empty() {
-        let (literal_length, tail) = varint::split(rest)?;
-        let (literal, tail) = tail.split_at_checked(literal_length as usize)?;
-        let (run, tail) = varint::split(tail)?;
-        let (zigzag, tail) = if run & 1 == 1 {
-            varint::split(tail)?
-        } else {
-            (0, tail)
-        };
-        let run = run >> 1;
-        let jump = (zigzag >> 1).cast_signed() ^ -(zigzag & 1).cast_signed();
-        from = usize::wrapping_add_signed(from + literal.len(), jump as isize);
-        object.extend_from_slice(literal);
+        let before = object.len();
+        let (run, jump) = Piece::read(&mut rest, &mut object)?;
+        from = usize::wrapping_add_signed(from + (object.len() - before), jump as isize);
         if run > 0 {
-            object.extend_from_slice(base.get(from..)?.get(..run as usize)?);
+            object.extend_from_slice(base.get(from..)?.get(..run)?);
         }
-        (from, rest) = (from + run as usize, tail);
+        from += run;
     }
     Some(object)
 }
 
-fn push_run(out: &mut Vec<u8>, literal: &[u8], run: usize, jump: i64) {
-    varint::push(out, literal.len() as u64);
-    out.extend_from_slice(literal);
-    varint::push(out, (run as u64) << 1 | u64::from(jump != 0));
-    if jump != 0 {
-        varint::push(out, (jump << 1 ^ jump >> 63).cast_unsigned());
-    }
-}
-
+/// The first offset at which `object` and `base` agree for at least `SHORTEST_RUN` bytes, if there
+/// is one within `IN_LINE_REACH`.
 #[inline]
-fn common_length(a: &[u8], b: &[u8]) -> usize {
-    let blocks = a.as_chunks::<32>().0.iter().zip(b.as_chunks::<32>().0);
-    let mut length = 32 * blocks.take_while(|(a, b)| a == b).count();
-    while let Some((a, b)) = word(a, length).zip(word(b, length)) {
-        if a != b {
-            return length + (a ^ b).trailing_zeros() as usize / 8;
+fn next_run_in_line(object: &[u8], base: &[u8]) -> Option<usize> {
+    let mut at = 0;
+    while at < IN_LINE_REACH {
+        let difference = (word(object, at)? ^ word(base, at)?) << (64 - 8 * SHORTEST_RUN);
+        if difference == 0 {
+            return Some(at);
         }
-        length += 8;
+        // A run cannot include a byte that differs, so continue after the last such byte.
+        at += SHORTEST_RUN - difference.leading_zeros() as usize / 8;
     }
-    length
-        + a[length..]
-            .iter()
-            .zip(&b[length..])
-            .take_while(|(a, b)| a == b)
-            .count()
+    None
 }
 
 #[inline]
@@ -161,7 +157,12 @@ mod tests {
             for _ in 0..edits {
                 let start = rng.usize(..=object.len());
                 let end = object.len().min(start + rng.usize(..20));
-                let new: Vec<u8> = (0..rng.usize(..20)).map(|_| rng.u8(..)).collect();
+                let new: Vec<u8> = match rng.bool() {
+                    true => (0..rng.usize(..20)).map(|_| rng.u8(..)).collect(),
+                    false => (0..rng.usize(..70))
+                        .map(|_| b"0123456789abcdef"[rng.usize(..16)])
+                        .collect(),
+                };
                 object.splice(start..end, new);
             }
             let (index, mut diff) = (Index::of(&base), Vec::new());

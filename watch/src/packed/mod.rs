@@ -1,7 +1,15 @@
-//! Whole objects, cached as compressed wire bytes.
+//! Packing: caching an object as its compressed wire bytes, and decoding it only when it is read.
+//!
+//! Objects of one owner are nearly equal, so each is stored as a [`diff`] against a similar object,
+//! its *base*. [`base`] chooses the bases. Users see packing in two forms, which both hold a
+//! [`Compressed`]: the type [`Packed`], and the ordinary `Object<T>` of a packed codec ([`lazy`]).
 
 mod base;
 mod diff;
+mod format;
+pub(crate) mod lazy;
+pub(crate) mod notes;
+mod piece;
 
 use std::fmt;
 use std::marker::PhantomData;
@@ -10,34 +18,61 @@ use serde::de::DeserializeOwned;
 
 pub(crate) use self::base::Bases;
 use self::base::Delta;
-use crate::raw::Content;
-use crate::{Encoding, Error, Header, protobuf};
+use self::notes::Notes;
+use crate::model::content::Content;
+use crate::{Encoding, Error, ErrorKind, Header, json, protobuf};
 
 /// A whole object in a fraction of the memory, decoded only when it is read.
 ///
-/// Write `Informer<Packed<Pod>>` for `Informer<Pod>`. The object's wire bytes are kept exactly,
-/// compressed against a sibling with the same owner. Keys, labels and owners stay in the
-/// [`Header`], so selectors, shards and most controllers' bookkeeping never decode anything.
+/// The object's wire bytes are kept exactly, compressed against another object with the same owner.
+/// [`Codec::packed`](crate::Codec::packed) stores objects in the same way and needs no change of
+/// type, but it decodes every object once as it arrives. A `Packed` decodes nothing until it is
+/// asked to. Keys, labels and owners are in the [`Header`], and a [`FieldPath`](crate::FieldPath)
+/// reads any other field.
 ///
 /// ```
 /// use k8s_openapi::api::core::v1::Pod;
 /// use kinformer_watch::{Object, Packed};
 ///
-/// #[derive(serde::Deserialize)]
-/// struct Placed { spec: Spec }
-/// #[derive(serde::Deserialize)]
-/// #[serde(rename_all = "camelCase")]
-/// struct Spec { node_name: Option<String> }
-///
-/// // A slim view costs far less than `pod.decode()`, so use one in an index.
-/// fn node_of(pod: &Object<Packed<Pod>>) -> Option<String> {
-///     pod.view::<Placed>().ok()?.spec.node_name
-/// }
+/// let json = br#"{"metadata": {"name": "web"}, "spec": {"containers": [{"name": "app"}]}}"#;
+/// let pod = Object::<Packed<Pod>>::from_json(json)?;
+/// assert_eq!(pod.decode()?.spec.unwrap().containers[0].name, "app");
+/// # Ok::<(), kinformer_watch::Error>(())
 /// ```
 pub struct Packed<T> {
-    delta: Delta,
-    depth: usize,
+    bytes: Compressed,
     decodes_to: PhantomData<fn() -> T>,
+}
+
+/// An object's compressed wire bytes. Both a [`Packed`] and the object of a packed codec hold one.
+#[expect(
+    missing_debug_implementations,
+    reason = "only the sealed trait names it"
+)]
+pub struct Compressed {
+    delta: Delta,
+    pub(crate) notes: Notes,
+}
+
+impl Compressed {
+    fn new(bases: &Bases, header: &Header, content: &Content<'_>) -> Result<Self, Error> {
+        content.check_depth()?;
+        let check = |earlier: &[u8]| match content.encoding {
+            // Look for unknown fields now. When the bytes are decoded later, it will be too late to
+            // fall back to JSON.
+            Encoding::Protobuf => protobuf::check_complete(content, earlier),
+            Encoding::Json => Ok(()),
+        };
+        let owner = header.controller().or_else(|| header.owners().next());
+        Ok(Self {
+            delta: bases.pack(owner.map(|owner| owner.uid()), content, check)?,
+            notes: Notes::default(),
+        })
+    }
+
+    pub(crate) fn unpack(&self) -> Content<'static> {
+        self.delta.format().with_bytes(self.delta.unpack())
+    }
 }
 
 impl<T> Packed<T> {
@@ -46,20 +81,18 @@ impl<T> Packed<T> {
         header: &Header,
         content: &Content<'_>,
     ) -> Result<Self, Error> {
-        content.check_depth()?;
-        if content.encoding == Encoding::Protobuf {
-            // By the time of a read, it is too late to ask for JSON.
-            protobuf::check_complete(content)?;
-        }
-        let owner = header.controller().or_else(|| header.owners().next());
         Ok(Self {
-            delta: bases.pack(owner.map(|owner| owner.uid()), content),
-            depth: content.depth,
+            bytes: Compressed::new(bases, header, content)?,
             decodes_to: PhantomData,
         })
     }
 
-    /// Decodes the whole object. It is an error, here and not earlier, if it does not fit `T`.
+    pub(crate) fn compressed(&self) -> &Compressed {
+        &self.bytes
+    }
+
+    /// Decodes the whole object. Fails if it does not fit `T`, which was not checked when it
+    /// arrived.
     pub fn decode(&self) -> Result<T, Error>
     where
         T: DeserializeOwned,
@@ -69,26 +102,27 @@ impl<T> Packed<T> {
 
     /// Decodes the object as any other type. Fields that `V` lacks cost almost nothing.
     pub fn view<V: DeserializeOwned>(&self) -> Result<V, Error> {
-        let format = self.delta.format();
-        let content = Content {
-            encoding: format.encoding,
-            bytes: self.delta.unpack().into(),
-            api_version: &format.api_version,
-            kind: &format.kind,
-            depth: self.depth,
-        };
-        content.decode()
+        let content = self.bytes.unpack();
+        match content.decode() {
+            // Packing checked that every field is known, so the cause is the type: it has numbers
+            // as map keys, or keeps raw JSON text. Converting to JSON first satisfies it.
+            Err(error) if error.kind() == ErrorKind::NeedsJson => {
+                let json = content.decode::<serde_json::Value>()?.to_string();
+                json::decode(json.as_bytes(), false)
+            }
+            result => result,
+        }
     }
 
     /// The object's bytes in its [`encoding`](Self::encoding): a JSON document, or a protobuf
     /// message without its envelope.
     pub fn to_bytes(&self) -> Vec<u8> {
-        self.delta.unpack()
+        self.bytes.delta.unpack()
     }
 
     /// The format in which the server sent this object.
     pub fn encoding(&self) -> Encoding {
-        self.delta.format().encoding
+        self.bytes.delta.format().encoding()
     }
 }
 

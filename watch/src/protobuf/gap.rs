@@ -1,4 +1,6 @@
-//! The two ways in which decoding fails: protobuf falls short of JSON, or the value does not fit.
+//! The errors of protobuf decoding. A [`Gap`] means that protobuf cannot give the value that JSON
+//! would, so the caller should ask for JSON. A [`Fault`] without a gap means that the value does
+//! not fit the type.
 
 use std::fmt::{self, Display};
 
@@ -7,10 +9,11 @@ use crate::{Error, ErrorKind};
 
 /// Why protobuf cannot give the value that JSON would.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Gap {
+pub(crate) enum Gap {
     /// The table lacks this field number, or gives it another wire type.
     UnknownField(u32),
-    /// Go writes fields in ascending order, so a repeated field is one run. Nothing else is read.
+    /// The fields are not in ascending order. Go always writes them so, and the decoder relies on
+    /// it to find all the records of a repeated field side by side.
     Unordered,
     Malformed,
     TooDeep,
@@ -37,13 +40,14 @@ impl Display for Gap {
     }
 }
 
-pub(super) fn needs_json(cause: impl Display) -> Error {
+pub(crate) fn needs_json(cause: impl Display) -> Error {
     Error::new(ErrorKind::NeedsJson, format_args!("{cause}; use JSON"))
 }
 
-/// The deserializer's error. It gathers its path on the way out, which costs nothing on success.
+/// The deserializer's error. The path of the field is added as the error is returned through each
+/// level, so successful decoding pays nothing for it.
 #[derive(Debug)]
-pub(super) struct Fault(Box<Details>);
+pub(crate) struct Fault(Box<Details>);
 
 #[derive(Debug)]
 struct Details {
@@ -53,18 +57,19 @@ struct Details {
 
 impl Fault {
     #[cold]
-    pub(super) fn in_member(self, key: &[u8]) -> Self {
+    pub(crate) fn in_member(self, key: &[u8]) -> Self {
         self.within(format_args!(".{}", String::from_utf8_lossy(key)))
     }
 
     #[cold]
-    pub(super) fn in_element(self, index: u32) -> Self {
+    pub(crate) fn in_element(self, index: u32) -> Self {
         self.within(format_args!("[{index}]"))
     }
 
-    /// A gap outranks the fault, which may only be its consequence.
+    /// Converts to the crate's error. If there was a gap, that is reported, because the fault may
+    /// only be its consequence.
     #[cold]
-    pub(super) fn explain(mut self, gap: Option<Gap>) -> Error {
+    pub(crate) fn explain(mut self, gap: Option<Gap>) -> Error {
         self.0.message = gap.map_or_else(|| redact(&self.0.message), |gap| gap.to_string());
         match gap {
             Some(_) => needs_json(self),

@@ -1,19 +1,22 @@
-//! The key of a member, as serde_json would present it.
+//! A serde `Deserializer` for the name of a field or the key of a map, which behaves as
+//! serde_json's does for a JSON key.
 
 use std::borrow::Cow;
 
-use serde::de::{Deserializer, IntoDeserializer as _, Visitor};
+use serde::de::value::BorrowedStrDeserializer;
+use serde::de::{Deserializer, Visitor};
 use serde::forward_to_deserialize_any;
 
 use super::gap::{Fault, Gap};
 use super::value::Context;
 
-pub(super) struct Key<'de, 'c> {
+pub(super) struct Key<'de> {
     pub text: Cow<'de, str>,
-    pub context: &'c Context,
+    pub context: &'de Context,
 }
 
-/// serde_json parses these out of a key's text, by rules that are left to it.
+/// serde_json can parse numbers and booleans out of a key's text. Its rules are not copied here, so
+/// a type that wants such keys needs JSON.
 macro_rules! needs_json {
     ($($method:ident)*) => {$(
         fn $method<V: Visitor<'de>>(self, _: V) -> Result<V::Value, Fault> {
@@ -22,7 +25,7 @@ macro_rules! needs_json {
     )*};
 }
 
-impl<'de> Deserializer<'de> for Key<'de, '_> {
+impl<'de> Deserializer<'de> for Key<'de> {
     type Error = Fault;
 
     #[inline]
@@ -34,7 +37,7 @@ impl<'de> Deserializer<'de> for Key<'de, '_> {
     }
 
     fn deserialize_bytes<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
-        visitor.visit_bytes(self.text.as_bytes())
+        visitor.visit_borrowed_bytes(self.context.lend(self.text).as_bytes())
     }
 
     fn deserialize_byte_buf<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
@@ -60,7 +63,7 @@ impl<'de> Deserializer<'de> for Key<'de, '_> {
         _: &'static [&'static str],
         visitor: V,
     ) -> Result<V::Value, Fault> {
-        visitor.visit_enum(self.text.into_deserializer())
+        visitor.visit_enum(BorrowedStrDeserializer::new(self.context.lend(self.text)))
     }
 
     needs_json! {

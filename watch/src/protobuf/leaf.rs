@@ -1,4 +1,5 @@
-//! The JSON forms of values that hold no other values.
+//! Converts protobuf's scalar values, and Kubernetes' special types such as times and quantities,
+//! to the values that they have in JSON.
 
 use std::borrow::Cow;
 
@@ -9,7 +10,7 @@ use super::gap::Gap;
 use super::table::Type;
 use super::wire::{bytes_tag, exactly, integer, varint_tag};
 
-pub(super) enum Leaf<'a> {
+pub(crate) enum Leaf<'a> {
     Null,
     Bool(bool),
     Integer(i64),
@@ -24,7 +25,7 @@ pub(super) enum Leaf<'a> {
 impl<'a> Leaf<'a> {
     /// Reads one record of a type that is not a message or a list.
     #[inline(always)]
-    pub(super) fn read(ty: Type, bytes: &'a [u8]) -> Result<Self, Gap> {
+    pub(crate) fn read(ty: Type, bytes: &'a [u8]) -> Result<Self, Gap> {
         Ok(match ty {
             Type::String => Self::Text(bytes),
             Type::Bool => Self::Bool(integer(bytes) != 0),
@@ -50,7 +51,8 @@ impl<'a> Leaf<'a> {
             }
             Type::Json => match exactly(bytes, [bytes_tag(1)])? {
                 [None | Some([])] => Self::Null,
-                // Anything else may be CBOR or protobuf, which the server would convert.
+                // Only a JSON object is passed on. Other bytes may be CBOR or protobuf, which the
+                // server would convert in a JSON response.
                 [Some(text @ [b'{', ..])] => Self::Json(text),
                 _ => return Err(Gap::EmbeddedNotJson),
             },
@@ -59,18 +61,18 @@ impl<'a> Leaf<'a> {
     }
 }
 
-/// Truncates, as Go does.
+/// Reads an `int32`, and drops any higher bits, as Go does.
 fn int32(bytes: &[u8]) -> i64 {
     i64::from(integer(bytes) as i32)
 }
 
-pub(super) fn base64(bytes: &[u8]) -> String {
+pub(crate) fn base64(bytes: &[u8]) -> String {
     STANDARD.encode(bytes)
 }
 
 /// Protobuf carries a Go string as it is, but Go's JSON replaces each byte that is not UTF-8.
 #[inline]
-pub(super) fn text(bytes: &[u8]) -> Cow<'_, str> {
+pub(crate) fn text(bytes: &[u8]) -> Cow<'_, str> {
     #[cold]
     fn repair(bytes: &[u8]) -> String {
         let mut text = String::with_capacity(bytes.len());
@@ -85,7 +87,7 @@ pub(super) fn text(bytes: &[u8]) -> Cow<'_, str> {
 
 /// An instant with a four-digit year.
 #[derive(Clone, Copy)]
-pub(super) struct Time {
+pub(crate) struct Time {
     /// Since 0000-01-01T00:00:00Z.
     seconds: u64,
     micros: Option<u32>,
@@ -112,7 +114,7 @@ impl Time {
     }
 
     /// Writes RFC 3339 in UTC.
-    pub(super) fn format(self, buffer: &mut [u8; 27]) -> &str {
+    pub(crate) fn format(self, buffer: &mut [u8; 27]) -> &str {
         let (year, month, day) = Self::date(self.seconds / Self::DAY);
         let clock = self.seconds % Self::DAY;
         *buffer = *b"0000-00-00T00:00:00Z000000Z";

@@ -1,28 +1,27 @@
-//! Walks a message or a map as the members of a JSON object, and a repeated field as an array.
+//! Iterates over a protobuf message or map as the members of a JSON object, and over a repeated
+//! field as the elements of an array. The deserializer and field paths both use these iterators.
 
 use std::borrow::Cow;
 
-use serde::de::{DeserializeSeed, MapAccess, SeqAccess};
-
 use super::gap::{Fault, Gap};
-use super::key::Key;
 use super::leaf::text;
 use super::table::{Layout, Message, Presence, Shape, Type};
 use super::value::{Form, Value};
 use super::wire::{Records, bytes_tag, exactly};
 
-/// Far above any built-in kind, and far below what would exhaust a stack.
+/// The deepest nesting of messages that is decoded. It is far above that of any built-in kind, and
+/// far below what would exhaust a stack.
 pub(super) const MAX_DEPTH: u8 = 32;
 
-pub(super) struct Members<'de, 'c> {
-    source: Source<'de>,
+pub(super) struct Members<'de> {
+    source: Origin<'de>,
     /// The member whose key was given out last.
-    key: &'de [u8],
-    value: Value<'de, 'c>,
+    pub(super) key: &'de [u8],
+    pub(super) value: Value<'de>,
 }
 
-// Both are one type so that each visitor is compiled once.
-enum Source<'de> {
+// Messages and maps share one iterator type, so that each serde visitor is compiled only once.
+enum Origin<'de> {
     Message(Fields<'de>),
     Map {
         entries: Records<'de>,
@@ -33,13 +32,15 @@ enum Source<'de> {
 
 struct Fields<'de> {
     message: &'static Message,
+    /// Whether the message's JSON has `kind` and `apiVersion`.
     typed: bool,
     /// How many of `kind` and `apiVersion` are still to come.
     type_keys: u8,
-    /// The names that the target takes, if it says.
+    /// The field names of the target struct. `None` if the target takes every field, as a map does.
     wanted: Option<&'static [&'static str]>,
     cursor: Cursor<'de>,
-    /// Where to go on after an inline struct. The generator checks that two are enough.
+    /// The cursors to return to at the end of an inline struct. The table's generator checks that
+    /// inline structs nest at most two deep.
     outer: [Option<Cursor<'de>>; 2],
 }
 
@@ -47,7 +48,7 @@ struct Fields<'de> {
 struct Cursor<'de> {
     layout: &'static Layout,
     records: Records<'de>,
-    /// A bit per nullable field that has not been seen.
+    /// A bit for each nullable field that has not been seen. These are given as `null` at the end.
     missing: u64,
     last_number: u32,
 }
@@ -65,22 +66,19 @@ impl<'de> Cursor<'de> {
     }
 }
 
-impl<'de, 'c> Members<'de, 'c> {
+impl<'de> Members<'de> {
     /// Returns `None` if the value is not an object in JSON.
     #[inline]
-    pub(super) fn of(
-        value: Value<'de, 'c>,
-        wanted: Option<&'static [&'static str]>,
-    ) -> Option<Self> {
+    pub(super) fn of(value: Value<'de>, wanted: Option<&'static [&'static str]>) -> Option<Self> {
         let source = match (value.form, value.ty) {
-            (Form::Map, ty) => Source::Map {
+            (Form::Map, ty) => Origin::Map {
                 entries: Records(value.bytes),
                 left: value.count,
                 ty,
             },
             (Form::One, Type::Message(message) | Type::Typed(message)) => {
                 let typed = matches!(value.ty, Type::Typed(_));
-                Source::Message(Fields {
+                Origin::Message(Fields {
                     message,
                     typed,
                     type_keys: if typed { 2 } else { 0 },
@@ -99,6 +97,15 @@ impl<'de, 'c> Members<'de, 'c> {
         })
     }
 
+    /// How many members are left. That is known only for a map.
+    #[inline]
+    pub(super) fn remaining(&self) -> Option<usize> {
+        match self.source {
+            Origin::Message(_) => None,
+            Origin::Map { left, .. } => Some(left as usize),
+        }
+    }
+
     /// Moves to the next member and returns its key.
     pub(super) fn advance(&mut self) -> Result<Option<Cow<'de, str>>, Fault> {
         let context = self.value.context;
@@ -106,14 +113,14 @@ impl<'de, 'c> Members<'de, 'c> {
             return Err(context.fail(Gap::TooDeep));
         }
         match &mut self.source {
-            Source::Message(fields) => match fields.advance(&mut self.value) {
+            Origin::Message(fields) => match fields.advance(&mut self.value) {
                 Ok(name) => {
                     self.key = name.unwrap_or_default().as_bytes();
                     Ok(name.map(Cow::Borrowed))
                 }
                 Err(gap) => Err(context.fail(gap)),
             },
-            Source::Map { entries, left, ty } => {
+            Origin::Map { entries, left, ty } => {
                 let Some(entry) = entries.next().map_err(|gap| context.fail(gap))? else {
                     return Ok(None);
                 };
@@ -130,7 +137,8 @@ impl<'de, 'c> Members<'de, 'c> {
     }
 }
 
-/// A map entry's key and value. Go leaves out only a value that is nil bytes, which is `null`.
+/// Splits a map entry into its key and value. Go omits the value only if it is a nil byte slice,
+/// which is `null` in JSON.
 #[inline(always)]
 pub(super) fn split_entry(entry: &[u8], ty: Type) -> Result<(&[u8], Option<&[u8]>), Gap> {
     match exactly(entry, [bytes_tag(1), ty.tag(2)])? {
@@ -142,7 +150,7 @@ pub(super) fn split_entry(entry: &[u8], ty: Type) -> Result<(&[u8], Option<&[u8]
 impl<'de> Fields<'de> {
     /// Points `value` at the next member and returns its name.
     #[inline(always)]
-    fn advance(&mut self, value: &mut Value<'de, '_>) -> Result<Option<&'static str>, Gap> {
+    fn advance(&mut self, value: &mut Value<'de>) -> Result<Option<&'static str>, Gap> {
         if self.type_keys > 0 {
             self.type_keys -= 1;
             let (name, text) = match self.type_keys {
@@ -220,8 +228,9 @@ impl<'de> Fields<'de> {
         Ok(())
     }
 
-    /// A field that the table lacks has a name that the table lacks. So it may be skipped exactly
-    /// when the target asks for no such name.
+    /// Skips a field that the table lacks, if the target cannot want it. Such a field is new, so
+    /// its name is not in the table either. If every field of the target struct is in the table,
+    /// the unknown field is none of them. Otherwise it might be one, and only JSON can tell.
     #[cold]
     fn skip_unknown(&self, number: u32) -> Result<(), Gap> {
         let retyped = self.cursor.layout.field(number).is_some();
@@ -232,46 +241,17 @@ impl<'de> Fields<'de> {
     }
 }
 
-impl<'de> MapAccess<'de> for Members<'de, '_> {
-    type Error = Fault;
-
-    #[inline]
-    fn next_key_seed<K: DeserializeSeed<'de>>(
-        &mut self,
-        seed: K,
-    ) -> Result<Option<K::Value>, Fault> {
-        let context = self.value.context;
-        match self.advance()? {
-            Some(text) => seed.deserialize(Key { text, context }).map(Some),
-            None => Ok(None),
-        }
-    }
-
-    #[inline]
-    fn next_value_seed<V: DeserializeSeed<'de>>(&mut self, seed: V) -> Result<V::Value, Fault> {
-        seed.deserialize(&self.value)
-            .map_err(|fault| fault.in_member(self.key))
-    }
-
-    fn size_hint(&self) -> Option<usize> {
-        match self.source {
-            Source::Message(_) => None,
-            Source::Map { left, .. } => Some(left as usize),
-        }
-    }
-}
-
-pub(super) struct Elements<'de, 'c> {
+pub(super) struct Elements<'de> {
     records: Records<'de>,
-    taken: u32,
+    pub(super) taken: u32,
     count: u32,
-    value: Value<'de, 'c>,
+    pub(super) value: Value<'de>,
 }
 
-impl<'de, 'c> Elements<'de, 'c> {
+impl<'de> Elements<'de> {
     /// Returns `None` if the value is not an array in JSON.
     #[inline]
-    pub(super) fn of(value: Value<'de, 'c>) -> Result<Option<Self>, Gap> {
+    pub(super) fn of(value: Value<'de>) -> Result<Option<Self>, Gap> {
         let (ty, count) = match (value.form, value.ty) {
             (Form::List, ty) => (ty, value.count),
             (Form::One, Type::Strings) => (Type::String, count_strings(value.bytes)?),
@@ -286,11 +266,16 @@ impl<'de, 'c> Elements<'de, 'c> {
         }))
     }
 
+    #[inline]
+    pub(super) fn remaining(&self) -> usize {
+        (self.count - self.taken) as usize
+    }
+
     pub(super) fn is_done(&self) -> bool {
         self.taken == self.count
     }
 
-    fn advance(&mut self) -> Result<bool, Fault> {
+    pub(super) fn advance(&mut self) -> Result<bool, Fault> {
         let next = self.records.next();
         let Some(record) = next.map_err(|gap| self.value.context.fail(gap))? else {
             return Ok(false);
@@ -309,25 +294,4 @@ pub(super) fn count_strings(bytes: &[u8]) -> Result<u32, Gap> {
         count += 1;
     }
     exactly(records.0, []).map(|[]| count)
-}
-
-impl<'de> SeqAccess<'de> for Elements<'de, '_> {
-    type Error = Fault;
-
-    #[inline]
-    fn next_element_seed<T: DeserializeSeed<'de>>(
-        &mut self,
-        seed: T,
-    ) -> Result<Option<T::Value>, Fault> {
-        if !self.advance()? {
-            return Ok(None);
-        }
-        seed.deserialize(&self.value)
-            .map(Some)
-            .map_err(|fault| fault.in_element(self.taken - 1))
-    }
-
-    fn size_hint(&self) -> Option<usize> {
-        Some((self.count - self.taken) as usize)
-    }
 }

@@ -7,14 +7,14 @@ use super::envelope::broken;
 use super::gap::Gap;
 use super::leaf::text;
 use super::wire::{Records, bytes_tag, integer, pick, varint_tag};
-use crate::header::{Details, Identity, OwnerFields, push_entry};
+use crate::model::header::{Details, Identity, OwnerFields, push_entry};
 use crate::{Bookmark, Error, ListMeta, varint};
 
-/// Every kind has its metadata here.
-const METADATA: u32 = bytes_tag(1);
+/// The tag of `metadata`, which is field 1 of every kind.
+pub(crate) const METADATA: u32 = bytes_tag(1);
 
-const NAME: u32 = bytes_tag(1);
-const NAMESPACE: u32 = bytes_tag(3);
+pub(crate) const NAME: u32 = bytes_tag(1);
+pub(crate) const NAMESPACE: u32 = bytes_tag(3);
 const UID: u32 = bytes_tag(5);
 const RESOURCE_VERSION: u32 = bytes_tag(6);
 const GENERATION: u32 = varint_tag(7);
@@ -22,6 +22,7 @@ const DELETION_TIMESTAMP: u32 = bytes_tag(9);
 const LABELS: u32 = bytes_tag(11);
 const ANNOTATIONS: u32 = bytes_tag(12);
 const OWNER_REFERENCES: u32 = bytes_tag(13);
+const FINALIZERS: u32 = bytes_tag(14);
 const MANAGED_FIELDS: u32 = bytes_tag(17);
 
 /// Splits an object into its metadata and what follows.
@@ -63,7 +64,7 @@ pub(crate) fn open(
     Ok((details, edited.into()))
 }
 
-/// Also returns the span of `managedFields`.
+/// Reads the header's fields from `ObjectMeta`. Also returns the span of `managedFields`.
 fn read_details(metadata: &[u8]) -> Result<(Details<'_>, Range<usize>), Error> {
     let broken = &broken("an object's metadata");
     let mut details = Details::default();
@@ -91,6 +92,10 @@ fn read_details(metadata: &[u8]) -> Result<(Details<'_>, Range<usize>), Error> {
                     push_entry(&mut details.owners, owner, "metadata.ownerReferences")?;
                 }
             }
+            FINALIZERS => {
+                let name = text(record.bytes);
+                push_entry(&mut details.finalizers, name, "metadata.finalizers")?;
+            }
             MANAGED_FIELDS => {
                 while records.take(MANAGED_FIELDS).map_err(broken)?.is_some() {}
                 managed_fields = start..metadata.len() - records.0.len();
@@ -104,7 +109,7 @@ fn read_entry(entry: &[u8]) -> Result<[&[u8]; 2], Gap> {
     pick(entry, [bytes_tag(1), bytes_tag(2)])
 }
 
-/// A reference without a uid refers to nothing.
+/// Returns `None` for an owner reference without a uid, which refers to nothing.
 fn read_owner(reference: &[u8]) -> Result<Option<OwnerFields<'_>>, Gap> {
     let tags = [
         bytes_tag(1),
@@ -123,7 +128,7 @@ fn read_owner(reference: &[u8]) -> Result<Option<OwnerFields<'_>>, Gap> {
     }))
 }
 
-pub(super) fn bookmark(object: &[u8]) -> Result<Bookmark, Gap> {
+pub(crate) fn bookmark(object: &[u8]) -> Result<Bookmark, Gap> {
     let (metadata, _) = split(object)?;
     let [version] = pick(metadata, [RESOURCE_VERSION])?;
     let mut ends_initial_events = false;
@@ -138,7 +143,7 @@ pub(super) fn bookmark(object: &[u8]) -> Result<Bookmark, Gap> {
     })
 }
 
-pub(super) fn list_meta(metadata: &[u8]) -> Result<ListMeta, Gap> {
+pub(crate) fn list_meta(metadata: &[u8]) -> Result<ListMeta, Gap> {
     let [version, continue_token, shard_info] =
         pick(metadata, [bytes_tag(2), bytes_tag(3), bytes_tag(5)])?;
     let [selector] = pick(shard_info, [bytes_tag(1)])?;

@@ -1,9 +1,10 @@
 //! The schema of every built-in kind, parsed from `table.txt` one message at a time, on first use.
 //!
-//! The file is sorted blocks: a line `apiVersion:Name`, then a line `number name type [flag]` per
-//! field. A type is a leaf in lower case, or a message, which needs no `apiVersion:` within its
-//! own. `[]` before it makes a list, `{}` a map, and `+` adds `kind` and `apiVersion` to a message.
-//! The flags are the variants of [`Presence`].
+//! The file is a sorted series of blocks, one for each message: a line `apiVersion:Name`, then a
+//! line `number name type [flag]` for each field. A type is a scalar in lower case, or the name of
+//! a message. A message of another API version is written `apiVersion:Name`. The prefix `[]` makes
+//! a list, `{}` makes a map, and `+` marks a message whose JSON has `kind` and `apiVersion`. The
+//! flags are the variants of [`Presence`].
 
 use std::cell::Cell;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -18,10 +19,11 @@ static MESSAGES: LazyLock<Box<[Message]>> = LazyLock::new(|| {
     blocks.map(Message::from_block).collect()
 });
 
-/// Finds a kind, or a part of one.
-pub(super) fn find(api_version: &str, name: &str) -> Option<&'static Message> {
+/// Finds the message of a kind, such as `Pod`, or of a nested struct, such as `PodSpec`.
+pub(crate) fn find(api_version: &str, name: &str) -> Option<&'static Message> {
     thread_local! {
-        /// A stream asks for the same kind for every object.
+        /// The last result. Every object of a stream has the same kind, so this saves most
+        /// searches.
         static LAST: Cell<Option<&'static Message>> = const { Cell::new(None) };
     }
     let id = |message: &Message| (message.api_version, message.name);
@@ -37,12 +39,28 @@ pub(super) fn find(api_version: &str, name: &str) -> Option<&'static Message> {
     LAST.get()
 }
 
-pub(super) fn has_api_version(api_version: &str) -> bool {
+pub(crate) fn has_api_version(api_version: &str) -> bool {
     let found = MESSAGES.binary_search_by_key(&api_version, |message| message.api_version);
     found.is_ok()
 }
 
-pub(super) struct Message {
+/// Finds the kind of a resource. The plurals of built-in kinds follow the rules of English.
+pub(crate) fn find_by_plural(api_version: &str, plural: &str) -> Option<&'static Message> {
+    let first = MESSAGES.partition_point(|message| message.api_version < api_version);
+    let mut group = (MESSAGES[first..].iter()).take_while(|m| m.api_version == api_version);
+    group.find(|message| {
+        let kind = message.name.to_ascii_lowercase();
+        let expected = match kind.strip_suffix('y') {
+            Some(stem) => format!("{stem}ies"),
+            None if kind == "endpoints" => kind,
+            None if kind.ends_with('s') => format!("{kind}es"),
+            None => format!("{kind}s"),
+        };
+        expected == plural && message.layout().named("metadata").is_some()
+    })
+}
+
+pub(crate) struct Message {
     pub api_version: &'static str,
     pub name: &'static str,
     lines: &'static str,
@@ -62,15 +80,15 @@ impl Message {
     }
 
     #[inline]
-    pub(super) fn layout(&self) -> &Layout {
+    pub(crate) fn layout(&self) -> &Layout {
         self.layout.get_or_init(|| Box::new(Layout::parse(self)))
     }
 }
 
 /// The fields of a message.
-pub(super) struct Layout {
+pub(crate) struct Layout {
     by_number: Box<[Option<Field>]>,
-    /// A bit per number, for the [`Presence::Nullable`] fields.
+    /// A bit for each field number, set if the field is [`Presence::Nullable`].
     pub nullable: u64,
     /// The address and length of the last list of names that [`Self::covers`] accepted.
     covered: AtomicU64,
@@ -95,45 +113,58 @@ impl Layout {
     }
 
     #[inline]
-    pub(super) fn field(&self, number: u32) -> Option<&Field> {
+    pub(crate) fn field(&self, number: u32) -> Option<&Field> {
         self.by_number.get(number as usize)?.as_ref()
+    }
+
+    /// The fields, in order of field number.
+    #[cfg(feature = "encode")]
+    pub(crate) fn fields(&self) -> impl Iterator<Item = &Field> {
+        self.by_number.iter().flatten()
     }
 
     /// The field that a record belongs to, if its number and its wire type are known.
     #[inline]
-    pub(super) fn field_of(&self, record: Record<'_>) -> Option<&Field> {
+    pub(crate) fn field_of(&self, record: Record<'_>) -> Option<&Field> {
         let field = self.field(record.number())?;
         (field.tag == record.tag).then_some(field)
     }
 
-    /// Whether a struct with these names can only take fields that are in the table.
+    /// Whether the table has every one of these field names, which are those of a target struct.
     ///
-    /// A newer server makes this a question for every object, so the last yes is remembered.
-    pub(super) fn covers(&self, names: &'static [&'static str], typed: bool) -> bool {
+    /// If the server is newer than the table, this is asked for every object, so the last list that
+    /// passed is remembered.
+    pub(crate) fn covers(&self, names: &'static [&'static str], typed: bool) -> bool {
         // Addresses leave their top 16 bits free, and no struct has 2^15 fields.
         let id = names.as_ptr().addr() as u64 ^ (names.len() as u64) << 49 ^ u64::from(typed) << 48;
         if self.covered.load(Ordering::Relaxed) == id {
             return true;
         }
-        let covered = names
-            .iter()
-            .all(|&name| self.has(name) || typed && matches!(name, "kind" | "apiVersion"));
+        let covered = names.iter().all(|&name| {
+            self.named(name).is_some() || typed && matches!(name, "kind" | "apiVersion")
+        });
         if covered {
             self.covered.store(id, Ordering::Relaxed);
         }
         covered
     }
 
-    fn has(&self, name: &str) -> bool {
+    /// The field with this key in JSON.
+    pub(crate) fn named(&self, name: &str) -> Option<&Field> {
+        self.find(&|field| field.name == name)
+    }
+
+    /// Searches the fields as JSON has them, with those of inline structs among the rest.
+    pub(crate) fn find(&self, wanted: &dyn Fn(&Field) -> bool) -> Option<&Field> {
         let mut fields = self.by_number.iter().flatten();
-        fields.any(|field| match (field.presence, field.ty) {
-            (Presence::Inline, Type::Message(inner)) => inner.layout().has(name),
-            _ => field.name == name,
+        fields.find_map(|field| match (field.presence, field.ty) {
+            (Presence::Inline, Type::Message(inner)) => inner.layout().find(wanted),
+            _ => wanted(field).then_some(field),
         })
     }
 }
 
-pub(super) struct Field {
+pub(crate) struct Field {
     /// The key in JSON.
     pub name: &'static str,
     pub ty: Type,
@@ -174,28 +205,28 @@ impl Field {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Shape {
+pub(crate) enum Shape {
     One,
     List,
     /// Entries `{1: key, 2: value}`, with string keys.
     Map,
 }
 
-/// When JSON has a field, given what protobuf has.
+/// Whether a field appears in JSON, given whether and how it appears in protobuf.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Presence {
-    /// Whenever protobuf does.
+pub(crate) enum Presence {
+    /// JSON has the field exactly when protobuf does.
     Same,
-    /// Not when it is zero, though protobuf writes it even then.
+    /// JSON omits the field when it is zero, although protobuf writes it even then.
     OmitZero,
-    /// Always: as `null` when protobuf leaves it out.
+    /// JSON always has the field, as `null` when protobuf leaves it out.
     Nullable,
-    /// Never. Its fields stand among those of its parent.
+    /// The field is an embedded Go struct. JSON has its fields directly in the parent.
     Inline,
 }
 
 #[derive(Clone, Copy)]
-pub(super) enum Type {
+pub(crate) enum Type {
     String,
     Bool,
     Int32,
@@ -246,7 +277,7 @@ impl Type {
 
     /// The tag that a value of this type has as field `number`.
     #[inline]
-    pub(super) fn tag(self, number: u32) -> u32 {
+    pub(crate) fn tag(self, number: u32) -> u32 {
         match self {
             Self::Bool | Self::Int32 | Self::Int64 => varint_tag(number),
             _ => bytes_tag(number),

@@ -4,36 +4,36 @@ use super::gap::Gap;
 use crate::varint;
 
 /// The tag of a field that holds a varint.
-pub(super) const fn varint_tag(number: u32) -> u32 {
+pub(crate) const fn varint_tag(number: u32) -> u32 {
     number << 3
 }
 
 /// The tag of a field that holds a string, bytes or a message.
-pub(super) const fn bytes_tag(number: u32) -> u32 {
+pub(crate) const fn bytes_tag(number: u32) -> u32 {
     number << 3 | 2
 }
 
 /// One occurrence of a field.
 #[derive(Clone, Copy)]
-pub(super) struct Record<'a> {
+pub(crate) struct Record<'a> {
     pub tag: u32,
     /// The content without its length. A varint is still encoded.
     pub bytes: &'a [u8],
 }
 
 impl Record<'_> {
-    pub(super) fn number(self) -> u32 {
+    pub(crate) fn number(self) -> u32 {
         self.tag >> 3
     }
 }
 
-/// The part of a message that is not read yet.
+/// An iterator over the records of a message. It holds the bytes that have not been read yet.
 #[derive(Clone, Copy)]
-pub(super) struct Records<'a>(pub &'a [u8]);
+pub(crate) struct Records<'a>(pub &'a [u8]);
 
 impl<'a> Records<'a> {
     #[inline(always)]
-    pub(super) fn next(&mut self) -> Result<Option<Record<'a>>, Gap> {
+    pub(crate) fn next(&mut self) -> Result<Option<Record<'a>>, Gap> {
         // Most records have a tag of one or two bytes and then a single byte of value or length.
         let (tag, small, rest) = match *self.0 {
             [] => return Ok(None),
@@ -63,9 +63,22 @@ impl<'a> Records<'a> {
         Ok(Some(record))
     }
 
+    /// Passes over the records with lower tags, and takes the next one if it has this tag.
+    #[inline(always)]
+    pub(crate) fn seek(&mut self, tag: u32) -> Option<&'a [u8]> {
+        loop {
+            let mut ahead = *self;
+            let record = ahead.next().ok()?.filter(|record| record.tag <= tag)?;
+            *self = ahead;
+            if record.tag == tag {
+                return Some(record.bytes);
+            }
+        }
+    }
+
     /// Takes the next record if it has this tag.
     #[inline(always)]
-    pub(super) fn take(&mut self, tag: u32) -> Result<Option<&'a [u8]>, Gap> {
+    pub(crate) fn take(&mut self, tag: u32) -> Result<Option<&'a [u8]>, Gap> {
         let mut ahead = *self;
         match ahead.next()? {
             Some(record) if record.tag == tag => {
@@ -95,13 +108,13 @@ fn split_record(bytes: &[u8]) -> Option<(Record<'_>, &[u8])> {
 
 /// The value of a varint record. An absent one is zero.
 #[inline]
-pub(super) fn integer(bytes: &[u8]) -> i64 {
+pub(crate) fn integer(bytes: &[u8]) -> i64 {
     varint::split(bytes).map_or(0, |(value, _)| value.cast_signed())
 }
 
 /// Reads a message that holds nothing but these fields, in this order, each at most once.
 #[inline(always)]
-pub(super) fn exactly<const N: usize>(
+pub(crate) fn exactly<const N: usize>(
     bytes: &[u8],
     tags: [u32; N],
 ) -> Result<[Option<&[u8]>; N], Gap> {
@@ -118,7 +131,7 @@ pub(super) fn exactly<const N: usize>(
 
 /// Picks these fields out of a message and skips the others. The last occurrence of each counts.
 #[inline(always)]
-pub(super) fn pick<const N: usize>(bytes: &[u8], tags: [u32; N]) -> Result<[&[u8]; N], Gap> {
+pub(crate) fn pick<const N: usize>(bytes: &[u8], tags: [u32; N]) -> Result<[&[u8]; N], Gap> {
     let mut records = Records(bytes);
     let mut found = [&[][..]; N];
     while let Some(record) = records.next()? {

@@ -3,13 +3,13 @@
 use std::fmt::{self, Write};
 use std::str::FromStr;
 
-use super::{invalid, write_joined};
+use super::text::{invalid, write_joined};
 use crate::Error;
 
 /// Tests of an object's fields for equality, all of which must hold. The default has none.
 ///
-/// Which fields can be tested depends on the resource, and is for the server to judge. In a
-/// value, `\` escapes `\`, `,` and `=`.
+/// Which fields can be tested depends on the resource, and only the server checks that. In a value,
+/// `\` escapes `\`, `,` and `=`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct FieldSelector(Vec<Term>);
 

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use super::{invalid, write_joined};
+use super::text::{invalid, write_joined};
 use crate::{Error, Labels};
 
 /// Requirements on an object's labels, all of which must hold. The default has none.
@@ -76,7 +76,7 @@ impl FromStr for LabelSelector {
     }
 }
 
-/// On an error, `rest` starts at the fault.
+/// After an error, `rest` starts at the text that caused it.
 struct Parser<'a> {
     rest: &'a str,
 }

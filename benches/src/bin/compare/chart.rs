@@ -3,10 +3,11 @@
 use std::fmt::Write;
 
 use kinformer_benches::Result;
+use kinformer_benches::markdown::figure;
 use serde_json::Value;
 
 use crate::clients::{self, Client, Library};
-use crate::report::{Metric, figure};
+use crate::report::Metric;
 
 const NAMES_WIDTH: usize = 112;
 const PANEL_WIDTH: usize = 156;
@@ -54,7 +55,7 @@ pub(crate) fn draw(lines: &str) -> Result<String> {
         for (row, value) in values.into_iter().enumerate() {
             let colour = match rows[row].0.library {
                 Library::Kinformer => "#0969da",
-                Library::ClientGo | Library::KubeRs => "#afb8c1",
+                Library::ClientGo(_) | Library::KubeRs | Library::Floor => "#afb8c1",
             };
             let (length, y) = (value / largest * BAR_WIDTH, baseline(row));
             let (top, end, label) = (y - 11, x as f64 + length + 5.0, figure(value));

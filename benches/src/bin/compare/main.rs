@@ -3,7 +3,6 @@
 mod chart;
 mod clients;
 mod measure;
-mod process;
 mod report;
 mod server;
 
@@ -15,7 +14,7 @@ use std::process::ExitCode;
 use clap::Parser;
 use kinformer_benches::Result;
 
-use crate::clients::{CLIENTS, Client};
+use crate::clients::{CLIENTS, Client, Library};
 use crate::server::Server;
 
 /// Compares kinformer with client-go and kube-rs.
@@ -78,6 +77,9 @@ fn main() -> ExitCode {
     if options.clients.is_empty() {
         options.clients = CLIENTS.iter().collect();
     }
+    // A floor reads no frames, so it cannot tell when a real server's list has ended.
+    let is_replayed = options.kubeconfig.is_none();
+    (options.clients).retain(|client| is_replayed || client.library != Library::Floor);
     match run(&options) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {

@@ -6,11 +6,11 @@ use std::process::Command;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
+use kinformer_benches::process::Process;
 use kinformer_benches::{Moment, Progress, Proof, Result};
 
 use crate::Options;
-use crate::clients::Client;
-use crate::process::Process;
+use crate::clients::{Client, Library};
 use crate::report::{Metric, Row};
 use crate::server::{Expectation, Served, Server};
 
@@ -44,7 +44,7 @@ pub(crate) fn measure(
         (false, _) => run.real_sync()?,
     }
     let (held, expected) = (run.process.ask::<Proof>("proof")?, run.expected.proof);
-    if held != expected {
+    if held != expected && client.library != Library::Floor {
         return Err(format!("its cache is wrong: it has {held:?}, not {expected:?}").into());
     }
     Ok(run.row)
@@ -84,6 +84,9 @@ impl Run<'_> {
         self.process.ask::<Vec<Moment>>("arrivals")?;
         self.play(EVENTS_PER_SECOND, options.events(), Metric::PacedEventCpu)?;
 
+        if self.row.client.library == Library::Floor {
+            return Ok(());
+        }
         let published: Vec<Moment> = self.server.process.ask("published")?;
         let published: HashMap<u64, u64> = published.into_iter().collect();
         let mut delays = Vec::new();
@@ -131,8 +134,8 @@ impl Run<'_> {
         self.catch_up()
     }
 
-    /// Waits until the replay server has sent everything, and the subscriber has seen it. The client
-    /// is left alone until the first is so, since answering costs it CPU.
+    /// Waits until the replay server has sent everything, and the subscriber has seen it. The
+    /// client is not asked until the server is done, since answering costs it CPU.
     fn catch_up(&mut self) -> Result<()> {
         let encoding = self.row.client.encoding;
         poll("pods sent", || {
@@ -148,7 +151,12 @@ impl Run<'_> {
             self.row.wire = format!("{} {}", served.protocol, served.encoding);
             Ok((served.caught_up, served.pods))
         })?;
-        self.wait_for_subscriber()
+        match self.row.client.library {
+            // It has no subscriber to ask. Flow control means that it has read nearly all that was
+            // sent, and its CPU is only measured once it is idle.
+            Library::Floor => Ok(()),
+            _ => self.wait_for_subscriber(),
+        }
     }
 
     fn wait_for_subscriber(&mut self) -> Result<()> {

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use crate::clients::{Client, Library, RELIST_CPU, RELIST_PEAK};
+use kinformer_benches::markdown::{figure, table};
+
+use crate::clients::{Client, Library, RELIST_PEAK, Target};
 
 /// Everything that is measured, in the order of printing. A megabyte is a million bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -83,24 +85,28 @@ impl Row {
     }
 }
 
-/// A figure to about three digits.
-pub(crate) fn figure(value: f64) -> String {
-    let decimals = usize::from(value < 100.0) + usize::from(value < 10.0);
-    format!("{value:.decimals$}")
-}
-
 pub(crate) fn tables(rows: &[Row]) -> String {
-    let Some(first) = rows.first() else {
+    // A floor has no latency, so not every row has every figure.
+    let Some(first) = rows.iter().max_by_key(|row| row.values.len()) else {
         return String::new();
     };
     let titles = first.values.keys().map(|metric| metric.title());
     let head: Vec<_> = ["Client", "Wire"].into_iter().chain(titles).collect();
     let results = rows.iter().map(|row| {
-        let figures = row.values.values().copied().map(figure);
+        let figures =
+            (first.values.keys()).map(|&metric| row.get(metric).map_or("-".into(), figure));
         let labels = [row.client.name.to_owned(), row.wire.clone()];
         labels.into_iter().chain(figures).collect()
     });
     let mut text = table(&head, results.collect());
+
+    let multiples: Vec<_> = rows.iter().filter_map(|row| multiples(row, rows)).collect();
+    if !multiples.is_empty() {
+        let titles = cpu_metrics(first).map(Metric::title);
+        let head: Vec<_> = ["Times the floor"].into_iter().chain(titles).collect();
+        text.push('\n');
+        text += &table(&head, multiples);
+    }
 
     let checks: Vec<_> = rows.iter().flat_map(|row| checks(row, rows)).collect();
     if !checks.is_empty() {
@@ -113,6 +119,22 @@ pub(crate) fn tables(rows: &[Row]) -> String {
         );
     }
     text
+}
+
+fn cpu_metrics(row: &Row) -> impl Iterator<Item = Metric> {
+    (Target::METRICS.into_iter())
+        .filter(|&metric| metric != Metric::Rss && row.get(metric).is_some())
+}
+
+/// The CPU of `row` over that of the floor that read the same encoding, if that was run.
+fn multiples(row: &Row, rows: &[Row]) -> Option<Vec<String>> {
+    let floor = rows.iter().find(|other| {
+        other.client.library == Library::Floor && other.client.encoding == row.client.encoding
+    })?;
+    let multiple = |metric| Some(figure(row.get(metric)? / floor.get(metric)?));
+    let name = Some(row.client.name.to_owned());
+    let cells = [name].into_iter().chain(cpu_metrics(row).map(multiple));
+    cells.collect()
 }
 
 /// A line for each target of `row` that this run can judge.
@@ -156,42 +178,23 @@ fn checks(row: &Row, rows: &[Row]) -> Vec<Vec<String>> {
     lines
 }
 
-/// How many times less of what `row` should need than `other`.
+/// For each metric with a target, the factor by which `row` should cost less than `other`.
 fn ratios_wanted(row: &Row, other: &Row) -> Vec<(Metric, f64)> {
-    let is_peer = other.client.library != Library::Kinformer;
+    let is_peer = matches!(other.client.library, Library::ClientGo(_) | Library::KubeRs);
     let mut wanted = Vec::new();
     if row.client.library == Library::Kinformer && is_peer {
         wanted.extend([(Metric::LatencyP50, 1.0), (Metric::LatencyP99, 1.0)]);
         wanted.extend((other.client.name == "client-go").then_some((Metric::SyncWall, 1.0)));
     }
-    // The rest are for the replayed work at full speed.
+    // The rest are for the replayed work, not for a real server.
     if let Some(target) = &row.client.target
         && target.against.contains(&other.client.name)
-        && row.get(Metric::EventCpu).is_some()
+        && row.get(Metric::SyncWall).is_none()
     {
-        wanted.extend([
-            (Metric::SyncCpu, target.cpu),
-            (Metric::EventCpu, target.cpu),
-        ]);
-        wanted.extend(target.rss.map(|times| (Metric::Rss, times)));
-        wanted.extend(is_peer.then_some((Metric::RelistCpu, RELIST_CPU)));
+        let targets = Target::METRICS.into_iter().zip(target.times);
+        wanted.extend(targets.filter(|target| target.1 > 0.0));
     }
     wanted
-}
-
-fn table(head: &[&str], mut rows: Vec<Vec<String>>) -> String {
-    rows.insert(0, head.iter().map(ToString::to_string).collect());
-    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max();
-    let widths: Vec<usize> = (0..head.len()).filter_map(width).collect();
-    rows.insert(1, widths.iter().map(|width| "-".repeat(*width)).collect());
-    let mut text = String::new();
-    for row in rows {
-        for (cell, width) in row.iter().zip(&widths) {
-            text += &format!("| {cell:width$} ");
-        }
-        text += "|\n";
-    }
-    text
 }
 
 #[cfg(test)]
@@ -223,18 +226,27 @@ mod tests {
     }
 
     #[test]
+    fn a_figure_that_a_client_lacks_is_a_dash() {
+        let mut floor = row("floor", [1.0; 6]);
+        floor.values.remove(&Metric::RelistPeak);
+        let text = tables(&[floor, row("slim", [2.0; 6])]);
+        let cells = text.lines().nth(2).unwrap().split('|').map(str::trim);
+        assert_eq!(cells.rev().nth(1), Some("-"));
+    }
+
+    #[test]
     fn each_target_is_judged_against_the_clients_that_it_names() {
         let rows = [
-            row("slim-json", [3.0, 100.0, 50.0, 1.0, 60.0, 79.0]),
+            row("slim-json", [2.0, 100.0, 50.0, 1.0, 60.0, 79.0]),
             row("kube-rs-lean", [12.0, 390.0, 2000.0, 14.0, 2100.0, 4200.0]),
             row("client-go", [1.0; 6]),
         ];
         let lines = checks(&rows[0], &rows);
         let lines: Vec<_> = lines.iter().map(|cells| cells[1..].join("|")).collect();
         let expected = [
-            "Sync CPU s|kube-rs-lean|4.00x less|4x|met",
-            "CPU µs per event|kube-rs-lean|3.90x less|4x|MISSED",
-            "RSS after sync MB|kube-rs-lean|40.0x less|20x|met",
+            "Sync CPU s|kube-rs-lean|6.00x less|6x|met",
+            "CPU µs per event|kube-rs-lean|3.90x less|7x|MISSED",
+            "RSS after sync MB|kube-rs-lean|40.0x less|35x|met",
             "Relist CPU s|kube-rs-lean|14.0x less|15x|MISSED",
             "Relist peak MB|its RSS before|1.32x, +19 MB|1.25x or +20 MB|met",
         ];

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::process::Command;
 
+use kinformer_benches::process::{Process, go_command, target_dir};
 use kinformer_benches::{Proof, Result};
 use serde::Deserialize;
 use tempfile::TempDir;
 
 use crate::Options;
 use crate::clients::Client;
-use crate::process::{Process, go_command, target_dir};
 
 pub(crate) struct Server {
     pub(crate) process: Process,
@@ -45,7 +45,7 @@ struct Ready {
 impl Server {
     pub(crate) fn start(options: &Options) -> Result<Self> {
         let (pods, events) = (options.pods(), options.events());
-        let mut command = Command::new(go_command("replay")?);
+        let mut command = Command::new(go_command("replay", "")?);
         let scratch = TempDir::new_in(target_dir()?)?;
         let own_kubeconfig = scratch.path().join("kubeconfig");
         let kubeconfig = options.kubeconfig.clone().unwrap_or(own_kubeconfig);

@@ -1,6 +1,7 @@
 //! Protobuf, against captures from a real server and messages built by hand.
 
 mod packed;
+mod paths;
 mod streams;
 mod values;
 

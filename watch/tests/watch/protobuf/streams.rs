@@ -1,3 +1,5 @@
+//! The decoder on protobuf lists and watches: a real server's responses, and damaged ones.
+
 use std::time::Duration;
 
 use kinformer_watch::{ErrorKind, Status};
@@ -254,4 +256,23 @@ fn damaged_bytes_never_panic_and_fail_alike_in_any_chunks() {
             "{round}"
         );
     }
+}
+
+#[test]
+fn an_oversized_object_and_a_status_in_place_of_a_list_are_named() {
+    let metadata = message(1, &[field(1, "big"), field(3, "shop")]);
+    let object = [metadata, message(2, &[field(10, "x".repeat(5000))])];
+    let page = envelope("v1", "PodList", &[field(1, ""), message(2, &object)]);
+    let events = event("ADDED", &envelope("v1", "Pod", &object));
+    for (decoder, body) in [(list as fn() -> _, &page), (watch, &events)] {
+        for limit in [100, 4900] {
+            let error = read(decoder().max_object_size(limit), body, 7).unwrap_err();
+            assert!(error.to_string().contains("object shop/big is"), "{error}");
+        }
+    }
+    let error = read(list(), NOT_FOUND, 7).unwrap_err().to_string();
+    assert!(
+        error.ends_with(Status::from_response(404, NOT_FOUND).message()),
+        "{error}"
+    );
 }

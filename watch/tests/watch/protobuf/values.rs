@@ -1,3 +1,5 @@
+//! Protobuf decodes to the value that JSON would give, or else fails with `NeedsJson`.
+
 use std::collections::{BTreeMap, HashMap};
 use std::fmt::Debug;
 

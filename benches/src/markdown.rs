@@ -1,0 +1,49 @@
+//! Results as Markdown tables.
+
+/// A figure to about three digits.
+pub fn figure(value: f64) -> String {
+    let decimals = usize::from(value.abs() < 100.0) + usize::from(value.abs() < 10.0);
+    format!("{value:.decimals$}")
+}
+
+/// A table whose columns line up. Every row has a cell for each title in `head`.
+pub fn table(head: &[&str], mut rows: Vec<Vec<String>>) -> String {
+    rows.insert(0, head.iter().map(ToString::to_string).collect());
+    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max();
+    let widths: Vec<usize> = (0..head.len()).filter_map(width).collect();
+    rows.insert(1, widths.iter().map(|width| "-".repeat(*width)).collect());
+    let mut text = String::new();
+    for row in rows {
+        for (cell, width) in row.iter().zip(&widths) {
+            text += &format!("| {cell:width$} ");
+        }
+        text += "|\n";
+    }
+    text
+}
+
+/// Three cells of a table: the result, the target and the verdict, where the target is to cost
+/// `times` less than a peer.
+pub fn times_less(ours: f64, theirs: f64, times: f64) -> [String; 3] {
+    let target = format!("{times}x less");
+    // A small run may not reach a tick of CPU, nor grow by more than the noise.
+    if ours <= 0.0 || theirs <= 0.0 {
+        return ["-".into(), target, "too small to tell".into()];
+    }
+    let ratio = theirs / ours;
+    let result = match ratio >= 1.0 {
+        true => format!("{}x less", figure(ratio)),
+        false => format!("{}x more", figure(ratio.recip())),
+    };
+    [result, target, verdict(ratio >= times)]
+}
+
+/// The same three cells, where the target is to stay within a limit.
+pub fn at_most(ours: f64, limit: f64) -> [String; 3] {
+    let target = format!("at most {limit:.0}");
+    [format!("{ours:.0}"), target, verdict(ours <= limit)]
+}
+
+fn verdict(met: bool) -> String {
+    if met { "met" } else { "MISSED" }.into()
+}

@@ -1,0 +1,255 @@
+//! Decides which queries `top` follows, and starts and stops their sources as CRDs and namespaces
+//! come and go.
+//!
+//! Each namespace that a selector matches has sources of its own, and is not added to an informer's
+//! scope. So its first lists wait their turn like any other, and are not taken for changes.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::convert::Infallible;
+use std::future::pending;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::stream::unfold;
+use kinformer::client::{self, ApiResource, KindEvent};
+use kinformer::watch::Resource;
+use kinformer::{Event, Factory, Informer, Metadata, Query, Subscription};
+use tokio::sync::Semaphore;
+use tokio::task::{AbortHandle, JoinSet};
+use tokio::time::{Instant, interval};
+
+use super::board::SharedBoard;
+use super::source::Source;
+use crate::Result;
+use crate::connection::{Connection, Scope};
+use crate::first_list::{self, AT_ONCE, Failure};
+use crate::resources::{self, Wanted};
+
+const DISCOVERY_PERIOD: Duration = Duration::from_secs(5);
+/// When resources are named, discovery only tells of a new preferred version, which is rare.
+const DISCOVERY_PERIOD_IF_NAMED: Duration = Duration::from_secs(60);
+/// They are meant to change all the time, and would hide everything else.
+const NOISY: [&str; 3] = [
+    "events",
+    "events.events.k8s.io",
+    "leases.coordination.k8s.io",
+];
+
+pub(super) struct Plan {
+    connection: Connection,
+    scope: Scope,
+    /// What the command line names. If that is nothing, whatever is served is wanted.
+    named: Vec<Wanted>,
+    served: BTreeMap<Resource, ApiResource>,
+    /// Until it is complete, the first answer that `follow` gets from discovery.
+    first_answer: Option<BTreeMap<Resource, ApiResource>>,
+    /// Until when the last failure of discovery is shown, and its cause. An answer that changes
+    /// nothing gives no event, so a failure is taken to be over once it is not repeated in time.
+    discovery_failure: Option<(Instant, String)>,
+    /// The informer of the namespaces that a selector matches, and the factory that runs it.
+    namespaces: Option<(Informer<Metadata>, Factory)>,
+    board: SharedBoard,
+    turns: Arc<Semaphore>,
+    running: HashMap<Query, AbortHandle>,
+    tasks: JoinSet<()>,
+}
+
+impl Plan {
+    /// Starts the first sources. It fails for a wrong name or an unreachable server, before anything is drawn.
+    pub(super) async fn new(
+        connection: Connection,
+        scope: Scope,
+        words: &[String],
+        board: SharedBoard,
+    ) -> Result<Self> {
+        let discovery = connection.discover().await?;
+        let named = resources::resolve(&discovery, words)?;
+        let served =
+            resources::watchable(&discovery).map(|api| (api.resource().clone(), api.clone()));
+        for (api_version, cause) in discovery.failures().filter(|_| named.is_empty()) {
+            let failure = Failure::Unavailable(format!("left out {api_version}: {cause}"));
+            board.lock().set_trouble(api_version, Some(failure));
+        }
+        let mut namespaces = None;
+        if let Scope::Matching(selector) = &scope {
+            let factory = Factory::new(&connection.client);
+            let informer = factory.namespaces(selector.clone());
+            factory.start();
+            let listed = first_list::wait(&informer, connection.target.timeout, |_| {}).await;
+            listed.map_err(|failure| failure.to_string())?;
+            namespaces = Some((informer, factory));
+        }
+        let mut plan = Self {
+            connection,
+            scope,
+            named,
+            served: served.collect(),
+            first_answer: Some(BTreeMap::new()),
+            discovery_failure: None,
+            namespaces,
+            board,
+            turns: Arc::new(Semaphore::new(AT_ONCE)),
+            running: HashMap::new(),
+            tasks: JoinSet::new(),
+        };
+        plan.start_and_stop();
+        Ok(plan)
+    }
+
+    /// Keeps the sources in step with the cluster. It ends only if none of them can ever work.
+    pub(super) async fn follow(mut self) -> Result<Infallible> {
+        let period = match self.named.is_empty() {
+            true => DISCOVERY_PERIOD,
+            false => DISCOVERY_PERIOD_IF_NAMED,
+        };
+        // As a stream, a request for discovery lives through the turns of the loop.
+        let kinds = self.connection.client.follow_discovery(period);
+        let mut kinds = pin!(unfold(kinds, async |mut kinds| {
+            let event = kinds.next().await;
+            Some(((event, period + kinds.backoff()), kinds))
+        }));
+        let mut namespaces = self
+            .namespaces
+            .as_ref()
+            .map(|(informer, _)| informer.subscribe());
+        let mut ticks = interval(Duration::from_millis(250));
+        // Kinds and namespaces come in bursts, so their events only set this.
+        let mut is_stale = false;
+        loop {
+            tokio::select! {
+                Some((event, pause)) = kinds.next() => is_stale |= self.learn(event, pause),
+                () = membership_change(&mut namespaces) => is_stale = true,
+                Some(ended) = self.tasks.join_next() => {
+                    if let Some(panic) = ended.err().and_then(|error| error.try_into_panic().ok()) {
+                        std::panic::resume_unwind(panic);
+                    }
+                }
+                _ = ticks.tick() => {
+                    if std::mem::take(&mut is_stale) {
+                        self.start_and_stop();
+                    }
+                    self.check()?;
+                }
+            }
+        }
+    }
+
+    /// Returns whether what is served may have changed. Discovery is next asked after `pause`.
+    fn learn(&mut self, event: Result<KindEvent, client::Error>, pause: Duration) -> bool {
+        let served = self.first_answer.as_mut().unwrap_or(&mut self.served);
+        match event {
+            Ok(KindEvent::Added(api)) => {
+                (self.board.lock()).set_trouble(api.resource().api_version(), None);
+                served.insert(api.resource().clone(), api);
+            }
+            Ok(KindEvent::Removed(api)) => _ = served.remove(api.resource()),
+            Ok(KindEvent::Synced) => {
+                self.served = std::mem::take(served);
+                self.first_answer = None;
+            }
+            Ok(_) => return false,
+            Err(error) => {
+                self.discovery_failure = Some((
+                    Instant::now() + pause + DISCOVERY_PERIOD / 2,
+                    error.to_string(),
+                ));
+                return false;
+            }
+        }
+        true
+    }
+
+    /// Publishes the plan's own troubles, and fails if there is no point in going on.
+    fn check(&self) -> Result {
+        let discovery = (self.discovery_failure.as_ref())
+            .filter(|(until, _)| Instant::now() < *until)
+            .map(|(_, cause)| Failure::Unavailable(cause.clone()));
+        let stats = self
+            .namespaces
+            .as_ref()
+            .map(|(informer, _)| informer.stats());
+        let namespaces = stats.and_then(|stats| stats.last_error().map(Failure::from));
+
+        let mut board = self.board.lock();
+        board.set_trouble("discovery", discovery);
+        board.set_trouble("namespaces", namespaces);
+        match board.is_hopeless() {
+            true => Err(board.coverage().explain_failure().into()),
+            false => Ok(()),
+        }
+    }
+
+    fn start_and_stop(&mut self) {
+        let queries = self.queries();
+        self.board.lock().set_queries(&queries);
+        let kept: HashSet<_> = queries.iter().collect();
+        (self.running.extract_if(|query, _| !kept.contains(query)))
+            .for_each(|(_, task)| task.abort());
+        for query in queries {
+            self.running.entry(query).or_insert_with_key(|query| {
+                let source = Source {
+                    client: self.connection.client.clone(),
+                    query: query.clone(),
+                    board: Arc::clone(&self.board),
+                    turns: Arc::clone(&self.turns),
+                };
+                self.tasks.spawn(source.run(self.connection.target.timeout))
+            });
+        }
+    }
+
+    fn queries(&self) -> Vec<Query> {
+        let matching: Option<BTreeSet<String>> = self.namespaces.as_ref().map(|(informer, _)| {
+            let namespaces = informer.store().list();
+            namespaces.iter().map(|n| n.key().name().into()).collect()
+        });
+        let mut queries = Vec::new();
+        for wanted in self.wanted() {
+            let mut query = self.connection.query(&wanted, self.scope.namespace());
+            if wanted.api.resource().to_string() == "secrets" {
+                query = query.metadata_only();
+            }
+            match matching.as_ref().filter(|_| wanted.api.is_namespaced()) {
+                Some(names) => {
+                    queries.extend(names.iter().map(|name| query.clone().namespace(name)))
+                }
+                None => queries.push(query),
+            }
+        }
+        queries
+    }
+
+    fn wanted(&self) -> Vec<Wanted> {
+        let served = || {
+            self.served
+                .values()
+                .filter(|api| resources::is_watchable(api))
+        };
+        if self.named.is_empty() {
+            let is_noisy = |api: &ApiResource| NOISY.contains(&&*api.resource().to_string());
+            let implied = served().filter(|api| self.scope.implies(api) && !is_noisy(api));
+            return implied.map(Wanted::whole).collect();
+        }
+        // A named resource moves with the preferred version. If it goes, its source stays and says so.
+        let mut named = self.named.clone();
+        for wanted in named.iter_mut().filter(|wanted| !wanted.has_version) {
+            if let Some(api) = served().find(|api| resources::is_same(api, &wanted.api)) {
+                wanted.api = api.clone();
+            }
+        }
+        named
+    }
+}
+
+async fn membership_change(namespaces: &mut Option<Subscription<Metadata>>) {
+    if let Some(events) = namespaces {
+        while let Some(event) = events.next().await {
+            if matches!(event, Event::Added(_) | Event::Deleted { .. }) {
+                return;
+            }
+        }
+    }
+    pending().await
+}

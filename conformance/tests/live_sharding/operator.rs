@@ -1,0 +1,92 @@
+//! The operator that `live_sharding` runs as several processes.
+//!
+//! Each ConfigMap in `shop` wants as many Secrets as its `data.children` says. They have generated
+//! names and are never deleted, so a child that is made twice stays to be counted. Each reconcile is
+//! noted in the file `$JOURNAL`, which outlives a `kill -9`.
+
+use std::collections::BTreeMap;
+use std::env;
+use std::fs::File;
+use std::io::Write;
+use std::sync::LazyLock;
+use std::time::{Duration, UNIX_EPOCH};
+
+use futures_util::{StreamExt, stream};
+use kinformer::sharding::ShardField;
+use kinformer::watch::Key;
+use kinformer::{Client, Object};
+use kinformer_controller::{BoxError, Context, Controller, Manager, Next, ShardGroup};
+use serde::Deserialize;
+use serde_json::json;
+use tokio::time::sleep;
+
+#[derive(Deserialize)]
+struct Owner {
+    data: BTreeMap<String, String>,
+}
+
+#[derive(Deserialize)]
+struct Child {}
+
+static JOURNAL: LazyLock<File> =
+    LazyLock::new(|| File::create(env::var("JOURNAL").unwrap()).unwrap());
+
+fn note(name: &str, began: Duration, [owners, children]: [usize; 2]) -> Result<(), BoxError> {
+    let [began, ended] = [began, UNIX_EPOCH.elapsed()?].map(|time| time.as_micros());
+    let line = format!("{name} {began} {ended} {owners} {children}\n");
+    Ok((&*JOURNAL).write_all(line.as_bytes())?)
+}
+
+/// A pulse is triggered five times a second. It does no work and has a controller of its own, so a
+/// longer silence means that nobody owned it, and not that it waited in a queue.
+async fn pulse(pulse: Object<Owner>, _: Context) -> Result<Next, BoxError> {
+    note(pulse.key().name(), UNIX_EPOCH.elapsed()?, [0, 0])?;
+    Ok(Next::Done)
+}
+
+async fn reconcile(owner: Object<Owner>, context: Context) -> Result<Next, BoxError> {
+    let (name, began) = (owner.key().name(), UNIX_EPOCH.elapsed()?);
+    sleep(Duration::from_millis(10)).await;
+    for _ in context.owned::<Child>(&owner).await?.len()..owner.data["children"].parse()? {
+        let owners = [context.controller_reference(&owner)?];
+        let child =
+            json!({"metadata": {"generateName": format!("{name}-"), "ownerReferences": owners}});
+        context.api::<Child>().await?.create(&child).await?;
+    }
+    let owners = context.store::<Owner>().await?.len();
+    let children = context.store::<Child>().await?.len();
+    note(name, began, [owners, children])?;
+    Ok(match env::var_os("BUSY").is_some() {
+        true => Next::After(Duration::from_millis(1)),
+        false => Next::Done,
+    })
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> Result<(), BoxError> {
+    tracing_subscriber::fmt().init();
+    let mut group = ShardGroup::new("shop", ShardField::Uid);
+    if env::var_os("KINFORMER_SHORT").is_some() {
+        let [lease, renew, retry] = [6, 4, 1].map(Duration::from_secs);
+        group = group.timing(lease, renew, retry);
+    }
+    let pulses = stream::repeat(()).then(|()| sleep(Duration::from_millis(200)));
+    let pulses =
+        pulses.flat_map(|()| stream::iter(0..32).map(|n| Key::new("shop", &format!("pulse-{n}"))));
+    let pulse = Controller::new("pulse", pulse).predicate::<Owner>(|_| false);
+    let children = Controller::new("children", reconcile)
+        .predicate::<Owner>(|event| {
+            event
+                .object()
+                .is_some_and(|o| o.key().name().starts_with("owner-"))
+        })
+        .owns::<Child>()
+        .shard_children::<Child>();
+    let manager = Manager::new(&Client::from_env().await?, "sharded")
+        .namespaces(["shop"])
+        .register::<Owner>("v1", "ConfigMap")
+        .register::<Child>("v1", "Secret")
+        .controller(pulse.triggers(pulses))
+        .controller(children);
+    Ok(manager.sharded(group).run().await?)
+}

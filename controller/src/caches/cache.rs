@@ -1,0 +1,438 @@
+//! One cache: an informer, and the reads that a `Context` makes from it.
+//!
+//! A cache may hold only some namespaces or one shard. A read that it cannot answer is then an
+//! error, and never "not found", on which a reconciler would create the object again.
+
+use std::any::Any;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use kinformer::sharding::ShardField;
+use kinformer::store::{ConsistencyStore, Index};
+use kinformer::watch::{Cacheable, Header, Key, KeyRef, Undecodable};
+use kinformer::{Informer, Metadata, Object, Query, Scope, Stats, reflector};
+use tokio::task::AbortHandle;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::portion::Share;
+use crate::{Error, ErrorKind};
+
+/// A manager starts without its slowest namespaces once no other has synced for this long.
+const STRAGGLING: Duration = Duration::from_secs(5);
+
+pub(crate) struct Cache<T> {
+    pub(crate) informer: Informer<T>,
+    /// The kind's name, and whether it has namespaces. An informer from outside has neither.
+    kind: Option<(Arc<str>, bool)>,
+    scope: Scope,
+    /// With `Manager::namespaces_matching`, the informer of namespaces that the scope follows. It
+    /// has nothing to do with leader election.
+    leader: Option<Informer<Metadata>>,
+    /// Set if it holds only this replica's share of a group.
+    share: Option<Share>,
+    by_controller: OnceLock<Index<T, String>>,
+    /// Whether readiness depends on it. A shard group reads this too.
+    is_vital: Arc<AtomicBool>,
+    driver: Option<AbortHandle>,
+}
+
+/// A cache, whatever the type of its objects.
+pub(crate) trait AnyCache: Any + Send + Sync {
+    /// The query that it was built with, which has no namespaces if it follows a selector.
+    fn query(&self) -> &Query;
+
+    /// Whether a namespace is in scope, and if so whether it has synced. The empty one stands for all.
+    fn has_synced(&self, namespace: &str) -> Option<bool>;
+
+    /// Whether it holds only this replica's share of a group.
+    fn is_shared(&self) -> bool;
+
+    /// Whether it picks that share by each object's controller.
+    fn is_by_controller(&self) -> bool;
+
+    /// Whether an object is in its namespaces and its shard or share. Selectors are not looked at.
+    fn admits(&self, header: &Header) -> bool;
+
+    /// The namespaces in scope, once they have synced. The empty one stands for all.
+    fn namespaces(&self) -> BoxFuture<'_, Result<Vec<String>, Error>>;
+
+    /// Waits until subscribers have been handed the events for all that it shows now.
+    fn delivered(&self) -> BoxFuture<'_, ()>;
+
+    /// The name of its objects' kind, for a `Cause` or a warning.
+    fn kind_name(&self) -> Arc<str>;
+
+    /// Why it has stopped, if it has.
+    fn failure(&self) -> Option<Error>;
+
+    /// Whether readiness and the manager's life depend on it.
+    fn is_vital(&self) -> bool;
+
+    fn tracked_by(&self, consistency: &ConsistencyStore);
+
+    /// The cached objects in a namespace (or in all, if it is empty), or the one with a name.
+    fn headers(&self, namespace: &str, name: Option<&str>) -> Vec<Header>;
+
+    fn stats(&self) -> Stats;
+
+    /// Why it makes the manager unready, if it does. Anyone can read `/readyz`, so this leaves out
+    /// the text of errors from servers and credential plugins.
+    fn staleness(&self) -> Option<String>;
+}
+
+impl<T: Cacheable> Cache<T> {
+    pub(super) fn new(
+        informer: Informer<T>,
+        kind: Option<(Arc<str>, bool)>,
+        leader: Option<Informer<Metadata>>,
+        share: Option<Share>,
+        is_vital: Arc<AtomicBool>,
+        driver: Option<AbortHandle>,
+    ) -> Self {
+        Self {
+            scope: informer.scope(),
+            informer,
+            kind,
+            leader,
+            share,
+            by_controller: OnceLock::new(),
+            is_vital,
+            driver,
+        }
+    }
+
+    /// An informer that someone else runs.
+    pub(crate) fn outside(informer: &Informer<T>) -> Arc<Self> {
+        Arc::new(Self::new(
+            informer.clone(),
+            None,
+            None,
+            None,
+            Arc::default(),
+            None,
+        ))
+    }
+
+    pub(crate) fn make_vital(&self) {
+        self.is_vital.store(true, Ordering::Relaxed);
+    }
+
+    pub(crate) fn changing_scope(&self) -> Option<Scope> {
+        self.leader.as_ref().map(|_| self.scope.clone())
+    }
+
+    /// Waits until a controller can start on this cache. With `namespaces_matching`, it does not
+    /// wait for a namespace that is forbidden or slow. Workers park that namespace's keys instead.
+    pub(crate) async fn warmed(&self, patience: Duration) -> Result<(), Error> {
+        let Some(leader) = &self.leader else {
+            return (self.informer.wait_for_sync(patience).await).map_err(not_synced);
+        };
+        leader.wait_for_sync(patience).await.map_err(not_synced)?;
+        let (started, mut unsynced) = (Instant::now(), usize::MAX);
+        loop {
+            match timeout(STRAGGLING, self.scope.synced()).await {
+                Ok(Err(error)) if error.kind() != kinformer::ErrorKind::Refused => {
+                    return Err(not_synced(error));
+                }
+                Ok(_) => return Ok(()),
+                Err(_) => {}
+            }
+            let stats = self.informer.stats();
+            let before = std::mem::replace(&mut unsynced, stats.unsynced_namespaces.len());
+            if unsynced < stats.reflectors.len()
+                && (unsynced >= before || started.elapsed() >= patience)
+            {
+                return Ok(());
+            } else if started.elapsed() >= patience {
+                return self
+                    .informer
+                    .wait_for_sync(Duration::ZERO)
+                    .await
+                    .map_err(not_synced);
+            }
+        }
+    }
+
+    /// Whether it holds a list of a namespace, or of its whole scope, and has not been refused since.
+    pub(crate) fn is_readable(&self, namespace: Option<&str>) -> bool {
+        self.scope.is_readable()
+            || namespace.is_some_and(|namespace| self.scope.has_synced(namespace) == Some(true))
+    }
+
+    /// Waits until it can answer for a namespace, or for its whole scope. A refusal, such as a 403,
+    /// ends the wait at once, so that it holds no worker.
+    pub(crate) async fn synced(
+        &self,
+        namespace: Option<&str>,
+        patience: Duration,
+    ) -> Result<(), Error> {
+        // This stays true during the relist for a new share, when the keys that we had can still be
+        // read.
+        if self.scope.is_readable() {
+            return Ok(());
+        }
+        let waited = match (&self.leader, namespace) {
+            (Some(_), Some(namespace)) => {
+                timeout(patience, self.scope.wait_for(namespace, true)).await
+            }
+            _ => timeout(patience, self.scope.synced()).await,
+        };
+        match waited {
+            Ok(result) => result.map_err(not_synced),
+            Err(_) => self
+                .informer
+                .wait_for_sync(Duration::ZERO)
+                .await
+                .map_err(not_synced),
+        }
+    }
+
+    /// Looks in the store alone. Unlike with `get`, `None` may mean that the key is out of scope.
+    pub(crate) fn lookup(&self, key: KeyRef<'_>) -> Result<Option<Object<T>>, Error> {
+        let store = self.informer.store();
+        let found = store.get(key);
+        store
+            .get_undecodable(key)
+            .map_or(Ok(found), |bad| Err(self.misfit(&bad)))
+    }
+
+    /// The header of a cached object, whether or not that fits its type.
+    pub(crate) fn header(&self, key: &Key) -> Option<Header> {
+        let store = self.informer.store();
+        let undecodable = store.get_undecodable(key).map(|bad| bad.header().clone());
+        undecodable.or_else(|| Some(store.get(key)?.header().clone()))
+    }
+
+    /// `None` says that no such object matches the cache's selectors.
+    pub(crate) fn get(&self, key: KeyRef<'_>) -> Result<Option<Object<T>>, Error> {
+        if let Some((kind, is_namespaced)) = &self.kind
+            && *is_namespaced != key.namespace().is_some()
+        {
+            let rule = if *is_namespaced { "needs a" } else { "has no" };
+            let message = format!("cannot read {kind} {key}: a {kind} {rule} namespace");
+            return Err(Error::new(ErrorKind::Config, message));
+        }
+        let is_covered = || self.covers(key) && self.share.as_ref().is_none_or(|s| s.covers(key));
+        let was_covered = is_covered();
+        let (found, query) = (self.lookup(key)?, self.query());
+        let by_uid = (query.selected_shard()).is_some_and(|s| s.field() != ShardField::Namespace);
+        if found.is_none() && (by_uid || !was_covered || !is_covered()) {
+            let message = format!(
+                "the cache of {query} cannot tell whether {key} exists, since it holds only some \
+                 namespaces or one shard; read it through Context::api"
+            );
+            return Err(Error::new(ErrorKind::OutOfScope, message));
+        }
+        Ok(found)
+    }
+
+    /// Whether an object may exist although this cache has none under its key.
+    pub(crate) fn may_lack(&self, key: &Key) -> bool {
+        self.has_selectors() || self.share.is_some() || self.get(key.into()).is_err()
+    }
+
+    pub(crate) fn has_selectors(&self) -> bool {
+        let query = self.query();
+        !query.selected_labels().is_empty() || !query.selected_fields().is_empty()
+    }
+
+    /// Fails if it holds one replica's share, which a reader would take for every object.
+    pub(crate) fn require_all(&self) -> Result<(), Error> {
+        if self.share.is_none() {
+            return Ok(());
+        }
+        let message = format!(
+            "the cache of {} holds only this replica's share; read the share through \
+             Context::store, or every object through Context::api",
+            self.query()
+        );
+        Err(Error::new(ErrorKind::OutOfScope, message))
+    }
+
+    pub(crate) fn list(&self) -> Result<Vec<Object<T>>, Error> {
+        self.require_all()?;
+        let objects = self.informer.store().list();
+        self.all_fit().map(|()| objects)
+    }
+
+    pub(crate) fn all_fit(&self) -> Result<(), Error> {
+        (self.informer.store().undecodable().first()).map_or(Ok(()), |bad| Err(self.misfit(bad)))
+    }
+
+    pub(crate) fn owned_by(&self, owner: &Header) -> Result<Vec<Object<T>>, Error> {
+        let (query, namespace) = (self.query(), owner.key().namespace());
+        let is_whole = match query.selected_shard() {
+            Some(shard) => shard.field() == ShardField::Namespace && namespace.is_some(),
+            None => true,
+        };
+        // Kubernetes ignores a reference to an owner in another namespace.
+        let is_owned = |child: &Header| {
+            child.controller().is_some_and(|c| c.uid() == owner.uid())
+                && (namespace.is_none() || child.key().namespace() == namespace)
+        };
+        let index = self.by_controller.get_or_init(|| {
+            (self.informer.store()).index(|child| Some(child.header().controller()?.uid().into()))
+        });
+        let is_covered = || {
+            (namespace.is_none() || self.covers(owner.key().into()))
+                && (self.share.as_ref()).is_none_or(|share| share.covers_children_of(owner))
+        };
+        let was_covered = is_covered();
+        let mut children = index.get(owner.uid());
+        if !(is_whole && was_covered && is_covered()) {
+            let key = owner.key();
+            let message = format!("the cache of {query} may lack objects that {key} owns");
+            return Err(Error::new(ErrorKind::OutOfScope, message));
+        }
+        let undecodable = self.informer.store().undecodable_owned_by(owner.uid());
+        if let Some(bad) = undecodable.iter().find(|bad| is_owned(bad.header())) {
+            return Err(self.misfit(bad));
+        }
+        children.retain(|child| is_owned(child.header()));
+        children.sort_unstable_by(|a, b| a.key().cmp(b.key()));
+        Ok(children)
+    }
+
+    /// Whether the namespace of a key that it held has left its scope.
+    pub(crate) fn has_released(&self, key: &Key) -> bool {
+        (key.namespace()).is_some_and(|namespace| self.scope.has_synced(namespace).is_none())
+    }
+
+    /// Whether the key is in the cache's namespaces and fixed shard. A read asks both before and
+    /// after, since a namespace may join or leave the scope meanwhile.
+    fn covers(&self, key: KeyRef<'_>) -> bool {
+        let namespace = key.namespace().unwrap_or_default();
+        self.query().covers(key, "")
+            && (self.leader.is_none() || self.scope.has_synced(namespace) == Some(true))
+    }
+
+    fn misfit(&self, bad: &Undecodable) -> Error {
+        let (resource, key) = (self.query().resource(), bad.header().key());
+        let message = format!("{resource} {key} does not fit its type: {}", bad.error());
+        Error::new(ErrorKind::Undecodable, message)
+    }
+}
+
+impl<T: Cacheable> AnyCache for Cache<T> {
+    fn query(&self) -> &Query {
+        self.informer.query()
+    }
+
+    fn has_synced(&self, namespace: &str) -> Option<bool> {
+        match namespace {
+            "" => Some(self.informer.store().has_synced()),
+            _ => self.scope.has_synced(namespace),
+        }
+    }
+
+    fn is_shared(&self) -> bool {
+        self.share.is_some()
+    }
+
+    fn is_by_controller(&self) -> bool {
+        self.share.as_ref().is_some_and(Share::is_by_controller)
+    }
+
+    fn admits(&self, header: &Header) -> bool {
+        self.query().covers(header.key(), header.uid())
+            && (self.share.is_none() || self.scope.shard_holds(header))
+    }
+
+    fn namespaces(&self) -> BoxFuture<'_, Result<Vec<String>, Error>> {
+        Box::pin(async {
+            // Wait until the scope has taken up every namespace that is known to match.
+            if let Some(leader) = &self.leader {
+                for namespace in leader.store().list() {
+                    let name = namespace.key().name();
+                    while self.scope.has_synced(name).is_none()
+                        && leader.store().get(name).is_some()
+                    {
+                        sleep(Duration::from_millis(1)).await;
+                    }
+                }
+            }
+            self.scope.synced().await.map_err(not_synced)?;
+            let query = self.scope.query();
+            let named = query
+                .selected_namespaces()
+                .map(|all| all.map(String::from).collect());
+            Ok(named.unwrap_or_else(|| vec![String::new()]))
+        })
+    }
+
+    /// A new subscriber gets its first event only after the batch that is being applied.
+    fn delivered(&self) -> BoxFuture<'_, ()> {
+        Box::pin(async { drop(self.informer.subscribe().next().await) })
+    }
+
+    fn kind_name(&self) -> Arc<str> {
+        match &self.kind {
+            Some((name, _)) => Arc::clone(name),
+            None => self.query().resource().plural().into(),
+        }
+    }
+
+    fn failure(&self) -> Option<Error> {
+        self.stats().stopped.map(not_synced)
+    }
+
+    fn is_vital(&self) -> bool {
+        self.is_vital.load(Ordering::Relaxed)
+    }
+
+    fn tracked_by(&self, consistency: &ConsistencyStore) {
+        consistency.track(self.query().resource(), self.informer.store());
+    }
+
+    fn headers(&self, namespace: &str, name: Option<&str>) -> Vec<Header> {
+        let store = self.informer.store();
+        let objects = match name {
+            Some(name) => store.get((namespace, name)).into_iter().collect(),
+            None if namespace.is_empty() => store.list(),
+            None => store.list_namespace(namespace),
+        };
+        objects.iter().map(|o| o.header().clone()).collect()
+    }
+
+    fn stats(&self) -> Stats {
+        self.informer.stats()
+    }
+
+    fn staleness(&self) -> Option<String> {
+        let stats = self.is_vital().then(|| self.stats())?;
+        let mut errors = stats
+            .reflectors
+            .iter()
+            .filter_map(|r| r.last_error.as_ref());
+        // A 403 in some of the matching namespaces does not count. Otherwise labelling a namespace
+        // without granting access to it would make the whole manager unready.
+        let leaders_error = self
+            .leader
+            .as_ref()
+            .map(|leader| leader.stats().last_error().cloned());
+        let error = match &leaders_error {
+            Some(Some(error)) => Some(error),
+            Some(None) if errors.clone().count() < stats.reflectors.len() => {
+                errors.find(|error| error.kind() != reflector::ErrorKind::Forbidden)
+            }
+            _ => errors.next(),
+        };
+        let cause = match error {
+            Some(error) => format!("{:?}", error.kind()),
+            None => stats.stopped.as_ref().map(|_| "stopped".to_owned())?,
+        };
+        Some(format!("{}: {cause}", self.query()))
+    }
+}
+
+impl<T> Drop for Cache<T> {
+    fn drop(&mut self) {
+        self.driver.iter().for_each(AbortHandle::abort);
+    }
+}
+
+fn not_synced(error: kinformer::Error) -> Error {
+    Error::new(ErrorKind::NotSynced, error)
+}

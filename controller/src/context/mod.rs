@@ -1,0 +1,328 @@
+//! The `Context` that a reconcile function or a task reads and writes with. It does the job of
+//! controller-runtime's `client.Client`.
+//!
+//! Reads come from the manager's caches, once those show the caller's earlier writes. Writes go to
+//! the server through `guard`. `apply` and `conditions` add the two writes that most operators
+//! need.
+
+mod apply;
+mod conditions;
+
+use std::any::TypeId;
+use std::collections::HashSet;
+use std::fmt;
+use std::sync::Arc;
+
+use kinformer::client::Api;
+use kinformer::store::Store;
+use kinformer::watch::{Cacheable, Header, Key, KeyRef, Undecodable};
+use kinformer::{Client, Object};
+use kinformer_group::internal::Permit;
+use serde_json::{Value, json};
+use tokio::time::timeout;
+
+use crate::caches::{AnyCache, Cache};
+use crate::cause::Run;
+use crate::events::Occurrence;
+use crate::guard::Guard;
+use crate::scheme::Kind;
+use crate::user::User;
+use crate::{Cause, Error, ErrorKind};
+
+/// Reads from the manager's caches, and writes to the server, on behalf of one object or task.
+///
+/// A cached read starts the cache of its type on first use. It waits until that has synced and
+/// reflects every write made for the same object, or fails after the manager's
+/// [`sync_timeout`](crate::Manager::sync_timeout). If the server refuses to fill the cache, as with
+/// a 403, it fails at once. The second wait is left out where
+/// [`read_your_writes`](crate::Controller::read_your_writes) is off. Clones are cheap.
+#[derive(Clone)]
+pub struct Context {
+    pub(crate) user: Arc<User>,
+    pub(crate) bindings: Bindings,
+    /// The key that is being reconciled, or a task's name. Writes are recorded under it.
+    pub(crate) owner: Key,
+    /// `None` in a task.
+    pub(crate) run: Option<Arc<Run>>,
+    /// Whether it is a `replica_task`'s, whose twin runs on each of the other replicas.
+    pub(crate) is_on_every_replica: bool,
+}
+
+/// The types that stand for a particular kind in one context, which overrides their registration.
+pub(crate) type Bindings = Arc<[(TypeId, Arc<Kind>)]>;
+
+impl Context {
+    /// A context in which `T` stands for this kind, whatever it is registered for.
+    ///
+    /// A cache that it starts runs until the controller stops, or the task's contexts are dropped.
+    #[must_use]
+    pub fn with_kind<T: Cacheable>(&self, api_version: &str, kind: &str) -> Self {
+        let kind = (self.user.shared.scheme).chosen::<T>(&(api_version.into(), kind.into()));
+        self.binding::<T>(kind)
+    }
+
+    fn binding<T: 'static>(&self, kind: Arc<Kind>) -> Self {
+        let others = self
+            .bindings
+            .iter()
+            .filter(|other| other.0 != TypeId::of::<T>());
+        Self {
+            bindings: others.cloned().chain([(TypeId::of::<T>(), kind)]).collect(),
+            ..self.clone()
+        }
+    }
+
+    /// The context in which to name or write an object. The reconciled object keeps its own kind,
+    /// even where `with_kind` has made its type stand for another.
+    fn about<T: 'static>(&self, object: &Header) -> Self {
+        match self.run.as_ref().and_then(|run| run.subject.as_ref()) {
+            Some((own, kind)) if own.uid() == object.uid() && !own.uid().is_empty() => {
+                self.binding::<T>(Arc::clone(kind))
+            }
+            _ => self.clone(),
+        }
+    }
+
+    /// Why this reconcile runs: the first eight reasons since the last one began. Its tracing span
+    /// has them as `cause`. There are none in a task, or if a change came just as the last
+    /// reconcile began, and was counted among that one's causes.
+    pub fn causes(&self) -> impl Iterator<Item = &Cause> {
+        self.run.iter().flat_map(|run| run.causes())
+    }
+
+    /// Reads one object from the cache, by `&Key`, `("namespace", "name")` or `"namespace/name"`.
+    ///
+    /// `None` means that no such object matches the cache's selectors. If the cache cannot tell,
+    /// that is an error: the key is outside its namespaces, shard or
+    /// [share](crate::Manager::sharded), or it is sharded by uid and lacks the key. It is also an
+    /// error if the object does not fit `T`, or if the key lacks a namespace that the kind needs,
+    /// or has one that it does not.
+    ///
+    /// Cancel safety: safe, since this only reads. A cache that it has started keeps running.
+    pub async fn get<'a, T: Cacheable>(
+        &self,
+        key: impl Into<KeyRef<'a>>,
+    ) -> Result<Option<Object<T>>, Error> {
+        let key = key.into();
+        self.cache::<T>(key.namespace()).await?.get(key)
+    }
+
+    /// Reads every cached object, in no particular order. One that does not fit `T` is an error, as
+    /// is a cache that holds only this replica's [share](crate::Manager::sharded).
+    ///
+    /// Cancel safety: safe, since this only reads. A cache that it has started keeps running.
+    pub async fn list<T: Cacheable>(&self) -> Result<Vec<Object<T>>, Error> {
+        self.cache::<T>(None).await?.list()
+    }
+
+    /// Like [`list`](Self::list), but an object that does not fit `T` is left out of the first list,
+    /// and named in the second.
+    ///
+    /// Cancel safety: safe, since this only reads. A cache that it has started keeps running.
+    pub async fn list_decodable<T: Cacheable>(
+        &self,
+    ) -> Result<(Vec<Object<T>>, Vec<Undecodable>), Error> {
+        let cache = self.cache::<T>(None).await?;
+        let store = cache.require_all().map(|()| cache.informer.store())?;
+        let (mut objects, undecodable) = (store.list(), store.undecodable());
+        let unfit: HashSet<_> = undecodable.iter().map(|bad| bad.header().key()).collect();
+        objects.retain(|object| !unfit.contains(object.key()));
+        Ok((objects, undecodable))
+    }
+
+    /// Reads the cached objects whose controller is `owner`, terminating ones included, in order
+    /// of key. It goes by uid, through an index. One that does not fit `T` is an error, as is a
+    /// shard that may lack some. Objects outside the cache's selectors are left out, and for a
+    /// cluster-scoped owner also those outside its namespaces.
+    ///
+    /// Cancel safety: safe, since this only reads. A cache that it has started keeps running.
+    pub async fn owned<T: Cacheable>(
+        &self,
+        owner: &Object<impl Sized>,
+    ) -> Result<Vec<Object<T>>, Error> {
+        self.cache::<T>(owner.key().namespace())
+            .await?
+            .owned_by(owner.header())
+    }
+
+    /// Reads the cached objects that have `value` in an [index](crate::Manager::index) of `T`, in
+    /// order of key. Any object that does not fit `T` is an error, since it might have the value.
+    /// So is a cache that holds only this replica's [share](crate::Manager::sharded).
+    ///
+    /// Cancel safety: safe, since this only reads. A cache that it has started keeps running.
+    #[doc(alias = "MatchingFields")]
+    pub async fn find<T: Cacheable>(
+        &self,
+        index: &str,
+        value: &str,
+    ) -> Result<Vec<Object<T>>, Error> {
+        let shared = &self.user.shared;
+        let declared = shared.indexes.declared::<T>(index)?;
+        let (indexed, wanted) = (shared.scheme.kind::<T>(None)?, self.kind::<T>()?);
+        if !wanted.is(&indexed) {
+            let message = format!(
+                "the index {index:?} is of the kind {}, and in this context its type stands for {}",
+                indexed.name, wanted.name
+            );
+            return Err(Error::new(ErrorKind::Config, message));
+        }
+        let cache = self.cache_of::<T>(&indexed, None).await?;
+        cache.require_all()?;
+        declared.build(&cache);
+        let found = shared.indexes.find(index, value)?;
+        cache.all_fit().map(|()| found)
+    }
+
+    /// The cache itself, to select from or to index. It reflects the writes made before this call.
+    ///
+    /// In a controller that can stop before the manager does, it is current only while that runs.
+    ///
+    /// Cancel safety: safe, since this only reads. A cache that it has started keeps running.
+    pub async fn store<T: Cacheable>(&self) -> Result<Store<T>, Error> {
+        Ok(self.cache::<T>(None).await?.informer.store().clone())
+    }
+
+    /// Writes objects of type `T`, or reads them from the server and not from the cache.
+    ///
+    /// For a namespaced kind, it starts out in the namespace of the object being reconciled. If that
+    /// has none, anything but a list is an error until you call [`Api::namespace`].
+    ///
+    /// Cancel safety: safe, since this only reads discovery. A write that you then make and cancel
+    /// [may still be applied](Api#cancel-safety).
+    #[doc(alias = "APIReader")]
+    pub async fn api<T: 'static>(&self) -> Result<Api<T>, Error> {
+        self.api_in(self.owner.namespace()).await
+    }
+
+    /// The client behind [`api`](Self::api), for any other request, such as an eviction.
+    ///
+    /// It records its writes. Unless this replica leads, or in a sharded controller still owns the
+    /// reconciled object, it refuses them as `Forbidden`.
+    /// After a 429 with `Retry-After`, it gives that answer itself until the time is up.
+    pub fn client(&self) -> Client {
+        let client = Client::with_transport(Guard {
+            user: Arc::clone(&self.user),
+            owner: self.owner.clone(),
+            run: self.run.clone(),
+        });
+        client.with_default_namespace(self.user.shared.client.default_namespace())
+    }
+
+    async fn api_in<T: 'static>(&self, namespace: Option<&str>) -> Result<Api<T>, Error> {
+        let found = self.user.resource::<T>(&self.kind::<T>()?).await?;
+        let api = self.client().api(found.resource().clone());
+        let api = (api.field_manager(&self.user.shared.name)).known_scope(found.is_namespaced());
+        Ok(match namespace {
+            Some(namespace) if found.is_namespaced() => api.namespace(namespace),
+            _ => api,
+        })
+    }
+
+    /// The entry of `metadata.ownerReferences` that makes `owner` an object's controller.
+    #[doc(alias = "SetControllerReference")]
+    pub fn controller_reference<T: 'static>(&self, owner: &Object<T>) -> Result<Value, Error> {
+        let kind = self.about::<T>(owner.header()).kind::<T>()?;
+        Ok(json!({
+            "apiVersion": kind.api_version,
+            "kind": kind.name,
+            "name": owner.key().name(),
+            "uid": owner.header().uid(),
+            "controller": true,
+            "blockOwnerDeletion": true,
+        }))
+    }
+
+    /// Records a Kubernetes Event of type `Normal`, with a reason in UpperCamelCase.
+    ///
+    /// This never waits. Repeats are merged into one Event, and failures are logged. An object gets
+    /// 25 Events of a type, and then one in 5 minutes; others count as repeats of the last with
+    /// their reason. Events are the one write that needs no lease.
+    #[doc(alias("EventRecorder", "Eventf"))]
+    pub fn event<T: 'static>(&self, regarding: &Object<T>, reason: &str, note: impl fmt::Display) {
+        self.emit::<T>(regarding.header(), "Normal", reason, &note.to_string());
+    }
+
+    /// Like [`event`](Self::event), with the type `Warning`. One that comes within 10 s of the last
+    /// with its reason counts as a repeat, whatever its note.
+    pub fn warning<T: 'static>(
+        &self,
+        regarding: &Object<T>,
+        reason: &str,
+        note: impl fmt::Display,
+    ) {
+        self.emit::<T>(regarding.header(), "Warning", reason, &note.to_string());
+    }
+
+    /// Resolves once the manager begins to shut down. A long task should then return.
+    ///
+    /// Cancel safety: safe, since this only waits.
+    pub async fn stopping(&self) {
+        self.user.shared.stopped().await;
+    }
+
+    pub(crate) fn permit(&self) -> Option<&Permit> {
+        self.run.as_ref()?.permit.as_ref()
+    }
+
+    pub(crate) fn kind<T: 'static>(&self) -> Result<Arc<Kind>, Error> {
+        match self
+            .bindings
+            .iter()
+            .find(|bound| bound.0 == TypeId::of::<T>())
+        {
+            Some((_, kind)) => Ok(Arc::clone(kind)),
+            None => self.user.shared.scheme.kind::<T>(None),
+        }
+    }
+
+    /// The cache of `T`, once it has synced `namespace` (or all, for `None`) and shows the owner's
+    /// writes.
+    async fn cache<T: Cacheable>(&self, namespace: Option<&str>) -> Result<Arc<Cache<T>>, Error> {
+        self.cache_of(&self.kind::<T>()?, namespace).await
+    }
+
+    async fn cache_of<T: Cacheable>(
+        &self,
+        kind: &Arc<Kind>,
+        namespace: Option<&str>,
+    ) -> Result<Arc<Cache<T>>, Error> {
+        let cache = self.user.cache::<T>(kind).await?;
+        cache
+            .synced(namespace, self.user.shared.sync_timeout)
+            .await?;
+        if let Some(account) = self.user.journal.as_ref().and_then(|j| j.account(&*cache)) {
+            let shared = &self.user.shared;
+            let caught_up = account.catch_up(&shared.client, &shared.pause, &self.owner);
+            if timeout(shared.sync_timeout, caught_up).await.is_err() {
+                let (query, owner) = (cache.query(), &self.owner);
+                let message = format!("the cache of {query} does not yet show a write for {owner}");
+                return Err(Error::new(ErrorKind::Stale, message));
+            }
+        }
+        Ok(cache)
+    }
+
+    pub(crate) fn emit<T: 'static>(
+        &self,
+        regarding: &Header,
+        level: &'static str,
+        reason: &str,
+        note: &str,
+    ) {
+        match self.about::<T>(regarding).kind::<T>() {
+            Ok(kind) => {
+                let occurrence = Occurrence::new(&kind, regarding, level, reason, note);
+                self.user.shared.recorder.record(occurrence);
+            }
+            Err(error) => tracing::error!(%error, "cannot record an event"),
+        }
+    }
+}
+
+impl fmt::Debug for Context {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Context")
+            .field("owner", &self.owner)
+            .finish_non_exhaustive()
+    }
+}

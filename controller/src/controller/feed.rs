@@ -1,0 +1,266 @@
+//! A *feed* is a task that turns one cache's events into keys in the work queue. It does the job of
+//! controller-runtime's source, predicates and event handler. A controller has one for each watch.
+
+use std::any::{Any, TypeId};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::future::BoxFuture;
+use futures_util::stream::BoxStream;
+use kinformer::client::ApiResource;
+use kinformer::store::Store;
+use kinformer::watch::{Cacheable, Header, Key, Resource};
+use kinformer::{Event, Object};
+use tokio::sync::Mutex;
+
+use super::inbox::Inbox;
+use crate::caches::{AnyCache, Cache};
+use crate::cause::Revision;
+use crate::user::User;
+use crate::{Cause, Error, ErrorKind};
+
+pub(super) type Filter<U> = Arc<dyn Fn(&Event<U>) -> bool + Send + Sync>;
+/// Each is a `Filter<U>`, with the id and the name of `U`.
+pub(super) type Filters = Vec<(TypeId, &'static str, Arc<dyn Any + Send + Sync>)>;
+
+/// Fills a queue until its informer stops, and keeps that alive. It subscribes when first polled, so
+/// nothing piles up on a standby.
+pub(super) type Feed = BoxFuture<'static, Error>;
+
+/// The controller's options that decide which events queue a key.
+pub(super) struct Rules {
+    pub(super) filters: Filters,
+    pub(super) finalizers: Vec<String>,
+    pub(super) has_on_deleted: bool,
+}
+
+/// The parts of a controller that its feeds work with.
+pub(super) struct Wiring<T> {
+    pub(super) rules: Arc<Rules>,
+    pub(super) user: Arc<User>,
+    pub(super) api: Arc<ApiResource>,
+    pub(super) primary: Store<T>,
+    pub(super) inbox: Arc<Inbox<T>>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Role {
+    /// The controller's own kind, with the period of its resyncs.
+    Primary(Duration),
+    Dependency,
+}
+
+/// What changed: an object, or only the header of one that does not fit its type.
+pub(super) enum Subject<'a, U> {
+    Object(&'a Object<U>),
+    /// With the last state that did fit, if there was one.
+    Undecodable(&'a Header, Option<Object<U>>),
+}
+
+impl<U> Subject<'_, U> {
+    pub(super) fn header(&self) -> &Header {
+        match self {
+            Self::Object(object) => object.header(),
+            Self::Undecodable(header, _) => header,
+        }
+    }
+
+    /// The keys that `map` gives for the object, or for its last good state.
+    pub(super) fn map(
+        self,
+        map: impl FnOnce(&Object<U>) -> Result<Vec<Key>, Error>,
+    ) -> Result<Vec<Key>, Error> {
+        match self {
+            Self::Object(object) => map(object),
+            Self::Undecodable(_, last_good) => {
+                last_good.map_or(Ok(Vec::new()), |object| map(&object))
+            }
+        }
+    }
+}
+
+impl<T: Cacheable> Wiring<T> {
+    pub(super) fn feed<U: Cacheable, K: IntoIterator<Item = Key>>(
+        self,
+        cache: Arc<Cache<U>>,
+        role: Role,
+        keys_of: impl Fn(Subject<'_, U>) -> Result<K, Error> + Send + Sync + 'static,
+    ) -> Feed {
+        Box::pin(async move {
+            let failure = self.follow(&cache, role, keys_of).await.err();
+            (failure.or_else(|| cache.failure()))
+                .unwrap_or(Error::new(ErrorKind::NotSynced, "a cache has stopped"))
+        })
+    }
+
+    /// Queues the keys of a stream. One that ends does not end the controller.
+    pub(super) fn trigger(&self, keys: &Arc<Mutex<BoxStream<'static, Key>>>) -> Feed {
+        let (inbox, keys) = (Arc::clone(&self.inbox), Arc::clone(keys));
+        Box::pin(async move {
+            let mut keys = keys.lock().await;
+            while let Some(key) = keys.next().await {
+                inbox.add(key, (Cause::Trigger, None));
+                // A stream that is always ready must not keep the workers off this thread.
+                tokio::task::coop::consume_budget().await;
+            }
+            std::future::pending().await
+        })
+    }
+
+    async fn follow<U: Cacheable, K: IntoIterator<Item = Key>>(
+        &self,
+        cache: &Cache<U>,
+        role: Role,
+        keys_of: impl Fn(Subject<'_, U>) -> Result<K, Error>,
+    ) -> Result<(), Error> {
+        let filters = self.filters::<U>();
+        let (informer, kind) = (&cache.informer, cache.kind_name());
+        let mut events = informer.subscribe_with_notices();
+        if let Role::Primary(period) = role {
+            events = events.resync(period);
+        }
+        // The first events replay the cache, and get low priority. They are counted, since `Synced`
+        // never comes while a namespace is forbidden.
+        let mut first_list = informer.store().len();
+        // In a group, the share whose list we have been through. What is added outside it comes from
+        // the list of a new share, which must hold up live changes no more than a first list does.
+        let present_share = || cache.is_shared().then(|| informer.scope().query());
+        let mut listed = present_share();
+        while let Some(event) = events.next().await {
+            let is_resync = match &event {
+                Event::Added(_) if first_list > 0 => {
+                    first_list -= 1;
+                    true
+                }
+                Event::Added(object) => {
+                    (listed.as_ref()).is_some_and(|q| !q.shard_holds(object.header()))
+                }
+                _ => matches!(event, Event::Resynced(_)),
+            };
+            let add = |key: Key, changed: &Header| match is_resync {
+                true => self.inbox.resync(key),
+                false => {
+                    let (kind, revision) = (Arc::clone(&kind), Some(Revision::of(changed)));
+                    let cause = Cause::Changed {
+                        kind,
+                        key: changed.key().clone(),
+                    };
+                    self.inbox.add(key, (cause, revision));
+                }
+            };
+            match (&event, role) {
+                (Event::Synced, _) => first_list = 0,
+                (Event::ScopeSynced, _) => listed = present_share(),
+                (Event::Relisted(namespace), Role::Dependency) => {
+                    self.queue_writers(informer.query().resource(), namespace.as_deref());
+                }
+                // Events were merged, so an object may have come and gone unreported. Any owner may
+                // have read it meanwhile.
+                (Event::Merged, Role::Dependency) => self.queue_all(),
+                (Event::UndecodableGone(state), _) if cache.has_released(state.header().key()) => {}
+                // It left the scope, and was not deleted. Queue it so that a worker drops its
+                // state.
+                (Event::Released(object), Role::Primary(_)) => {
+                    self.inbox.resync(object.key().clone())
+                }
+                (Event::Released(_), Role::Dependency) => {}
+                (Event::Undecodable(state), _)
+                | (Event::UndecodableGone(state), Role::Dependency) => {
+                    let last_good = informer.store().get(state.header().key());
+                    let keys = keys_of(Subject::Undecodable(state.header(), last_good))?;
+                    keys.into_iter().for_each(|key| add(key, state.header()));
+                }
+                _ => {
+                    let Some(object) = event.object() else {
+                        continue;
+                    };
+                    let passes = filters.iter().all(|filter| filter(&event));
+                    let passes = match role {
+                        Role::Primary(_) => self.note_ending(&event, object, passes),
+                        Role::Dependency => passes,
+                    };
+                    if !passes {
+                        continue;
+                    }
+                    let mut last = None;
+                    for key in keys_of(Subject::Object(object))? {
+                        add(last.insert(key).clone(), object.header());
+                    }
+                    if let Event::Updated { old, .. } = &event {
+                        // Adding the same key again could cost a second reconcile for one event.
+                        let others = keys_of(Subject::Object(old))?.into_iter();
+                        (others.filter(|key| Some(key) != last.as_ref()))
+                            .for_each(|key| add(key, object.header()));
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// The controller's predicates for `U`.
+    pub(super) fn filters<U: Cacheable>(&self) -> Vec<Filter<U>> {
+        (self.rules.filters.iter())
+            .filter_map(|filter| filter.2.downcast_ref().cloned())
+            .collect()
+    }
+
+    /// For an event of the controller's own kind: saves a deleted object for `on_deleted`, and
+    /// returns whether the key is to be queued. `passes` is what the predicates say.
+    pub(super) fn note_ending<U: Cacheable>(
+        &self,
+        event: &Event<U>,
+        object: &Object<U>,
+        passes: bool,
+    ) -> bool {
+        let (header, rules) = (object.header(), &self.rules);
+        if let Event::Deleted { .. } = event {
+            let last = (object as &dyn Any).downcast_ref::<Object<T>>();
+            match last.filter(|_| passes && rules.has_on_deleted) {
+                Some(last) => self.inbox.push_deleted(last),
+                None => self.user.forget(header.key()),
+            }
+            // No reconcile follows, which would clear the key's entry.
+            if let Some(journal) = self.user.journal.as_ref().filter(|_| !passes) {
+                journal.reconcile_began(header.key());
+            }
+            return passes;
+        }
+        // No predicate may leave an object stuck on our finalizer.
+        let is_ours = |name: &String| has_finalizer(header, name);
+        passes || header.is_deleting() && rules.finalizers.iter().any(is_ours)
+    }
+
+    /// After a relist, queues the owners that have written to `resource`. A child that was created
+    /// and deleted during the gap leaves no event, and its owner may be waiting for one. Without a
+    /// journal, every owner is queued.
+    fn queue_writers(&self, resource: &Resource, namespace: Option<&str>) {
+        let Some(journal) = &self.user.journal else {
+            return self.queue_all();
+        };
+        (journal.writers_to(resource, namespace).into_iter())
+            .for_each(|key| self.inbox.resync(key));
+    }
+
+    /// Queues every owner, behind all other work.
+    pub(super) fn queue_all(&self) {
+        (self.primary.list().iter()).for_each(|owner| self.inbox.resync(owner.key().clone()));
+    }
+}
+
+impl<T> Clone for Wiring<T> {
+    fn clone(&self) -> Self {
+        Self {
+            user: Arc::clone(&self.user),
+            api: Arc::clone(&self.api),
+            primary: self.primary.clone(),
+            inbox: Arc::clone(&self.inbox),
+            rules: Arc::clone(&self.rules),
+        }
+    }
+}
+
+pub(super) fn has_finalizer(header: &Header, name: &str) -> bool {
+    header.finalizers().any(|other| other == name)
+}

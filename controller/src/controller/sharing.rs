@@ -1,0 +1,169 @@
+//! A controller in a shard group: what it caches, which keys it takes, and which it queues when this
+//! replica gains a range.
+
+use std::any::TypeId;
+use std::sync::Arc;
+
+use kinformer::client::ApiResource;
+use kinformer::sharding::ShardField;
+use kinformer::watch::{Cacheable, Key};
+use kinformer::{Event, Query};
+use kinformer_group::internal::{Fence, Turn};
+
+use super::Controller;
+use super::feed::{Feed, Wiring};
+use super::running::Running;
+use crate::Cause;
+use crate::caches::Portion;
+use crate::scheme::Kind;
+use crate::shared::Shared;
+use crate::user::Portions;
+
+/// How many keys of other replicas, with a change that was no resync, are remembered. If their
+/// range comes to us, they are queued ahead of its other keys.
+const MAX_MISSED: usize = 128;
+
+impl<T: Cacheable> Controller<T> {
+    /// The group's fence, if that and not leadership decides where this controller's keys run.
+    pub(super) fn group_fence<'a>(&self, shared: &'a Shared) -> Option<&'a Arc<Fence>> {
+        let member = shared.caches.member.as_ref();
+        Some(member.filter(|_| !self.is_unsharded)?.fence())
+    }
+
+    /// Which of its sharding options contradicts another, or the manager's, if any. It needs no
+    /// server, so it is asked before anything starts.
+    pub(super) fn mistake_in_sharding_options(&self, shared: &Shared) -> Option<String> {
+        for (id, name) in &self.sharded_children {
+            let mut uses = self.dependencies.iter().filter(|d| d.watched == *id);
+            if uses.clone().next().is_none() || uses.any(|dependency| !dependency.is_owned) {
+                return Some(format!(
+                    "shards {name} by owner, so it must own that type and not watch it"
+                ));
+            }
+        }
+        shared.caches.member.as_ref()?;
+        if self.shard.is_some() {
+            Some("has a fixed shard, in a manager that is sharded by a group".into())
+        } else if self.is_unsharded && !shared.has_election {
+            Some("is unsharded, and needs Manager::leader_election".into())
+        } else {
+            None
+        }
+    }
+
+    /// Why the group cannot share its kind, if it cannot. It is asked once discovery has described
+    /// the kind as `api`, and the kind's cache has its `query`.
+    pub(super) fn mistake_in_sharded_kind(
+        &self,
+        shared: &Shared,
+        query: &Query,
+        api: &ApiResource,
+    ) -> Option<&'static str> {
+        let by_namespace = self.group_fence(shared)?.field() == ShardField::Namespace;
+        if query.selected_shard().is_some() {
+            Some("reconciles a kind that is registered with a fixed shard, in a sharded manager")
+        } else if by_namespace && !api.is_namespaced() && !self.sharded_children.is_empty() {
+            Some("cannot shard children by namespace, since their owners have none")
+        } else {
+            None
+        }
+    }
+
+    /// Returns the portion of its own kind that it reconciles, and the portion of each kind that
+    /// its watches and its `Context` read.
+    pub(super) fn portions<'a>(
+        &self,
+        shared: &Shared,
+        primary: &Arc<Kind>,
+        dependencies: impl Iterator<Item = &'a Arc<Kind>>,
+    ) -> (Portion, Portions) {
+        if self.group_fence(shared).is_none() {
+            let own = self.shard.clone().map_or(Portion::Whole, Portion::Shard);
+            return (own, Portions::new());
+        }
+        let portion_of = |id| match self.sharded_children.iter().any(|child| child.0 == id) {
+            true => Portion::Children,
+            false => Portion::Whole,
+        };
+        let watched = (self.dependencies.iter().zip(dependencies))
+            .map(|(d, kind)| (d.watched, Arc::clone(kind), portion_of(d.watched)));
+        // The first match counts, so a controller that also watches its own kind reads all of it.
+        let own = (TypeId::of::<T>(), Arc::clone(primary), Portion::Share);
+        (Portion::Share, watched.chain([own]).collect())
+    }
+}
+
+impl<T: Cacheable> Wiring<T> {
+    /// Queues the objects of each range that this replica gains, as a first list would. Their events
+    /// came while the range was another's, and workers dropped those keys.
+    pub(super) fn gains(&self, fence: &Arc<Fence>) -> Feed {
+        let (wiring, mut openings) = (self.clone(), fence.openings());
+        Box::pin(async move {
+            let filters = wiring.filters::<T>();
+            loop {
+                let opened = openings.next().await;
+                let is_gained = |key: &Key| {
+                    wiring
+                        .primary
+                        .get(key)
+                        .is_some_and(|o| opened.contains(o.header()))
+                };
+                let missed = std::mem::take(&mut *wiring.inbox.missed.lock());
+                let (gained, others): (Vec<_>, Vec<_>) = missed.into_iter().partition(is_gained);
+                wiring.inbox.missed.lock().extend(others);
+                for key in gained {
+                    wiring.inbox.add(key, (Cause::Resync, None));
+                }
+                for object in wiring.primary.list() {
+                    if opened.contains(object.header()) {
+                        let event = Event::Added(object.clone());
+                        let passes = filters.iter().all(|filter| filter(&event));
+                        if wiring.note_ending(&event, &object, passes) {
+                            wiring.inbox.resync(object.key().clone());
+                        }
+                    }
+                    tokio::task::coop::consume_budget().await;
+                }
+                for bad in wiring.primary.undecodable() {
+                    if opened.contains(bad.header()) {
+                        wiring.inbox.resync(bad.header().key().clone());
+                    }
+                }
+            }
+        })
+    }
+}
+
+impl<T: Cacheable> Running<T> {
+    /// Asks the group for the right to reconcile a key. The object's *slot*, its part of the hash
+    /// space, is not handed over while the `Turn` lives. If the slot is not ours, this forgets the
+    /// key.
+    ///
+    /// An object that was deleted and its successor have different uids, and so perhaps different
+    /// slots. The deleted one comes first, as `on_deleted` does.
+    pub(super) fn enter(&self, fence: &Arc<Fence>, key: &Key) -> Option<Turn> {
+        while let Some(deleted) = self.inbox.first_deleted(key) {
+            match fence.enter(deleted.header()) {
+                Some(turn) => return Some(turn),
+                None => self.inbox.pop_deleted(key),
+            }
+        }
+        let header = self.cache.header(key);
+        let turn = header.as_ref().and_then(|header| fence.enter(header));
+        if turn.is_none() {
+            let is_urgent = self
+                .inbox
+                .begin(key)
+                .causes()
+                .any(|cause| *cause != Cause::Resync);
+            if is_urgent && header.is_some() {
+                let mut missed = self.inbox.missed.lock();
+                missed.retain(|other| other != key);
+                missed.truncate(MAX_MISSED - 1);
+                missed.push_front(key.clone());
+            }
+            self.forget(key);
+        }
+        turn
+    }
+}

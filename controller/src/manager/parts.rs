@@ -1,0 +1,73 @@
+//! How a manager's controllers, indexes and tasks are started. The builder stores each as a
+//! closure, which `run` calls once the manager's shared state is complete.
+
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+use kinformer::watch::{Cacheable, Key};
+
+use crate::caches::{Cache, Portion};
+use crate::consistency::Journal;
+use crate::shared::{Collector, Job, Shared};
+use crate::user::User;
+use crate::{BoxError, Context, Error, ErrorKind};
+
+/// Starts one part of a manager.
+pub(super) type Start<T> =
+    Box<dyn FnOnce(Arc<Shared>) -> BoxFuture<'static, Result<T, Error>> + Send>;
+
+/// What is left to do for a part of the manager, once its caches have synced.
+pub(super) enum Part {
+    /// What a controller does on the leader.
+    Work(Job),
+    /// What a sharded controller does on every replica.
+    SharedWork(Job),
+    Export(Arc<Collector>),
+    /// Nothing more is to be done for it, as for an optional controller, which looks after itself.
+    Done,
+}
+
+/// Starts the cache of a type that the manager itself needs, and waits for it.
+pub(super) async fn warm<T: Cacheable>(shared: &Arc<Shared>) -> Result<Arc<Cache<T>>, Error> {
+    let user = User::new(
+        &shared.name,
+        Arc::clone(shared),
+        None,
+        true,
+        Vec::new(),
+        Vec::new(),
+    );
+    user.warm::<T>(&shared.scheme.kind::<T>(None)?, Portion::Whole)
+        .await
+}
+
+pub(super) fn start_task<F>(
+    name: &str,
+    is_on_every_replica: bool,
+    task: impl FnOnce(Context) -> F + Send + 'static,
+) -> Start<()>
+where
+    F: Future<Output = Result<(), BoxError>> + Send + 'static,
+{
+    let name = name.to_owned();
+    Box::new(move |shared| {
+        Box::pin(async move {
+            let context = Context {
+                user: User::new(
+                    &name,
+                    shared,
+                    Some(Journal::default()),
+                    true,
+                    Vec::new(),
+                    Vec::new(),
+                ),
+                bindings: Arc::new([]),
+                owner: Key::new("", &name),
+                run: None,
+                is_on_every_replica,
+            };
+            let failed = |error| Error::new(ErrorKind::Task, format!("task {name:?}: {error}"));
+            task(context).await.map_err(failed)
+        })
+    })
+}

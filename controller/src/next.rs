@@ -1,0 +1,14 @@
+//! What a reconcile function returns when it succeeds: controller-runtime's `reconcile.Result`.
+
+use std::time::Duration;
+
+/// When an object that was reconciled without error needs another look.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Next {
+    /// When something changes.
+    Done,
+    /// When something changes, and after this long in any case.
+    #[doc(alias = "RequeueAfter")]
+    After(Duration),
+}

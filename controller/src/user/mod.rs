@@ -1,0 +1,220 @@
+//! The state of one controller or task, as a *user* of the manager's caches.
+//!
+//! All the `Context`s of that controller or task share one `User`. It keeps the caches that they
+//! have read running, and remembers what they have written.
+
+mod applied;
+mod conditions;
+
+use std::any::TypeId;
+use std::sync::Arc;
+use std::time::Duration;
+
+use kinformer::client::ApiResource;
+use kinformer::watch::{Cacheable, Key};
+use parking_lot::RwLock;
+use tokio::time::{Instant, sleep};
+
+use self::applied::Applied;
+pub(crate) use self::applied::Last;
+use self::conditions::Conditions;
+pub(crate) use self::conditions::Snapshot;
+use crate::caches::{AnyCache, Cache, Portion, downcast};
+use crate::consistency::Journal;
+use crate::loops::Loops;
+use crate::scheme::Kind;
+use crate::shared::Shared;
+use crate::{Error, ErrorKind};
+
+pub(crate) struct User {
+    pub(crate) shared: Arc<Shared>,
+    /// Its writes. `None` if read-your-writes is off.
+    pub(crate) journal: Option<Journal>,
+    pub(crate) applied: Applied,
+    pub(crate) conditions: Conditions,
+    pub(crate) loops: Loops,
+    /// Whether the manager needs it: it is neither optional nor started at run time.
+    pub(crate) is_vital: bool,
+    /// The kinds of its optional watches.
+    optional: Vec<Arc<Kind>>,
+    /// How much it caches of each type and kind. One that is not listed is cached whole.
+    portions: Portions,
+    /// The resources and caches that it has used. `None` once it has stopped, so that a `Context`
+    /// which outlives it keeps no cache alive.
+    held: RwLock<Option<Vec<Held>>>,
+}
+
+pub(crate) type Portions = Vec<(TypeId, Arc<Kind>, Portion)>;
+
+struct Held {
+    of: (TypeId, Arc<Kind>),
+    api: Arc<ApiResource>,
+    cache: Option<Arc<dyn AnyCache>>,
+}
+
+impl User {
+    pub(crate) fn new(
+        name: &str,
+        shared: Arc<Shared>,
+        journal: Option<Journal>,
+        is_vital: bool,
+        optional: Vec<Arc<Kind>>,
+        portions: Portions,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            shared,
+            journal,
+            applied: Applied::default(),
+            conditions: Conditions::default(),
+            loops: Loops::of(name),
+            is_vital,
+            optional,
+            portions,
+            held: RwLock::new(Some(Vec::new())),
+        })
+    }
+
+    pub(crate) async fn resource<T: 'static>(
+        &self,
+        kind: &Arc<Kind>,
+    ) -> Result<Arc<ApiResource>, Error> {
+        if let Some(api) = self.find::<T, _>(kind, |held| Some(Arc::clone(&held.api))) {
+            return Ok(api);
+        }
+        let Shared { scheme, client, .. } = &*self.shared;
+        let api = Arc::new(match self.can_do_without(kind) {
+            true => scheme.resolve_optional(kind)?,
+            false => scheme.resolve(client, kind).await?,
+        });
+        self.hold::<T>(kind, &api, None);
+        Ok(api)
+    }
+
+    /// The cache of a kind, which starts on first use. It may not have synced.
+    pub(crate) async fn cache<T: Cacheable>(
+        &self,
+        kind: &Arc<Kind>,
+    ) -> Result<Arc<Cache<T>>, Error> {
+        if let Some(cache) = self.find::<T, _>(kind, |held| downcast(held.cache.clone()?)) {
+            return Ok(cache);
+        }
+        let api = self.resource::<T>(kind).await?;
+        let cache = (self.shared.caches).of_kind::<T>(kind, &api, self.portion::<T>(kind));
+        // A task may keep the `Store` and drop its context, so the manager keeps this cache.
+        if self.needs(kind) && kind.is_registered {
+            cache.make_vital();
+            self.shared.caches.keep(cache.clone());
+        }
+        self.hold::<T>(kind, &api, Some(cache.clone()));
+        Ok(cache)
+    }
+
+    /// Starts a cache that is watched, and waits for it. The caller keeps it alive.
+    ///
+    /// This also waits for the server or a CRD to appear. The wait ends at the sync timeout if the
+    /// manager needs the kind, and never if the kind or the controller is optional.
+    pub(crate) async fn warm<T: Cacheable>(
+        &self,
+        kind: &Arc<Kind>,
+        portion: Portion,
+    ) -> Result<Arc<Cache<T>>, Error> {
+        let patience = if self.needs(kind) {
+            self.shared.sync_timeout
+        } else {
+            Duration::MAX
+        };
+        let started = Instant::now();
+        let api = loop {
+            match self.resource::<T>(kind).await {
+                Err(error)
+                    if error.kind() == ErrorKind::Discovery && started.elapsed() < patience =>
+                {
+                    tracing::warn!(%error, "waiting for a kind to be served");
+                    sleep(Duration::from_secs(2)).await;
+                }
+                api => break api?,
+            }
+        };
+        let cache = self.shared.caches.of_kind::<T>(kind, &api, portion);
+        if self.needs(kind) {
+            cache.make_vital();
+        }
+        cache.warmed(patience).await?;
+        Ok(cache)
+    }
+
+    /// How much of a kind it reads as `T`.
+    pub(crate) fn portion<T: 'static>(&self, kind: &Kind) -> Portion {
+        let mut portions = self.portions.iter();
+        let found = portions.find(|(id, other, _)| *id == TypeId::of::<T>() && other.is(kind));
+        found.map_or(Portion::Whole, |found| found.2.clone())
+    }
+
+    /// Drops what was remembered for an owner that is gone.
+    pub(crate) fn forget(&self, owner: &Key) {
+        self.applied.forget(owner);
+        self.conditions.forget(owner);
+    }
+
+    /// Why a cache that it has read has stopped, if one has.
+    pub(crate) fn failure(&self) -> Option<Error> {
+        let held = self.held.read();
+        (held.iter().flatten()).find_map(|held| held.cache.as_ref()?.failure())
+    }
+
+    /// Lets go of a kind that the server no longer has.
+    pub(crate) fn release(&self, kind: &Kind) {
+        let mut held = self.held.write();
+        let released: Vec<_> = (held.iter_mut())
+            .flat_map(|held| {
+                held.extract_if(.., |held| held.of.1.is(kind))
+                    .collect::<Vec<_>>()
+            })
+            .collect();
+        drop(held);
+        drop(released);
+    }
+
+    pub(crate) fn release_all(&self) {
+        let released = self.held.write().take();
+        drop(released);
+    }
+
+    fn needs(&self, kind: &Kind) -> bool {
+        self.is_vital && !self.can_do_without(kind)
+    }
+
+    fn can_do_without(&self, kind: &Kind) -> bool {
+        self.optional.iter().any(|optional| optional.is(kind))
+    }
+
+    fn find<T: 'static, R>(&self, kind: &Kind, get: impl Fn(&Held) -> Option<R>) -> Option<R> {
+        let held = self.held.read();
+        get(held.as_ref()?.iter().find(|held| held.is::<T>(kind))?)
+    }
+
+    fn hold<T: 'static>(
+        &self,
+        kind: &Arc<Kind>,
+        api: &Arc<ApiResource>,
+        cache: Option<Arc<dyn AnyCache>>,
+    ) {
+        let Some(all) = &mut *self.held.write() else {
+            return;
+        };
+        match all.iter_mut().find(|held| held.is::<T>(kind)) {
+            Some(held) => held.cache = held.cache.take().or(cache),
+            None => all.push(Held {
+                of: (TypeId::of::<T>(), Arc::clone(kind)),
+                api: Arc::clone(api),
+                cache,
+            }),
+        }
+    }
+}
+
+impl Held {
+    fn is<T: 'static>(&self, kind: &Kind) -> bool {
+        self.of.0 == TypeId::of::<T>() && self.of.1.is(kind)
+    }
+}

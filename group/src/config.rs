@@ -1,0 +1,102 @@
+//! A group as its author describes it.
+
+use std::time::Duration;
+
+use kinformer::sharding::ShardField;
+
+use crate::error::{Error, ErrorKind};
+use crate::protocol::Timing;
+use crate::stamp::host_name;
+
+/// The replicas that share the objects of some kinds, and how fast they notice a dead one.
+///
+/// All replicas must give the same name, field and namespace.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct ShardGroup {
+    pub(crate) name: String,
+    pub(crate) field: ShardField,
+    pub(crate) namespace: Option<String>,
+    pub(crate) identity: String,
+    pub(crate) timing: Timing,
+}
+
+impl ShardGroup {
+    /// Shares objects by the hash of `field`. The name is a DNS label, such as `website`, and starts
+    /// the names of the group's Leases.
+    pub fn new(name: impl Into<String>, field: ShardField) -> Self {
+        Self {
+            name: name.into(),
+            field,
+            namespace: None,
+            identity: host_name(),
+            timing: Timing {
+                lease_duration: Duration::from_secs(15),
+                renew_deadline: Duration::from_secs(10),
+                retry_period: Duration::from_secs(2),
+            },
+        }
+    }
+
+    /// Sets the namespace of the Leases. The default is the client's: in a pod, the pod's own.
+    pub fn namespace(mut self, namespace: impl Into<String>) -> Self {
+        self.namespace = Some(namespace.into());
+        self
+    }
+
+    /// Names this replica in its Lease, in place of `$HOSTNAME`. It is only for people to read, so it
+    /// need not be unique.
+    pub fn identity(mut self, identity: impl Into<String>) -> Self {
+        self.identity = identity.into();
+        self
+    }
+
+    /// Sets the three periods, each shorter than the one before: 15 s, 10 s and 2 s by default.
+    ///
+    /// Others take a replica's share `lease_duration` after the last renewal that they saw. A replica
+    /// stops `renew_deadline` after it sent its last successful one. Each renews once per
+    /// `retry_period`, which is at least 20 ms.
+    pub fn timing(
+        mut self,
+        lease_duration: Duration,
+        renew_deadline: Duration,
+        retry_period: Duration,
+    ) -> Self {
+        self.timing = Timing {
+            lease_duration,
+            renew_deadline,
+            retry_period,
+        };
+        self
+    }
+
+    pub(crate) fn check(&self) -> Result<(), Error> {
+        let Timing {
+            lease_duration,
+            renew_deadline,
+            retry_period,
+        } = self.timing;
+        let problem = if !is_dns_label(&self.name) {
+            "its name must be up to 63 lowercase letters, digits and inner hyphens"
+        } else if !self.namespace.as_deref().is_none_or(is_dns_label) {
+            "its namespace must be up to 63 lowercase letters, digits and inner hyphens"
+        } else if self.identity.is_empty() {
+            "a replica's identity may not be empty"
+        } else if retry_period < Duration::from_millis(20)
+            || ![retry_period, renew_deadline, lease_duration].is_sorted_by(|a, b| a < b)
+            || lease_duration.as_secs() >= i32::MAX.unsigned_abs().into()
+        {
+            "it needs 20 ms <= retry period < renew deadline < lease duration < 2^31 s"
+        } else {
+            return Ok(());
+        };
+        let message = format!("shard group {:?}: {problem}", self.name);
+        Err(Error::new(ErrorKind::Config, message))
+    }
+}
+
+fn is_dns_label(text: &str) -> bool {
+    (1..=63).contains(&text.len())
+        && text.trim_matches('-') == text
+        && (text.bytes()).all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
+}

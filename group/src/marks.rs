@@ -1,0 +1,152 @@
+//! How far a replica's writes went, for each resource.
+//!
+//! A replica that takes slots over waits until its caches have reached the giver's marks. That
+//! usually takes milliseconds, where a new list would leave the slots unserved for seconds.
+
+use std::cmp::Ordering;
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use kinformer::watch::{Resource, ResourceVersion};
+use serde::{Deserialize, Serialize};
+
+/// Bounds a report. Writes to further resources are all noted under [`ANY`].
+const MAX_RESOURCES: usize = 64;
+/// Stands for every resource.
+pub(crate) const ANY: &str = "*";
+
+/// What a report says of one resource.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Mark {
+    /// The highest version that a write was answered with.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    version: Option<String>,
+    /// The time since the last write whose version is unknown, such as most deletions.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    unversioned_age_ms: Option<u64>,
+}
+
+/// By [`resource_name`].
+pub(crate) type Marks = BTreeMap<String, Mark>;
+
+/// The writes that this replica has made.
+#[derive(Debug, Default)]
+pub(crate) struct WriteLog(BTreeMap<String, (Option<ResourceVersion>, Option<Instant>)>);
+
+/// What the caches of one resource must reach.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Goal {
+    Version(ResourceVersion),
+    /// The server's present state.
+    Present,
+}
+
+/// By [`resource_name`]. A resource that is absent needs nothing.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Goals(BTreeMap<String, Goal>);
+
+/// Such as `deployments.apps`. All API versions of a resource share their resource versions.
+pub(crate) fn resource_name(resource: &Resource) -> String {
+    match resource.group() {
+        "" => resource.plural().to_owned(),
+        group => format!("{}.{group}", resource.plural()),
+    }
+}
+
+impl WriteLog {
+    /// Notes a write that has taken effect by `landed`, if it ever does.
+    pub(crate) fn note(&mut self, name: &str, version: Option<&ResourceVersion>, landed: Instant) {
+        let (name, version) = match self.0.contains_key(name) || self.0.len() < MAX_RESOURCES {
+            true => (name, version),
+            false => (ANY, None),
+        };
+        let (highest, unversioned) = self.0.entry(name.to_owned()).or_default();
+        match version.and_then(|new| new.compare(highest.as_ref().unwrap_or(new))) {
+            Some(Ordering::Less) => {}
+            Some(_) => *highest = version.cloned(),
+            None => *unversioned = Some(landed).max(*unversioned),
+        }
+    }
+
+    pub(crate) fn marks(&self, now: Instant) -> Marks {
+        let age = |at: Instant| now.saturating_duration_since(at).as_millis() as u64;
+        let marks = self.0.iter().map(|(name, (version, unversioned))| {
+            let version = version.as_ref().map(|version| version.as_str().to_owned());
+            let unversioned_age_ms = unversioned.map(age);
+            (
+                name.clone(),
+                Mark {
+                    version,
+                    unversioned_age_ms,
+                },
+            )
+        });
+        marks.collect()
+    }
+}
+
+impl Goals {
+    /// The server's present state, of every resource.
+    pub(crate) fn present() -> Self {
+        Self(BTreeMap::from([(ANY.to_owned(), Goal::Present)]))
+    }
+
+    /// Adds what a giver wrote. Our caches are known to hold all that was written before
+    /// `fresh_for` ago.
+    pub(crate) fn add(&mut self, marks: &Marks, fresh_for: Duration) {
+        for (name, mark) in marks {
+            // The age comes from another machine's clock, which is trusted to a factor of two.
+            let is_recent = |age: u64| Duration::from_millis(age / 2) <= fresh_for;
+            let goal = match (
+                mark.version.as_deref().map(ResourceVersion::from),
+                self.0.get(name),
+            ) {
+                _ if mark.unversioned_age_ms.is_some_and(is_recent) => Goal::Present,
+                (None, _) | (_, Some(Goal::Present)) => continue,
+                (Some(new), None) => Goal::Version(new),
+                (Some(new), Some(Goal::Version(old))) => match new.compare(old) {
+                    Some(Ordering::Greater) => Goal::Version(new),
+                    Some(_) => continue,
+                    None => Goal::Present,
+                },
+            };
+            self.0.insert(name.clone(), goal);
+        }
+    }
+
+    pub(crate) fn of(&self, name: &str) -> Option<&Goal> {
+        self.0.get(ANY).or_else(|| self.0.get(name))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn goals_cover_every_write_that_the_caches_may_lack() {
+        let (mut log, start) = (WriteLog::default(), Instant::now());
+        for version in ["9", "10", "8"] {
+            log.note("pods", Some(&version.into()), start);
+        }
+        log.note("secrets", None, start);
+        log.note("widgets", Some(&"opaque".into()), start);
+        let goals = |log: &WriteLog, fresh_for| {
+            let mut goals = Goals::default();
+            let marks = log.marks(start + Duration::from_secs(10));
+            goals.add(&marks, Duration::from_secs(fresh_for));
+            ["pods", "secrets", "widgets", "nodes"].map(|name| goals.of(name).cloned())
+        };
+        let (ten, present) = (Some(Goal::Version("10".into())), Some(Goal::Present));
+        assert_eq!(goals(&log, 1), [ten.clone(), None, None, None]);
+        assert_eq!(
+            goals(&log, 6),
+            [ten, present.clone(), present.clone(), None]
+        );
+
+        (0..1000).for_each(|n| log.note(&format!("r{n}"), Some(&"1".into()), start));
+        assert_eq!(log.marks(start).len(), MAX_RESOURCES + 1);
+        assert!(goals(&log, 6).iter().all(|goal| *goal == present));
+    }
+}

@@ -1,0 +1,153 @@
+//! The fence of each slot: whether work may start in it, and whether all its work has ended.
+//!
+//! The protocol opens and closes slots. Workers ask before each reconcile and each write.
+
+use std::time::Instant;
+
+use super::safeguard::{Safeguard, keeps};
+use crate::marks::WriteLog;
+use crate::slots::{SLOTS, SlotSet};
+
+#[derive(Debug)]
+pub(crate) struct Gate {
+    slots: Vec<SlotState>,
+    open: SlotSet,
+    /// When our Lease stops covering us. Every check reads the clock, so the gate also shuts in a
+    /// process that was frozen past this time.
+    deadline: Option<Instant>,
+    /// Counts the occasions on which slots were opened.
+    openings: u64,
+    pub(crate) log: WriteLog,
+}
+
+#[derive(Clone, Debug, Default)]
+struct SlotState {
+    /// Rises whenever the work that was admitted so far loses its right to go on.
+    term: u64,
+    /// The value of `openings` when it last opened.
+    opened: u64,
+    reconciles: usize,
+    writes: usize,
+    /// Until when a write that got no answer may land.
+    unsettled_until: Option<Instant>,
+}
+
+/// The right to work in one slot, for as long as we hold it without a break.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Pass {
+    pub(crate) slot: usize,
+    term: u64,
+}
+
+impl Default for Gate {
+    fn default() -> Self {
+        Self {
+            slots: vec![SlotState::default(); SLOTS],
+            open: SlotSet::default(),
+            deadline: None,
+            openings: 0,
+            log: WriteLog::default(),
+        }
+    }
+}
+
+/// The workers' side.
+impl Gate {
+    /// Whether our Lease covers this moment.
+    pub(crate) fn is_live(&self, now: Instant) -> bool {
+        (self.deadline).is_some_and(|end| now < end || !keeps(Safeguard::StopAtDeadline))
+    }
+
+    pub(crate) fn is_open(&self, slot: usize, now: Instant) -> bool {
+        self.open.contains(slot) && self.is_live(now)
+    }
+
+    pub(crate) fn begin_reconcile(&mut self, slot: usize, now: Instant) -> Option<Pass> {
+        self.is_open(slot, now).then(|| {
+            self.slots[slot].reconciles += 1;
+            let term = self.slots[slot].term;
+            Pass { slot, term }
+        })
+    }
+
+    pub(crate) fn end_reconcile(&mut self, pass: Pass) {
+        self.slots[pass.slot].reconciles -= 1;
+    }
+
+    /// Whether a slot is open, or is draining and a reconcile still runs in it.
+    pub(crate) fn is_held(&self, slot: usize, now: Instant) -> bool {
+        self.is_live(now) && (self.open.contains(slot) || self.slots[slot].reconciles > 0)
+    }
+
+    /// Whether work under `pass` may go on. A task that outlives its reconcile is stopped once the
+    /// slot has drained.
+    pub(crate) fn honours(&self, pass: Pass, now: Instant) -> bool {
+        self.is_held(pass.slot, now) && self.slots[pass.slot].term == pass.term
+    }
+
+    pub(crate) fn begin_write(&mut self, pass: Pass, now: Instant) -> bool {
+        let is_allowed = self.honours(pass, now) || !keeps(Safeguard::CheckEachWrite);
+        self.slots[pass.slot].writes += usize::from(is_allowed);
+        is_allowed
+    }
+
+    /// `unsettled_until` is set if the write got no answer.
+    pub(crate) fn end_write(&mut self, pass: Pass, unsettled_until: Option<Instant>) {
+        let state = &mut self.slots[pass.slot];
+        state.writes -= 1;
+        state.unsettled_until = state.unsettled_until.max(unsettled_until);
+    }
+
+    pub(crate) fn openings(&self) -> u64 {
+        self.openings
+    }
+
+    /// The open slots that were opened after [`openings`](Self::openings) had this value.
+    pub(crate) fn opened_since(&self, openings: u64) -> SlotSet {
+        let is_new = |&slot: &usize| self.slots[slot].opened > openings;
+        self.open.iter().filter(is_new).collect()
+    }
+}
+
+/// The protocol's side.
+impl Gate {
+    pub(crate) fn open_slots(&self) -> SlotSet {
+        self.open
+    }
+
+    /// Notes a renewal. If the gate had shut meanwhile, the work from before stays cancelled, and
+    /// every open slot counts as newly opened, since its keys were dropped.
+    pub(super) fn extend(&mut self, deadline: Instant, now: Instant) {
+        if !self.is_live(now) {
+            let open = self.open;
+            self.shut();
+            self.set_open(open);
+        }
+        self.deadline = Some(deadline);
+    }
+
+    /// Closes every slot, and cancels the work in it.
+    pub(crate) fn shut(&mut self) {
+        (self.open, self.deadline) = (SlotSet::default(), None);
+        self.slots.iter_mut().for_each(|state| state.term += 1);
+    }
+
+    /// Opens these slots and closes the others, in which running reconciles may still finish.
+    pub(super) fn set_open(&mut self, open: SlotSet) {
+        let (before, occasion) = (std::mem::replace(&mut self.open, open), self.openings + 1);
+        for slot in open.iter().filter(|&slot| !before.contains(slot)) {
+            let state = &mut self.slots[slot];
+            // A reconcile that runs on through a cancelled hand-over keeps its pass.
+            state.term += u64::from(state.reconciles == 0);
+            (state.opened, self.openings) = (occasion, occasion);
+        }
+    }
+
+    pub(super) fn is_idle(&self, slot: usize, now: Instant) -> bool {
+        let state = &self.slots[slot];
+        let is_settled = state.unsettled_until.is_none_or(|until| now >= until);
+        state.writes == 0
+            && (state.reconciles == 0 || !keeps(Safeguard::WaitForReconciles))
+            && (is_settled || !keeps(Safeguard::WaitForUnansweredWrites))
+    }
+}

@@ -1,0 +1,50 @@
+//! Names the protocol's safeguards, so that the simulation can remove each and see the damage.
+//!
+//! Outside the crate's own tests, [`keeps`] is the constant `true`.
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Safeguard {
+    /// A replica stops when it has not renewed its Lease within the renew deadline.
+    StopAtDeadline,
+    /// The renew deadline counts from when a renewal was sent, and not from its answer.
+    CountFromSending,
+    /// The gate is asked again at each write.
+    CheckEachWrite,
+    /// A silent replica is evicted only after its whole lease duration.
+    WaitOutLease,
+    /// A silent replica keeps its slots until its Lease is overwritten, so a late renewal fails.
+    EvictInWriting,
+    /// A replica whose Lease was deleted keeps its slots for a lease duration.
+    WaitOutDeletedLease,
+    /// A slot changes hands only once its giver says that it has drained.
+    WaitForGiver,
+    /// A slot has not drained while a reconcile runs in it.
+    WaitForReconciles,
+    /// A slot has not drained while a write that got no answer may still land.
+    WaitForUnansweredWrites,
+    /// A giver stops only once the receiver has filled its caches.
+    FillBeforeDraining,
+    /// A receiver waits until its caches have reached the giver's last writes.
+    CatchUpWithGiver,
+    /// A slot without a known predecessor opens only after a consistent read.
+    ReadAfterCrash,
+    /// Nothing is granted while a replica may still act on a record that was deleted.
+    WaitOutOldRecord,
+    /// Slots are rebalanced only once replicas have stopped joining.
+    WaitForQuiet,
+}
+
+#[cfg(not(test))]
+pub(crate) const fn keeps(_: Safeguard) -> bool {
+    true
+}
+
+#[cfg(test)]
+thread_local! {
+    pub(crate) static REMOVED: std::cell::Cell<Option<Safeguard>> = const { std::cell::Cell::new(None) };
+}
+
+#[cfg(test)]
+pub(crate) fn keeps(safeguard: Safeguard) -> bool {
+    REMOVED.get() != Some(safeguard)
+}

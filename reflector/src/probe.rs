@@ -1,0 +1,262 @@
+//! Checks, before a broken watch resumes, that the server's history is still the one we followed.
+//!
+//! After a restore of etcd the server accepts a watch from our version, and never reports the
+//! writes that it has lost. So the probe looks for something that we saw, in two ways that spare
+//! etcd a scan:
+//!
+//! 1. It replays our last event from the server's watch cache. That cache starts empty, so the same
+//!    event shows that the server has not even restarted since.
+//! 2. Failing that, it reads our newest object, and the last one deleted, exactly as they were at
+//!    our version. A restore loses the newest writes first.
+
+use std::cmp::Ordering;
+use std::ops::ControlFlow;
+use std::time::Duration;
+
+use kinformer_watch::{Encoding, Frame, Key, RawObject, ResourceVersion};
+
+use crate::endpoint::Endpoint;
+use crate::fault::Fault;
+use crate::feed::{Feed, Landmark};
+use crate::request::Ask;
+use crate::sighting::{Fingerprint, Sighting};
+
+/// After this long out of contact, samples are not enough: unless our last write is replayed, the
+/// reflector lists again. The server's watch cache aims to hold 75 s, so client-go mostly lists
+/// again by then too.
+const LONG_ABSENCE: Duration = Duration::from_secs(150);
+/// A replay that expects an event stops as soon as one comes. One that expects none has to wait for
+/// its timeout, which is therefore shorter.
+const REPLAY_TIMEOUT: Duration = Duration::from_secs(5);
+const EMPTY_REPLAY_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// What the server must still agree with.
+pub(crate) struct Probe {
+    position: ResourceVersion,
+    landmark: Landmark,
+    /// Keys, and what the cache has under each.
+    samples: Vec<(Key, Option<Fingerprint>)>,
+    /// One more key to read after a possible upgrade of the server, whose new defaults would change
+    /// an object's content without a new version.
+    content_sample: Option<(Key, Option<Fingerprint>)>,
+}
+
+/// How conclusive a probe was that found no difference.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Proof {
+    /// The watch may resume, and an audit must follow.
+    Weak,
+    Enough,
+}
+
+/// What came of watching again from before our last event.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Replay {
+    /// The server sent that same event.
+    Same,
+    /// The server accepted the watch, and left our event out.
+    Omitted,
+    /// There was no event to expect, or the server no longer has it.
+    Unavailable,
+}
+
+impl Probe {
+    /// Chooses what to ask. `None` if there is no landmark, or the server's versions are
+    /// unreliable.
+    ///
+    /// A watch that `was_closed` by the server may mean an upgrade, which can bring new defaults.
+    /// The oldest object is the likeliest to show them.
+    pub(crate) fn new<T>(feed: &Feed<T>, was_closed: bool) -> Option<Self> {
+        let landmark = feed.landmark().filter(|_| feed.is_ordered())?.clone();
+        let by_age =
+            |a: &Sighting, b: &Sighting| a.version.compare(&b.version).unwrap_or(Ordering::Equal);
+        let sample = |seen: &Sighting| {
+            (
+                seen.key.clone(),
+                feed.mirror.fingerprint((&seen.key).into()),
+            )
+        };
+        let newest = feed.mirror.sightings().max_by(by_age);
+        let oldest = was_closed.then(|| feed.mirror.sightings().min_by(by_age));
+        let mut samples: Vec<_> = newest.iter().chain(&landmark.event).map(sample).collect();
+        samples.dedup_by(|a, b| a.0 == b.0);
+        Some(Self {
+            position: feed.position()?.clone(),
+            content_sample: oldest.flatten().as_ref().map(sample),
+            landmark,
+            samples,
+        })
+    }
+
+    /// Fails with `Diverged` or `Unproven` if only a new list can make the cache right. `absence`
+    /// is the time since the cache was last known to follow the server.
+    pub(crate) async fn run(
+        mut self,
+        endpoint: &Endpoint,
+        absence: Duration,
+    ) -> Result<Proof, Fault> {
+        let replay = self.replay(endpoint).await?;
+        if absence > LONG_ABSENCE {
+            // In so long a time, a restored server may have made the same event again at the same
+            // version. That is likeliest for a deletion, which has no new content.
+            let is_deletion = |event: &Sighting| {
+                (self.samples.iter()).any(|(key, cached)| *key == event.key && cached.is_none())
+            };
+            if replay != Replay::Same || self.landmark.event.as_ref().is_some_and(is_deletion) {
+                return Err(Fault::Unproven);
+            }
+            // Our position may be a bookmark after that event. Check that the server has no write
+            // between the two.
+            if let Some(event) = &self.landmark.event {
+                self.first_event(endpoint, &event.version, None).await?;
+            }
+        } else if replay == Replay::Same {
+            self.samples.clear();
+        } else if self.samples.is_empty() {
+            self.sample(endpoint, None, None).await?;
+        }
+        let mut proof = if replay == Replay::Omitted {
+            Proof::Weak
+        } else {
+            Proof::Enough
+        };
+        let is_new = |extra: &&(Key, _)| self.samples.iter().all(|other| other.0 != extra.0);
+        for (key, cached) in self
+            .samples
+            .iter()
+            .chain(self.content_sample.iter().filter(is_new))
+        {
+            proof = proof.min(self.sample(endpoint, Some(key), *cached).await?);
+        }
+        Ok(proof)
+    }
+
+    /// Watches from before our last event. Any other event up to our position is a write from
+    /// another history.
+    async fn replay(&self, endpoint: &Endpoint) -> Result<Replay, Fault> {
+        let Landmark { before, event } = &self.landmark;
+        let replayed = match self.first_event(endpoint, before, event.as_ref()).await {
+            // A server that has restarted knows nothing before that, and says where it starts.
+            Err(fault) if fault.is_expiry() => match oldest_version(&fault) {
+                Some(oldest) if oldest.compare(before) == Some(Ordering::Greater) => {
+                    let is_ahead =
+                        |e: &&Sighting| e.version.compare(&oldest) == Some(Ordering::Greater);
+                    let event = event.as_ref().filter(is_ahead);
+                    self.first_event(endpoint, &oldest, event).await
+                }
+                _ => Ok(Replay::Unavailable),
+            },
+            replayed => replayed,
+        };
+        replayed.or_else(|fault| match fault.is_expiry() || fault.is_denial() {
+            true => Ok(Replay::Unavailable),
+            false => Err(fault),
+        })
+    }
+
+    /// Compares the first event after `from` with the expected one.
+    async fn first_event(
+        &self,
+        endpoint: &Endpoint,
+        from: &ResourceVersion,
+        expected: Option<&Sighting>,
+    ) -> Result<Replay, Fault> {
+        let timeout = match expected {
+            Some(_) => REPLAY_TIMEOUT,
+            None if from.compare(&self.position) == Some(Ordering::Less) => EMPTY_REPLAY_TIMEOUT,
+            None => return Ok(Replay::Unavailable),
+        };
+        let (from, mut first) = (Some(from), None);
+        let reading = endpoint.read(Ask::Watch { from, timeout }, |frame, encoding| {
+            if let Frame::Added(raw) | Frame::Modified(raw) | Frame::Deleted(raw) = frame
+                && endpoint.query.shard_has(&raw)
+            {
+                first = Some(Sighting::of(&raw, encoding));
+                return Ok(ControlFlow::Break(()));
+            }
+            Ok(ControlFlow::Continue(()))
+        });
+        reading.await?;
+        match (first, expected) {
+            (None, None) => Ok(Replay::Unavailable),
+            (None, Some(_)) => Ok(Replay::Omitted),
+            (Some(first), Some(expected)) if first.fingerprint.matches(expected.fingerprint) => {
+                Ok(Replay::Same)
+            }
+            (Some(first), None) if !self.has_passed(&first.version) => Ok(Replay::Unavailable),
+            _ => Err(Fault::Diverged("it replays other events")),
+        }
+    }
+
+    /// Compares one object with the cache. Without a key, only checks that the version exists.
+    async fn sample(
+        &self,
+        endpoint: &Endpoint,
+        key: Option<&Key>,
+        cached: Option<Fingerprint>,
+    ) -> Result<Proof, Fault> {
+        let mut found = None;
+        let mut each = |raw: RawObject<'_>, encoding: Encoding| {
+            match key {
+                Some(key) if *key != raw.key() => {
+                    return Err(Fault::Inconsistent("the server ignores field selectors"));
+                }
+                Some(_) if endpoint.query.shard_has(&raw) => {
+                    found = Some(Sighting::of(&raw, encoding));
+                }
+                _ => {}
+            }
+            Ok(())
+        };
+        let reached = &self.position;
+        let at = Some(reached);
+        let mut page = endpoint.page(Ask::Sample { key, at }, &mut each).await;
+        // If the server cannot read at our exact version, read the present state.
+        if (page.as_ref()).is_err_and(|fault| fault.is_expiry() || fault.is_misunderstanding()) {
+            page = endpoint
+                .page(Ask::Sample { key, at: None }, &mut each)
+                .await;
+        }
+        let version = match page {
+            // The user may have been granted `watch` alone.
+            Err(denial) if denial.is_denial() => {
+                let ask = Ask::WatchedSample { key, reached };
+                let version = endpoint.initial_events(ask, &mut each).await;
+                version.map_err(|fault| {
+                    if fault.is_future_version() {
+                        fault
+                    } else {
+                        denial
+                    }
+                })?
+            }
+            page => page?.resource_version(),
+        };
+
+        if version.as_ref().and_then(|v| v.compare(reached)) == Some(Ordering::Less) {
+            return Err(Fault::Diverged("it has gone back in time"));
+        }
+        // A difference proves another history only if the read, or the object, is no later than our
+        // position. Otherwise it may be a later write, which the watch will bring.
+        let is_telling = version.as_ref() == at
+            || (found.as_ref()).is_some_and(|found| self.has_passed(&found.version));
+        match found.map(|found| found.fingerprint) {
+            served if Fingerprint::agree(cached, served) => Ok(Proof::Enough),
+            _ if is_telling => Err(Fault::Diverged("an object differs at the same version")),
+            // It may have been deleted since, or never have existed in this history.
+            None => Ok(Proof::Weak),
+            Some(_) => Ok(Proof::Enough),
+        }
+    }
+
+    /// Whether the cache has already reached this version.
+    fn has_passed(&self, version: &ResourceVersion) -> bool {
+        version.compare(&self.position).is_some_and(Ordering::is_le)
+    }
+}
+
+/// The number in brackets in kube-apiserver's "too old resource version: 5 (9)".
+fn oldest_version(expiry: &Fault) -> Option<ResourceVersion> {
+    let (_, oldest) = expiry.status()?.message().rsplit_once('(')?;
+    Some(oldest.strip_suffix(')')?.into())
+}

@@ -1,0 +1,123 @@
+use kinformer_watch::Status;
+
+use super::*;
+
+fn refused(code: u16) -> Option<Fault> {
+    Some(Status::from_response(code, b"no").into())
+}
+
+/// A response that streamed for this many seconds, and ended so.
+fn ended(fault: Option<Fault>, had_news: bool, seconds: u64) -> Outcome {
+    Outcome {
+        on_time: fault.is_none() && seconds >= 300,
+        fault,
+        had_news,
+        lasted: Duration::from_secs(seconds),
+        encoding: had_news.then_some(Encoding::Json),
+        arrival: Arrival {
+            headers_before_timeout: true,
+            any_bytes: had_news,
+            event_before_timeout: had_news,
+        },
+        listed: false,
+    }
+}
+
+fn watching() -> Protocol {
+    let mut protocol = Protocol::new(&Query::new("v1", "pods"), Encoding::Protobuf);
+    protocol.listed();
+    protocol.advance(Outcome {
+        listed: true,
+        ..ended(None, true, 300)
+    });
+    protocol
+}
+
+#[test]
+fn each_end_of_a_watch_leads_to_the_cheapest_safe_step() {
+    for (fault, had_news, seconds, next) in [
+        (None, true, 300, Step::Watch),
+        (None, false, 300, Step::Watch),
+        (None, true, 0, Step::Probe),
+        (refused(503), false, 0, Step::Probe),
+        (refused(406), false, 0, Step::Watch),
+        (Some(Fault::Withheld), false, 80, Step::Probe),
+        (refused(410), true, 0, Step::WatchList),
+        (Some(Fault::Drift), true, 0, Step::WatchList),
+        (Some(Fault::Overdue(LASTING)), false, 320, Step::Probe),
+    ] {
+        let mut protocol = watching();
+        protocol.advance(ended(fault.clone(), had_news, seconds));
+        assert_eq!(protocol.step, next, "{fault:?} after {seconds} s");
+    }
+}
+
+#[test]
+fn only_a_second_overdue_watch_leads_to_a_list() {
+    let mut protocol = watching();
+    let overdue = || ended(Some(Fault::Overdue(LASTING)), false, 320);
+    protocol.advance(overdue());
+    protocol.advance(ended(None, false, 0));
+    assert_eq!(protocol.step, Step::Watch);
+    protocol.advance(overdue());
+    assert_eq!(protocol.step, Step::List);
+}
+
+#[test]
+fn backoff_is_jittered_doubles_to_a_cap_and_resets_only_after_lasting_health() {
+    fastrand::seed(1);
+    let mut protocol = watching();
+    let mut delay = |had_news, seconds| {
+        protocol.step = Step::Watch;
+        match protocol.advance(ended(refused(429), had_news, seconds)) {
+            Verdict::Retry(_, delay) => delay.as_secs_f64(),
+            other => panic!("{other:?}"),
+        }
+    };
+    for ceiling in [0.5, 1.0, 2.0, 4.0, 8.0, 16.0, 30.0, 30.0] {
+        assert!((ceiling / 2.0..ceiling).contains(&delay(true, 59)));
+    }
+    assert_ne!(delay(false, 0), delay(false, 0));
+    assert!(delay(false, 60) >= 15.0, "a slow refusal is not health");
+    assert!(delay(true, 60) < 0.5);
+}
+
+#[test]
+fn a_server_that_asks_for_patience_never_gets_a_list_for_it() {
+    let mut protocol = watching();
+    for code in [401, 429].repeat(20) {
+        let verdict = protocol.advance(ended(refused(code), false, 0));
+        assert!(matches!(verdict, Verdict::Retry(..)));
+        assert!(matches!(protocol.step, Step::Probe | Step::Watch));
+    }
+}
+
+#[test]
+fn a_watch_list_that_syncs_ends_the_fallback_to_lists() {
+    let mut protocol = watching();
+    protocol.given_up = LISTS_ONLY;
+    protocol.list_again();
+    protocol.advance(ended(refused(403), false, 0));
+    assert_eq!(
+        (protocol.step, protocol.is_lists_only()),
+        (Step::WatchList, true)
+    );
+    protocol.listed();
+    assert!(!protocol.is_lists_only());
+}
+
+#[test]
+fn a_query_that_has_worked_is_not_given_up_after_a_change_of_shard() {
+    let status = br#"{"kind":"Status","apiVersion":"v1","status":"Failure","code":405,"reason":"MethodNotAllowed"}"#;
+    let query = Query::new("v1", "pods").without_watch_list();
+    let mut changed = watching();
+    changed.restart(&query, Encoding::Json);
+    for (mut protocol, stops) in [
+        (Protocol::new(&query, Encoding::Json), true),
+        (changed, false),
+    ] {
+        let fault = Some(Status::from_response(405, status).into());
+        let verdict = protocol.advance(ended(fault, false, 0));
+        assert_eq!(matches!(verdict, Verdict::Stop(_)), stops, "{verdict:?}");
+    }
+}

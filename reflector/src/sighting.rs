@@ -1,0 +1,80 @@
+//! Fingerprints, which tell whether two responses hold the same state of an object, without
+//! decoding or keeping it. Relists, probes and checks compare by them.
+
+use std::hash::BuildHasher;
+
+use foldhash::quality::FixedState;
+use kinformer_watch::{Encoding, Header, Key, RawObject, ResourceVersion};
+
+/// One state of one object, as an event or a list showed it.
+#[derive(Clone, Debug)]
+pub(crate) struct Sighting {
+    pub(crate) key: Key,
+    pub(crate) version: ResourceVersion,
+    pub(crate) fingerprint: Fingerprint,
+}
+
+/// Hashes of an object's uid and version, and of its bytes.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Fingerprint {
+    identity: u64,
+    digest: Digest,
+}
+
+/// A hash of an object's bytes. The lowest bit tells their encoding.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Digest(u64);
+
+impl Sighting {
+    pub(crate) fn of(raw: &RawObject<'_>, encoding: Encoding) -> Self {
+        Self {
+            key: raw.key().into(),
+            version: raw.resource_version(),
+            fingerprint: Fingerprint::of(raw, encoding),
+        }
+    }
+
+    pub(crate) fn from_header(header: &Header, digest: Digest) -> Self {
+        Self {
+            key: header.key().clone(),
+            version: header.resource_version().clone(),
+            fingerprint: Fingerprint::new(header.uid(), header.resource_version(), digest),
+        }
+    }
+}
+
+impl Fingerprint {
+    pub(crate) fn new(uid: &str, version: &ResourceVersion, digest: Digest) -> Self {
+        let identity = FixedState::default().hash_one((uid, version));
+        Self { identity, digest }
+    }
+
+    pub(crate) fn of(raw: &RawObject<'_>, encoding: Encoding) -> Self {
+        let digest = Digest::of(raw, encoding);
+        Self::new(raw.uid(), &raw.resource_version(), digest)
+    }
+
+    /// Whether both are the same state. The bytes are compared only if they have the same encoding.
+    pub(crate) fn matches(self, other: Self) -> bool {
+        let are_comparable = (self.digest.0 ^ other.digest.0) & 1 == 0;
+        self.identity == other.identity && (!are_comparable || self.digest == other.digest)
+    }
+
+    /// Like `matches`, where `None` is an object that does not exist.
+    pub(crate) fn agree(a: Option<Self>, b: Option<Self>) -> bool {
+        a.zip(b)
+            .map_or(a.is_none() && b.is_none(), |(a, b)| a.matches(b))
+    }
+}
+
+impl Digest {
+    pub(crate) fn of(raw: &RawObject<'_>, encoding: Encoding) -> Self {
+        Self(raw.digest() << 1 | u64::from(encoding == Encoding::Json))
+    }
+}
+
+/// The version, if a watch can resume from it. From `""` or `"0"`, a watch starts wherever the
+/// server likes.
+pub(crate) fn resumable(version: ResourceVersion) -> Option<ResourceVersion> {
+    (!matches!(version.as_str(), "" | "0")).then_some(version)
+}

@@ -1,0 +1,171 @@
+//! Stands in for the garbage collector and the namespace controller of kube-controller-manager:
+//! deletes objects whose owners are gone, and the content of a deleted namespace.
+//!
+//! When it is switched on, it runs to completion after each request or direct write, so a test
+//! never has to wait for it.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use crate::intent::{DeleteOptions, FOREGROUND, ORPHAN, Write};
+use crate::json::text;
+use crate::object::{Object, key};
+use crate::resource::{NAMESPACES, Resource};
+use crate::state::State;
+
+type Stored = (Arc<Resource>, Arc<Object>);
+
+impl State {
+    /// Whether storing `new`, or removing an object if it is `None`, may give the collector work.
+    pub(crate) fn may_leave_garbage(&self, new: Option<&Object>) -> bool {
+        self.settings.collects_garbage
+            && new.is_none_or(|new| {
+                new.is_deleting || new.owners.iter().any(|r| !self.is_held_by(new, r))
+            })
+    }
+
+    pub(crate) fn collect_garbage(&mut self) {
+        while std::mem::take(&mut self.has_garbage) {
+            for (resource, object) in self.everything() {
+                // An earlier step may have changed or removed it.
+                if let Some(object) = self.storage.get(&resource.id, &object.key()) {
+                    self.collect(&resource, &object);
+                }
+            }
+        }
+    }
+
+    /// Whether this is a namespace that cannot go yet, because it has objects.
+    pub(crate) fn has_content(&self, resource: &Resource, name: &str) -> bool {
+        self.settings.collects_garbage
+            && resource.id == NAMESPACES
+            && self
+                .everything()
+                .iter()
+                .any(|(_, object)| object.namespace == name)
+    }
+
+    pub(crate) fn is_terminating(&self, namespace: &str) -> bool {
+        self.settings.collects_garbage
+            && self
+                .storage
+                .get(NAMESPACES, namespace)
+                .is_some_and(|n| n.is_deleting)
+    }
+
+    fn collect(&mut self, resource: &Arc<Resource>, object: &Arc<Object>) {
+        let write = Write::direct(resource, &object.namespace, "kube-controller-manager");
+        let has = |finalizer: &str| object.finalizers.iter().any(|other| other == finalizer);
+        if !object.is_deleting {
+            let (held, lost): (Vec<_>, Vec<_>) = object
+                .owners
+                .iter()
+                .partition(|r| self.is_held_by(object, r));
+            let is_garbage = held.is_empty() && !lost.is_empty();
+            if is_garbage || self.is_terminating(&object.namespace) {
+                // If an owner is being deleted in the foreground, this object is too, so that the
+                // owner also waits for this one's dependents.
+                let is_awaited = lost
+                    .iter()
+                    .any(|reference| matches!(self.owner(object, reference), Some(Some(_))));
+                let waits = is_awaited && !self.dependents(object).is_empty();
+                let options = DeleteOptions {
+                    // No kubelet would ever end a pod's grace period.
+                    grace_period_seconds: Some(0),
+                    propagation_policy: waits.then(|| "Foreground".into()),
+                    ..DeleteOptions::default()
+                };
+                drop(self.delete(&write, &object.name, &options));
+            } else if !lost.is_empty() {
+                self.edit(&write, object, "ownerReferences", |reference| {
+                    !lost.contains(&reference)
+                });
+            }
+        } else if has(ORPHAN) {
+            for (resource, dependent) in self.dependents(object) {
+                let write = Write::direct(&resource, &dependent.namespace, &write.manager);
+                self.edit(&write, &dependent, "ownerReferences", |reference| {
+                    reference["uid"] != object.uid
+                });
+            }
+            self.edit(&write, object, "finalizers", |name| name != ORPHAN);
+        } else if has(FOREGROUND) {
+            let blocks = |reference: &Value| {
+                reference["uid"] == object.uid && reference["blockOwnerDeletion"] == true
+            };
+            if !self
+                .dependents(object)
+                .iter()
+                .any(|(_, dependent)| dependent.owners.iter().any(blocks))
+            {
+                self.edit(&write, object, "finalizers", |name| name != FOREGROUND);
+            }
+        } else if resource.id == NAMESPACES
+            && object.finalizers.is_empty()
+            && !self.has_content(resource, &object.name)
+        {
+            self.remove(&write, object);
+        }
+    }
+
+    /// Whether a reference keeps an object alive: its owner exists, and is not waiting for it to go.
+    fn is_held_by(&self, object: &Object, reference: &Value) -> bool {
+        let is_waiting = |owner: Arc<Object>| {
+            owner.is_deleting && owner.finalizers.iter().any(|f| f == FOREGROUND)
+        };
+        self.owner(object, reference)
+            .is_none_or(|owner| owner.is_some_and(|owner| !is_waiting(owner)))
+    }
+
+    /// Looks an owner up. `Some(None)` means that it does not exist, and `None` that the reference
+    /// cannot be resolved, as when its kind is not served.
+    fn owner(&self, object: &Object, reference: &Value) -> Option<Option<Arc<Object>>> {
+        let mut resources = self.storage.resources();
+        let resource = resources
+            .find(|r| reference["kind"] == r.kind && reference["apiVersion"] == r.api_version)?;
+        let namespace = match resource.namespaced {
+            true => Some(&*object.namespace).filter(|namespace| !namespace.is_empty())?,
+            false => "",
+        };
+        let owner = self
+            .storage
+            .get(&resource.id, &key(namespace, text(&reference["name"])));
+        Some(owner.filter(|owner| reference["uid"] == owner.uid))
+    }
+
+    fn dependents(&self, owner: &Object) -> Vec<Stored> {
+        let mut all = self.everything();
+        all.retain(|(_, object)| {
+            object
+                .owners
+                .iter()
+                .any(|reference| reference["uid"] == owner.uid)
+        });
+        all
+    }
+
+    fn everything(&self) -> Vec<Stored> {
+        let mut resources: Vec<_> = self.storage.resources().collect();
+        resources.dedup_by_key(|resource| &resource.id);
+        let objects = |resource: &Arc<Resource>| {
+            let all = self
+                .storage
+                .objects_at(&resource.id, self.storage.revision, "", "");
+            all.into_iter()
+                .map(|object| (Arc::clone(resource), object))
+                .collect::<Vec<_>>()
+        };
+        resources.into_iter().flat_map(objects).collect()
+    }
+
+    /// Keeps some items of a list in an object's metadata.
+    fn edit(&mut self, write: &Write, object: &Object, list: &str, keep: impl Fn(&Value) -> bool) {
+        let mut value = object.value(&write.resource);
+        if let Some(items) = value["metadata"][list].as_array_mut() {
+            items.retain(keep);
+        }
+        // This cannot fail: it only removes items from the object as it is stored.
+        drop(self.update(write, &object.name, value));
+    }
+}

@@ -1,0 +1,333 @@
+//! [`FieldPath`], which reads fields of packed objects without a struct and without decoding the
+//! rest. [`syntax`] parses a path, [`spelling`] checks it against a kind's schema, and [`node`]
+//! steps through the bytes.
+
+mod differences;
+mod node;
+mod spelling;
+mod syntax;
+
+use std::fmt;
+use std::hash::{BuildHasher, Hash, Hasher, RandomState};
+use std::ops::ControlFlow::{Break, Continue};
+use std::str::FromStr;
+use std::sync::OnceLock;
+
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use self::differences::Differences;
+use self::node::{Flow, Node};
+use self::syntax::Step;
+use crate::codec::Arrival;
+use crate::model::content::Content;
+use crate::protobuf::node::Context;
+use crate::protobuf::table::{self, Message};
+use crate::{Cacheable, Encoding, Error, ErrorKind, Object, Resource, protobuf};
+
+/// The path to a field of a packed object, written with the field names of the object's JSON.
+///
+/// | Path | Reads |
+/// |---|---|
+/// | `spec.nodeName` | A field |
+/// | `metadata.labels["app.kubernetes.io/name"]` | A key that has other characters than letters, digits and `-_/:` |
+/// | `spec.containers[0].name` | An element, by position |
+/// | `spec.containers[*].image` | Every element of a list, or every value of a map |
+/// | `status.conditions[type=Ready].status` | The elements in which a field has this value |
+///
+/// It gives the same values from JSON and from protobuf. A `null` counts as absent. The object must
+/// be a [`Packed`](crate::Packed) or come from a [packed](crate::Codec::packed) cache; reading any
+/// other object is an error. It is also an error to name a field that does not exist in a built-in
+/// kind, or in the `metadata` of any kind.
+///
+/// ```
+/// use kinformer_watch::{FieldPath, Object, Packed};
+///
+/// let pod = Object::<Packed<serde_json::Value>>::from_json(br#"{
+///     "apiVersion": "v1", "kind": "Pod", "metadata": {"name": "web"},
+///     "status": {"conditions": [{"type": "Ready", "status": "True"}]}}"#)?;
+///
+/// let ready: FieldPath = "status.conditions[type=Ready].status".parse()?;
+/// assert_eq!(ready.get::<String>(&pod)?.as_deref(), Some("True"));
+///
+/// let misspelt: FieldPath = "spec.nodename".parse()?;
+/// assert!(misspelt.get::<String>(&pod).is_err());
+/// # Ok::<(), kinformer_watch::Error>(())
+/// ```
+#[derive(Clone)]
+#[doc(alias("JSONPath", "NestedField"))]
+pub struct FieldPath {
+    steps: Vec<Step>,
+    /// The first kind that the path passed the spelling check for. A path is seldom used with a
+    /// second kind, so remembering one saves nearly all checks.
+    checked: OnceLock<&'static Message>,
+}
+
+impl FieldPath {
+    /// The first value at this path, as any type.
+    pub fn get<V: DeserializeOwned>(
+        &self,
+        object: &Object<impl Cacheable>,
+    ) -> Result<Option<V>, Error> {
+        let mut value = None;
+        self.visit(&unpack(object)?, &Context::default(), &mut |node| {
+            value = Some(node.decode().map_err(|error| self.blame(&error))?);
+            Ok(Break(()))
+        })?;
+        Ok(value)
+    }
+
+    /// Every value at this path, in the object's order.
+    pub fn get_all<V: DeserializeOwned>(
+        &self,
+        object: &Object<impl Cacheable>,
+    ) -> Result<Vec<V>, Error> {
+        let mut values = Vec::new();
+        self.visit(&unpack(object)?, &Context::default(), &mut |node| {
+            values.push(node.decode().map_err(|error| self.blame(&error))?);
+            Ok(Continue(()))
+        })?;
+        Ok(values)
+    }
+
+    /// Not part of the API. For kinformer's `fields_changed` predicate: whether two states of an
+    /// object have different values at this path.
+    #[doc(hidden)]
+    pub fn differs<T: Cacheable>(&self, old: &Object<T>, new: &Object<T>) -> Result<bool, Error> {
+        let (context, contents) = (Context::default(), [unpack(old)?, unpack(new)?]);
+        let (mut sides, hasher) = ([Vec::new(), Vec::new()], RandomState::new());
+        for (content, found) in contents.iter().zip(&mut sides) {
+            let root = self.root(content, &context)?;
+            locate(&self.steps, (0, root), &hasher, found)?;
+        }
+        let [old, new] = sides;
+        for (&(old_place, old), &(new_place, new)) in old.iter().zip(&new) {
+            if old_place != new_place
+                || !old.is_identical(new)? && old.decode::<Value>()? != new.decode::<Value>()?
+            {
+                return Ok(true);
+            }
+        }
+        Ok(old.len() != new.len())
+    }
+
+    /// Every path at which two states of an object differ, down to single values, sorted by field
+    /// name.
+    ///
+    /// The elements of two lists are paired by their `name`, or else their `type`, if every element
+    /// has a distinct one, and otherwise by position. If elements that are paired by name or type
+    /// have changed order, the path of the list itself is reported. Beyond about ten thousand
+    /// paths, a parent's path is reported in place of all those below it. So is a map or list of
+    /// over 65,536 entries, if its bytes differ. The path of the whole object is empty.
+    pub fn differences<T: Cacheable>(old: &Object<T>, new: &Object<T>) -> Result<Vec<Self>, Error> {
+        let (context, old, new) = (Context::default(), unpack(old)?, unpack(new)?);
+        let mut differences = Differences::default();
+        differences.compare([
+            Some(Node::root(&old, &context)?),
+            Some(Node::root(&new, &context)?),
+        ])?;
+        Ok(differences.found.into_iter().map(Self::new).collect())
+    }
+
+    /// Fails if the resource cannot have this field. Every read makes the same check, but this one
+    /// needs no object, so it can find a misspelt path when the program starts.
+    pub fn check(&self, resource: &Resource) -> Result<(), Error> {
+        let kind = table::find_by_plural(resource.api_version(), resource.plural());
+        self.check_kind(kind.filter(|_| resource.is_built_in()))
+    }
+
+    /// Not part of the API. For kinformer-store: calls `each` with every value at this path, as the
+    /// text that an index files it under. That is the content of a string, or the JSON of any other
+    /// value. A list gives one text for each element.
+    #[doc(hidden)]
+    pub fn texts(
+        &self,
+        object: &Object<impl Cacheable>,
+        each: impl FnMut(&str),
+    ) -> Result<(), Error> {
+        self.texts_in(&unpack(object)?, each)
+    }
+
+    fn texts_in(&self, content: &Content<'_>, mut each: impl FnMut(&str)) -> Result<(), Error> {
+        self.visit(content, &Context::default(), &mut |node| {
+            let mut give = |node: Option<Node<'_>>| {
+                node.map(Node::text).transpose()?.inspect(|text| each(text));
+                Ok(Continue(()))
+            };
+            match node.is_array() {
+                true => node.elements(give).map(Continue),
+                false => give(Some(node)),
+            }
+        })
+    }
+
+    fn new(steps: Vec<Step>) -> Self {
+        let checked = OnceLock::new();
+        Self { steps, checked }
+    }
+
+    fn visit<'a>(
+        &self,
+        content: &'a Content<'_>,
+        context: &'a Context,
+        found: &mut dyn FnMut(Node<'a>) -> Flow,
+    ) -> Result<(), Error> {
+        follow(&self.steps, self.root(content, context)?, found).map(drop)
+    }
+
+    /// The node of a whole object. It fails if that object's kind cannot have this path.
+    fn root<'a>(&self, content: &'a Content<'_>, context: &'a Context) -> Result<Node<'a>, Error> {
+        let root = Node::root(content, context)?;
+        self.check_kind(match content.encoding {
+            Encoding::Protobuf => table::find(content.api_version, content.kind),
+            Encoding::Json => built_in_kind(root)?,
+        })?;
+        Ok(root)
+    }
+
+    /// Checks the path against a built-in kind's schema. For any other kind (`None`), only a path
+    /// into `metadata` can be checked, since that is the same for all kinds.
+    fn check_kind(&self, kind: Option<&'static Message>) -> Result<(), Error> {
+        let kind = kind.or_else(|| match self.steps.first() {
+            Some(Step::Member(name)) if name == "metadata" => {
+                table::find("meta.k8s.io/v1", "PartialObjectMetadata")
+            }
+            _ => None,
+        });
+        let is_checked = |kind| self.checked.get().is_some_and(|k| std::ptr::eq(*k, kind));
+        if let Some(kind) = kind.filter(|kind| !is_checked(*kind)) {
+            spelling::check(&self.steps, kind)?;
+            self.checked.get_or_init(|| kind);
+        }
+        Ok(())
+    }
+
+    fn blame(&self, error: &Error) -> Error {
+        Error::new(error.kind(), format_args!("{self}: {error}"))
+    }
+}
+
+impl<T> Arrival<'_, T> {
+    /// Like [`FieldPath::texts`], without unpacking.
+    pub fn texts(&self, path: &FieldPath, each: impl FnMut(&str)) -> Result<(), Error> {
+        path.texts_in(self.content, each)
+    }
+}
+
+/// Calls `found` with each node that `steps` lead to, until it says to stop.
+fn follow<'a>(steps: &[Step], node: Node<'a>, found: &mut dyn FnMut(Node<'a>) -> Flow) -> Flow {
+    let Some((step, rest)) = steps.split_first() else {
+        return found(node);
+    };
+    let mut flow = Continue(());
+    let mut go_on = |next: Option<Node<'a>>| {
+        flow = next.map_or(Ok(Continue(())), |next| follow(rest, next, found))?;
+        Ok(flow)
+    };
+    match step {
+        Step::Member(name) => return go_on(node.member(name)?),
+        Step::Every if node.is_object() => node.members(|_, value| go_on(Some(value)))?,
+        Step::Every => node.elements(go_on)?,
+        Step::Position(wanted) => {
+            let mut positions = 0..;
+            node.elements(|element| match positions.next() == Some(*wanted) {
+                true => go_on(element).map(|_| Break(())),
+                false => Ok(Continue(())),
+            })?;
+        }
+        Step::Matching(key, wanted) => node.elements(|element| {
+            let value = element.map(|element| element.member(key)).transpose()?;
+            let text = value.flatten().map(Node::text).transpose()?;
+            go_on(element.filter(|_| text.as_deref() == Some(wanted)))
+        })?,
+    }
+    Ok(flow)
+}
+
+/// Collects the nodes that `steps` lead to, each with its *place*: a hash of the keys and positions
+/// that `[*]` took on the way there. So a value that moves to another key or element is noticed.
+fn locate<'a>(
+    steps: &[Step],
+    (place, node): (u64, Node<'a>),
+    hasher: &RandomState,
+    found: &mut Vec<(u64, Node<'a>)>,
+) -> Result<(), Error> {
+    let every = steps.iter().position(|step| *step == Step::Every);
+    let mut arrived = |node: Node<'a>| {
+        let Some(every) = every else {
+            found.push((place, node));
+            return Ok(Continue(()));
+        };
+        let mut enter = |place, part| locate(&steps[every + 1..], (place, part), hasher, found);
+        node.members(|key, value| enter(hasher.hash_one((place, key)), value).map(Continue))?;
+        let mut positions = 0_usize..;
+        node.elements(|element| {
+            let place = hasher.hash_one((place, positions.next()));
+            element.map_or(Ok(()), |e| enter(place, e)).map(Continue)
+        })
+        .map(Continue)
+    };
+    follow(&steps[..every.unwrap_or(steps.len())], node, &mut arrived).map(drop)
+}
+
+fn built_in_kind(root: Node<'_>) -> Result<Option<&'static Message>, Error> {
+    let text = |name| root.member(name)?.map(Node::text).transpose();
+    match text("apiVersion")? {
+        Some(api_version) if protobuf::knows(&api_version) => {
+            Ok(text("kind")?.and_then(|kind| table::find(&api_version, &kind)))
+        }
+        _ => Ok(None),
+    }
+}
+
+fn unpack<T: Cacheable>(object: &Object<T>) -> Result<Content<'static>, Error> {
+    let bytes = T::compressed(object).ok_or_else(FieldPath::not_packed)?;
+    Ok(bytes.unpack())
+}
+
+impl FieldPath {
+    /// Not part of the API. For kinformer-store: the error for a path that is used on objects that
+    /// are not packed.
+    #[doc(hidden)]
+    pub fn not_packed() -> Error {
+        let message = "a path reads only packed objects; add .packed() to the query";
+        Error::new(ErrorKind::InvalidPath, message)
+    }
+}
+
+impl FromStr for FieldPath {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        syntax::parse(text).map(Self::new)
+    }
+}
+
+/// Writes the path in the syntax that `parse` reads.
+impl fmt::Display for FieldPath {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut text = String::new();
+        syntax::write(&self.steps, &mut text)?;
+        f.pad(&text)
+    }
+}
+
+impl fmt::Debug for FieldPath {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "FieldPath({self})")
+    }
+}
+
+impl PartialEq for FieldPath {
+    fn eq(&self, other: &Self) -> bool {
+        self.steps == other.steps
+    }
+}
+
+impl Eq for FieldPath {}
+
+impl Hash for FieldPath {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.steps.hash(state);
+    }
+}

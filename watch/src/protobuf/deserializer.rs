@@ -1,0 +1,250 @@
+//! A serde `Deserializer` that presents protobuf as serde_json would present the server's JSON.
+
+use std::borrow::Cow;
+
+use serde::de::value::{BorrowedStrDeserializer, MapAccessDeserializer};
+use serde::de::{
+    DeserializeOwned, DeserializeSeed, Deserializer, Error as _, MapAccess, SeqAccess, Visitor,
+};
+use serde_json::de::StrRead;
+
+use super::gap::{Fault, Gap};
+use super::key::Key;
+use super::leaf::{self, Leaf};
+use super::members::{Elements, Members};
+use super::table::{Message, Type};
+use super::value::{Context, Form, Value};
+use crate::Error;
+
+/// Decodes a whole object, with its `kind` and `apiVersion`.
+pub(super) fn decode<T: DeserializeOwned>(
+    kind: &'static Message,
+    bytes: &[u8],
+) -> Result<T, Error> {
+    let context = Context::default();
+    context.judge(T::deserialize(&Value::object(kind, bytes, &context)))
+}
+
+type JsonDeserializer<'de> = serde_json::Deserializer<StrRead<'de>>;
+
+impl<'de> Value<'de> {
+    /// Hands embedded JSON to serde_json.
+    fn embedded<T>(
+        &self,
+        read: impl FnOnce(&mut JsonDeserializer<'de>) -> serde_json::Result<T>,
+    ) -> Result<T, Fault> {
+        let text = match self.leaf()? {
+            Leaf::Json(text) => str::from_utf8(text),
+            _ => Ok("null"),
+        };
+        let text = text.map_err(|_| self.context.fail(Gap::EmbeddedNotJson))?;
+        let mut json = JsonDeserializer::from_str(text);
+        read(&mut json)
+            .and_then(|value| json.end().map(|()| value))
+            .map_err(|error| {
+                if error.is_data() {
+                    Fault::custom(error)
+                } else {
+                    self.context.fail(Gap::EmbeddedNotJson)
+                }
+            })
+    }
+
+    /// Visits a value that is not embedded JSON.
+    #[inline]
+    fn visit<V: Visitor<'de>>(
+        &self,
+        wanted: Option<&'static [&'static str]>,
+        visitor: V,
+    ) -> Result<V::Value, Fault> {
+        if let Some(members) = &mut Members::of(*self, wanted) {
+            return visitor.visit_map(members);
+        }
+        if let Some(elements) = &mut Elements::of(*self).map_err(|gap| self.context.fail(gap))? {
+            let value = visitor.visit_seq(&mut *elements)?;
+            if !elements.is_done() {
+                return Err(Fault::custom("the list is longer than the type"));
+            }
+            return Ok(value);
+        }
+        match self.leaf()? {
+            Leaf::Null => visitor.visit_unit(),
+            Leaf::Bool(value) => visitor.visit_bool(value),
+            Leaf::Integer(value @ ..0) => visitor.visit_i64(value),
+            Leaf::Integer(value) => visitor.visit_u64(value.cast_unsigned()),
+            Leaf::Text(bytes) => visit_text(bytes, visitor),
+            Leaf::Base64(_) | Leaf::Time(_) => {
+                visitor.visit_borrowed_str(self.text()?.unwrap_or_default())
+            }
+            Leaf::Json(_) => Err(self.context.fail(Gap::EmbeddedNotJson)),
+        }
+    }
+}
+
+#[inline]
+fn visit_text<'de, V: Visitor<'de>>(bytes: &'de [u8], visitor: V) -> Result<V::Value, Fault> {
+    match leaf::text(bytes) {
+        Cow::Borrowed(text) => visitor.visit_borrowed_str(text),
+        Cow::Owned(text) => visitor.visit_string(text),
+    }
+}
+
+/// Defines the methods that ignore serde's type hint, except to pass it to serde_json for embedded
+/// JSON.
+macro_rules! unhinted {
+    ($($method:ident($($argument:ident: $type:ty),*))*) => {$(
+        #[inline]
+        fn $method<V: Visitor<'de>>(self, $($argument: $type,)* visitor: V) -> Result<V::Value, Fault> {
+            if self.is_json() {
+                return self.embedded(|json| json.$method($($argument,)* visitor));
+            }
+            self.visit(None, visitor)
+        }
+    )*};
+}
+
+impl<'de> Deserializer<'de> for &Value<'de> {
+    type Error = Fault;
+
+    unhinted! {
+        deserialize_any() deserialize_bool() deserialize_char() deserialize_f32() deserialize_f64()
+        deserialize_i8() deserialize_i16() deserialize_i32() deserialize_i64() deserialize_i128()
+        deserialize_u8() deserialize_u16() deserialize_u32() deserialize_u64() deserialize_u128()
+        deserialize_unit() deserialize_unit_struct(name: &'static str)
+        deserialize_seq() deserialize_map() deserialize_identifier()
+        deserialize_tuple(length: usize) deserialize_tuple_struct(name: &'static str, length: usize)
+    }
+
+    #[inline]
+    fn deserialize_str<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+        match (self.form, self.ty) {
+            (Form::One, Type::String) => visit_text(self.bytes, visitor),
+            _ => self.deserialize_any(visitor),
+        }
+    }
+
+    #[inline]
+    fn deserialize_string<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+        match (self.form, self.ty) {
+            (Form::One, Type::Bytes) => visitor.visit_string(leaf::base64(self.bytes)),
+            _ => self.deserialize_str(visitor),
+        }
+    }
+
+    fn deserialize_bytes<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+        match self.text()? {
+            Some(text) => visitor.visit_borrowed_bytes(text.as_bytes()),
+            None => self.deserialize_any(visitor),
+        }
+    }
+
+    fn deserialize_byte_buf<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+        self.deserialize_bytes(visitor)
+    }
+
+    #[inline]
+    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+        if self.is_null() {
+            visitor.visit_none()
+        } else {
+            visitor.visit_some(self)
+        }
+    }
+
+    #[inline]
+    fn deserialize_newtype_struct<V: Visitor<'de>>(
+        self,
+        name: &'static str,
+        visitor: V,
+    ) -> Result<V::Value, Fault> {
+        self.context.refuse_raw_value(name)?;
+        visitor.visit_newtype_struct(self)
+    }
+
+    #[inline]
+    fn deserialize_struct<V: Visitor<'de>>(
+        self,
+        name: &'static str,
+        fields: &'static [&'static str],
+        visitor: V,
+    ) -> Result<V::Value, Fault> {
+        if self.is_json() {
+            return self.embedded(|json| json.deserialize_struct(name, fields, visitor));
+        }
+        self.visit(Some(fields), visitor)
+    }
+
+    fn deserialize_enum<V: Visitor<'de>>(
+        self,
+        name: &'static str,
+        variants: &'static [&'static str],
+        visitor: V,
+    ) -> Result<V::Value, Fault> {
+        if self.is_json() {
+            return self.embedded(|json| json.deserialize_enum(name, variants, visitor));
+        }
+        if let Some(text) = self.text()? {
+            return visitor.visit_enum(BorrowedStrDeserializer::new(text));
+        }
+        let Some(members) = &mut Members::of(*self, None) else {
+            return self.visit(None, visitor);
+        };
+        let value = visitor.visit_enum(MapAccessDeserializer::new(&mut *members))?;
+        match members.advance()? {
+            None => Ok(value),
+            Some(_) => Err(Fault::custom("an enum needs an object with a single key")),
+        }
+    }
+
+    #[inline]
+    fn deserialize_ignored_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+        visitor.visit_unit()
+    }
+}
+
+impl<'de> MapAccess<'de> for Members<'de> {
+    type Error = Fault;
+
+    #[inline]
+    fn next_key_seed<K: DeserializeSeed<'de>>(
+        &mut self,
+        seed: K,
+    ) -> Result<Option<K::Value>, Fault> {
+        let context = self.value.context;
+        match self.advance()? {
+            Some(text) => seed.deserialize(Key { text, context }).map(Some),
+            None => Ok(None),
+        }
+    }
+
+    #[inline]
+    fn next_value_seed<V: DeserializeSeed<'de>>(&mut self, seed: V) -> Result<V::Value, Fault> {
+        seed.deserialize(&self.value)
+            .map_err(|fault| fault.in_member(self.key))
+    }
+
+    fn size_hint(&self) -> Option<usize> {
+        self.remaining()
+    }
+}
+
+impl<'de> SeqAccess<'de> for Elements<'de> {
+    type Error = Fault;
+
+    #[inline]
+    fn next_element_seed<T: DeserializeSeed<'de>>(
+        &mut self,
+        seed: T,
+    ) -> Result<Option<T::Value>, Fault> {
+        if !self.advance()? {
+            return Ok(None);
+        }
+        seed.deserialize(&self.value)
+            .map(Some)
+            .map_err(|fault| fault.in_element(self.taken - 1))
+    }
+
+    fn size_hint(&self) -> Option<usize> {
+        Some(self.remaining())
+    }
+}

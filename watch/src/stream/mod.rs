@@ -1,0 +1,12 @@
+//! Splits a list or watch response into frames as its bytes arrive. [`decoder`] is the public type,
+//! and passes the bytes to a *framer* for the encoding: [`json`] or [`protobuf`].
+
+pub(crate) mod decoder;
+pub(crate) mod frame;
+mod json;
+mod limits;
+mod oversized;
+mod protobuf;
+pub(crate) mod status;
+
+pub(crate) use json::standalone;

@@ -1,0 +1,189 @@
+//! Serves one HTTP request that [`server`](crate::server) has accepted: checks its method and
+//! content type, reads its body within limits of size and time, and calls the path's handler.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::{ALLOW, CONNECTION, CONTENT_TYPE};
+use http::{HeaderValue, Method, Request, Response, StatusCode};
+use http_body_util::{BodyExt, Full};
+use hyper::body::{Body, Incoming};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::timeout;
+use tracing::Instrument;
+
+use crate::Webhooks;
+use crate::failure::Failure;
+
+/// The bytes of memory that the bodies of all requests in flight may take together.
+pub(crate) const BODY_BUDGET: usize = 512 << 20;
+const BODY_TIMEOUT: Duration = Duration::from_secs(10);
+/// The API server waits no longer for any webhook.
+const LONGEST_CALL: Duration = Duration::from_secs(30);
+
+/// What all connections share.
+pub(crate) struct Service {
+    pub(crate) hooks: Webhooks,
+    /// One permit for each free byte of `BODY_BUDGET`.
+    pub(crate) budget: Arc<Semaphore>,
+}
+
+/// A response body. It can be as large as its request, so it holds on to the request's share of the
+/// memory budget until it has been sent.
+struct Answer {
+    text: String,
+    _room: OwnedSemaphorePermit,
+}
+
+impl AsRef<[u8]> for Answer {
+    fn as_ref(&self) -> &[u8] {
+        self.text.as_bytes()
+    }
+}
+
+impl Service {
+    /// `is_welcome` is false on a connection beyond `max_connections`, whose request gets 503.
+    pub(crate) async fn respond(
+        &self,
+        request: Request<Incoming>,
+        is_welcome: bool,
+    ) -> Response<Full<Bytes>> {
+        let path = request.uri().path().to_owned();
+        let mut flight = self.hooks.monitor.begin(&path);
+        let outcome = match is_welcome {
+            true => self.answer(&path, request).await,
+            false => Err(Failure::new(
+                StatusCode::SERVICE_UNAVAILABLE,
+                "there are too many connections",
+            )),
+        };
+        let (status, content_type, text) = match outcome {
+            Ok(review) => (StatusCode::OK, "application/json", review),
+            Err(failure) => (
+                failure.status,
+                "text/plain; charset=utf-8",
+                Bytes::from(failure.message + "\n"),
+            ),
+        };
+        flight.status = status;
+        let mut response = Response::new(Full::from(text));
+        *response.status_mut() = status;
+        let headers = response.headers_mut();
+        headers.insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+        if status == StatusCode::METHOD_NOT_ALLOWED {
+            headers.insert(ALLOW, HeaderValue::from_static("POST"));
+        }
+        // Make the API server reconnect. A pod that is not ready is taken out of its Service, but a
+        // connection that is already open would keep bringing it requests.
+        if !is_welcome || !self.hooks.monitor.is_ready() {
+            headers.insert(CONNECTION, HeaderValue::from_static("close"));
+        }
+        response
+    }
+
+    async fn answer(&self, path: &str, request: Request<Incoming>) -> Result<Bytes, Failure> {
+        let route = self.hooks.find(path)?;
+        let content_type = request
+            .headers()
+            .get(CONTENT_TYPE)
+            .and_then(|value| value.to_str().ok()?.split(';').next());
+        if request.method() != Method::POST {
+            return Err(Failure::new(
+                StatusCode::METHOD_NOT_ALLOWED,
+                "a review must be sent by POST",
+            ));
+        } else if !content_type
+            .is_some_and(|name| name.trim().eq_ignore_ascii_case("application/json"))
+        {
+            return Err(Failure::new(
+                StatusCode::UNSUPPORTED_MEDIA_TYPE,
+                "a review must be application/json",
+            ));
+        }
+        let limit = patience(request.uri().query().unwrap_or_default());
+        let slow = |_| {
+            Failure::new(
+                StatusCode::REQUEST_TIMEOUT,
+                format_args!("the body took more than {BODY_TIMEOUT:?}"),
+            )
+        };
+        let (body, room) = timeout(BODY_TIMEOUT, self.read(request.into_body(), route.max_body))
+            .await
+            .map_err(slow)??;
+        let answer = self
+            .hooks
+            .answer(route, path, body)
+            .instrument(tracing::info_span!("webhook", path));
+        let text = timeout(limit, answer).await.unwrap_or_else(|_| {
+            tracing::error!(
+                webhook = path,
+                ?limit,
+                "a webhook's handler has not returned in time"
+            );
+            Err(Failure::new(
+                StatusCode::GATEWAY_TIMEOUT,
+                format_args!("the handler took more than {limit:?}"),
+            ))
+        })?;
+        Ok(Bytes::from_owner(Answer { text, _room: room }))
+    }
+
+    /// Reads a body of at most `limit` bytes, and returns it with its share of the memory budget.
+    /// The share is taken as bytes arrive, so a `Content-Length` alone reserves nothing.
+    async fn read(
+        &self,
+        mut body: Incoming,
+        limit: usize,
+    ) -> Result<(Bytes, OwnedSemaphorePermit), Failure> {
+        let too_large = || {
+            Failure::new(
+                StatusCode::PAYLOAD_TOO_LARGE,
+                format_args!("the body is larger than {} MiB", limit >> 20),
+            )
+        };
+        let room = |bytes: usize| {
+            let permit = Arc::clone(&self.budget)
+                .try_acquire_many_owned(bytes.try_into().unwrap_or(u32::MAX));
+            permit.map_err(|_| {
+                Failure::new(
+                    StatusCode::SERVICE_UNAVAILABLE,
+                    "too many large reviews are under way",
+                )
+            })
+        };
+        if body.size_hint().lower() > limit as u64 {
+            return Err(too_large());
+        }
+        let (mut all, mut permit) = (Vec::new(), room(0)?);
+        while let Some(frame) = body.frame().await {
+            let data = frame
+                .map_err(Failure::malformed)?
+                .into_data()
+                .unwrap_or_default();
+            if data.len() > limit - all.len() {
+                return Err(too_large());
+            }
+            permit.merge(room(data.len())?);
+            all.extend_from_slice(&data);
+        }
+        Ok((all.into(), permit))
+    }
+}
+
+/// How long a handler may run: 90% of the API server's own timeout, which it sends in the query as
+/// `timeout=10s`. So our 504, which names the cause, arrives before the API server gives up.
+fn patience(query: &str) -> Duration {
+    let seconds = query.split('&').find_map(|pair| {
+        pair.strip_prefix("timeout=")?
+            .strip_suffix('s')?
+            .parse()
+            .ok()
+    });
+    seconds
+        .filter(|&seconds| seconds > 0)
+        .map_or(LONGEST_CALL, Duration::from_secs)
+        .min(LONGEST_CALL)
+        * 9
+        / 10
+}

@@ -1,0 +1,221 @@
+//! [`Webhooks`], the table of handlers by path. [`server`](crate::server) serves it over HTTPS, and
+//! [`Webhooks::review`] calls it without a socket.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use http::StatusCode;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use crate::admission::{self, Outcome};
+use crate::failure::Failure;
+use crate::request::States;
+use crate::{BoxError, Conversions, Monitor, Mutator, Request, Validator};
+
+/// The largest admission request. It fits an object and its old state, at the API server's limit of
+/// 3 MiB each.
+const MAX_ADMISSION: usize = 7 << 20;
+/// The largest conversion request. One request holds a whole page of a list, or a whole unpaged
+/// list.
+const MAX_CONVERSION: usize = 128 << 20;
+
+/// Admission and conversion handlers, each at a path.
+///
+/// If a handler fails, panics or times out, only that request fails. It gets an HTTP error, so an
+/// admission webhook's `failurePolicy` decides whether the write goes ahead.
+///
+/// A handler is cloned for each call, so keep what it captures in an `Arc`.
+#[must_use = "webhooks do nothing until they are served"]
+pub struct Webhooks {
+    pub(crate) routes: BTreeMap<String, Route>,
+    states: States,
+    pub(crate) monitor: Monitor,
+    pub(crate) shutdown_delay: Duration,
+    pub(crate) max_connections: usize,
+    /// A duplicate or malformed path. The builder methods cannot fail, so `serve` reports it.
+    pub(crate) mistake: Option<String>,
+}
+
+pub(crate) struct Route {
+    pub(crate) max_body: usize,
+    answer: Box<Answer>,
+}
+
+type Answer = dyn Fn(Bytes, States) -> BoxFuture<'static, Result<String, Failure>> + Send + Sync;
+
+impl Webhooks {
+    /// No handlers yet.
+    pub fn new() -> Self {
+        Self {
+            routes: BTreeMap::new(),
+            states: States::default(),
+            monitor: Monitor::default(),
+            shutdown_delay: Duration::from_secs(5),
+            max_connections: 900,
+            mistake: None,
+        }
+    }
+
+    /// Adds a validating webhook: `handler` allows or denies each write. An object that does not
+    /// fit `T` is denied without calling it, and the denial names the field.
+    #[doc(alias = "WithValidator")]
+    pub fn validate<T, H>(self, path: &str, handler: H) -> Self
+    where
+        T: DeserializeOwned + Send + 'static,
+        H: AsyncFnOnce(Request<T>) -> Outcome + Validator<T>,
+    {
+        self.route(
+            path,
+            MAX_ADMISSION,
+            Box::new(move |body, states| {
+                let handler = handler.clone();
+                Box::pin(async move {
+                    Ok(admission::validate(handler, &body, states)
+                        .await?
+                        .to_string())
+                })
+            }),
+        )
+    }
+
+    /// Adds a mutating webhook: `handler` changes each object, and the answer is a patch of just
+    /// those changes. It is not called for a delete.
+    ///
+    /// Fields that `T` lacks are kept, even in list items that the handler changes or moves. Such
+    /// an item is recognised by a key field such as `name`, so give the item's type that field and
+    /// leave it unchanged. If items cannot be told apart, the request fails and says so. Setting a
+    /// field to `None` removes it with everything in it, including what `T` lacks.
+    #[doc(alias = "WithDefaulter")]
+    pub fn mutate<T, H>(self, path: &str, handler: H) -> Self
+    where
+        T: DeserializeOwned + Serialize + Send + 'static,
+        H: AsyncFnOnce(&mut T, Request<T>) -> Outcome
+            + for<'a> Mutator<'a, T>
+            + Clone
+            + Send
+            + Sync
+            + 'static,
+    {
+        self.route(
+            path,
+            MAX_ADMISSION,
+            Box::new(move |body, states| {
+                let handler = handler.clone();
+                Box::pin(
+                    async move { Ok(admission::mutate(handler, &body, states).await?.to_string()) },
+                )
+            }),
+        )
+    }
+
+    /// Adds a conversion webhook, for the versions of one custom resource.
+    pub fn convert(self, path: &str, conversions: Conversions) -> Self {
+        let conversions = Arc::new(conversions);
+        self.route(
+            path,
+            MAX_CONVERSION,
+            Box::new(move |body, _| {
+                let conversions = Arc::clone(&conversions);
+                Box::pin(async move { conversions.review(&body).await })
+            }),
+        )
+    }
+
+    /// Gives every handler a value, which it finds by its type with [`Request::state`].
+    pub fn with_state(mut self, state: impl Send + Sync + 'static) -> Self {
+        Arc::make_mut(&mut self.states).insert(0, Arc::new(state));
+        self
+    }
+
+    /// Sets how long serving goes on after the signal to stop: 5 s by default. In that time the
+    /// cluster learns that this pod is unready, and turns to the others.
+    pub fn shutdown_delay(mut self, delay: Duration) -> Self {
+        self.shutdown_delay = delay;
+        self
+    }
+
+    /// Sets how many connections may be open: 900 by default, which stays under the usual limit of
+    /// 1,024 file descriptors. A request on a further connection gets 503.
+    pub fn max_connections(mut self, limit: usize) -> Self {
+        self.max_connections = limit;
+        self
+    }
+
+    /// A handle to the readiness and the metrics.
+    pub fn monitor(&self) -> Monitor {
+        self.monitor.clone()
+    }
+
+    /// Answers one `AdmissionReview` or `ConversionReview` without a socket, for a test. It fails
+    /// where the server would answer with a status other than 200, but has no limits of size or
+    /// time.
+    ///
+    /// Cancel safety: as safe as the handler, which is cancelled with it.
+    pub async fn review(&self, path: &str, review: impl Into<Vec<u8>>) -> Result<Value, BoxError> {
+        let answer = self
+            .answer(self.find(path)?, path, review.into().into())
+            .await?;
+        Ok(serde_json::from_str(&answer)?)
+    }
+
+    pub(crate) fn find(&self, path: &str) -> Result<&Route, Failure> {
+        self.routes.get(path).ok_or_else(|| {
+            let paths = Vec::from_iter(self.routes.keys());
+            Failure::new(
+                StatusCode::NOT_FOUND,
+                format_args!("there is no webhook at this path, only at {paths:?}"),
+            )
+        })
+    }
+
+    pub(crate) async fn answer(
+        &self,
+        route: &Route,
+        path: &str,
+        body: Bytes,
+    ) -> Result<String, Failure> {
+        let answer = (route.answer)(body, Arc::clone(&self.states));
+        AssertUnwindSafe(answer)
+            .catch_unwind()
+            .await
+            .unwrap_or_else(|_| {
+                tracing::error!(webhook = path, "a webhook's handler has panicked");
+                self.monitor.count_panic();
+                Err(Failure::internal("the handler has panicked"))
+            })
+    }
+
+    fn route(mut self, path: &str, max_body: usize, answer: Box<Answer>) -> Self {
+        self.monitor.add(path);
+        if self
+            .routes
+            .insert(path.into(), Route { max_body, answer })
+            .is_some()
+        {
+            self.mistake = Some(format!("two webhooks have the path {path:?}"));
+        } else if !path.starts_with('/') {
+            self.mistake = Some(format!("the path {path:?} must begin with a slash"));
+        }
+        self
+    }
+}
+
+impl Default for Webhooks {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl fmt::Debug for Webhooks {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_set().entries(self.routes.keys()).finish()
+    }
+}
