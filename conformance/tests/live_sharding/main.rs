@@ -2,7 +2,7 @@
 //!
 //! It has 3,000 owners and the default timing, and checks the promised times and rates, so it needs
 //! an otherwise idle machine. With `KINFORMER_SHORT` it has 400 owners and a Lease of 6 s, and only
-//! prints those figures. Add `-- --nocapture` to see them.
+//! prints those figures. Add `-- --nocapture` to see them. `SHARDING_OWNERS` sets another number.
 
 mod fleet;
 
@@ -30,11 +30,16 @@ fn is_short() -> bool {
     std::env::var_os("KINFORMER_SHORT").is_some()
 }
 
+fn owner_count() -> usize {
+    let default = if is_short() { 400 } else { 3000 };
+    std::env::var("SHARDING_OWNERS").map_or(default, |count| count.parse().unwrap())
+}
+
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 #[ignore = "needs conformance/run"]
 async fn replicas_share_the_work_through_scaling_rolling_crashes_and_pauses() {
     let cluster = Cluster::start(Flavor::WatchList).await;
-    let (api, owners) = (cluster.api(), if is_short() { 400 } else { 3000 });
+    let (api, owners) = (cluster.api(), owner_count());
     set_up(api, owners).await;
     let wanted: Wanted = Arc::new(Mutex::new(vec![1; owners]));
     let mut fleet = Fleet::new(&cluster);
@@ -48,14 +53,7 @@ async fn replicas_share_the_work_through_scaling_rolling_crashes_and_pauses() {
     churn.await.unwrap();
 
     let wanted = wanted.lock().clone();
-    let has_all = async || {
-        children(api, owners)
-            .await
-            .iter()
-            .zip(&wanted)
-            .all(|(has, wants)| has >= wants)
-    };
-    until("every child", has_all).await;
+    until_every_child_exists(api, &wanted).await;
     fleet.terminate(&["f", "g"]).await;
     assert_eq!(
         children(api, owners).await,
@@ -127,6 +125,27 @@ async fn check_gap(fleet: &Fleet<'_>, change: &str, began: u64, limit: Duration)
     let gap = fleet.longest_gap(began).await;
     println!("{change}: the longest gap is {gap:.2?}");
     assert!(gap <= limit || is_short());
+}
+
+/// The time that this takes grows with the owners, so it fails only when no more children appear.
+async fn until_every_child_exists(api: &Api, wanted: &[usize]) {
+    let count_missing = async || -> usize {
+        let children = children(api, wanted.len()).await;
+        (wanted.iter().zip(children))
+            .map(|(wants, has)| wants.saturating_sub(has))
+            .sum()
+    };
+    let mut missing = count_missing().await;
+    while missing > 0 {
+        let before = missing;
+        until(&format!("one of {before} missing children"), async || {
+            // Listing every child without a pause would take the server's time from the replicas.
+            sleep(Duration::from_millis(wanted.len() as u64 / 4)).await;
+            missing = count_missing().await;
+            missing < before
+        })
+        .await;
+    }
 }
 
 fn no_two_reconciles_overlap(fleet: &Fleet<'_>) {
