@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
-use super::cursor::{Cursor, wrong_type};
+use super::cursor::{Cursor, text, wrong_type};
 use crate::model::content::Content;
 use crate::model::header::{Details, Identity, Label, OwnerFields, push_entry};
 use crate::{Error, ErrorKind, Key};
@@ -175,12 +175,19 @@ fn read_labels<'a>(cursor: &mut Cursor<'a>) -> Result<Vec<Label<'a>>, Error> {
     Ok(labels)
 }
 
+/// Skips whatever is not a string in a list. client-go's dynamic informer caches an object with such
+/// finalizers, so whether it is decodable is left to the user's type.
 fn read_finalizers<'a>(cursor: &mut Cursor<'a>) -> Result<Vec<Cow<'a, str>>, Error> {
     const FIELD: &str = "metadata.finalizers";
     let mut finalizers = Vec::new();
-    if cursor.enter(b'[', FIELD)? {
-        while cursor.element()? {
-            push_entry(&mut finalizers, cursor.string(FIELD)?, FIELD)?;
+    if !cursor.rest().starts_with(b"[") {
+        cursor.value()?;
+        return Ok(finalizers);
+    }
+    cursor.enter(b'[', FIELD)?;
+    while cursor.element()? {
+        if let Ok(name) = text(cursor.value()?, FIELD) {
+            push_entry(&mut finalizers, name, FIELD)?;
         }
     }
     Ok(finalizers)

@@ -318,3 +318,21 @@ fn a_wrong_type_names_the_field_but_not_the_value() {
         assert_eq!(decode(broken).unwrap_err().kind(), ErrorKind::Malformed);
     }
 }
+
+#[test]
+fn finalizers_of_the_wrong_type_do_not_keep_an_object_out_of_the_cache() {
+    for (finalizers, names) in [
+        (json!(["a", "b"]), &["a", "b"][..]),
+        (json!([0.5, "a", true, {"b": ["c"]}, "d"]), &["a", "d"]),
+        (json!("a"), &[]),
+        (json!({"a": "b"}), &[]),
+        (json!(7), &[]),
+        (json!(null), &[]),
+    ] {
+        let sent = json!({"metadata": {"finalizers": finalizers, "generation": 3, "name": "x"}});
+        let object = Object::<Value>::from_json(sent.to_string().as_bytes()).unwrap();
+        assert_eq!(*object, sent);
+        assert_eq!(object.header().finalizers().collect::<Vec<_>>(), names);
+        assert_eq!(object.header().generation(), 3);
+    }
+}
