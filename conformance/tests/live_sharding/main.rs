@@ -53,7 +53,9 @@ async fn replicas_share_the_work_through_scaling_rolling_crashes_and_pauses() {
     churn.await.unwrap();
 
     let wanted = wanted.lock().clone();
-    until_every_child_exists(api, &wanted).await;
+    let limit = Duration::from_secs(240) * owners.div_ceil(3000) as u32;
+    let all_made = tokio::time::timeout(limit, until_every_child_exists(api, &wanted));
+    all_made.await.expect("gave up waiting for every child");
     fleet.terminate(&["f", "g"]).await;
     assert_eq!(
         children(api, owners).await,
@@ -127,7 +129,7 @@ async fn check_gap(fleet: &Fleet<'_>, change: &str, began: u64, limit: Duration)
     assert!(gap <= limit || is_short());
 }
 
-/// The time that this takes grows with the owners, so it fails only when no more children appear.
+/// Fails early if no more children appear.
 async fn until_every_child_exists(api: &Api, wanted: &[usize]) {
     let count_missing = async || -> usize {
         let children = children(api, wanted.len()).await;
