@@ -13,7 +13,7 @@ use kinformer::Client;
 use kinformer::client::{self, Api};
 use kinformer::sharding::hash;
 use kinformer::watch::Resource;
-use kinformer_group::internal::{host_name, micro_time};
+use kinformer_group::internal::{Timing, host_name, micro_time};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 
@@ -38,9 +38,7 @@ pub struct LeaderElection {
     pub(crate) name: String,
     namespace: Option<String>,
     identity: String,
-    lease_duration: Duration,
-    renew_deadline: Duration,
-    retry_period: Duration,
+    timing: Timing,
 }
 
 impl LeaderElection {
@@ -50,9 +48,7 @@ impl LeaderElection {
             name: name.into(),
             namespace: None,
             identity: host_name(),
-            lease_duration: Duration::from_secs(15),
-            renew_deadline: Duration::from_secs(10),
-            retry_period: Duration::from_secs(2),
+            timing: Timing::default(),
         }
     }
 
@@ -79,17 +75,19 @@ impl LeaderElection {
         renew_deadline: Duration,
         retry_period: Duration,
     ) -> Self {
-        self.lease_duration = lease_duration;
-        self.renew_deadline = renew_deadline;
-        self.retry_period = retry_period;
+        self.timing = Timing {
+            lease_duration,
+            renew_deadline,
+            retry_period,
+        };
         self
     }
 
     pub(crate) fn adjust(&mut self, settings: &ElectionSettings) {
         for (own, given) in [
-            (&mut self.lease_duration, settings.lease_duration),
-            (&mut self.renew_deadline, settings.renew_deadline),
-            (&mut self.retry_period, settings.retry_period),
+            (&mut self.timing.lease_duration, settings.lease_duration),
+            (&mut self.timing.renew_deadline, settings.renew_deadline),
+            (&mut self.timing.retry_period, settings.retry_period),
         ] {
             *own = given.map_or(*own, |period| period.0);
         }
@@ -130,9 +128,9 @@ impl Elector {
     pub(crate) fn new(client: &Client, mut config: LeaderElection) -> Result<Self, Error> {
         let longest = Duration::from_secs(i32::MAX.unsigned_abs().into());
         let periods = [
-            config.retry_period,
-            config.renew_deadline,
-            config.lease_duration,
+            config.timing.retry_period,
+            config.timing.renew_deadline,
+            config.timing.lease_duration,
         ];
         if periods[0].is_zero() || !periods.is_sorted_by(|a, b| a < b) || periods[2] > longest {
             let message =
@@ -160,7 +158,11 @@ impl Elector {
     pub(crate) async fn run(&mut self, shared: &Shared) -> Error {
         let (fence, shards) = (&shared.fence, Vec::from_iter(shared.shards.lock().clone()));
         self.shards = (!shards.is_empty()).then(|| format!("{:016x}", hash(&shards.join(" "))));
-        let (renew_deadline, retry_period) = (self.config.renew_deadline, self.config.retry_period);
+        let Timing {
+            renew_deadline,
+            retry_period,
+            ..
+        } = self.config.timing;
         let (mut deadline, mut misfit_since): (Option<Instant>, Option<Instant>) = (None, None);
         let cause = loop {
             if deadline.is_none() && *shared.stopping.borrow() {
@@ -194,7 +196,7 @@ impl Elector {
                 Ok(Outcome::Theirs { until }) => next = next.min(*until),
                 Ok(Outcome::OfAnotherShard)
                     if misfit_since.get_or_insert(started).elapsed()
-                        < self.config.lease_duration * OTHER_SHARD_PATIENCE =>
+                        < self.config.timing.lease_duration * OTHER_SHARD_PATIENCE =>
                 {
                     let lease = &self.config.name;
                     tracing::warn!(lease, "waiting for a replica with another shard to stop");
@@ -227,7 +229,7 @@ impl Elector {
         let config = &self.config;
         // If a write may still reach the server, let the Lease expire instead. That gives the write
         // time to land before a new leader starts.
-        if !fence.is_quiet_for(config.lease_duration - config.renew_deadline) {
+        if !fence.is_quiet_for(config.timing.lease_duration - config.timing.renew_deadline) {
             return;
         }
         let release = async {
@@ -245,7 +247,7 @@ impl Elector {
                 tokio::time::sleep(Duration::from_millis(100)).await;
             }
         };
-        match timeout(config.retry_period, release).await {
+        match timeout(config.timing.retry_period, release).await {
             Ok(Ok(())) => {}
             Ok(Err(error)) => tracing::warn!(%error, "cannot release the lease"),
             Err(_) => tracing::warn!("cannot release the lease in time"),
@@ -290,7 +292,7 @@ impl Elector {
             Some(_) => (spec["holderIdentity"].as_str().filter(|id| !id.is_empty())).map(|_| {
                 let seconds = spec["leaseDurationSeconds"].as_u64().filter(|&s| s > 0);
                 let seconds = seconds.map(|s| s.min(u32::MAX.into()));
-                seconds.map_or(self.config.lease_duration, Duration::from_secs)
+                seconds.map_or(self.config.timing.lease_duration, Duration::from_secs)
             }),
         };
         let unchanged = self.rival.take().filter(|rival| rival.spec == *spec);
@@ -328,7 +330,7 @@ impl Elector {
         }
         lease["spec"]["renewTime"] = now.into();
         lease["spec"]["leaseDurationSeconds"] =
-            (config.lease_duration.as_secs_f64().ceil() as u64).into();
+            (config.timing.lease_duration.as_secs_f64().ceil() as u64).into();
         let written = match exists {
             true => self.api.update(&config.name, &lease).await?,
             false => self.api.create(&lease).await?,

@@ -30,11 +30,7 @@ impl ShardGroup {
             field,
             namespace: None,
             identity: host_name(),
-            timing: Timing {
-                lease_duration: Duration::from_secs(15),
-                renew_deadline: Duration::from_secs(10),
-                retry_period: Duration::from_secs(2),
-            },
+            timing: Timing::default(),
         }
     }
 

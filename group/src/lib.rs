@@ -56,5 +56,6 @@ pub use member::Member;
 pub mod internal {
     pub use crate::fence::{Fence, Opened, Openings, PendingWrite, Permit, Turn};
     pub use crate::overview::{Holder, Overview};
+    pub use crate::protocol::Timing;
     pub use crate::stamp::{host_name, micro_time};
 }

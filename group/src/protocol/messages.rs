@@ -11,12 +11,25 @@ use crate::record::{Record, ReplicaId};
 use crate::report::Report;
 use crate::slots::SlotSet;
 
-/// The same three periods as in leader election.
+/// The three periods of a Lease, in a group and in the manager's leader election.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Timing {
-    pub(crate) lease_duration: Duration,
-    pub(crate) renew_deadline: Duration,
-    pub(crate) retry_period: Duration,
+pub struct Timing {
+    /// How long others wait after the last renewal that they saw.
+    pub lease_duration: Duration,
+    /// How long the holder works on after sending its last successful renewal.
+    pub renew_deadline: Duration,
+    /// The time between attempts.
+    pub retry_period: Duration,
+}
+
+impl Default for Timing {
+    fn default() -> Self {
+        Self {
+            lease_duration: Duration::from_secs(15),
+            renew_deadline: Duration::from_secs(10),
+            retry_period: Duration::from_secs(2),
+        }
+    }
 }
 
 impl Timing {
