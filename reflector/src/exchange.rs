@@ -115,7 +115,7 @@ impl<T, S: Sink<T>> Exchange<T, S> {
     /// Applies an order from `Control`. The caller has cancelled the step that was under way.
     pub(crate) fn obey(&mut self, order: Order) {
         match order {
-            Order::Relist => self.protocol.list_again(),
+            Order::Relist => self.protocol.list_promptly(),
             Order::Query(query) => {
                 self.endpoint.monitor.follow(&query);
                 self.endpoint.query = query.into();

@@ -109,6 +109,8 @@ pub(crate) struct Protocol {
     has_worked: bool,
     /// Whether the last complete list came in pages, though a watch-list was wanted.
     fell_back_to_list: bool,
+    /// Whether the last watch-list failed only after a long wait.
+    watch_list_stalled: bool,
     buffering: Buffering,
     /// Retries since the last healthy watch. The backoff doubles with each.
     failures: u32,
@@ -134,6 +136,7 @@ impl Protocol {
             has_synced: false,
             has_worked: false,
             fell_back_to_list: false,
+            watch_list_stalled: false,
             buffering: Buffering::No,
             failures: 0,
             fruitless: 0,
@@ -146,12 +149,16 @@ impl Protocol {
         protocol
     }
 
-    /// Starts afresh, for the same query with another shard.
+    /// Starts afresh, for the same query with another shard. The way to the server is the same, so
+    /// what we have learnt about a proxy on it still holds.
     pub(crate) fn restart(&mut self, query: &Query, encoding: Encoding) {
         *self = Self {
             has_worked: self.has_worked,
+            watch_list_stalled: self.watch_list_stalled,
+            buffering: self.buffering,
             ..Self::new(query, encoding)
         };
+        self.list_promptly();
     }
 
     pub(crate) fn step(&self) -> Step {
@@ -194,6 +201,15 @@ impl Protocol {
         });
     }
 
+    /// Like [`list_again`](Self::list_again), for a caller who waits for the list, as in a hand-over
+    /// of shards. It does not try again a watch-list that stalled.
+    pub(crate) fn list_promptly(&mut self) {
+        self.list_again();
+        if self.watch_list_stalled {
+            self.go(Step::List);
+        }
+    }
+
     pub(crate) fn probe_before_watching(&mut self) {
         if self.step == Step::Watch {
             self.step = Step::Probe;
@@ -208,7 +224,7 @@ impl Protocol {
         if self.step == Step::WatchList {
             // Watches evidently work, so more than lists refresh the cache.
             self.given_up = self.given_up.min(LISTS_ONLY - 1);
-            self.buffering = Buffering::No;
+            (self.buffering, self.watch_list_stalled) = (Buffering::No, false);
         }
     }
 
@@ -227,7 +243,10 @@ impl Protocol {
         }
         match (self.step, outcome.fault.take()) {
             (_, fault) if is_watching => self.after_watch(fault, &outcome, was_short),
-            (Step::WatchList, fault) => self.after_failed_watch_list(fault.unwrap_or(Fault::Ended)),
+            (Step::WatchList, fault) => {
+                self.watch_list_stalled = outcome.lasted >= SUSPICIOUS;
+                self.after_failed_watch_list(fault.unwrap_or(Fault::Ended))
+            }
             (Step::List, Some(fault)) => self.after_failed_list(fault, outcome.encoding),
             (Step::Probe, Some(fault)) => self.after_failed_probe(fault),
             (_, _) => {

@@ -121,3 +121,34 @@ fn a_query_that_has_worked_is_not_given_up_after_a_change_of_shard() {
         assert_eq!(matches!(verdict, Verdict::Stop(_)), stops, "{verdict:?}");
     }
 }
+
+#[test]
+fn a_list_that_someone_waits_for_skips_a_watch_list_that_stalled() {
+    let query = Query::new("v1", "pods");
+    for (fault, seconds, next) in [
+        (Some(Fault::Silent(SUSPICIOUS)), 15, Step::List),
+        (refused(422), 0, Step::WatchList),
+    ] {
+        let mut protocol = Protocol::new(&query, Encoding::Json);
+        protocol.advance(ended(fault, true, seconds));
+        protocol.list_promptly();
+        assert_eq!(protocol.step, next);
+        protocol.restart(&query, Encoding::Json);
+        assert_eq!(protocol.step, next);
+
+        protocol.list_again();
+        assert_eq!(protocol.step, Step::WatchList);
+        protocol.listed();
+        protocol.list_promptly();
+        assert_eq!(protocol.step, Step::WatchList);
+    }
+}
+
+#[test]
+fn a_buffering_proxy_need_not_be_found_again_after_a_change_of_shard() {
+    let mut protocol = watching();
+    protocol.advance(ended(Some(Fault::Withheld), false, 80));
+    protocol.restart(&Query::new("v1", "pods"), Encoding::Json);
+    assert_eq!(protocol.step, Step::List);
+    assert_eq!(protocol.fallbacks(), [Fallback::ShortWatches]);
+}
