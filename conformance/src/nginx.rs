@@ -54,6 +54,11 @@ impl Nginx {
         }
     }
 
+    /// Where it serves.
+    pub fn url(&self) -> String {
+        format!("https://{}", self.address())
+    }
+
     pub(crate) fn address(&self) -> SocketAddr {
         self.port.address()
     }

@@ -17,14 +17,21 @@ pub struct Replica {
 }
 
 impl Replica {
-    /// Runs `command` as the pod `name`, with a service account of the namespace `default`.
-    pub async fn start(cluster: &Cluster, mut command: Command, account: &str, name: &str) -> Self {
+    /// Runs `command` as the pod `name`, with a service account of the namespace `default`. It
+    /// connects to `url`, which is the cluster's or a proxy's.
+    pub async fn start(
+        cluster: &Cluster,
+        url: &str,
+        mut command: Command,
+        account: &str,
+        name: &str,
+    ) -> Self {
         let path = format!("/api/v1/namespaces/default/serviceaccounts/{account}/token");
         let answer = cluster.api().create(&path, &json!({"spec": {}})).await;
         let kubeconfig = json!({
             "current-context": "c",
             "contexts": [{"name": "c", "context": {"cluster": "c", "user": "u"}}],
-            "clusters": [{"name": "c", "cluster": {"server": cluster.url(), "certificate-authority": cluster.ca_file()}}],
+            "clusters": [{"name": "c", "cluster": {"server": url, "certificate-authority": cluster.ca_file()}}],
             "users": [{"name": "u", "user": {"token": answer["status"]["token"]}}],
         });
         let dir = tempfile::tempdir().unwrap();

@@ -7,7 +7,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use kinformer::client::{self, Api, DeleteOptions, Patch};
 use kinformer::watch::{Header, LabelSelector, Resource, ResourceVersion};
-use kinformer::{Client, Driver, Informer, Object, Query};
+use kinformer::{Client, Driver, Informer, Query};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
@@ -112,16 +112,19 @@ impl Leases {
 
     pub(crate) fn informer(&self) -> (Informer<Decoded>, Driver) {
         let query = Query::from(resource()).namespace(&self.namespace);
-        let query = query.labels(self.selector()).without_managed_fields();
+        // A watch-list saves nothing on so few objects, and behind a buffering proxy it stalls.
+        let query = (query.labels(self.selector()).without_managed_fields()).without_watch_list();
         Informer::with_transform(&self.client, query, |lease: Lease| Decoded::from(&lease))
     }
 
     /// It fails if the record is one that we must neither follow nor overwrite.
-    pub(crate) fn snapshot(&self, leases: &[Object<Decoded>]) -> Result<Snapshot, Error> {
+    pub(crate) fn snapshot<'a>(
+        &self,
+        leases: impl Iterator<Item = (&'a Header, &'a Decoded)>,
+    ) -> Result<Snapshot, Error> {
         let mut snapshot = Snapshot::default();
-        for lease in leases {
-            let (header, spec) = (lease.header(), &lease.spec);
-            let version = header.resource_version().clone();
+        for (header, lease) in leases {
+            let (version, spec) = (header.resource_version().clone(), &lease.spec);
             if let Some(id) = self.replica_of(header) {
                 let replica = ReplicaLease {
                     version,

@@ -40,6 +40,7 @@ mod health;
 mod leases;
 mod marks;
 mod member;
+mod observer;
 mod overview;
 mod protocol;
 mod record;

@@ -2,7 +2,6 @@
 //! to the server, the clock and the caches.
 
 use std::fmt;
-use std::future::pending;
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -22,7 +21,8 @@ use crate::error::{Error, ErrorKind};
 use crate::fence::{Fence, now};
 use crate::health::Health;
 use crate::leases::Leases;
-use crate::protocol::{Action, Gate, Replica};
+use crate::observer::Observer;
+use crate::protocol::{Action, Gate, Replica, Timing};
 
 /// This replica's place in a [`ShardGroup`], for a program without a manager. Clones share it.
 ///
@@ -106,18 +106,12 @@ impl Member {
         &self.0.fence
     }
 
-    /// The group's name, namespace, identity, and its three periods from the longest down.
-    pub fn terms(&self) -> (&str, &str, &str, [Duration; 3]) {
+    /// The group's name, namespace, identity and periods.
+    pub fn terms(&self) -> (&str, &str, &str, Timing) {
         let Leases {
             group, namespace, ..
         } = &self.0.leases;
-        let timing = group.timing;
-        let periods = [
-            timing.lease_duration,
-            timing.renew_deadline,
-            timing.retry_period,
-        ];
-        (&group.name, namespace, &group.identity, periods)
+        (&group.name, namespace, &group.identity, group.timing)
     }
 
     /// Adds an informer of our own client, which must be fresh before a slot opens. If `is_shared`,
@@ -169,9 +163,8 @@ impl Member {
             ));
         }
         let _shut = ShutOnDrop(self);
-        let ((informer, driver), timing) = (leases.informer(), leases.group.timing);
-        let (mut events, mut requests) = (informer.subscribe(), FuturesUnordered::new());
-        let (mut driver, mut quit) = (pin!(driver.fuse()), pin!(quit.fuse()));
+        let (mut observer, timing) = (Observer::new(leases), leases.group.timing);
+        let (mut requests, mut quit) = (FuturesUnordered::new(), pin!(quit.fuse()));
         let (mut sync, mut given_up) = (pin!(Fuse::terminated()), pin!(Fuse::terminated()));
         let (mut outcome, mut is_quitting) = (Ok(()), false);
         loop {
@@ -191,30 +184,17 @@ impl Member {
                     Action::Send(request) => {
                         requests.push(async move { (leases.send(&request).await, request) });
                     }
-                    Action::Relist => {
-                        let group = &leases.group.name;
-                        tracing::warn!(group, "the watch of the Leases has stalled");
-                        informer.scope().relist();
-                    }
+                    Action::List => observer.list(),
                     Action::Narrow(share) => caches.set_share(share),
                     Action::Sync { share, goals } => sync.set(caches.sync(share, goals).fuse()),
                 }
             }
             caches.prune();
 
-            let leases_changed = async {
-                if events.next().await.is_none() {
-                    pending::<()>().await;
-                }
-                // One snapshot covers every event that has come.
-                while events.next().now_or_never().flatten().is_some() {}
-            };
             let input = tokio::select! {
-                () = leases_changed, if !is_quitting => match informer.store().has_synced() {
-                    true => (leases.snapshot(&informer.store().list()))
-                        .map(|snapshot| self.0.replica.lock().observe(&snapshot, now())),
-                    false => Ok(()),
-                },
+                snapshot = observer.next(), if !is_quitting => {
+                    snapshot.map(|snapshot| self.0.replica.lock().observe(&snapshot, now()))
+                }
                 Some((answer, request)) = requests.next() => answer.map(|answer| {
                     self.advance(|replica, gate| replica.answered(request, answer, gate, now()));
                 }),
@@ -222,7 +202,6 @@ impl Member {
                     self.0.replica.lock().synced();
                     Ok(())
                 }
-                Err(error) = &mut driver => Err(Error::new(ErrorKind::Config, error)),
                 () = &mut given_up => return outcome,
                 () = &mut quit => Ok(()),
                 () = sleep(timing.tick()) => Ok(()),

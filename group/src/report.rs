@@ -24,7 +24,7 @@ pub(crate) struct Status {
     /// It wants to give its slots away.
     #[serde(rename = "leaving")]
     pub(crate) is_leaving: bool,
-    /// Its watch of the Leases has stalled, so it would not notice a slot that it was given.
+    /// It can neither watch nor list the Leases, so it would not notice a slot that it was given.
     #[serde(rename = "blind")]
     pub(crate) is_blind: bool,
     /// Its caches hold every slot that was offered to it up to this revision. It is 0 during a list.

@@ -7,7 +7,7 @@ use kinformer::sharding::ShardField;
 use kinformer::{Event, Informer, Metadata, Metrics, Query};
 use kinformer_group::internal::Overview;
 use kinformer_group::{Error, ErrorKind, Member, ShardGroup};
-use kinformer_testkit::{Fault, Server, Verb};
+use kinformer_testkit::{Fault, Quirk, Server, Verb};
 use serde_json::{Value, json};
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
@@ -78,6 +78,11 @@ async fn watch(exporters: &[&Exporter], seconds: u32) -> Duration {
         gap += SECOND / 4 * u32::from(owned.len() < PODS);
     }
     gap
+}
+
+fn sent(server: &Server, verb: Verb) -> usize {
+    let requests = server.requests();
+    requests.iter().filter(|r| r.verb() == verb).count()
 }
 
 fn leases(server: &Server) -> Vec<Value> {
@@ -154,20 +159,17 @@ async fn an_outage_stops_all_work_adds_no_load_and_moves_nothing() {
     // Ten idle minutes cost the renewals, and no list.
     server.clear_requests();
     sleep(600 * SECOND).await;
-    let sent = |verb| {
-        server
-            .requests()
-            .iter()
-            .filter(|r| r.verb() == verb)
-            .count()
-    };
-    assert!((560..=602).contains(&sent(Verb::Patch)) && sent(Verb::Create) + sent(Verb::Get) == 0);
+    assert!((560..=602).contains(&sent(&server, Verb::Patch)));
+    assert_eq!(
+        [Verb::Create, Verb::Get, Verb::List].map(|verb| sent(&server, verb)),
+        [0; 3]
+    );
 
     server.clear_requests();
     server.inject(Verb::Patch, Fault::status(500).times(usize::MAX));
     sleep(60 * SECOND).await;
     assert!(a.owned().is_empty() && !a.member.is_ready() && a.metric("lease_held") == 0.0);
-    assert!(sent(Verb::Patch) <= 62);
+    assert!(sent(&server, Verb::Patch) <= 62 && sent(&server, Verb::List) == 0);
 
     server.clear_faults();
     assert!(watch(&[&a, &b], 20).await <= 3 * SECOND);
@@ -315,4 +317,68 @@ async fn the_metrics_of_a_member_that_is_no_longer_run_show_no_share() {
     a.task.abort();
     sleep(SECOND).await;
     assert_eq!((a.metric("share"), a.metric("lease_held")), (0.0, 0.0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_group_works_when_its_watch_is_held_back_or_forbidden() {
+    for quirk in [
+        Some(Quirk::BuffersWatches),
+        Some(Quirk::BuffersHeaders),
+        None,
+    ] {
+        let server = server();
+        match quirk {
+            Some(quirk) => server.set_quirk(quirk, true),
+            None => server.inject(
+                Verb::Watch,
+                Fault::status(403).on("leases").times(usize::MAX),
+            ),
+        }
+        // A held watch-list costs each new informer 15 s, once.
+        let a = Exporter::start(&server, "a");
+        assert!(watch(&[&a], 30).await < 25 * SECOND, "{quirk:?}");
+        let (b, mut c) = (Exporter::start(&server, "b"), Exporter::start(&server, "c"));
+        assert!(watch(&[&a, &b, &c], 40).await < 7 * SECOND, "{quirk:?}");
+
+        server.clear_requests();
+        for _ in 0..300 {
+            sleep(SECOND).await;
+            for exporter in [&a, &b, &c] {
+                assert!((exporter.metric("share") - 1.0 / 3.0).abs() < 0.001);
+                assert!(exporter.member.is_ready() && exporter.metric("unowned_fraction") == 0.0);
+            }
+        }
+        // The rest are the informers' own.
+        assert!(sent(&server, Verb::List) <= sent(&server, Verb::Patch) + 3 * 15);
+
+        c.stop.take();
+        assert!(watch(&[&a, &b, &c], 20).await < 7 * SECOND, "{quirk:?}");
+        b.task.abort();
+        assert!(watch(&[&a, &b], 40).await < 22 * SECOND, "{quirk:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_replica_that_cannot_see_the_leases_seldom_lists_them_and_keeps_its_share() {
+    for (fault, most_lists) in [
+        (Fault::status(500), 16),
+        (Fault::hang(), 12),
+        (Fault::status(429).retry_after(60), 4),
+    ] {
+        let server = server();
+        let (a, b) = (Exporter::start(&server, "a"), Exporter::start(&server, "b"));
+        watch(&[&a, &b], 5).await;
+        let shares = [a.owned(), b.owned()];
+        server.inject(Verb::Watch, Fault::hang().on("leases").times(usize::MAX));
+        server.disrupt_watches(Fault::hang().on("leases"));
+        server.inject(Verb::List, fault.on("leases").times(usize::MAX));
+        server.clear_requests();
+        assert_eq!(watch(&[&a, &b], 120).await, Duration::ZERO);
+        assert!((2..=most_lists).contains(&sent(&server, Verb::List)));
+        assert!(!a.member.is_ready() && !b.member.is_ready());
+
+        server.clear_faults();
+        assert_eq!(watch(&[&a, &b], 70).await, Duration::ZERO);
+        assert!(a.member.is_ready() && [a.owned(), b.owned()] == shares);
+    }
 }

@@ -13,6 +13,8 @@ use tokio::time::sleep;
 
 pub(crate) struct Fleet<'a> {
     cluster: &'a Cluster,
+    /// Where the replicas connect.
+    url: &'a str,
     client: Client,
     journals: TempDir,
     /// By the name of each, dead ones too.
@@ -46,9 +48,10 @@ pub(crate) async fn until(what: &str, mut holds: impl AsyncFnMut() -> bool) {
 }
 
 impl<'a> Fleet<'a> {
-    pub(crate) fn new(cluster: &'a Cluster) -> Self {
+    pub(crate) fn new(cluster: &'a Cluster, url: &'a str) -> Self {
         Self {
             cluster,
+            url,
             client: client(&cluster.kubeconfig()),
             journals: tempfile::tempdir().unwrap(),
             replicas: BTreeMap::new(),
@@ -61,7 +64,7 @@ impl<'a> Fleet<'a> {
             let mut command = Command::new(env!("CARGO_BIN_EXE_sharded"));
             command.env("JOURNAL", self.journals.path().join(name));
             command.envs(is_busy.then_some(("BUSY", "1")));
-            let replica = Replica::start(self.cluster, command, "sharded", name).await;
+            let replica = Replica::start(self.cluster, self.url, command, "sharded", name).await;
             self.replicas.insert(name.to_string(), replica);
         }
     }

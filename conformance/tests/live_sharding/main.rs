@@ -3,6 +3,7 @@
 //! It has 3,000 owners and the default timing, and checks the promised times and rates, so it needs
 //! an otherwise idle machine. With `KINFORMER_SHORT` it has 400 owners and a Lease of 6 s, and only
 //! prints those figures. Add `-- --nocapture` to see them. `SHARDING_OWNERS` sets another number.
+//! `SHARDING_NGINX` puts an nginx with these directives before the server, and also only prints them.
 
 mod fleet;
 
@@ -11,7 +12,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
-use kinformer_conformance::{Api, Cluster, Flavor};
+use kinformer_conformance::{Api, Cluster, Flavor, Nginx};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::time::sleep;
@@ -30,6 +31,15 @@ fn is_short() -> bool {
     std::env::var_os("KINFORMER_SHORT").is_some()
 }
 
+fn nginx_directives() -> Option<String> {
+    std::env::var("SHARDING_NGINX").ok()
+}
+
+/// Whether the promised times and rates apply.
+fn is_strict() -> bool {
+    !is_short() && nginx_directives().is_none()
+}
+
 fn owner_count() -> usize {
     let default = if is_short() { 400 } else { 3000 };
     std::env::var("SHARDING_OWNERS").map_or(default, |count| count.parse().unwrap())
@@ -42,7 +52,12 @@ async fn replicas_share_the_work_through_scaling_rolling_crashes_and_pauses() {
     let (api, owners) = (cluster.api(), owner_count());
     set_up(api, owners).await;
     let wanted: Wanted = Arc::new(Mutex::new(vec![1; owners]));
-    let mut fleet = Fleet::new(&cluster);
+    let nginx = match nginx_directives() {
+        Some(directives) => Some(cluster.nginx(&directives).await.0),
+        None => None,
+    };
+    let url = nginx.as_ref().map_or(cluster.url(), Nginx::url);
+    let mut fleet = Fleet::new(&cluster, &url);
 
     // Children are being made all the time, so each hand-over has writes that a cache could miss.
     let (stop, stopped) = tokio::sync::oneshot::channel::<()>();
@@ -65,7 +80,7 @@ async fn replicas_share_the_work_through_scaling_rolling_crashes_and_pauses() {
     no_two_reconciles_overlap(&fleet);
     println!("{} children, none twice", wanted.iter().sum::<usize>());
 
-    work_and_memory_divide(&cluster, [owners, wanted.iter().sum()]).await;
+    work_and_memory_divide(Fleet::new(&cluster, &url), [owners, wanted.iter().sum()]).await;
 }
 
 async fn planned_changes(fleet: &mut Fleet<'_>) {
@@ -90,7 +105,7 @@ async fn planned_changes(fleet: &mut Fleet<'_>) {
     }
     fleet.until_shared_by(&["e", "f"]).await;
     check_gap(fleet, "a rolling update", began, PLANNED_GAP).await;
-    for replica in fleet.replicas.values().filter(|_| !is_short()) {
+    for replica in fleet.replicas.values().filter(|_| is_strict()) {
         assert!(
             !replica.log().contains("WARN"),
             "nothing so far is cause for alarm"
@@ -126,7 +141,7 @@ async fn failures(fleet: &mut Fleet<'_>) {
 async fn check_gap(fleet: &Fleet<'_>, change: &str, began: u64, limit: Duration) {
     let gap = fleet.longest_gap(began).await;
     println!("{change}: the longest gap is {gap:.2?}");
-    assert!(gap <= limit || is_short());
+    assert!(gap <= limit || !is_strict());
 }
 
 /// Fails early if no more children appear.
@@ -170,8 +185,8 @@ fn no_two_reconciles_overlap(fleet: &Fleet<'_>) {
     assert!(moves > 100, "too few hand-overs to show anything");
 }
 
-async fn work_and_memory_divide(cluster: &Cluster, totals: [usize; 2]) {
-    let (mut fleet, mut rates) = (Fleet::new(cluster), Vec::new());
+async fn work_and_memory_divide(mut fleet: Fleet<'_>, totals: [usize; 2]) {
+    let mut rates = Vec::new();
     for (new, all) in [
         (&["a"][..], &["a"][..]),
         (&["b", "c", "d"], &["a", "b", "c", "d"]),
@@ -206,7 +221,7 @@ async fn work_and_memory_divide(cluster: &Cluster, totals: [usize; 2]) {
             rates.last().unwrap()
         );
     }
-    assert!(rates[1] >= 3.5 * rates[0] || is_short());
+    assert!(rates[1] >= 3.5 * rates[0] || !is_strict());
 }
 
 async fn set_up(api: &Api, owners: usize) {

@@ -56,9 +56,11 @@ async fn the_operator_repairs_rests_survives_its_leader_and_cleans_up() {
     for object in manifests!("rbac.yaml") {
         create(&cluster, object["metadata"]["namespace"].as_str(), &object).await;
     }
+    let url = cluster.url();
     let start = |name| {
         Replica::start(
             &cluster,
+            &url,
             Command::new(PROGRAM).into(),
             "website-operator",
             name,

@@ -64,10 +64,13 @@ impl Membership {
 
 /// The election of a sharded manager that needs a leader, and was given none.
 pub(super) fn election_for(member: &Member) -> LeaderElection {
-    let (name, namespace, identity, [lease_duration, renew_deadline, retry_period]) =
-        member.terms();
+    let (name, namespace, identity, timing) = member.terms();
     LeaderElection::new(format!("{name}-leader"))
         .namespace(namespace)
         .identity(identity)
-        .timing(lease_duration, renew_deadline, retry_period)
+        .timing(
+            timing.lease_duration,
+            timing.renew_deadline,
+            timing.retry_period,
+        )
 }

@@ -60,7 +60,7 @@ impl Duties {
         self.has_news = true;
     }
 
-    /// The requests that are due from the replica `me`, whose Lease and watch must both be working.
+    /// The requests that are due from the replica `me`, which must hold its Lease and not be blind.
     pub(super) fn poll(&mut self, me: ReplicaId, view: &View, now: Instant) -> Vec<Request> {
         let is_quiet = self.watch_takers(view, now);
         let is_active = |peer: &&Peer| {

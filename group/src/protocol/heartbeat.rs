@@ -26,7 +26,7 @@ pub(super) struct Heartbeat {
     beat: u64,
     /// What the others are known to have been told.
     published: Option<Status>,
-    /// The oldest successful beat that our watch has not shown, and when it was answered.
+    /// The oldest successful beat that no snapshot has shown, and when it was answered.
     unechoed: Option<(u64, Instant)>,
 }
 
@@ -147,12 +147,17 @@ impl Heartbeat {
         self.earliest
     }
 
-    /// Notes the beat that our watch shows for our own Lease.
+    /// Notes the beat that the latest snapshot shows for our own Lease.
     pub(super) fn echoed(&mut self, beat: u64) {
         self.unechoed.take_if(|(awaited, _)| *awaited <= beat);
     }
 
-    /// Whether our watch fails to show our own writes, and so must be missing others' too.
+    /// Whether the watch is so late to show our own write that a list should.
+    pub(super) fn is_echo_late(&self, now: Instant) -> bool {
+        (self.unechoed).is_some_and(|(_, since)| now >= since + self.timing.watch_patience())
+    }
+
+    /// Whether neither the watch nor a list shows our own writes, so we must be missing others' too.
     pub(super) fn is_blind(&self, now: Instant) -> bool {
         (self.unechoed).is_some_and(|(_, since)| now >= since + 2 * self.timing.retry_period)
     }

@@ -44,6 +44,12 @@ impl Timing {
         self.retry_period / 20
     }
 
+    /// How long the watch gets to show one of our own renewals before we list the Leases, and the
+    /// shortest time between two such lists.
+    pub(crate) fn watch_patience(&self) -> Duration {
+        self.retry_period / 2
+    }
+
     /// When a request is given up, which leaves time for another within the renew deadline.
     pub(crate) fn request_timeout(&self) -> Duration {
         self.renew_deadline / 2
@@ -78,8 +84,8 @@ pub(crate) struct ReplicaLease {
 pub(crate) enum Action {
     /// Send this, and pass its outcome to `Replica::answered`.
     Send(Request),
-    /// List the Leases again, since their watch has stalled.
-    Relist,
+    /// List the Leases, since their watch is late, and pass them to `Replica::observe`.
+    List,
     /// Cache these slots and no others. Nothing waits for that.
     Narrow(SlotSet),
     /// Cache the slots of `share`, if it is given, and wait until every cache has reached its goal.

@@ -26,7 +26,8 @@ pub(crate) struct Replica {
     has_seen: bool,
     /// The uid and highest revision of the record that this id works by. It never takes another.
     follows: Option<(String, u64)>,
-    relisted: Option<Instant>,
+    /// When we last asked for a list of the Leases.
+    listed: Option<Instant>,
     view: View,
     heartbeat: Heartbeat,
     holding: Holding,
@@ -56,7 +57,7 @@ impl Replica {
             is_leaving: false,
             has_seen: false,
             follows: None,
-            relisted: None,
+            listed: None,
             view: View::new(timing),
             heartbeat: Heartbeat::new(id, timing, now),
             holding: Holding::new(id, timing, SlotSet::default()),
@@ -148,12 +149,12 @@ impl Replica {
         let request = self.heartbeat.poll(self.status(now), false, &gate.log, now);
         actions.extend(request.map(Action::Send));
 
-        let is_blind = self.heartbeat.is_blind(now);
-        if is_blind && (self.relisted).is_none_or(|at| now >= at + self.timing.lease_duration) {
-            self.relisted = Some(now);
-            actions.push(Action::Relist);
+        let may_list = (self.listed).is_none_or(|at| now >= at + self.timing.watch_patience());
+        if may_list && self.heartbeat.is_echo_late(now) {
+            self.listed = Some(now);
+            actions.push(Action::List);
         }
-        if is_blind || !gate.is_live(now) {
+        if self.heartbeat.is_blind(now) || !gate.is_live(now) {
             self.view.excuse_silence(now);
         } else {
             let requests = self.duties.poll(self.id, &self.view, now);

@@ -16,13 +16,14 @@ pub(super) struct Process {
     pub(super) clock: Clock,
     pub(super) reconciles: usize,
     pub(super) cache: Cache,
-    /// The server's version that its watch of the Leases has shown, and whether more is on its way.
+    /// The server's version at which it last saw the Leases, and whether more is on its way.
     pub(super) watched: (u64, bool),
     pub(super) paused_until: Millis,
     /// A pause that is to begin just after it next sends a request.
     pub(super) pause_in_flight: Option<Millis>,
     pub(super) cut_off_until: Millis,
     pub(super) watch_stalled_until: Millis,
+    pub(super) lists_fail_until: Millis,
 }
 
 /// The stages of a manager's shutdown.

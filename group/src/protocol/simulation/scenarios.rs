@@ -147,7 +147,8 @@ fn chaos(world: &mut World, replicas: usize) {
                 process.cut_off_until = end;
                 process.watch_stalled_until = end + world.rng.u64(..5000);
             }
-            7 => process.watch_stalled_until = end,
+            7 if span % 2 == 0 => process.watch_stalled_until = end,
+            7 => (process.watch_stalled_until, process.lists_fail_until) = (end, end),
             8 => (world.processes.iter_mut()).for_each(|process| process.cut_off_until = end),
             9 if deletes_record => world.server.edit().record = None,
             9 => _ = world.server.edit().replicas.remove(&process.replica.id()),

@@ -103,6 +103,7 @@ impl World {
             pause_in_flight: None,
             cut_off_until: 0,
             watch_stalled_until: 0,
+            lists_fail_until: 0,
         });
         let (index, phase) = (self.processes.len() - 1, self.rng.u64(..TICK));
         self.schedule(phase, index, Event::Tick);
@@ -216,9 +217,8 @@ impl World {
         for action in replica.step(&mut process.gate, now) {
             match action {
                 Action::Send(request) => self.send(index, request),
-                // Half the time, the stall is one that a new connection does not cure.
-                Action::Relist if self.rng.bool() => self.processes[index].watch_stalled_until = 0,
-                Action::Relist => {}
+                Action::List if time < self.processes[index].lists_fail_until => {}
+                Action::List => self.show_leases(index),
                 Action::Narrow(share) => {
                     let cache = &mut self.processes[index].cache;
                     (cache.slots, cache.listing) = (share, None);
@@ -253,8 +253,15 @@ impl World {
     }
 
     fn feed_watch(&mut self, index: usize) {
+        if self.time >= self.processes[index].watch_stalled_until {
+            self.show_leases(index);
+        }
+    }
+
+    /// Like `Observer`, it never shows an older state after a newer one.
+    fn show_leases(&mut self, index: usize) {
         let (process, version) = (&mut self.processes[index], self.server.version);
-        let is_connected = self.time >= process.cut_off_until.max(process.watch_stalled_until);
+        let is_connected = self.time >= process.cut_off_until;
         if process.is_alive() && is_connected && process.watched.0 != version && !process.watched.1
         {
             process.watched.1 = true;
