@@ -47,14 +47,15 @@ async fn pulse(pulse: Object<Owner>, _: Context) -> Result<Next, BoxError> {
 async fn reconcile(owner: Object<Owner>, context: Context) -> Result<Next, BoxError> {
     let (name, began) = (owner.key().name(), UNIX_EPOCH.elapsed()?);
     sleep(Duration::from_millis(10)).await;
+    // Counted first: a read after a write would wait until the watch has shown the write.
+    let owners = context.store::<Owner>().await?.len();
+    let children = context.store::<Child>().await?.len();
     for _ in context.owned::<Child>(&owner).await?.len()..owner.data["children"].parse()? {
         let owners = [context.controller_reference(&owner)?];
         let child =
             json!({"metadata": {"generateName": format!("{name}-"), "ownerReferences": owners}});
         context.api::<Child>().await?.create(&child).await?;
     }
-    let owners = context.store::<Owner>().await?.len();
-    let children = context.store::<Child>().await?.len();
     note(name, began, [owners, children])?;
     Ok(match env::var_os("BUSY").is_some() {
         true => Next::After(Duration::from_millis(1)),

@@ -238,7 +238,10 @@ impl Protocol {
             return verdict;
         }
         let was_short = self.step == Step::Watch && self.wants_short_watch();
-        if outcome.lasted >= SUSPICIOUS && outcome.fault.is_some() && !outcome.arrival.any_bytes {
+        // Of a large watch-list, a proxy passes on all but the last block.
+        let may_be_held = !outcome.arrival.any_bytes
+            || !is_watching && matches!(outcome.fault, Some(Fault::Silent(_)));
+        if outcome.lasted >= SUSPICIOUS && outcome.fault.is_some() && may_be_held {
             self.suspect_buffering();
         }
         match (self.step, outcome.fault.take()) {

@@ -152,3 +152,22 @@ fn a_buffering_proxy_need_not_be_found_again_after_a_change_of_shard() {
     assert_eq!(protocol.step, Step::List);
     assert_eq!(protocol.fallbacks(), [Fallback::ShortWatches]);
 }
+
+#[test]
+fn a_watch_list_that_stalls_partway_is_followed_by_a_short_watch_that_judges_the_proxy() {
+    for (is_held, fallbacks) in [
+        (true, &[Fallback::List, Fallback::ShortWatches][..]),
+        (false, &[Fallback::List]),
+    ] {
+        let mut protocol = Protocol::new(&Query::new("v1", "pods"), Encoding::Json);
+        protocol.advance(ended(Some(Fault::Silent(SUSPICIOUS)), true, 15));
+        protocol.listed();
+        protocol.advance(ended(None, true, 0));
+        assert!(protocol.step == Step::Watch && protocol.wants_short_watch());
+
+        let mut short = ended(None, true, 15);
+        (short.on_time, short.arrival.event_before_timeout) = (true, !is_held);
+        protocol.advance(short);
+        assert_eq!(protocol.fallbacks(), fallbacks);
+    }
+}
