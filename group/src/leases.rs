@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use kinformer::client::{self, Api, DeleteOptions, Patch};
+use kinformer::client::{self, Api, DeleteOptions, ListOptions, Patch};
 use kinformer::watch::{Header, LabelSelector, Resource, ResourceVersion};
-use kinformer::{Client, Driver, Informer, Query};
+use kinformer::{Client, Driver, Informer, Object, Query};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
@@ -34,9 +34,9 @@ pub(crate) struct Leases {
 /// The fields of a Lease that we read.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub(crate) struct Lease {
+struct Lease {
     metadata: LeaseMetadata,
-    pub(crate) spec: LeaseSpec,
+    spec: LeaseSpec,
 }
 
 #[derive(Default, Deserialize)]
@@ -57,6 +57,12 @@ pub(crate) struct Decoded {
     pub(crate) spec: LeaseSpec,
     pub(crate) report: Arc<Report>,
     record: Result<Arc<Record>, String>,
+}
+
+/// All of a group's Leases, as one list has shown them.
+pub(crate) struct Listed {
+    pub(crate) version: Option<ResourceVersion>,
+    pub(crate) leases: Vec<Object<Decoded>>,
 }
 
 impl From<&Lease> for Decoded {
@@ -100,14 +106,24 @@ impl Leases {
         })
     }
 
-    pub(crate) fn api<T>(&self) -> Api<T> {
+    fn api<T>(&self) -> Api<T> {
         let api = self.client.api(resource()).namespace(&self.namespace);
         api.field_manager("kinformer-group")
     }
 
-    pub(crate) fn selector(&self) -> LabelSelector {
+    fn selector(&self) -> LabelSelector {
         let text = format!("{GROUP_LABEL}={}", self.group.name);
         text.parse().expect("a DNS label is a label value")
+    }
+
+    pub(crate) async fn list(&self) -> Result<Listed, client::Error> {
+        let options = ListOptions::default().labels(self.selector());
+        let list = self.api::<Lease>().list(&options).await?;
+        let decode = |lease: &Object<Lease>| Object::new(lease.header().clone(), (&**lease).into());
+        Ok(Listed {
+            version: list.resource_version().cloned(),
+            leases: list.objects().iter().map(decode).collect(),
+        })
     }
 
     pub(crate) fn informer(&self) -> (Informer<Decoded>, Driver) {
@@ -118,13 +134,11 @@ impl Leases {
     }
 
     /// It fails if the record is one that we must neither follow nor overwrite.
-    pub(crate) fn snapshot<'a>(
-        &self,
-        leases: impl Iterator<Item = (&'a Header, &'a Decoded)>,
-    ) -> Result<Snapshot, Error> {
+    pub(crate) fn snapshot(&self, leases: &[Object<Decoded>]) -> Result<Snapshot, Error> {
         let mut snapshot = Snapshot::default();
-        for (header, lease) in leases {
-            let (version, spec) = (header.resource_version().clone(), &lease.spec);
+        for lease in leases {
+            let (header, spec) = (lease.header(), &lease.spec);
+            let version = header.resource_version().clone();
             if let Some(id) = self.replica_of(header) {
                 let replica = ReplicaLease {
                     version,

@@ -9,13 +9,12 @@ use std::future::pending;
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Fuse, FusedFuture};
-use kinformer::client::{List, ListOptions};
 use kinformer::store::Store;
 use kinformer::{Driver, Subscription};
 use tokio::time::{sleep, timeout};
 
 use crate::error::{Error, ErrorKind};
-use crate::leases::{Decoded, Lease, Leases};
+use crate::leases::{Decoded, Leases, Listed};
 use crate::protocol::Snapshot;
 
 /// The longest `Retry-After` that is obeyed, in lease durations.
@@ -27,10 +26,10 @@ pub(crate) struct Observer<'a> {
     store: Store<Decoded>,
     events: Subscription<Decoded>,
     /// The list on its way, or the pause after one that failed.
-    listing: Fuse<BoxFuture<'a, Option<List<Lease>>>>,
+    listing: Fuse<BoxFuture<'a, Option<Listed>>>,
     /// The last list, until the store has caught up with it. The protocol would take an older record
     /// after a newer one for a restore of etcd, and join the group anew.
-    listed: Option<List<Lease>>,
+    listed: Option<Listed>,
 }
 
 impl<'a> Observer<'a> {
@@ -64,17 +63,14 @@ impl<'a> Observer<'a> {
             }
             let watched = self.store.last_store_sync_resource_version();
             self.listed.take_if(|list| {
-                let versions = watched.as_ref().zip(list.resource_version());
+                let versions = watched.as_ref().zip(list.version.as_ref());
                 (versions.and_then(|(watched, listed)| watched.compare(listed)))
                     .is_some_and(Ordering::is_ge)
             });
             if let Some(list) = &self.listed {
-                let leases = list.objects().iter();
-                let decoded = Vec::from_iter(leases.map(|l| (l.header(), Decoded::from(&**l))));
-                return (self.leases).snapshot(decoded.iter().map(|(header, l)| (*header, l)));
+                return self.leases.snapshot(&list.leases);
             } else if self.store.has_synced() {
-                let leases = self.store.list();
-                return (self.leases).snapshot(leases.iter().map(|l| (l.header(), &**l)));
+                return self.leases.snapshot(&self.store.list());
             }
         }
     }
@@ -89,13 +85,9 @@ async fn take_events(events: &mut Subscription<Decoded>) {
 }
 
 /// After a failure it waits for at least a lease duration, so a server in trouble gets few lists.
-async fn list_or_pause(leases: &Leases) -> Option<List<Lease>> {
+async fn list_or_pause(leases: &Leases) -> Option<Listed> {
     let (group, timing) = (&leases.group.name, leases.group.timing);
-    let (api, options) = (
-        leases.api(),
-        ListOptions::default().labels(leases.selector()),
-    );
-    let (error, pause) = match timeout(timing.request_timeout(), api.list(&options)).await {
+    let (error, pause) = match timeout(timing.request_timeout(), leases.list()).await {
         Ok(Ok(list)) => return Some(list),
         Ok(Err(error)) => (error.to_string(), error.retry_after()),
         Err(_) => ("no answer in time".into(), None),

@@ -9,11 +9,10 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use kinformer::Client;
-use kinformer::client::ListOptions;
 use kinformer::sharding::ShardField;
 
 use crate::config::ShardGroup;
-use crate::leases::{Decoded, Lease, Leases};
+use crate::leases::{Decoded, Leases};
 use crate::record::{Slot, field_name};
 
 /// A group at one moment.
@@ -51,13 +50,13 @@ impl Overview {
             client,
             ShardGroup::new(name, ShardField::Uid).namespace(namespace),
         )?;
-        let options = ListOptions::default().labels(leases.selector());
+        let listed = leases.list().await?;
         let (mut record, mut members) = (None, Vec::new());
-        for lease in leases.api::<Lease>().list(&options).await?.objects() {
-            let (header, decoded) = (lease.header(), Decoded::from(&**lease));
+        for lease in &listed.leases {
+            let (header, decoded) = (lease.header(), &**lease);
             if let Some(id) = leases.replica_of(header) {
                 members.push((id, decoded));
-            } else if let Some(found) = leases.record_in(header, &decoded)? {
+            } else if let Some(found) = leases.record_in(header, decoded)? {
                 record = Some((header.uid().to_owned(), found));
             }
         }
