@@ -10,13 +10,19 @@ use crate::model::content::Content;
 use crate::packed::lazy::{Convert, Packer};
 use crate::packed::notes::Notes;
 use crate::packed::{Bases, Compressed};
-use crate::{Encoding, Error, ErrorKind, Object, Packed, RawObject, Resource, Undecodable, stream};
+use crate::protobuf::table;
+use crate::{
+    Encoding, Error, ErrorKind, Finding, Object, Packed, RawObject, Resource, Undecodable, fit,
+    stream,
+};
 
 /// Turns raw objects into `Object<T>`s. It decodes each as a [`Cacheable`] type, and then applies
 /// any transforms.
 pub struct Codec<T> {
     convert: Arc<Convert<T>>,
     names_its_fields: bool,
+    /// Checks the type that objects are decoded as, before any transform.
+    check_type: fn(&str, Option<&str>) -> Arc<[Finding]>,
     storage: Storage<T>,
     hook: Option<Hook<T>>,
 }
@@ -76,7 +82,7 @@ mod sealed {
     }
 }
 
-impl<T: DeserializeOwned> sealed::Sealed for T {
+impl<T: DeserializeOwned + 'static> sealed::Sealed for T {
     const IS_PACKED: bool = false;
 
     fn compressed(object: &Object<T>) -> Option<&Compressed> {
@@ -87,6 +93,7 @@ impl<T: DeserializeOwned> sealed::Sealed for T {
         Codec {
             convert: Arc::new(|_, content| content.decode()),
             names_its_fields: is_struct::<T>(),
+            check_type: fit::check::<T>,
             storage: Storage::Value,
             hook: None,
         }
@@ -98,7 +105,7 @@ impl<T: DeserializeOwned> sealed::Sealed for T {
     }
 }
 
-impl<T: DeserializeOwned> sealed::Sealed for Packed<T> {
+impl<T: DeserializeOwned + 'static> sealed::Sealed for Packed<T> {
     const IS_PACKED: bool = true;
 
     fn compressed(object: &Object<Self>) -> Option<&Compressed> {
@@ -110,6 +117,11 @@ impl<T: DeserializeOwned> sealed::Sealed for Packed<T> {
         Codec {
             convert: Arc::new(move |header, content| Packed::new(&bases, header, content)),
             names_its_fields: is_struct::<T>(),
+            // One that is only read by paths needs no type, and may have any, such as `()`.
+            check_type: match is_struct::<T>() {
+                true => fit::check::<T>,
+                false => |_, _| Arc::default(),
+            },
             storage: Storage::PackedValue,
             hook: None,
         }
@@ -176,6 +188,7 @@ impl<T> Codec<T> {
         Codec {
             convert: Arc::new(move |header, content| convert(header, content).map(&transform)),
             names_its_fields: self.names_its_fields,
+            check_type: self.check_type,
             storage: Storage::Value,
             hook: None,
         }
@@ -227,6 +240,13 @@ impl<T> Codec<T> {
             true => Encoding::Protobuf,
             false => Encoding::Json,
         }
+    }
+
+    /// What [`check_type`](crate::check_type) finds in the type that the objects of `resource` are
+    /// decoded as.
+    pub fn findings(&self, resource: &Resource) -> Arc<[Finding]> {
+        let kind = table::find_by_plural(resource.api_version(), resource.plural());
+        (self.check_type)(resource.api_version(), kind.map(|kind| kind.name))
     }
 
     /// Decodes one object.

@@ -24,7 +24,7 @@ impl Content<'_> {
         self.check_depth()?;
         let stack = self.depth * STACK_PER_LEVEL;
         let decode = || match self.encoding {
-            Encoding::Json => json::decode(&self.bytes, self.depth > 0),
+            Encoding::Json => json::decode(&self.bytes),
             Encoding::Protobuf => protobuf::decode(self),
         };
         match stack {

@@ -38,6 +38,8 @@
 mod change;
 mod codec;
 mod error;
+mod fault;
+mod fit;
 mod formats;
 mod json;
 mod model;
@@ -55,6 +57,8 @@ mod varint;
 pub use change::{Change, Closed, Deletion, Sink, Snapshot, Undecodable};
 pub use codec::{Cacheable, Codec};
 pub use error::{Error, ErrorKind};
+pub use fit::{Finding, FindingKind, check_type};
+pub use json::from_json;
 pub use model::content::Encoding;
 pub use model::header::{Header, Owner};
 pub use model::key::{Key, KeyRef};

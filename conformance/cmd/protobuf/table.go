@@ -98,7 +98,8 @@ func (t *table) add(name messageName, goType reflect.Type) error {
 	return nil
 }
 
-// describeField returns "name type", and a flag if JSON and protobuf disagree on when to write it.
+// describeField returns "name type", and a flag if JSON and protobuf disagree on when to write it,
+// or if it is a pointer to a scalar.
 func (t *table) describeField(owner messageName, field reflect.StructField) (string, error) {
 	shape, element := "", field.Type
 	switch {
@@ -178,10 +179,18 @@ func presence(field reflect.StructField) (string, error) {
 		if goKind == reflect.Slice && (leaves[field.Type] != "" || isMessage(field.Type)) {
 			return "omitzero", nil
 		}
+		if goKind == reflect.Pointer && isScalar(field.Type.Elem()) {
+			return "pointer", nil
+		}
 	case omitEmpty:
 		return "omitzero", nil
 	}
 	return "", nil
+}
+
+// isScalar is true of a type that is a boolean, a number or a string in JSON, and has a zero there.
+func isScalar(goType reflect.Type) bool {
+	return goType.Kind() != reflect.Struct || goType == reflect.TypeFor[intstr.IntOrString]()
 }
 
 // isMessage is true of a named slice that protobuf wraps in a message of its own.

@@ -5,11 +5,16 @@
 //! validates only the values that the target type asks for.
 
 pub(crate) mod cursor;
+mod key;
 pub(crate) mod metadata;
+mod nulls;
+mod number;
 mod scan;
 pub(crate) mod token;
 mod value;
 mod walk;
 
 pub(crate) use metadata::{open, peek};
-pub(crate) use value::{decode, measure};
+pub use value::from_json;
+pub(crate) use value::{decode, is_valid, measure};
+pub(crate) use walk::Walker;

@@ -11,7 +11,7 @@ use crate::Error;
 const BLOCK: usize = 64;
 
 /// Nesting up to this depth is ordinary, and is not measured.
-const ORDINARY_DEPTH: usize = 32;
+pub(super) const ORDINARY_DEPTH: usize = 32;
 
 /// A resumable scan that starts at an opening bracket.
 #[derive(Clone, Copy, Default)]

@@ -1,13 +1,40 @@
-//! Decodes JSON into a serde type: first with the fast [`walk`], and with serde_json if that fails.
-//! On an error, it names the field that did not fit.
+//! Decodes one JSON value into a serde type. On an error, it tells broken JSON from a wrong type.
 
 use serde::de::{DeserializeOwned, IgnoredAny};
 
-use super::token::Token;
-use super::walk::{serde_json, walk};
-use crate::error::redact;
-use crate::model::content::Content;
+use super::nulls::without_null_fields;
+use super::token::{Token, skip_whitespace};
+use super::walk::Walker;
+use crate::model::content::{Content, MAX_DEPTH};
 use crate::{Encoding, Error, ErrorKind};
+
+/// Decodes any JSON value as `T`, just as the objects of a cache are decoded.
+///
+/// Use it in place of `serde_json::from_slice`, whose results depend on the Cargo features that any
+/// crate in the program turns on. These do not:
+///
+/// - A 64-bit integer is exact, and a float is the nearest to its text, so both are written back
+///   unchanged. A larger integer that `T` would get rounded is an error, unless `T` asks for a float.
+/// - A key that starts with `$serde_json::private::` is an error where a `serde_json::Value` could
+///   take its map for something else. A map with `String` keys can have it.
+/// - `null` fits a list or a map, as an empty one. In an object of a built-in kind, a field that is
+///   `null` also fits wherever it could be absent.
+///
+/// An error names the path of the value, and never the value. Nesting is limited to
+/// [`Decoder::MAX_DEPTH`](crate::Decoder::MAX_DEPTH). Of what `T` ignores, only the brackets and
+/// quotes are checked.
+///
+/// ```
+/// let ratios: Vec<f64> = kinformer_watch::from_json(b"[0.09090909090909091]")?;
+/// assert_eq!(ratios, [1.0 / 11.0]);
+///
+/// let error = kinformer_watch::from_json::<Vec<f64>>(br#"[1, "secret"]"#).unwrap_err();
+/// assert_eq!(error.to_string(), "[1]: invalid type: string, expected f64");
+/// # Ok::<(), kinformer_watch::Error>(())
+/// ```
+pub fn from_json<T: DeserializeOwned>(json: &[u8]) -> Result<T, Error> {
+    measure(skip_whitespace(json))?.decode()
+}
 
 /// Prepares one whole value of any type for decoding, by measuring its depth.
 pub(crate) fn measure(bytes: &[u8]) -> Result<Content<'_>, Error> {
@@ -22,41 +49,24 @@ pub(crate) fn measure(bytes: &[u8]) -> Result<Content<'_>, Error> {
     })
 }
 
-/// Decodes one value. The caller must have checked that its nesting is within the limit.
-pub(crate) fn decode<T: DeserializeOwned>(bytes: &[u8], is_deep: bool) -> Result<T, Error> {
-    // One check of the whole is cheaper than serde_json's check of each string.
+/// Decodes one value. The caller must have reserved stack for its nesting.
+pub(crate) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Error> {
+    let read = |text: &str| Walker::read(text, MAX_DEPTH, |walker| T::deserialize(walker));
+    // One check of the whole is cheaper than a check of each string.
     let text = str::from_utf8(bytes).map_err(|e| Error::new(ErrorKind::Undecodable, e))?;
-    // Counting an array's elements scans each byte once for every array around it, which is too
-    // slow for deeply nested JSON.
-    walk(text, !is_deep).map_or_else(|| judge(text), Ok)
+    read(text).or_else(|fault| {
+        is_valid(text)?;
+        let again = without_null_fields(text).map_or(Err(fault), |text| read(&text));
+        again.map_err(|fault| fault.undecodable())
+    })
 }
 
-/// Decodes with serde_json alone, after the walk has failed. Either the type needs a feature that
-/// the walk lacks, such as numbers as map keys, or the JSON really does not fit.
 #[cold]
-fn judge<T: DeserializeOwned>(text: &str) -> Result<T, Error> {
-    let mut json = serde_json(text);
-    T::deserialize(&mut json)
-        // A type that ignores an error can leave the parser inside a nested value, whose closing
-        // bracket is then mistaken for the object's. Checking for leftover text catches that.
-        .and_then(|value| json.end().map(|()| value))
-        .map_err(|error| explain::<T>(text, &error))
-}
-
-/// Parses again, slowly, to tell broken JSON from a wrong type and to name the field.
-#[cold]
-fn explain<T: DeserializeOwned>(text: &str, error: &serde_json::Error) -> Error {
-    if let Err(syntax) = serde_json::from_str::<IgnoredAny>(text) {
-        return Error::malformed(format_args!("an object is not JSON: {syntax}"));
-    }
-    let message = error.to_string();
-    let position = format!(" at line {} column {}", error.line(), error.column());
-    let cause = redact(message.strip_suffix(&position).unwrap_or(&message));
-    match serde_path_to_error::deserialize::<_, T>(&mut serde_json(text)) {
-        Err(located) if located.path().iter().next().is_some() => Error::new(
-            ErrorKind::Undecodable,
-            format_args!("{}: {cause}", located.path()),
-        ),
-        _ => Error::new(ErrorKind::Undecodable, cause),
+pub(crate) fn is_valid(text: &str) -> Result<(), Error> {
+    match serde_json::from_str(text) {
+        Ok(IgnoredAny) => Ok(()),
+        Err(syntax) => Err(Error::malformed(format_args!(
+            "an object is not JSON: {syntax}"
+        ))),
     }
 }

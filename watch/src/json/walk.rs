@@ -1,46 +1,59 @@
-//! A serde `Deserializer` that walks objects and arrays itself, and leaves the rest to serde_json.
+//! The serde `Deserializer` of JSON. It leaves only escapes and `RawValue`s to serde_json.
 //!
-//! It has two advantages over serde_json alone. Fields that the type ignores are skipped at the
-//! speed of [`scan`](super::scan), which checks only their structure. And arrays report their
-//! length in advance, so vectors get no spare capacity, which would be a fifth of the memory of a
-//! k8s-openapi pod.
+//! Its results depend on none of serde_json's Cargo features. Fields that the type ignores are
+//! skipped at the speed of [`scan`](super::scan), which checks only their structure. And arrays
+//! report their length in advance, so vectors get no spare capacity, which would be a fifth of the
+//! memory of a k8s-openapi pod.
 
-use serde::de::value::{BorrowedStrDeserializer, StringDeserializer};
-use serde::de::{
-    DeserializeOwned, DeserializeSeed, Deserializer, Error as _, MapAccess, SeqAccess, Visitor,
+use std::borrow::Cow;
+use std::iter::empty;
+
+use serde::de::value::{
+    CowStrDeserializer, MapAccessDeserializer, MapDeserializer, SeqDeserializer,
 };
-use serde_json::de::StrRead;
-use serde_json::{Error, Result};
+use serde::de::{DeserializeSeed, Deserializer, Error as _, MapAccess, SeqAccess, Visitor};
+use serde::forward_to_deserialize_any;
 
-use super::token::{Token, skip_whitespace};
+use super::key::Key;
+use super::number::Number;
+use super::scan::ORDINARY_DEPTH;
+use super::token::{Token, plain_length, skip_whitespace};
+use crate::fault::Fault;
 
-/// Returns `None` on any failure. The text may still be valid, so the caller tries serde_json next.
-pub(super) fn walk<T: DeserializeOwned>(text: &str, count_elements: bool) -> Option<T> {
-    let mut walker = Walker {
-        rest: text,
-        count_elements,
-        has_failed: false,
-    };
-    let value = T::deserialize(&mut walker).ok()?;
-    (!walker.has_failed && walker.peek().is_none()).then_some(value)
-}
-
-pub(super) fn serde_json(text: &str) -> serde_json::Deserializer<StrRead<'_>> {
-    let mut deserializer = serde_json::Deserializer::from_str(text);
-    deserializer.disable_recursion_limit();
-    deserializer
-}
+type Result<T> = std::result::Result<T, Fault>;
 
 #[derive(Clone, Copy)]
-struct Walker<'de> {
+pub(crate) struct Walker<'de> {
     rest: &'de str,
-    count_elements: bool,
-    /// Records a failure separately from the returned error, which a lenient `Deserialize` may
+    /// How many objects and arrays are open, and how many may be.
+    depth: usize,
+    max_depth: usize,
+    /// Records broken JSON separately from the returned error, which a lenient `Deserialize` may
     /// ignore.
-    has_failed: bool,
+    is_broken: bool,
 }
 
 impl<'de> Walker<'de> {
+    /// Reads `text`, which must be one value, with `read`.
+    #[inline]
+    pub(crate) fn read<T>(
+        text: &'de str,
+        max_depth: usize,
+        read: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<T> {
+        let mut walker = Self {
+            rest: text,
+            depth: 0,
+            max_depth,
+            is_broken: false,
+        };
+        let value = read(&mut walker)?;
+        match walker.is_broken || walker.peek().is_some() {
+            true => Err(walker.fail()),
+            false => Ok(value),
+        }
+    }
+
     #[inline]
     fn peek(&mut self) -> Option<u8> {
         let first = *self.rest.as_bytes().first()?;
@@ -61,6 +74,12 @@ impl<'de> Walker<'de> {
         is_next
     }
 
+    #[inline]
+    fn literal(&mut self, word: &str) -> Result<()> {
+        self.rest = self.rest.strip_prefix(word).ok_or_else(|| self.fail())?;
+        Ok(())
+    }
+
     /// Takes the next value if it is a string without escapes.
     #[inline]
     fn plain_string(&mut self) -> Option<&'de str> {
@@ -71,10 +90,34 @@ impl<'de> Walker<'de> {
         Some(text)
     }
 
+    #[inline]
+    fn string(&mut self) -> Result<Cow<'de, str>> {
+        match self.plain_string() {
+            Some(text) => Ok(Cow::Borrowed(text)),
+            None => self.escaped_string().map(Cow::Owned),
+        }
+    }
+
+    fn escaped_string(&mut self) -> Result<String> {
+        serde_json::from_str(self.value()?).map_err(|_| {
+            self.is_broken = true;
+            Fault::custom("a string is not valid Unicode")
+        })
+    }
+
+    fn number(&mut self) -> Result<Number<'de>> {
+        let number;
+        (number, self.rest) = Number::split(self.rest).ok_or_else(|| self.fail())?;
+        Ok(number)
+    }
+
     /// Takes the next value's text.
     fn value(&mut self) -> Result<&'de str> {
         let token = self.peek().and_then(|first| Token::start(first).ok());
-        let end = token.and_then(|mut token| token.advance(self.rest.as_bytes()).ok()?);
+        let end = token.and_then(|mut token| {
+            let end = token.advance(self.rest.as_bytes()).ok()?;
+            end.or(matches!(token, Token::Scalar).then_some(self.rest.len()))
+        });
         let (value, rest) = end
             .and_then(|end| self.rest.split_at_checked(end))
             .ok_or_else(|| self.fail())?;
@@ -91,102 +134,93 @@ impl<'de> Walker<'de> {
     }
 
     #[cold]
-    fn fail(&mut self) -> Error {
-        self.has_failed = true;
-        Error::custom("not plain JSON")
+    fn fail(&mut self) -> Fault {
+        self.is_broken = true;
+        Fault::custom("the JSON is broken, or the type did not read all of a value")
     }
 
-    fn delegate<T>(
-        &mut self,
-        read: impl FnOnce(&mut serde_json::Deserializer<StrRead<'de>>) -> Result<T>,
-    ) -> Result<T> {
-        let mut json = serde_json(self.value()?);
-        let result = read(&mut json);
-        self.has_failed |= result.is_err() || json.end().is_err();
-        result
-    }
-
-    /// Visits an object or array whose opening bracket has been taken.
+    /// Visits the object or array whose opening bracket is next.
     #[inline]
     fn inside<T>(
         &mut self,
         close: u8,
+        is_struct: bool,
         visit: impl FnOnce(Items<'_, 'de>) -> Result<T>,
     ) -> Result<T> {
+        let start = self.rest;
+        if self.depth == self.max_depth {
+            return Err(self.fail());
+        }
+        self.rest = &start[1..];
+        self.depth += 1;
         let result = visit(Items {
             walker: self,
             close,
-            is_first: true,
+            is_struct,
+            taken: 0,
+            key: "",
         });
-        self.has_failed |= result.is_err() || !self.eat(close);
-        result
-    }
-
-    /// Records a failure in `has_failed`, and passes the result on.
-    #[inline]
-    fn noting<T>(&mut self, result: Result<T>) -> Result<T> {
-        self.has_failed |= result.is_err();
-        result
-    }
-}
-
-/// The number of bytes before the first quote, backslash or control character.
-#[inline]
-fn plain_length(bytes: &[u8]) -> usize {
-    const ONES: u64 = u64::MAX / 255;
-    // Sets the top bit of the first byte that is below `bound`, and of no earlier one.
-    let below = |word: u64, bound: u64| word.wrapping_sub(ONES * bound) & !word & (ONES << 7);
-    let (words, tail) = bytes.as_chunks::<8>();
-    for (index, word) in words.iter().enumerate() {
-        let word = u64::from_le_bytes(*word);
-        let equal = |byte: u8| below(word ^ (ONES * u64::from(byte)), 1);
-        let stops = equal(b'"') | equal(b'\\') | below(word, 0x20);
-        if stops != 0 {
-            return 8 * index + stops.trailing_zeros() as usize / 8;
+        self.depth -= 1;
+        match result {
+            Ok(value) if self.eat(close) => Ok(value),
+            unfit => Err(self.abandon(start, unfit.err())),
         }
     }
-    8 * words.len()
-        + tail
-            .iter()
-            .take_while(|byte| !matches!(byte, b'"' | b'\\' | ..0x20))
-            .count()
+
+    /// Steps over the value at `start`, so that a type which ignores the fault can go on after it.
+    #[cold]
+    fn abandon(&mut self, start: &'de str, fault: Option<Fault>) -> Fault {
+        self.rest = start;
+        drop(self.value());
+        fault.unwrap_or_else(|| Fault::custom("the value has more entries than the type takes"))
+    }
 }
 
-macro_rules! delegated {
-    ($($method:ident($($argument:ident: $type:ty),*))*) => {$(
-        fn $method<V: Visitor<'de>>(self, $($argument: $type,)* visitor: V) -> Result<V::Value> {
-            self.delegate(|json| json.$method($($argument,)* visitor))
+/// Defines the methods for numbers that are not read as 64-bit integers.
+macro_rules! numbers {
+    ($($method:ident($type:ty))*) => {$(
+        fn $method<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
+            match self.peek() {
+                Some(b'-' | b'0'..=b'9') => self.number()?.visit_as::<$type, V>(visitor),
+                _ => self.deserialize_any(visitor),
+            }
         }
     )*};
 }
 
 impl<'de> Deserializer<'de> for &mut Walker<'de> {
-    type Error = Error;
-
-    delegated! {
-        deserialize_bool() deserialize_char() deserialize_f32() deserialize_f64()
-        deserialize_i8() deserialize_i16() deserialize_i32() deserialize_i64() deserialize_i128()
-        deserialize_u8() deserialize_u16() deserialize_u32() deserialize_u64() deserialize_u128()
-        deserialize_unit() deserialize_unit_struct(name: &'static str)
-        deserialize_bytes() deserialize_byte_buf() deserialize_identifier()
-        deserialize_tuple(length: usize) deserialize_tuple_struct(name: &'static str, length: usize)
-        deserialize_enum(name: &'static str, variants: &'static [&'static str])
-    }
+    type Error = Fault;
 
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
         match self.peek() {
-            Some(b'{') => self.deserialize_map(visitor),
-            Some(b'[') => self.deserialize_seq(visitor),
-            Some(b'"') => self.deserialize_str(visitor),
-            _ => self.delegate(|json| json.deserialize_any(visitor)),
+            Some(b'{') => self.inside(b'}', false, |items| visitor.visit_map(items)),
+            Some(b'[') => self.inside(b']', false, |items| visitor.visit_seq(items)),
+            Some(b'"') => match self.string()? {
+                Cow::Borrowed(text) => visitor.visit_borrowed_str(text),
+                Cow::Owned(text) => visitor.visit_string(text),
+            },
+            Some(b'n') => self.literal("null").and_then(|()| visitor.visit_unit()),
+            Some(b't') => self.literal("true").and_then(|()| visitor.visit_bool(true)),
+            Some(b'f') => self
+                .literal("false")
+                .and_then(|()| visitor.visit_bool(false)),
+            _ => self.number()?.visit(visitor),
         }
+    }
+
+    forward_to_deserialize_any! {
+        bool char i8 i16 i32 i64 u8 u16 u32 u64 unit unit_struct tuple tuple_struct identifier
+    }
+
+    numbers! {
+        deserialize_f32(f32) deserialize_f64(f64) deserialize_i128(i128) deserialize_u128(u128)
     }
 
     #[inline]
     fn deserialize_str<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
         match self.plain_string() {
-            Some(text) => self.noting(visitor.visit_borrowed_str(text)),
-            None => self.delegate(|json| json.deserialize_str(visitor)),
+            Some(text) => visitor.visit_borrowed_str(text),
+            None => self.deserialize_any(visitor),
         }
     }
 
@@ -195,12 +229,26 @@ impl<'de> Deserializer<'de> for &mut Walker<'de> {
         self.deserialize_str(visitor)
     }
 
+    fn deserialize_bytes<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
+        if self.peek() != Some(b'"') {
+            return self.deserialize_any(visitor);
+        }
+        match self.string()? {
+            Cow::Borrowed(text) => visitor.visit_borrowed_bytes(text.as_bytes()),
+            Cow::Owned(text) => visitor.visit_byte_buf(text.into_bytes()),
+        }
+    }
+
+    fn deserialize_byte_buf<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
+        self.deserialize_bytes(visitor)
+    }
+
     #[inline]
     fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
         if self.peek() != Some(b'n') {
             return visitor.visit_some(self);
         }
-        self.rest = self.rest.strip_prefix("null").ok_or_else(|| self.fail())?;
+        self.literal("null")?;
         visitor.visit_none()
     }
 
@@ -211,25 +259,37 @@ impl<'de> Deserializer<'de> for &mut Walker<'de> {
     ) -> Result<V::Value> {
         // serde_json's `RawValue` is recognised by its reserved name, and only serde_json can fill
         // it.
-        match name.starts_with("$serde_json::") {
-            true => self.delegate(|json| json.deserialize_newtype_struct(name, visitor)),
-            false => visitor.visit_newtype_struct(self),
+        if !name.starts_with("$serde_json::") {
+            return visitor.visit_newtype_struct(self);
         }
+        let mut json = serde_json::Deserializer::from_str(self.value()?);
+        let raw = json.deserialize_newtype_struct(name, visitor);
+        (raw.and_then(|raw| json.end().map(|()| raw))).map_err(|_| self.fail())
     }
 
+    /// Go writes a list without elements as `null`.
     #[inline]
     fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
-        match self.eat(b'[') {
-            true => self.inside(b']', |items| visitor.visit_seq(items)),
-            false => Err(self.fail()),
+        match self.peek() {
+            Some(b'[') => self.inside(b']', false, |items| visitor.visit_seq(items)),
+            Some(b'n') => {
+                self.literal("null")?;
+                visitor.visit_seq(SeqDeserializer::new(empty::<()>()))
+            }
+            _ => self.deserialize_any(visitor),
         }
     }
 
+    /// Go writes a map without entries as `null`.
     #[inline]
     fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
-        match self.eat(b'{') {
-            true => self.inside(b'}', |items| visitor.visit_map(items)),
-            false => Err(self.fail()),
+        match self.peek() {
+            Some(b'{') => self.inside(b'}', false, |items| visitor.visit_map(items)),
+            Some(b'n') => {
+                self.literal("null")?;
+                visitor.visit_map(MapDeserializer::new(empty::<((), ())>()))
+            }
+            _ => self.deserialize_any(visitor),
         }
     }
 
@@ -240,7 +300,25 @@ impl<'de> Deserializer<'de> for &mut Walker<'de> {
         _: &'static [&'static str],
         visitor: V,
     ) -> Result<V::Value> {
-        self.deserialize_map(visitor)
+        match self.peek() {
+            Some(b'{') => self.inside(b'}', true, |items| visitor.visit_map(items)),
+            _ => self.deserialize_any(visitor),
+        }
+    }
+
+    fn deserialize_enum<V: Visitor<'de>>(
+        self,
+        _: &'static str,
+        _: &'static [&'static str],
+        visitor: V,
+    ) -> Result<V::Value> {
+        match self.peek() {
+            Some(b'"') => visitor.visit_enum(CowStrDeserializer::new(self.string()?)),
+            Some(b'{') => self.inside(b'}', false, |items| {
+                visitor.visit_enum(MapAccessDeserializer::new(items))
+            }),
+            _ => self.deserialize_any(visitor),
+        }
     }
 
     #[inline]
@@ -254,7 +332,10 @@ impl<'de> Deserializer<'de> for &mut Walker<'de> {
 struct Items<'w, 'de> {
     walker: &'w mut Walker<'de>,
     close: u8,
-    is_first: bool,
+    is_struct: bool,
+    taken: u32,
+    /// The last key as the JSON spells it, for the path of a fault.
+    key: &'de str,
 }
 
 impl Items<'_, '_> {
@@ -263,10 +344,11 @@ impl Items<'_, '_> {
         if self.walker.peek() == Some(self.close) {
             return Ok(false);
         }
-        match std::mem::take(&mut self.is_first) || self.walker.eat(b',') {
-            true => Ok(true),
-            false => Err(self.walker.fail()),
+        if self.taken > 0 && !self.walker.eat(b',') {
+            return Err(self.walker.fail());
         }
+        self.taken = self.taken.saturating_add(1);
+        Ok(true)
     }
 
     fn count(mut self) -> Option<usize> {
@@ -280,41 +362,52 @@ impl Items<'_, '_> {
 }
 
 impl<'de> MapAccess<'de> for Items<'_, 'de> {
-    type Error = Error;
+    type Error = Fault;
 
     #[inline]
     fn next_key_seed<K: DeserializeSeed<'de>>(&mut self, seed: K) -> Result<Option<K::Value>> {
         if !self.advance()? {
             return Ok(None);
         }
-        let key = match self.walker.plain_string() {
-            Some(key) => seed.deserialize(BorrowedStrDeserializer::new(key)),
-            None => serde::Deserialize::deserialize(&mut *self.walker)
-                .and_then(|key| seed.deserialize(StringDeserializer::new(key))),
+        let text = match self.walker.plain_string() {
+            Some(key) => {
+                self.key = key;
+                Cow::Borrowed(key)
+            }
+            None => {
+                self.key = { *self.walker }.value().unwrap_or_default();
+                Cow::Owned(self.walker.escaped_string()?)
+            }
         };
-        self.walker.has_failed |= !self.walker.eat(b':');
-        self.walker.noting(key).map(Some)
+        if !self.walker.eat(b':') {
+            return Err(self.walker.fail());
+        }
+        let is_field = self.is_struct;
+        seed.deserialize(Key { text, is_field }).map(Some)
     }
 
     #[inline]
     fn next_value_seed<V: DeserializeSeed<'de>>(&mut self, seed: V) -> Result<V::Value> {
-        seed.deserialize(&mut *self.walker)
+        (seed.deserialize(&mut *self.walker)).map_err(|fault| fault.in_member(self.key.as_bytes()))
     }
 }
 
 impl<'de> SeqAccess<'de> for Items<'_, 'de> {
-    type Error = Error;
+    type Error = Fault;
 
     #[inline]
     fn next_element_seed<T: DeserializeSeed<'de>>(&mut self, seed: T) -> Result<Option<T::Value>> {
-        match self.advance()? {
-            true => seed.deserialize(&mut *self.walker).map(Some),
-            false => Ok(None),
+        if !self.advance()? {
+            return Ok(None);
         }
+        (seed.deserialize(&mut *self.walker).map(Some))
+            .map_err(|fault| fault.in_element(self.taken - 1))
     }
 
     fn size_hint(&self) -> Option<usize> {
-        let walker = &mut Some(*self.walker).filter(|walker| walker.count_elements)?;
+        // Counting scans each byte once for every array around it, which is too slow for deeply
+        // nested JSON.
+        let walker = &mut Some(*self.walker).filter(|walker| walker.depth <= ORDINARY_DEPTH)?;
         Items { walker, ..*self }.count()
     }
 }

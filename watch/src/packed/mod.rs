@@ -108,7 +108,7 @@ impl<T> Packed<T> {
             // as map keys, or keeps raw JSON text. Converting to JSON first satisfies it.
             Err(error) if error.kind() == ErrorKind::NeedsJson => {
                 let json = content.decode::<serde_json::Value>()?.to_string();
-                json::decode(json.as_bytes(), false)
+                json::from_json(json.as_bytes())
             }
             result => result,
         }

@@ -1,53 +1,61 @@
-//! A serde `Deserializer` that presents protobuf as serde_json would present the server's JSON.
+//! A serde `Deserializer` that presents protobuf as the server's JSON would be presented.
 
 use std::borrow::Cow;
+use std::iter::empty;
 
-use serde::de::value::{BorrowedStrDeserializer, MapAccessDeserializer};
+use serde::de::value::{
+    BorrowedStrDeserializer, MapAccessDeserializer, MapDeserializer, SeqDeserializer,
+};
 use serde::de::{
     DeserializeOwned, DeserializeSeed, Deserializer, Error as _, MapAccess, SeqAccess, Visitor,
 };
-use serde_json::de::StrRead;
 
-use super::gap::{Fault, Gap};
+use super::gap::Gap;
 use super::key::Key;
 use super::leaf::{self, Leaf};
 use super::members::{Elements, Members};
 use super::table::{Message, Type};
 use super::value::{Context, Form, Value};
-use crate::Error;
+use crate::fault::Fault;
+use crate::json::{self, Walker};
+use crate::{Error, ErrorKind};
 
 /// Decodes a whole object, with its `kind` and `apiVersion`.
 pub(super) fn decode<T: DeserializeOwned>(
     kind: &'static Message,
     bytes: &[u8],
 ) -> Result<T, Error> {
-    let context = Context::default();
-    context.judge(T::deserialize(&Value::object(kind, bytes, &context)))
+    let read =
+        |context: Context| context.judge(T::deserialize(&Value::object(kind, bytes, &context)));
+    match read(Context::default()) {
+        // As in JSON, a field that is `null` may be one that the type takes only when it is absent.
+        Err(error) if error.kind() == ErrorKind::Undecodable => read(Context::omitting_nulls()),
+        result => result,
+    }
 }
 
-type JsonDeserializer<'de> = serde_json::Deserializer<StrRead<'de>>;
+/// Embedded JSON that nests deeper needs the stack that is reserved for a deep object in JSON.
+const MAX_EMBEDDED_DEPTH: usize = 128;
 
 impl<'de> Value<'de> {
-    /// Hands embedded JSON to serde_json.
+    /// Hands embedded JSON to the deserializer of JSON.
     fn embedded<T>(
         &self,
-        read: impl FnOnce(&mut JsonDeserializer<'de>) -> serde_json::Result<T>,
+        read: impl FnOnce(&mut Walker<'de>) -> Result<T, Fault>,
     ) -> Result<T, Fault> {
         let text = match self.leaf()? {
             Leaf::Json(text) => str::from_utf8(text),
             _ => Ok("null"),
         };
         let text = text.map_err(|_| self.context.fail(Gap::EmbeddedNotJson))?;
-        let mut json = JsonDeserializer::from_str(text);
-        read(&mut json)
-            .and_then(|value| json.end().map(|()| value))
-            .map_err(|error| {
-                if error.is_data() {
-                    Fault::custom(error)
-                } else {
-                    self.context.fail(Gap::EmbeddedNotJson)
-                }
-            })
+        Walker::read(text, MAX_EMBEDDED_DEPTH, read).map_err(|fault| {
+            let is_shallow =
+                json::measure(text.as_bytes()).is_ok_and(|json| json.depth <= MAX_EMBEDDED_DEPTH);
+            match is_shallow && json::is_valid(text).is_ok() {
+                true => fault,
+                false => self.context.fail(Gap::EmbeddedNotJson),
+            }
+        })
     }
 
     /// Visits a value that is not embedded JSON.
@@ -89,8 +97,7 @@ fn visit_text<'de, V: Visitor<'de>>(bytes: &'de [u8], visitor: V) -> Result<V::V
     }
 }
 
-/// Defines the methods that ignore serde's type hint, except to pass it to serde_json for embedded
-/// JSON.
+/// Defines the methods that ignore serde's type hint, except to pass it on for embedded JSON.
 macro_rules! unhinted {
     ($($method:ident($($argument:ident: $type:ty),*))*) => {$(
         #[inline]
@@ -111,7 +118,7 @@ impl<'de> Deserializer<'de> for &Value<'de> {
         deserialize_i8() deserialize_i16() deserialize_i32() deserialize_i64() deserialize_i128()
         deserialize_u8() deserialize_u16() deserialize_u32() deserialize_u64() deserialize_u128()
         deserialize_unit() deserialize_unit_struct(name: &'static str)
-        deserialize_seq() deserialize_map() deserialize_identifier()
+        deserialize_identifier()
         deserialize_tuple(length: usize) deserialize_tuple_struct(name: &'static str, length: usize)
     }
 
@@ -128,6 +135,22 @@ impl<'de> Deserializer<'de> for &Value<'de> {
         match (self.form, self.ty) {
             (Form::One, Type::Bytes) => visitor.visit_string(leaf::base64(self.bytes)),
             _ => self.deserialize_str(visitor),
+        }
+    }
+
+    #[inline]
+    fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+        match self.is_null() {
+            true => visitor.visit_seq(SeqDeserializer::new(empty::<()>())),
+            false => self.deserialize_any(visitor),
+        }
+    }
+
+    #[inline]
+    fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+        match self.is_null() {
+            true => visitor.visit_map(MapDeserializer::new(empty::<((), ())>())),
+            false => self.deserialize_any(visitor),
         }
     }
 
@@ -210,9 +233,15 @@ impl<'de> MapAccess<'de> for Members<'de> {
         &mut self,
         seed: K,
     ) -> Result<Option<K::Value>, Fault> {
-        let context = self.value.context;
+        let (is_field, context) = (self.are_fields(), self.value.context);
         match self.advance()? {
-            Some(text) => seed.deserialize(Key { text, context }).map(Some),
+            Some(text) => seed
+                .deserialize(Key {
+                    text,
+                    is_field,
+                    context,
+                })
+                .map(Some),
             None => Ok(None),
         }
     }

@@ -1,10 +1,8 @@
-//! The errors of protobuf decoding. A [`Gap`] means that protobuf cannot give the value that JSON
-//! would, so the caller should ask for JSON. A [`Fault`] without a gap means that the value does
-//! not fit the type.
+//! [`Gap`]: the ways in which protobuf cannot give the value that JSON would, so that the caller
+//! should ask for JSON.
 
 use std::fmt::{self, Display};
 
-use crate::error::redact;
 use crate::{Error, ErrorKind};
 
 /// Why protobuf cannot give the value that JSON would.
@@ -42,65 +40,4 @@ impl Display for Gap {
 
 pub(crate) fn needs_json(cause: impl Display) -> Error {
     Error::new(ErrorKind::NeedsJson, format_args!("{cause}; use JSON"))
-}
-
-/// The deserializer's error. The path of the field is added as the error is returned through each
-/// level, so successful decoding pays nothing for it.
-#[derive(Debug)]
-pub(crate) struct Fault(Box<Details>);
-
-#[derive(Debug)]
-struct Details {
-    path: String,
-    message: String,
-}
-
-impl Fault {
-    #[cold]
-    pub(crate) fn in_member(self, key: &[u8]) -> Self {
-        self.within(format_args!(".{}", String::from_utf8_lossy(key)))
-    }
-
-    #[cold]
-    pub(crate) fn in_element(self, index: u32) -> Self {
-        self.within(format_args!("[{index}]"))
-    }
-
-    /// Converts to the crate's error. If there was a gap, that is reported, because the fault may
-    /// only be its consequence.
-    #[cold]
-    pub(crate) fn explain(mut self, gap: Option<Gap>) -> Error {
-        self.0.message = gap.map_or_else(|| redact(&self.0.message), |gap| gap.to_string());
-        match gap {
-            Some(_) => needs_json(self),
-            None => Error::new(ErrorKind::Undecodable, self),
-        }
-    }
-
-    fn within(mut self, step: fmt::Arguments<'_>) -> Self {
-        self.0.path.insert_str(0, &step.to_string());
-        self
-    }
-}
-
-impl Display for Fault {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Details { path, message } = &*self.0;
-        match path.strip_prefix('.') {
-            Some(path) => write!(f, "{path}: {message}"),
-            None => f.write_str(message),
-        }
-    }
-}
-
-impl std::error::Error for Fault {}
-
-impl serde::de::Error for Fault {
-    #[cold]
-    fn custom<T: Display>(message: T) -> Self {
-        Self(Box::new(Details {
-            path: String::new(),
-            message: message.to_string(),
-        }))
-    }
 }

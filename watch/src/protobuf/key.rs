@@ -1,5 +1,5 @@
-//! A serde `Deserializer` for the name of a field or the key of a map, which behaves as
-//! serde_json's does for a JSON key.
+//! A serde `Deserializer` for the name of a field or the key of a map, which behaves as that
+//! of a JSON key does.
 
 use std::borrow::Cow;
 
@@ -7,16 +7,18 @@ use serde::de::value::BorrowedStrDeserializer;
 use serde::de::{Deserializer, Visitor};
 use serde::forward_to_deserialize_any;
 
-use super::gap::{Fault, Gap};
+use super::gap::Gap;
 use super::value::Context;
+use crate::fault::{Fault, refuse_reserved_key};
 
 pub(super) struct Key<'de> {
     pub text: Cow<'de, str>,
+    /// Whether the text is a name from the table, and not a key that a user chose.
+    pub is_field: bool,
     pub context: &'de Context,
 }
 
-/// serde_json can parse numbers and booleans out of a key's text. Its rules are not copied here, so
-/// a type that wants such keys needs JSON.
+/// A type that reads numbers or booleans out of a key's text needs JSON, which has the rules for it.
 macro_rules! needs_json {
     ($($method:ident)*) => {$(
         fn $method<V: Visitor<'de>>(self, _: V) -> Result<V::Value, Fault> {
@@ -30,6 +32,14 @@ impl<'de> Deserializer<'de> for Key<'de> {
 
     #[inline]
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+        if !self.is_field {
+            refuse_reserved_key(&self.text)?;
+        }
+        self.deserialize_string(visitor)
+    }
+
+    #[inline]
+    fn deserialize_string<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
         match self.text {
             Cow::Borrowed(text) => visitor.visit_borrowed_str(text),
             Cow::Owned(text) => visitor.visit_string(text),
@@ -73,6 +83,6 @@ impl<'de> Deserializer<'de> for Key<'de> {
     }
 
     forward_to_deserialize_any! {
-        char str string unit unit_struct seq tuple tuple_struct map struct identifier ignored_any
+        char str unit unit_struct seq tuple tuple_struct map struct identifier ignored_any
     }
 }

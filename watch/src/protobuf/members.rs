@@ -3,11 +3,12 @@
 
 use std::borrow::Cow;
 
-use super::gap::{Fault, Gap};
+use super::gap::Gap;
 use super::leaf::text;
 use super::table::{Layout, Message, Presence, Shape, Type};
 use super::value::{Form, Value};
 use super::wire::{Records, bytes_tag, exactly};
+use crate::fault::Fault;
 
 /// The deepest nesting of messages that is decoded. It is far above that of any built-in kind, and
 /// far below what would exhaust a stack.
@@ -97,6 +98,11 @@ impl<'de> Members<'de> {
         })
     }
 
+    #[inline]
+    pub(super) fn are_fields(&self) -> bool {
+        matches!(self.source, Origin::Message(_))
+    }
+
     /// How many members are left. That is known only for a map.
     #[inline]
     pub(super) fn remaining(&self) -> Option<usize> {
@@ -114,6 +120,7 @@ impl<'de> Members<'de> {
         }
         match &mut self.source {
             Origin::Message(fields) => match fields.advance(&mut self.value) {
+                Ok(Some(_)) if context.omits_nulls && self.value.is_null() => self.advance(),
                 Ok(name) => {
                     self.key = name.unwrap_or_default().as_bytes();
                     Ok(name.map(Cow::Borrowed))
@@ -186,7 +193,7 @@ impl<'de> Fields<'de> {
             cursor.last_number = record.number();
 
             match field.presence {
-                Presence::Same => {}
+                Presence::Same | Presence::Pointer => {}
                 Presence::OmitZero => {
                     let zero: &[u8] = if record.tag & 7 == 0 { &[0] } else { &[] };
                     if record.bytes.len() == zero.len() && record.bytes.first() == zero.first() {

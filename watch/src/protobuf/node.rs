@@ -7,13 +7,14 @@ use std::ops::ControlFlow;
 use serde::de::DeserializeOwned;
 
 use super::envelope::find_kind;
-use super::gap::{Fault, needs_json};
+use super::gap::needs_json;
 use super::leaf::Leaf;
 use super::members::{Elements, Members};
 use super::table::Type;
 pub(crate) use super::value::Context;
 use super::value::{Form, Value};
 use crate::Error;
+use crate::fault::Fault;
 use crate::model::content::Content;
 
 #[derive(Clone, Copy)]

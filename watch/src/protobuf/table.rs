@@ -123,6 +123,16 @@ impl Layout {
         self.by_number.iter().flatten()
     }
 
+    /// The fields as JSON has them, with those of inline structs among the rest.
+    pub(crate) fn json_fields(&self) -> Vec<&Field> {
+        let fields = self.by_number.iter().flatten();
+        let expanded = fields.flat_map(|field| match (field.presence, field.ty) {
+            (Presence::Inline, Type::Message(inner)) => inner.layout().json_fields(),
+            _ => vec![field],
+        });
+        expanded.collect()
+    }
+
     /// The field that a record belongs to, if its number and its wire type are known.
     #[inline]
     pub(crate) fn field_of(&self, record: Record<'_>) -> Option<&Field> {
@@ -174,6 +184,14 @@ pub(crate) struct Field {
 }
 
 impl Field {
+    /// Whether the field is a boolean, a number or a string whose zero differs from its absence.
+    pub(crate) fn is_pointer_to_scalar(&self) -> bool {
+        use Type::{Bool, Int32, Int64, IntOrString, String};
+        matches!(self.presence, Presence::Pointer | Presence::Nullable)
+            && self.shape == Shape::One
+            && matches!(self.ty, Bool | Int32 | Int64 | IntOrString | String)
+    }
+
     fn parse(line: &'static str, api_version: &str) -> Option<Self> {
         let mut words = line.split(' ');
         let (number, name, ty) = (words.next()?.parse().ok()?, words.next()?, words.next()?);
@@ -186,6 +204,7 @@ impl Field {
         let presence = match words.next() {
             None => Presence::Same,
             Some("omitzero") => Presence::OmitZero,
+            Some("pointer") => Presence::Pointer,
             Some("nullable") => Presence::Nullable,
             Some("inline") => Presence::Inline,
             Some(_) => return None,
@@ -217,6 +236,8 @@ pub(crate) enum Shape {
 pub(crate) enum Presence {
     /// JSON has the field exactly when protobuf does.
     Same,
+    /// The same, for a Go pointer to a scalar. So a zero means something else than no field.
+    Pointer,
     /// JSON omits the field when it is zero, although protobuf writes it even then.
     OmitZero,
     /// JSON always has the field, as `null` when protobuf leaves it out.

@@ -7,10 +7,11 @@ use std::cell::Cell;
 use bumpalo::Bump;
 use serde::de::Error as _;
 
-use super::gap::{Fault, Gap, needs_json};
+use super::gap::{Gap, needs_json};
 use super::leaf::{self, Leaf};
 use super::table::{Message, Type};
 use crate::Error;
+use crate::fault::Fault;
 
 /// The state that all the values of one object share while it is decoded.
 #[derive(Default)]
@@ -20,9 +21,18 @@ pub(crate) struct Context {
     /// Holds strings that JSON has but the protobuf bytes do not, such as a formatted time, so that
     /// a type can borrow them.
     texts: Bump,
+    /// Whether a message's fields that are `null` in JSON are left out.
+    pub(super) omits_nulls: bool,
 }
 
 impl Context {
+    pub(super) fn omitting_nulls() -> Self {
+        Self {
+            omits_nulls: true,
+            ..Self::default()
+        }
+    }
+
     #[cold]
     pub(super) fn fail(&self, gap: Gap) -> Fault {
         self.gap.set(Some(gap));
@@ -43,7 +53,9 @@ impl Context {
         match (result, self.gap.take()) {
             (Ok(value), None) => Ok(value),
             (Ok(_), Some(gap)) => Err(needs_json(gap)),
-            (Err(fault), gap) => Err(fault.explain(gap)),
+            // The fault may only be the gap's consequence.
+            (Err(fault), Some(gap)) => Err(needs_json(fault.because(gap))),
+            (Err(fault), None) => Err(fault.undecodable()),
         }
     }
 

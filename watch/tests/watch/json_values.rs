@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt::Debug;
 
 use k8s_openapi::api::core::v1::Pod;
-use kinformer_watch::Object;
+use kinformer_watch::{Object, from_json};
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
@@ -47,12 +47,17 @@ fn document(value: &str) -> String {
     format!(r#"{{"metadata":{{"name":"a"}},"value":{value},"after":1}}"#)
 }
 
-fn agree<T: DeserializeOwned + Debug + Send + Sync + 'static>() {
+/// `null` is what that value must be read as, if not as serde_json reads it.
+fn agree<T: DeserializeOwned + Debug + Send + Sync + 'static>(null: Option<&str>) {
     let mut accepted = 0;
     for value in VALUES {
         let text = document(value);
         let ours = Object::<Holder<T>>::from_json(text.as_bytes()).ok();
-        let theirs = serde_json::from_str::<Holder<T>>(&text).ok();
+        let read = |text: &str| serde_json::from_str::<Holder<T>>(text).ok();
+        let theirs = match (*value, null) {
+            ("null", Some(empty)) => read(&document(empty)),
+            _ => read(&text),
+        };
         accepted += usize::from(theirs.is_some());
         assert_eq!(
             format!("{:?}", ours.as_ref().map(|holder| &holder.value)),
@@ -102,7 +107,25 @@ fn every_shape_of_type_gets_what_serde_json_gives() {
     }
     #[derive(Debug, Deserialize, PartialEq, Eq, PartialOrd, Ord)]
     struct Newtype(String);
-    /// Swallows errors, as `serde_with::DefaultOnError` does.
+
+    macro_rules! check {
+        ($null:expr; $($type:ty),* $(,)?) => {$(agree::<$type>($null);)*};
+    }
+    check!(
+        None; Value, IgnoredAny, Box<RawValue>, Option<Box<RawValue>>,
+        (), bool, u8, i64, u64, i128, f64, char, String, Option<String>, Newtype,
+        [u8; 2], (u8, String), Plain, Option<Plain>, Strict, Flat, External, Internal, Untagged,
+    );
+    check!(Some("[]"); Vec<Box<RawValue>>, Vec<u8>, Vec<Vec<u8>>, Vec<Option<String>>);
+    check!(
+        Some("{}"); BTreeMap<String, u8>, BTreeMap<u8, u8>, BTreeMap<bool, u8>, BTreeMap<char, u8>,
+        BTreeMap<Newtype, u8>, BTreeMap<External, Value>, BTreeMap<Option<String>, u8>,
+    );
+}
+
+#[test]
+fn a_type_that_swallows_errors_goes_on_after_the_value() {
+    /// As `serde_with::DefaultOnError` does.
     #[derive(Debug)]
     struct Lenient<T>(Option<T>);
     impl<'de, T: Deserialize<'de>> Deserialize<'de> for Lenient<T> {
@@ -110,20 +133,23 @@ fn every_shape_of_type_gets_what_serde_json_gives() {
             Ok(Self(T::deserialize(deserializer).ok()))
         }
     }
-
-    macro_rules! check {
-        ($($type:ty),* $(,)?) => {$(agree::<$type>();)*};
+    fn check<T: DeserializeOwned + Debug + PartialEq>() {
+        // Half a surrogate pair is broken text, which no type can swallow.
+        for value in VALUES.iter().filter(|value| **value != r#""\ud83d""#) {
+            let alone = from_json::<T>(value.as_bytes()).ok();
+            let (lenient, after): (Lenient<T>, u8) =
+                from_json(format!("[{value},7]").as_bytes()).unwrap();
+            assert_eq!((lenient.0, after), (alone, 7), "{value}");
+        }
     }
-    check!(
-        Value, IgnoredAny, Box<RawValue>, Option<Box<RawValue>>, Vec<Box<RawValue>>,
-        (), bool, u8, i64, u64, i128, f64, char, String, Option<String>, Newtype,
-        Vec<u8>, Vec<Vec<u8>>, Vec<Option<String>>, [u8; 2], (u8, String),
-        Plain, Option<Plain>, Strict, Flat, External, Internal, Untagged,
-        BTreeMap<String, u8>, BTreeMap<u8, u8>, BTreeMap<bool, u8>, BTreeMap<char, u8>,
-        BTreeMap<Newtype, u8>, BTreeMap<External, Value>, BTreeMap<Option<String>, u8>,
-        Lenient<u8>, Lenient<String>, Lenient<Plain>, Lenient<Vec<u8>>, Vec<Lenient<u8>>,
-        Lenient<BTreeMap<u8, u8>>,
-    );
+    check::<u8>();
+    check::<String>();
+    check::<(u8, u8)>();
+    check::<Vec<Vec<u8>>>();
+    check::<BTreeMap<u8, u8>>();
+    for broken in ["[1,]", "[,1]", "[nul]", "[1.]"] {
+        assert!(from_json::<Vec<Lenient<u8>>>(broken.as_bytes()).is_err());
+    }
 }
 
 #[test]

@@ -1,5 +1,7 @@
 //! Tests of the public API.
 
+mod exact;
+mod fit;
 mod json;
 mod json_values;
 mod protobuf;

@@ -1,0 +1,117 @@
+//! [`check_type`], which finds the mistakes of a serde type before any object is decoded.
+//!
+//! serde cannot list a type's fields. So [`survey`] gives the type one made-up object after another,
+//! each a [`sample`] built from the table of built-in kinds, and compares how it reacts.
+
+mod sample;
+mod survey;
+
+use std::any::TypeId;
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use serde::de::DeserializeOwned;
+use smol_str::SmolStr;
+
+use crate::printable::Printable;
+
+/// A mistake in a type, which [`check_type`] has found. It prints as its path and a sentence.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Finding {
+    kind: FindingKind,
+    path: String,
+    problem: String,
+}
+
+/// The class of a [`Finding`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum FindingKind {
+    /// The type refuses every object of the kind, as k8s-openapi's `Pod` does a Node.
+    NeverFits,
+    /// A field never gets a value, since its name differs from the kind's in case or underscores.
+    Misspelt,
+    /// The type requires a field that the kind lacks in Kubernetes 1.37, or has with another type.
+    /// That is no proof, since a server may be newer.
+    UnlikelyToFit,
+    /// The kind tells an absent field from a zero, and the type cannot: the field is no `Option`,
+    /// yet may be absent, as `#[serde(default)] automount_service_account_token: bool` may. That is
+    /// harmless until the value is written back.
+    HidesAbsence,
+}
+
+impl Finding {
+    /// The class of this finding.
+    pub fn kind(&self) -> FindingKind {
+        self.kind
+    }
+
+    /// The field as the type spells it, such as `spec.containers[*].image_pull_policy`. It is empty
+    /// for the object as a whole.
+    pub fn path(&self) -> &str {
+        &self.path
+    }
+}
+
+impl fmt::Display for Finding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &*self.path {
+            "" => write!(f, "{}", Printable(&self.problem)),
+            path => write!(f, "{path}: {}", Printable(&self.problem)),
+        }
+    }
+}
+
+/// Finds the mistakes of `T` as a type for objects of this `apiVersion` and `kind`.
+///
+/// A name that the kind lacks altogether is no mistake, so that a newer server's fields can be read.
+/// Of a kind that is not built in, only `apiVersion`, `kind` and `metadata` are checked.
+///
+/// It calls `T::deserialize` with made-up objects, so it sees through aliases, `flatten` and code
+/// written by hand. It finds less where `T` refuses them all without saying why, as an `untagged`
+/// enum with required fields does, or panics. It takes milliseconds for a whole `Pod`, and the
+/// result is remembered.
+///
+/// ```
+/// use kinformer_watch::{FindingKind, check_type};
+///
+/// #[derive(serde::Deserialize)]
+/// struct Pod {
+///     spec: Spec,
+/// }
+/// #[derive(serde::Deserialize)]
+/// struct Spec {
+///     restart_policy: Option<String>,
+/// }
+///
+/// let findings = check_type::<Pod>("v1", "Pod");
+/// assert_eq!(findings[0].kind(), FindingKind::Misspelt);
+/// assert_eq!(findings[0].to_string(), r#"spec.restart_policy: Pod spells it "restartPolicy""#);
+/// ```
+pub fn check_type<T: DeserializeOwned + 'static>(api_version: &str, kind: &str) -> Arc<[Finding]> {
+    check::<T>(api_version, Some(kind))
+}
+
+/// `kind` is `None` for a resource that is not built in, whose plural does not tell its kind.
+pub(crate) fn check<T: DeserializeOwned + 'static>(
+    api_version: &str,
+    kind: Option<&str>,
+) -> Arc<[Finding]> {
+    type Subject = (TypeId, SmolStr, Option<SmolStr>);
+    static KNOWN: Mutex<BTreeMap<Subject, Arc<[Finding]>>> = Mutex::new(BTreeMap::new());
+    /// The names may come from the network.
+    const MAX_KNOWN: usize = 4096;
+
+    let subject = (TypeId::of::<T>(), api_version.into(), kind.map(Into::into));
+    if let Some(findings) = KNOWN.lock().get(&subject) {
+        return Arc::clone(findings);
+    }
+    let findings = survey::run(|reader| T::deserialize(reader).map(drop), api_version, kind).into();
+    let mut known = KNOWN.lock();
+    if known.len() == MAX_KNOWN {
+        known.clear();
+    }
+    Arc::clone(known.entry(subject).or_insert(findings))
+}
