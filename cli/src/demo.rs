@@ -22,7 +22,7 @@ const NAMESPACES: [&str; 6] = ["shop", "payments", "search", "media", "platform"
 
 /// Returns the URL of a server whose objects change for as long as the process lives.
 pub(crate) async fn start() -> Result<String> {
-    let (server, mut pods) = (Server::start().await.faithful(), PodGenerator::new(1));
+    let (server, mut pods) = (Server::start().await, PodGenerator::new(1));
     server.set_history_limit(HISTORY);
     pods.populate(&server, PODS)?;
     for name in NAMESPACES {

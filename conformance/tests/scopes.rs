@@ -1,6 +1,6 @@
 //! Namespaces and kinds that come and go on a real server.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
 use kinformer::client::Patch;
@@ -8,6 +8,7 @@ use kinformer::watch::Resource;
 use kinformer::{Client, Factory, Metadata, Object, Query};
 use kinformer_conformance::{Cluster, Collection, Flavor, Watch, client};
 use kinformer_controller::{Controller, Manager, Next};
+use kinformer_testkit::until;
 use serde_json::{Value, json};
 use tokio::runtime::{Builder, Runtime};
 use tokio::sync::mpsc;
@@ -15,14 +16,6 @@ use tokio::time::{sleep, timeout};
 
 const NAMESPACES: usize = 1000;
 const PATIENCE: Duration = Duration::from_secs(150);
-
-async fn until(what: &str, holds: impl AsyncFn() -> bool) {
-    let start = Instant::now();
-    while !holds().await {
-        assert!(start.elapsed() < PATIENCE, "waited in vain until {what}");
-        sleep(Duration::from_millis(100)).await;
-    }
-}
 
 /// Runs `action` for the names of this many namespaces, a few at a time.
 async fn for_each(count: usize, action: impl AsyncFn(String)) {

@@ -8,13 +8,14 @@ use std::fs;
 use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use http::Method;
 use kinformer::{Metrics, Object};
 use kinformer_conformance::{Api, Cluster, Flavor, client};
 use kinformer_controller::{Context, Controller, Manager, Next};
+use kinformer_testkit::until;
 use kinformer_webhook::{Certificates, Conversions, Monitor, Request, Verdict, Webhooks};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use serde::{Deserialize, Serialize};
@@ -161,8 +162,11 @@ async fn all_three_kinds_are_served_through_rotations_and_a_shutdown() {
             .1
             .contains("metadata.name: its Service's name")
     };
-    until(is_denied).await;
-    until(async || dry_run(api, V1, &site("a")).await.1.contains("home")).await;
+    until("the validator is called", is_denied).await;
+    until("the mutator is called", async || {
+        dry_run(api, V1, &site("a")).await.1.contains("home")
+    })
+    .await;
 
     let is_loading = AtomicBool::new(true);
     let load = async |worker: usize| {
@@ -184,7 +188,7 @@ async fn all_three_kinds_are_served_through_rotations_and_a_shutdown() {
         for year in 2101..2104 {
             let before = metric(&monitor, "webhook_certificate_expiry_timestamp_seconds");
             publish(dir.path(), &ca, year);
-            until(async || {
+            until("the certificate is reloaded", async || {
                 metric(&monitor, "webhook_certificate_expiry_timestamp_seconds") > before
             })
             .await;
@@ -192,7 +196,7 @@ async fn all_three_kinds_are_served_through_rotations_and_a_shutdown() {
         failure_policy_decides_after_a_panic(api, caller(&ca, address, "broken")).await;
         // From now on each request gets a new connection, and so meets the last certificate.
         drop(stop);
-        until(async || !monitor.is_ready()).await;
+        until("it is not ready", async || !monitor.is_ready()).await;
         sleep(Duration::from_secs(1)).await;
         is_loading.store(false, Ordering::Relaxed);
     };
@@ -215,7 +219,7 @@ async fn failure_policy_decides_after_a_panic(api: &Api, caller: Value) {
         json!({"metadata": {"name": "a"}}),
     );
     let path = register(api, "Validating", "broken", "secrets", "Fail", caller).await;
-    until(async || {
+    until("the panic is reported", async || {
         dry_run(api, secrets, &secret)
             .await
             .1
@@ -225,7 +229,10 @@ async fn failure_policy_decides_after_a_panic(api: &Api, caller: Value) {
     let mut webhooks = api.get(&path).await["webhooks"].take();
     webhooks[0]["failurePolicy"] = "Ignore".into();
     api.patch(&path, &json!({"webhooks": webhooks})).await;
-    until(async || dry_run(api, secrets, &secret).await.0 == 201).await;
+    until("the panic is ignored", async || {
+        dry_run(api, secrets, &secret).await.0 == 201
+    })
+    .await;
 }
 
 fn site(name: &str) -> Value {
@@ -322,12 +329,4 @@ fn metric(monitor: &Monitor, name: &str) -> f64 {
         .lines()
         .find_map(|line| line.strip_prefix(name)?.trim().parse().ok())
         .unwrap()
-}
-
-async fn until(holds: impl AsyncFn() -> bool) {
-    let started = Instant::now();
-    while !holds().await {
-        assert!(started.elapsed().as_secs() < 120);
-        sleep(Duration::from_millis(100)).await;
-    }
 }

@@ -36,7 +36,7 @@ const MAX_KEYS: usize = 100_000;
 /// # use kinformer_controller::{BoxError, Controller, Manager, Next};
 /// # use serde_json::{Value, json};
 /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), BoxError> {
-/// let server = kinformer_testkit::Server::new().faithful();
+/// let server = kinformer_testkit::Server::new();
 /// let controller = Controller::new("maps", async |_: Object<Value>, _| Ok(Next::Done));
 /// let manager = Manager::new(&server.client(), "test").controller(controller.kind("v1", "ConfigMap"));
 /// let mut harness = manager.harness().await?;

@@ -1,6 +1,5 @@
-//! The built-in resources. A plain server has the common ones that are listed here, and a faithful
-//! one has the whole [`catalog`]. This file adds what discovery does not tell, such as the fields
-//! that a selector may name.
+//! The built-in resources: the [`catalog`], with what discovery does not tell about them, such as
+//! the fields that a selector may name.
 
 use std::sync::{Arc, LazyLock};
 
@@ -26,11 +25,11 @@ const WITH_GENERATION: [&str; 13] = [
     "ValidatingWebhookConfiguration",
 ];
 
-pub(crate) fn built_in(is_faithful: bool) -> &'static [Arc<Resource>] {
-    if is_faithful { &ALL } else { &COMMON }
+pub(crate) fn built_in() -> &'static [Arc<Resource>] {
+    &ALL
 }
 
-/// `COMMON` comes first, so that `events` means the same resource on any server.
+/// `COMMON` comes first, so that `events` means those of events.k8s.io.
 static ALL: LazyLock<Vec<Arc<Resource>>> = LazyLock::new(|| {
     let common = |id: &str| COMMON.iter().position(|resource| resource.id == id);
     let resources = catalog::entries().map(|entry| {
@@ -43,7 +42,7 @@ static ALL: LazyLock<Vec<Arc<Resource>>> = LazyLock::new(|| {
             short_names: entry.short_names,
             has_status: entry.has_status,
             schema: json!({"$ref": entry.schema}),
-            ..common(&plain.id).map_or(plain, |n| Resource::clone(&COMMON[n]))
+            ..common(&plain.id).map_or(plain, |n| COMMON[n].clone())
         })
     });
     let mut all: Vec<_> = resources.collect();
@@ -51,32 +50,28 @@ static ALL: LazyLock<Vec<Arc<Resource>>> = LazyLock::new(|| {
     all
 });
 
-/// What a server has unless it is faithful.
-static COMMON: LazyLock<Vec<Arc<Resource>>> = LazyLock::new(|| {
+/// The kinds with habits of their own. The catalog gives their scope, short names and status.
+static COMMON: LazyLock<Vec<Resource>> = LazyLock::new(|| {
     let core = |plural, kind| Resource::new("", "v1", plural, kind);
     let workload = |group, plural, kind| Resource {
-        has_status: true,
         has_generation: true,
         bookmark_tail: r#","spec":{"selector":null,"template":{"metadata":{},"spec":{"containers":null}}},"status":{}"#,
         ..Resource::new(group, "v1", plural, kind)
     };
     let with_status = |plural, kind| Resource {
-        has_status: true,
         bookmark_tail: r#","spec":{},"status":{}"#,
         ..core(plural, kind)
     };
     let resources = [
-        core("configmaps", "ConfigMap").short("cm"),
+        core("configmaps", "ConfigMap"),
         Resource {
-            namespaced: false,
             returns_deleted: true,
             fields: &["status.phase"],
-            ..with_status("namespaces", "Namespace").short("ns")
+            ..with_status("namespaces", "Namespace")
         },
         Resource {
-            namespaced: false,
             fields: &["spec.unschedulable"],
-            ..with_status("nodes", "Node").short("no")
+            ..with_status("nodes", "Node")
         },
         Resource {
             has_generation: true,
@@ -92,7 +87,7 @@ static COMMON: LazyLock<Vec<Arc<Resource>>> = LazyLock::new(|| {
                 "status.podIP",
             ],
             bookmark_tail: r#","spec":{"containers":null},"status":{}"#,
-            ..with_status(PODS, "Pod").short("po")
+            ..with_status(PODS, "Pod")
         },
         Resource {
             fields: &["type"],
@@ -100,18 +95,18 @@ static COMMON: LazyLock<Vec<Arc<Resource>>> = LazyLock::new(|| {
         },
         Resource {
             returns_deleted: true,
-            ..core("serviceaccounts", "ServiceAccount").short("sa")
+            ..core("serviceaccounts", "ServiceAccount")
         },
         Resource {
             creates_on_update: true,
             returns_deleted: true,
             fields: &["spec.clusterIP", "spec.type"],
-            ..with_status("services", "Service").short("svc")
+            ..with_status("services", "Service")
         },
-        workload("apps", "daemonsets", "DaemonSet").short("ds"),
-        workload("apps", "deployments", "Deployment").short("deploy"),
-        workload("apps", "replicasets", "ReplicaSet").short("rs"),
-        workload("apps", "statefulsets", "StatefulSet").short("sts"),
+        workload("apps", "daemonsets", "DaemonSet"),
+        workload("apps", "deployments", "Deployment"),
+        workload("apps", "replicasets", "ReplicaSet"),
+        workload("apps", "statefulsets", "StatefulSet"),
         workload("batch", "jobs", "Job"),
         Resource {
             needs_version: true,
@@ -130,13 +125,11 @@ static COMMON: LazyLock<Vec<Arc<Resource>>> = LazyLock::new(|| {
                 "reportingController",
                 "type",
             ],
-            ..Resource::new("events.k8s.io", "v1", "events", "Event").short("ev")
+            ..Resource::new("events.k8s.io", "v1", "events", "Event")
         },
         Resource {
-            namespaced: false,
             needs_version: true,
             returns_deleted: true,
-            short_names: vec!["crd".into(), "crds".into()],
             bookmark_tail: r#","spec":{"group":"","names":{"plural":"","kind":""},"scope":"","versions":null},"status":{}"#,
             ..workload(
                 "apiextensions.k8s.io",
@@ -145,5 +138,5 @@ static COMMON: LazyLock<Vec<Arc<Resource>>> = LazyLock::new(|| {
             )
         },
     ];
-    resources.map(Arc::new).into()
+    resources.into()
 });

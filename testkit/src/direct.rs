@@ -16,7 +16,7 @@ use crate::{Error, Server};
 ///
 /// A resource is named by its plural, with its group if need be: `pods`, `widgets.example.com`. A
 /// key is `namespace/name`, or `name` for a cluster-scoped object or one in `default`. Unlike a
-/// request, a direct write sets `status` along with the rest.
+/// request, a direct write sets `status` along with the rest. Its field manager is `test`.
 impl Server {
     /// Creates an object, and returns it with its new uid and version.
     ///
@@ -62,9 +62,7 @@ impl Server {
         let (Write { resource, .. }, old) = find(&state, resource, key)?;
         let mut object = old.value(&resource);
         json_patch::merge(&mut object, &patch);
-        if state.storage.is_faithful {
-            resource.conform(&mut object)?;
-        }
+        resource.conform(&mut object)?;
         let new = Arc::new(Object::new(&resource, object, old.revision));
         state.storage.overwrite(&resource.id, Arc::clone(&new));
         Ok(new.value(&resource))

@@ -1,8 +1,8 @@
 //! Stands in for the garbage collector and the namespace controller of kube-controller-manager:
 //! deletes objects whose owners are gone, and the content of a deleted namespace.
 //!
-//! When it is switched on, it runs to completion after each request or direct write, so a test
-//! never has to wait for it.
+//! It runs to completion after each request or direct write, so a test never has to wait for it.
+//! It looks only at the objects that a write concerns, so a delete costs no more in a full server.
 
 use std::sync::Arc;
 
@@ -13,23 +13,49 @@ use crate::json::text;
 use crate::object::{Object, key};
 use crate::resource::{NAMESPACES, Resource};
 use crate::state::State;
+use crate::storage::{Address, Change};
 
 type Stored = (Arc<Resource>, Arc<Object>);
 
 impl State {
-    /// Whether storing `new`, or removing an object if it is `None`, may give the collector work.
-    pub(crate) fn may_leave_garbage(&self, new: Option<&Object>) -> bool {
-        self.settings.collects_garbage
-            && new.is_none_or(|new| {
-                new.is_deleting || new.owners.iter().any(|r| !self.is_held_by(new, r))
-            })
+    /// Notes each object whose fate a change may have decided.
+    pub(crate) fn suspect_around(&mut self, id: &str, change: &Change) {
+        let Some(object) = change.new.as_ref().or(change.old.as_ref()) else {
+            return;
+        };
+        let mut suspects = Vec::new();
+        if object.is_deleting || !object.owners.is_empty() {
+            suspects.push((id.to_owned(), change.key.clone()));
+        }
+        if object.is_deleting || change.new.is_none() {
+            suspects.extend(self.storage.dependents(&object.uid).cloned());
+        }
+        if object.is_deleting && id == NAMESPACES {
+            suspects.extend(self.storage.addresses(&object.name));
+        }
+        // A namespace, or an owner in a foreground delete, may have waited for this object.
+        if self.is_terminating(&object.namespace) {
+            suspects.push((NAMESPACES.into(), object.namespace.clone()));
+        }
+        if let Some(old) = &change.old {
+            let owners = old.owners.iter();
+            suspects.extend(owners.filter_map(|reference| self.address_of(old, reference)));
+        }
+        self.suspects.extend(suspects);
+    }
+
+    pub(crate) fn suspect_everything(&mut self) {
+        self.suspects.extend(self.storage.addresses(""));
     }
 
     pub(crate) fn collect_garbage(&mut self) {
-        while std::mem::take(&mut self.has_garbage) {
-            for (resource, object) in self.everything() {
+        if !self.settings.collects_garbage {
+            self.suspects.clear();
+        }
+        while !self.suspects.is_empty() {
+            for address in std::mem::take(&mut self.suspects) {
                 // An earlier step may have changed or removed it.
-                if let Some(object) = self.storage.get(&resource.id, &object.key()) {
+                if let Some((resource, object)) = self.stored(&address) {
                     self.collect(&resource, &object);
                 }
             }
@@ -40,10 +66,7 @@ impl State {
     pub(crate) fn has_content(&self, resource: &Resource, name: &str) -> bool {
         self.settings.collects_garbage
             && resource.id == NAMESPACES
-            && self
-                .everything()
-                .iter()
-                .any(|(_, object)| object.namespace == name)
+            && (self.storage.addresses(name)).any(|address| self.stored(&address).is_some())
     }
 
     pub(crate) fn is_terminating(&self, namespace: &str) -> bool {
@@ -121,42 +144,36 @@ impl State {
     /// Looks an owner up. `Some(None)` means that it does not exist, and `None` that the reference
     /// cannot be resolved, as when its kind is not served.
     fn owner(&self, object: &Object, reference: &Value) -> Option<Option<Arc<Object>>> {
+        let (id, key) = self.address_of(object, reference)?;
+        let owner = self.storage.get(&id, &key);
+        Some(owner.filter(|owner| reference["uid"] == owner.uid))
+    }
+
+    fn address_of(&self, object: &Object, reference: &Value) -> Option<Address> {
+        let (kind, api_version) = (text(&reference["kind"]), text(&reference["apiVersion"]));
         let mut resources = self.storage.resources();
-        let resource = resources
-            .find(|r| reference["kind"] == r.kind && reference["apiVersion"] == r.api_version)?;
+        let resource = resources.find(|r| r.kind == kind && r.api_version == api_version)?;
         let namespace = match resource.namespaced {
             true => Some(&*object.namespace).filter(|namespace| !namespace.is_empty())?,
             false => "",
         };
-        let owner = self
-            .storage
-            .get(&resource.id, &key(namespace, text(&reference["name"])));
-        Some(owner.filter(|owner| reference["uid"] == owner.uid))
+        Some((
+            resource.id.clone(),
+            key(namespace, text(&reference["name"])),
+        ))
     }
 
     fn dependents(&self, owner: &Object) -> Vec<Stored> {
-        let mut all = self.everything();
-        all.retain(|(_, object)| {
-            object
-                .owners
-                .iter()
-                .any(|reference| reference["uid"] == owner.uid)
-        });
-        all
+        let addresses = self.storage.dependents(&owner.uid);
+        addresses
+            .filter_map(|address| self.stored(address))
+            .collect()
     }
 
-    fn everything(&self) -> Vec<Stored> {
-        let mut resources: Vec<_> = self.storage.resources().collect();
-        resources.dedup_by_key(|resource| &resource.id);
-        let objects = |resource: &Arc<Resource>| {
-            let all = self
-                .storage
-                .objects_at(&resource.id, self.storage.revision, "", "");
-            all.into_iter()
-                .map(|object| (Arc::clone(resource), object))
-                .collect::<Vec<_>>()
-        };
-        resources.into_iter().flat_map(objects).collect()
+    /// An object, if it exists and some version of its resource is served.
+    fn stored(&self, (id, key): &Address) -> Option<Stored> {
+        let resource = self.storage.resources().find(|r| r.id == *id)?;
+        Some((Arc::clone(resource), self.storage.get(id, key)?))
     }
 
     /// Keeps some items of a list in an object's metadata.

@@ -164,7 +164,7 @@ impl Write {
     }
 
     /// What the object becomes when `new` is written over `old` in this scope.
-    pub(crate) fn merge(&self, old: &Value, mut new: Value, is_faithful: bool) -> Value {
+    pub(crate) fn merge(&self, old: &Value, mut new: Value) -> Value {
         let resource = &*self.resource;
         match self.scope {
             Scope::Object if resource.has_status => copy_member(old, &mut new, "status"),
@@ -173,10 +173,10 @@ impl Write {
                 copy_member(&given, &mut new, "status");
                 if !resource.custom {
                     copy_member(&given, &mut new, "metadata");
-                } else if is_faithful {
+                } else {
                     copy_member(&given["metadata"], &mut new["metadata"], "managedFields");
                 }
-                if is_faithful && resource.id == DEPLOYMENTS {
+                if resource.id == DEPLOYMENTS {
                     copy_member(&old["metadata"], &mut new["metadata"], "labels");
                 }
             }
@@ -184,9 +184,6 @@ impl Write {
         }
         for member in SERVER_OWNED {
             copy_member(&old["metadata"], &mut new["metadata"], member);
-        }
-        if !is_faithful && new["metadata"].get("managedFields").is_none() {
-            copy_member(&old["metadata"], &mut new["metadata"], "managedFields");
         }
         let counts =
             |key: &&String| *key != "metadata" && (*key != "status" || !resource.has_status);
@@ -197,8 +194,7 @@ impl Write {
         let changes_spec = keys.filter(counts).any(|key| old[key] != new[key]);
         // A Deployment passes its annotations on to its ReplicaSets.
         let annotations = [old, &new].map(|object| &object["metadata"]["annotations"]);
-        let annotates = is_faithful
-            && self.scope != Scope::Status
+        let annotates = self.scope != Scope::Status
             && resource.id == DEPLOYMENTS
             && annotations[0] != annotations[1];
         if annotates || changes_spec {

@@ -1,6 +1,6 @@
 //! An in-process Kubernetes API server with faults, for tests.
 //!
-//! A [`Server`] lists, watches and writes JSON as kube-apiserver does. [`Server::start`] serves it
+//! A [`Server`] lists, watches and writes as kube-apiserver does. [`Server::start`] serves it
 //! over HTTP on loopback, for any client. [`Server::new`] and [`Server::handle`] need no socket,
 //! and give the same bytes on every run under tokio's paused clock. Either way, a test reads and
 //! writes objects directly, injects [`Fault`]s, and looks at the [`Request`]s that came.
@@ -24,10 +24,10 @@
 //! # }
 //! ```
 //!
-//! For testing an operator, make it [`faithful`](Server::faithful): it then has every built-in kind,
-//! server-side apply, a CRD's defaults and pruning, and protobuf. It never has authentication,
-//! admission or validation, so a namespace need not exist to hold objects. With the feature `real`,
-//! `RealServer` starts kube-apiserver and etcd for the same tests.
+//! It has every built-in kind, server-side apply, a CRD's defaults and pruning, protobuf and a
+//! garbage collector. It has no authentication or admission, so a namespace need not exist to hold
+//! objects. With the feature `real`, `RealServer` starts kube-apiserver and etcd for the same tests.
+//! [`until`] waits for a condition on either.
 
 mod api;
 mod body;
@@ -55,6 +55,8 @@ mod state;
 mod storage;
 mod stream;
 mod transport;
+mod until;
+mod validation;
 mod watcher;
 
 pub use body::Body;
@@ -69,3 +71,4 @@ pub use real::RealServer;
 pub use real::conformance;
 pub use request::{Request, Verb};
 pub use server::{Backup, Server};
+pub use until::{Outcome, until};

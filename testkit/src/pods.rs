@@ -102,14 +102,15 @@ impl PodGenerator {
 
     /// A running pod with a name, uid and version of its own. No server is involved.
     pub fn pod(&mut self) -> Value {
-        self.pod_at(FIXED_TIME)
+        let workload = self.pick(self.workloads.len());
+        self.pod_of(workload, FIXED_TIME)
     }
 
-    /// Creates `count` running pods.
+    /// Creates `count` running pods, and the ReplicaSets and StatefulSets that own them.
     pub fn populate(&mut self, server: &Server, count: usize) -> Result<(), Error> {
         let now = server.state().timestamp(0);
         for _ in 0..count {
-            let pod = self.pod_at(&now);
+            let pod = self.pod_for(server, &now)?;
             self.settled.push(create(server, pod)?);
             self.target += 1;
         }
@@ -146,7 +147,7 @@ impl PodGenerator {
             .filter(|(_, next)| matches!(next, Upcoming::Status(_)));
         let change =
             if self.settled.is_empty() || self.settled.len() + staying.count() < self.target {
-                let mut pod = self.pod_at(&now);
+                let mut pod = self.pod_for(server, &now)?;
                 let pending = json!({"phase": "Pending", "qosClass": pod["status"]["qosClass"]});
                 let running = std::mem::replace(&mut pod["status"], pending);
                 (create(server, pod)?, Upcoming::Status(running))
@@ -191,9 +192,15 @@ impl PodGenerator {
         Ok(Upcoming::Status(status))
     }
 
-    fn pod_at(&mut self, time: &str) -> Value {
+    /// A pod whose owner exists on `server`, so that the garbage collector leaves it alone.
+    fn pod_for(&mut self, server: &Server, time: &str) -> Result<Value, Error> {
+        let workload = self.pick(self.workloads.len());
+        self.workloads[workload].ensure_owner(server)?;
+        Ok(self.pod_of(workload, time))
+    }
+
+    fn pod_of(&mut self, index: usize, time: &str) -> Value {
         self.made += 1;
-        let index = self.pick(self.workloads.len());
         let (rng, workload) = (&mut self.rng, &mut self.workloads[index]);
         let (app, template) = APPS[workload.app];
         let ordinal = workload.next_ordinal;
@@ -232,6 +239,32 @@ impl PodGenerator {
     /// An index below `length`, the same on 32-bit and 64-bit machines.
     fn pick(&mut self, length: usize) -> usize {
         self.rng.u64(..length as u64) as usize
+    }
+}
+
+impl Workload {
+    /// Creates the owner unless it exists, and takes over its uid.
+    fn ensure_owner(&mut self, server: &Server) -> Result<(), Error> {
+        let (app, template) = APPS[self.app];
+        let (resource, name) = match template == STATEFUL {
+            true => ("statefulsets", app.to_owned()),
+            false => ("replicasets", format!("{app}-{}", self.hash)),
+        };
+        let existing = server.get(resource, &key(self.namespace, &name));
+        let owner = existing.or_else(|_| {
+            let labels = json!({"app.kubernetes.io/name": app});
+            let container = json!({"name": app, "image": format!("example.com/{app}")});
+            let owner = json!({
+                "metadata": {"namespace": self.namespace, "name": name, "labels": labels},
+                "spec": {
+                    "selector": {"matchLabels": labels},
+                    "template": {"metadata": {"labels": labels}, "spec": {"containers": [container]}},
+                },
+            });
+            server.create(resource, owner)
+        })?;
+        self.owner = text(&owner["metadata"]["uid"]).into();
+        Ok(())
     }
 }
 

@@ -43,7 +43,6 @@ pub(crate) struct Resource {
     pub(crate) fields: &'static [&'static str],
     /// The members after `metadata` in a bookmark, which is an otherwise empty object.
     pub(crate) bookmark_tail: &'static str,
-    /// Only a faithful server reads it.
     pub(crate) schema: Value,
 }
 
@@ -98,7 +97,16 @@ impl Resource {
                 object["data"][key] = BASE64_STANDARD.encode(text(&value)).into();
             }
         }
+        self.label_with_name(object);
         Ok(unknown)
+    }
+
+    /// Gives a namespace the label by which selectors name it, whatever a write has put there.
+    pub(crate) fn label_with_name(&self, object: &mut Value) {
+        if self.id == NAMESPACES && !text(&object["metadata"]["name"]).is_empty() {
+            let meta = &mut object["metadata"];
+            meta["labels"]["kubernetes.io/metadata.name"] = meta["name"].clone();
+        }
     }
 
     /// The `details` of a `Status` about one object.
@@ -108,13 +116,6 @@ impl Resource {
             details["group"] = self.group.as_str().into();
         }
         details
-    }
-
-    pub(crate) fn short(self, name: &str) -> Self {
-        Self {
-            short_names: vec![name.into()],
-            ..self
-        }
     }
 }
 

@@ -61,27 +61,6 @@ impl Server {
         }))
     }
 
-    /// Turns on the behaviours of a real server that an operator depends on. Call it before any
-    /// write.
-    ///
-    /// It then has every built-in kind, `managedFields`, server-side apply, strategic merge patches
-    /// and protobuf. Built-in objects must fit their kinds, and custom ones get their CRD's defaults
-    /// and pruning. That goes for direct writes too, whose field manager is `test`.
-    ///
-    /// # Panics
-    /// If anything has been written.
-    #[must_use]
-    pub fn faithful(self) -> Self {
-        let mut state = self.state();
-        assert!(
-            state.storage.revision == 1,
-            "call `faithful` before any write"
-        );
-        state.storage.is_faithful = true;
-        drop(state);
-        self
-    }
-
     /// Where it listens, such as `http://127.0.0.1:41234`.
     ///
     /// # Panics
@@ -160,11 +139,12 @@ impl Server {
     }
 
     /// Chooses whether objects are deleted with their owners and with their namespace, as
-    /// kube-controller-manager would do. It is off by default. When it is on, they are collected
-    /// before the delete returns.
+    /// kube-controller-manager would do. It is on by default, and they are then collected before
+    /// the delete returns. So is an object that is written with an owner that does not exist.
     pub fn set_garbage_collection(&self, enabled: bool) {
         let mut state = self.state();
-        (state.settings.collects_garbage, state.has_garbage) = (enabled, enabled);
+        state.settings.collects_garbage = enabled;
+        state.suspect_everything();
         state.collect_garbage();
     }
 

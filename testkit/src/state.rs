@@ -1,7 +1,7 @@
 //! The server's mutable state, all behind one lock: storage, open responses, pending faults and
 //! settings. The operations in `api` and `garbage` are methods of [`State`].
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,7 +12,7 @@ use tokio::time::Instant;
 use crate::intent::Write;
 use crate::object::Object;
 use crate::quirk::Quirks;
-use crate::storage::Storage;
+use crate::storage::{Address, Storage};
 use crate::stream::Stream;
 use crate::watcher::Watcher;
 use crate::{Fault, Request, Verb, WatchList};
@@ -30,8 +30,8 @@ pub(crate) struct State {
     /// Every response that is under way.
     pub(crate) streams: BTreeMap<u64, Stream>,
     pub(crate) next_stream: u64,
-    /// Whether a write since the garbage collector last ran may have given it work.
-    pub(crate) has_garbage: bool,
+    /// The objects that the garbage collector must look at, because of writes since it last ran.
+    pub(crate) suspects: BTreeSet<Address>,
     /// For the `Warning` headers of the request that is being answered.
     pub(crate) warnings: Vec<String>,
     pub(crate) faults: Vec<(Verb, Fault)>,
@@ -61,14 +61,14 @@ impl State {
             restarted_at: 0,
             streams: BTreeMap::new(),
             next_stream: 0,
-            has_garbage: false,
+            suspects: BTreeSet::new(),
             warnings: Vec::new(),
             faults: Vec::new(),
             requests: VecDeque::new(),
             settings: Settings {
                 watch_list: WatchList::Supported,
                 sharding: false,
-                collects_garbage: false,
+                collects_garbage: true,
                 quirks: Quirks::default(),
                 history_limit: 10_000,
                 watch_buffer: 10_000,
@@ -95,10 +95,10 @@ impl State {
 
     /// Sets or removes an object at the next revision, and tells the watchers.
     pub(crate) fn commit(&mut self, id: &str, key: String, new: Option<Arc<Object>>) {
-        self.has_garbage |= self.may_leave_garbage(new.as_deref());
         let change = self
             .storage
             .commit(id, key, new, self.settings.history_limit);
+        self.suspect_around(id, &change);
         let buffer = self.settings.watch_buffer;
         self.each_watcher(|watcher| {
             if watcher.resource.id == id {

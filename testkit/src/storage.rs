@@ -1,25 +1,30 @@
 //! Stands in for etcd: the objects, one revision counter, and a bounded history for each resource,
 //! from which watches resume and later pages are read.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
+use serde_json::Value;
 use tokio::time::Instant;
 
 use crate::built_in::built_in;
+use crate::json::text;
 use crate::object::Object;
 use crate::resource::Resource;
+
+/// Where an object is stored: its `Resource::id` and its key.
+pub(crate) type Address = (String, String);
 
 #[derive(Clone)]
 pub(crate) struct Storage {
     pub(crate) revision: u64,
-    /// See `Server::faithful`.
-    pub(crate) is_faithful: bool,
     /// No history is left from before this revision.
     compacted: u64,
     /// By `Resource::id`. A table appears when it is first written.
     tables: BTreeMap<String, Table>,
     custom: Vec<Arc<Resource>>,
+    /// Each owner's uid, with an object that refers to it.
+    references: BTreeSet<(String, Address)>,
 }
 
 #[derive(Clone, Default)]
@@ -45,15 +50,15 @@ impl Storage {
         // Version 0 means "any" in a request, so it never names a state.
         Self {
             revision: 1,
-            is_faithful: false,
             compacted: 1,
             tables: BTreeMap::new(),
             custom: Vec::new(),
+            references: BTreeSet::new(),
         }
     }
 
     pub(crate) fn resources(&self) -> impl Iterator<Item = &Arc<Resource>> {
-        built_in(self.is_faithful).iter().chain(&self.custom)
+        built_in().iter().chain(&self.custom)
     }
 
     /// Replaces the served versions of a custom resource. Its history starts anew.
@@ -67,6 +72,24 @@ impl Storage {
 
     pub(crate) fn get(&self, id: &str, key: &str) -> Option<Arc<Object>> {
         self.tables.get(id)?.objects.get(key).cloned()
+    }
+
+    /// The objects that name `uid` as an owner.
+    pub(crate) fn dependents(&self, uid: &str) -> impl Iterator<Item = &Address> {
+        let from = self
+            .references
+            .range((uid.to_owned(), Address::default())..);
+        from.map_while(move |(owner, dependent)| (owner == uid).then_some(dependent))
+    }
+
+    /// Every object in a namespace, or with `""` every object at all.
+    pub(crate) fn addresses(&self, namespace: &str) -> impl Iterator<Item = Address> {
+        self.tables.iter().flat_map(move |(id, table)| {
+            let prefix = crate::object::key(namespace, "");
+            (table.objects.range(prefix.clone()..))
+                .take_while(move |(key, _)| key.starts_with(&prefix))
+                .map(|(key, _)| (id.clone(), key.clone()))
+        })
     }
 
     /// Sets or removes an object at the next revision.
@@ -83,6 +106,12 @@ impl Storage {
             Some(new) => table.objects.insert(key.clone(), Arc::clone(new)),
             None => table.objects.remove(&key),
         };
+        let entry = |owner: &Value| (text(&owner["uid"]).into(), (id.into(), key.clone()));
+        for owner in old.iter().flat_map(|old| &old.owners) {
+            self.references.remove(&entry(owner));
+        }
+        let owners = new.iter().flat_map(|new| &new.owners);
+        self.references.extend(owners.map(entry));
         let change = Change {
             key,
             revision: self.revision,

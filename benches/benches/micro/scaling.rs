@@ -168,8 +168,10 @@ fn owned_beside_undecodable(objects: usize) -> Duration {
     block_on(async {
         let (server, (send, receive)) = (Server::new(), oneshot::channel());
         for name in names(objects) {
+            let owner = server.create("secrets", json!({"metadata": {"name": name}}));
+            let uid = &owner.expect("a new name")["metadata"]["uid"];
             let owners = [
-                json!({"apiVersion": "v1", "kind": "Pod", "name": name, "uid": name, "controller": true}),
+                json!({"apiVersion": "v1", "kind": "Secret", "name": name, "uid": uid, "controller": true}),
             ];
             let map = json!({"metadata": {"name": name, "ownerReferences": owners}});
             server.create("configmaps", map).expect("a new name");

@@ -18,7 +18,7 @@ struct Pod {
 
 impl Pod {
     async fn new() -> Self {
-        let server = Server::new().faithful();
+        let server = Server::new();
         let api = server.client().api(Resource::new("v1", "pods"));
         let api = api.namespace("default").field_manager("creator");
         let pod = json!({

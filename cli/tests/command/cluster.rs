@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 use tokio::io::{AsyncBufReadExt, BufReader, Lines};
 use tokio::process::{Child, ChildStdout, Command};
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
 pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
 
@@ -21,15 +21,7 @@ pub(crate) struct Cluster {
 
 impl Cluster {
     pub(crate) async fn start() -> Self {
-        Self::of(Server::start().await)
-    }
-
-    /// With every built-in kind, protobuf and `managedFields`.
-    pub(crate) async fn faithful() -> Self {
-        Self::of(Server::start().await.faithful())
-    }
-
-    fn of(server: Server) -> Self {
+        let server = Server::start().await;
         let kubeconfig = NamedTempFile::new().unwrap();
         std::fs::write(&kubeconfig, server.kubeconfig()).unwrap();
         Self { server, kubeconfig }
@@ -146,15 +138,6 @@ pub(crate) async fn note(child: &mut Child, text: &str) -> String {
             end => panic!("{end:?} in place of {text:?}, after {seen:#?}"),
         }
     }
-}
-
-pub(crate) async fn until(mut condition: impl FnMut() -> bool) {
-    let polling = async {
-        while !condition() {
-            sleep(Duration::from_millis(10)).await;
-        }
-    };
-    timeout(PATIENCE, polling).await.unwrap();
 }
 
 #[cfg(unix)]

@@ -1,6 +1,6 @@
 //! The live table of `top`, on a real pseudo-terminal.
 
-use kinformer_testkit::{Fault, Verb};
+use kinformer_testkit::{Fault, Verb, until};
 use serde_json::json;
 use vt100::{Color, Screen};
 
@@ -28,7 +28,7 @@ fn has_colors(screen: &Screen) -> bool {
 
 #[tokio::test]
 async fn a_fight_shows_at_80_by_24_in_every_grouping() {
-    let cluster = Cluster::faithful().await;
+    let cluster = Cluster::start().await;
     cluster.forbid("pods");
     cluster.create("default", "a");
     cluster.create("default", "b");
@@ -67,7 +67,7 @@ async fn a_fight_shows_at_80_by_24_in_every_grouping() {
 
 #[tokio::test]
 async fn it_follows_a_resize_and_obeys_no_color() {
-    let cluster = Cluster::faithful().await;
+    let cluster = Cluster::start().await;
     cluster.create("default", "a");
     let terminal = synced(top(&cluster, &["cm"]).env("NO_COLOR", "1")).await;
     cluster.fight("a", 6).await;
@@ -116,7 +116,7 @@ async fn a_crd_is_watched_while_it_exists() {
 
 #[tokio::test]
 async fn the_first_lists_show_progress_and_take_turns() {
-    let cluster = Cluster::faithful().await;
+    let cluster = Cluster::start().await;
     cluster
         .server
         .inject(Verb::Watch, Fault::hang().times(usize::MAX));
@@ -126,7 +126,7 @@ async fn the_first_lists_show_progress_and_take_turns() {
         let requests = cluster.server.requests();
         requests.iter().filter(|r| r.verb() == Verb::Watch).count()
     };
-    crate::cluster::until(|| lists() >= 4).await;
+    until("it has listed four times", async || lists() >= 4).await;
     // Another frame gives any further list the time to start.
     terminal.resize(120, 24);
     terminal.line(&["TOTAL"]).await;

@@ -3,7 +3,7 @@
 use kinformer::store::Store;
 use kinformer::watch::{Cacheable, Packed};
 use kinformer::{Informer, Metadata, Query};
-use kinformer_testkit::{Fault, PodGenerator, Server, Verb};
+use kinformer_testkit::{Fault, PodGenerator, Quirk, Server, Verb};
 use serde_json::{Value, json};
 
 use crate::cluster::{Cluster, PATIENCE};
@@ -32,7 +32,7 @@ async fn memory_is_that_of_real_informers() {
     #[derive(serde::Deserialize)]
     struct Pod {}
 
-    let cluster = Cluster::faithful().await;
+    let cluster = Cluster::start().await;
     PodGenerator::new(1).populate(&cluster.server, 40).unwrap();
     let line = measure(&cluster, "pods -A").await.remove(0);
     assert_eq!(
@@ -57,11 +57,9 @@ async fn memory_is_that_of_real_informers() {
 
 #[tokio::test]
 async fn the_bytes_of_managed_fields_are_what_goes_away_without_them() {
-    // The first speaks JSON, and the second protobuf.
-    for (cluster, is_faithful) in [
-        (Cluster::start().await, false),
-        (Cluster::faithful().await, true),
-    ] {
+    for is_json in [true, false] {
+        let cluster = Cluster::start().await;
+        cluster.server.set_quirk(Quirk::RefusesProtobuf, is_json);
         let fields = json!({"f:data": {"f:a": {}}});
         let entry = json!({"manager": "x", "operation": "Update", "apiVersion": "v1", "fieldsType": "FieldsV1", "fieldsV1": fields});
         let map = json!({"metadata": {"name": "a", "managedFields": [entry]}, "data": {"a": "1"}});
@@ -70,10 +68,8 @@ async fn the_bytes_of_managed_fields_are_what_goes_away_without_them() {
         cluster.server.delete("configmaps", "a").unwrap();
         let map = json!({"metadata": {"name": "a"}, "data": {"a": "1"}});
         cluster.server.create("configmaps", map).unwrap();
-        if is_faithful {
-            let clear = json!({"metadata": {"managedFields": [{}]}});
-            cluster.server.patch("configmaps", "a", clear).unwrap();
-        }
+        let clear = json!({"metadata": {"managedFields": [{}]}});
+        cluster.server.patch("configmaps", "a", clear).unwrap();
         let without = measure(&cluster, "cm").await.remove(0);
         let count = |line: &Value, key| line[key].as_u64().unwrap();
         let saved = count(&with, "wire_bytes") - count(&without, "wire_bytes");
@@ -98,7 +94,7 @@ async fn text_names_the_largest_objects_and_what_is_forbidden() {
     assert_eq!((code, &*stderr), (Some(0), "forbidden: pods\n"));
     let words = Vec::from_iter(report.split_whitespace()).join(" ");
     assert!(
-        words.contains(r"default/b\u{202e} 300 kB configmaps default/c 12.2 kB"),
+        words.contains(r"default/b\u{202e} 300 kB configmaps default/c 12.1 kB"),
         "{report}"
     );
     assert!(!report.contains("default/a") && !report.contains("hidden"));

@@ -1,10 +1,10 @@
 //! The report that `top` prints without a terminal.
 
-use kinformer_testkit::{Fault, Verb};
+use kinformer_testkit::{Fault, Verb, until};
 use serde_json::{Value, json};
 use tokio::process::Child;
 
-use crate::cluster::{Cluster, finish, note, signal, until};
+use crate::cluster::{Cluster, finish, note, signal};
 
 async fn counting(cluster: &Cluster, args: &str) -> Child {
     let mut child = cluster.spawn(args);
@@ -22,7 +22,7 @@ async fn report(cluster: &Cluster, child: Child, resources: &[&str]) -> String {
         let last = last
             .map(|object| version(object["metadata"]["resourceVersion"].as_str()))
             .max();
-        until(|| {
+        until("it reads from behind the last write", async || {
             let reads = cluster.reads(resource).into_iter();
             let behind = reads.filter(|read| Some(version(read.param("resourceVersion"))) >= last);
             let is_done = behind.count() >= 2;
@@ -47,7 +47,7 @@ fn version(text: Option<&str>) -> u64 {
 
 #[tokio::test]
 async fn json_counts_from_the_sync_and_ranks_a_fight_with_its_field_and_managers() {
-    let cluster = Cluster::faithful().await;
+    let cluster = Cluster::start().await;
     for name in ["a", "counter", "quiet"] {
         cluster.create("default", name);
     }
@@ -79,7 +79,7 @@ async fn json_counts_from_the_sync_and_ranks_a_fight_with_its_field_and_managers
 
 #[tokio::test]
 async fn text_marks_fights_and_writes_that_change_only_bookkeeping() {
-    let cluster = Cluster::faithful().await;
+    let cluster = Cluster::start().await;
     cluster.create("default", "a");
     let status = |second: u8| {
         let time = format!("2026-01-01T00:00:0{second}Z");
@@ -115,7 +115,7 @@ async fn it_only_reads_and_takes_secrets_as_metadata_and_noise_by_name() {
         "events.events.k8s.io",
         "leases.coordination.k8s.io",
     ];
-    let cluster = Cluster::faithful().await;
+    let cluster = Cluster::start().await;
     cluster.forbid("pods");
     let (code, report, stderr) = cluster.run("top --duration 100ms").await;
     assert_eq!(code, Some(0), "{stderr}");

@@ -49,7 +49,7 @@ async fn resources_are_named_as_in_kubectl() {
 
 #[tokio::test]
 async fn watch_only_and_wide_print_each_change_with_its_writer_and_full_paths() {
-    let cluster = Cluster::faithful().await;
+    let cluster = Cluster::start().await;
     let pod =
         json!({"metadata": {"name": "a"}, "spec": {"containers": [{"name": "app", "image": "1"}]}});
     cluster.server.create("pods", pod).unwrap();

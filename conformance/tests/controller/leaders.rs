@@ -174,7 +174,7 @@ async fn client_go_and_we_wait_for_each_other_and_take_over() {
     let cluster = Cluster::start(Flavor::WatchList).await;
     let start_go = || Dialogue::start(Command::new(&program).arg(cluster.kubeconfig()).arg("both"));
     let mut go = start_go();
-    until("client-go leads", async || go.ask().await).await;
+    until("client-go leads", async || go.ask::<bool>().await).await;
 
     let client = kinformer_conformance::client(&cluster.kubeconfig());
     let mut ours = Replica::start(&client, quick("both"), false);
@@ -188,7 +188,7 @@ async fn client_go_and_we_wait_for_each_other_and_take_over() {
     assert!(!go.ask::<bool>().await && !ours.run.is_finished());
     ours.stop.take();
     ours.run.await.unwrap().unwrap();
-    until("client-go leads again", async || go.ask().await).await;
+    until("client-go leads again", async || go.ask::<bool>().await).await;
     let lease = "/apis/coordination.k8s.io/v1/namespaces/default/leases/both";
     assert_eq!(
         cluster.api().get(lease).await["spec"]["leaseTransitions"],

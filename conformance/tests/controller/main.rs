@@ -9,7 +9,7 @@ mod stage;
 
 use std::time::Duration;
 
-use tokio::time::{Instant, sleep};
+use kinformer_testkit::until;
 
 use crate::stage::Stage;
 
@@ -56,15 +56,4 @@ suite! {
         busy_keys_do_not_starve_resyncs,
         a_deleted_key_leaves_no_backoff_behind,
     ],
-}
-
-async fn until(what: &str, mut holds: impl AsyncFnMut() -> bool) {
-    let started = Instant::now();
-    while !holds().await {
-        assert!(
-            started.elapsed() < 150 * SECOND,
-            "waited in vain until {what}"
-        );
-        sleep(SECOND / 10).await;
-    }
 }

@@ -1,6 +1,6 @@
 use std::io::Read;
-use std::time::Duration;
 
+use kinformer_testkit::until;
 use serde_json::{Value, json};
 
 use crate::client::{after, continue_token, version};
@@ -47,13 +47,8 @@ pub(crate) async fn define(t: &Target, mut versions: Value) -> Widgets {
 }
 
 async fn wait_for(t: &Target, path: &str, code: u16) {
-    for _ in 0..600 {
-        if t.get(path).await.code == code {
-            return;
-        }
-        tokio::time::sleep(Duration::from_millis(100)).await;
-    }
-    panic!("{path} never gave {code}");
+    let gives_code = async || t.get(path).await.code == code;
+    until(&format!("{path} gives {code}"), gives_code).await;
 }
 
 pub(crate) async fn custom_json_has_sorted_keys(t: &Target) {

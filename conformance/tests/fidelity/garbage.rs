@@ -1,7 +1,6 @@
 //! Garbage collection, beside kube-controller-manager's.
 
-use std::time::{Duration, Instant};
-
+use kinformer_testkit::until;
 use serde_json::{Value, json};
 
 use crate::target::{Target, named};
@@ -17,16 +16,13 @@ async fn child(t: &Target, name: &str, owners: &[&Value], finalizers: &[&str]) -
 }
 
 /// Only the real collector ever has to be waited for.
-async fn until(t: &Target, path: &str, is_wanted: fn(&Value) -> bool) {
-    let started = Instant::now();
-    loop {
+async fn collected(t: &Target, path: &str, is_wanted: fn(&Value) -> bool) {
+    until(&format!("{path} is as wanted"), async || {
         let answer: Value = t.get(path).await.text().parse().unwrap();
-        if is_wanted(&answer) {
-            return;
-        }
-        assert!(t.is_real() && started.elapsed().as_secs() < 120, "{answer}");
-        tokio::time::sleep(Duration::from_millis(100)).await;
-    }
+        assert!(t.is_real() || is_wanted(&answer), "{answer}");
+        is_wanted(&answer).then_some(()).ok_or(answer)
+    })
+    .await;
 }
 
 fn is_gone(answer: &Value) -> bool {
@@ -48,17 +44,17 @@ pub(crate) async fn dependents_go_with_their_last_owner(t: &Target) {
     let shared = child(t, "shared", &[&a, &b], &[]).await;
     child(t, "grandchild", &[&shared], &[]).await;
     t.delete(&t.map("a")).await.expect(200);
-    until(t, &t.map("shared"), |map| {
+    collected(t, &t.map("shared"), |map| {
         map["metadata"]["ownerReferences"][0]["name"] == "b"
     })
     .await;
     t.delete(&t.map("b")).await.expect(200);
-    until(t, &t.map("grandchild"), is_gone).await;
+    collected(t, &t.map("grandchild"), is_gone).await;
 
     // The owner's name is taken again, but its uid is another.
     t.add_map("a").await;
     child(t, "late", &[&a], &[]).await;
-    until(t, &t.map("late"), is_gone).await;
+    collected(t, &t.map("late"), is_gone).await;
 }
 
 pub(crate) async fn orphans_stay_and_a_foreground_delete_waits(t: &Target) {
@@ -69,21 +65,21 @@ pub(crate) async fn orphans_stay_and_a_foreground_delete_waits(t: &Target) {
     // The real collector acts on what it has seen. Once this is gone, it has seen the others.
     let gone = json!({"metadata": {"name": "gone", "uid": "00000000-0000-4000-8000-000000000000"}});
     child(t, "marker", &[&gone], &[]).await;
-    until(t, &t.map("marker"), is_gone).await;
+    collected(t, &t.map("marker"), is_gone).await;
 
     t.delete(&t.map("a?propagationPolicy=Orphan"))
         .await
         .expect(200);
-    until(t, &t.map("a"), is_gone).await;
+    collected(t, &t.map("a"), is_gone).await;
     assert!(t.get(&t.map("orphan")).await.expect(200)["metadata"]["ownerReferences"].is_null());
 
     t.delete(&t.map("b?propagationPolicy=Foreground"))
         .await
         .expect(200);
-    until(t, &t.map("held"), is_deleting).await;
+    collected(t, &t.map("held"), is_deleting).await;
     assert!(is_deleting(&t.get(&t.map("b")).await.expect(200)));
     release(t, "held").await;
-    until(t, &t.map("b"), is_gone).await;
+    collected(t, &t.map("b"), is_gone).await;
 }
 
 pub(crate) async fn a_namespace_is_emptied_before_it_goes(t: &Target) {
@@ -94,11 +90,11 @@ pub(crate) async fn a_namespace_is_emptied_before_it_goes(t: &Target) {
         t.delete(&namespace).await.expect(200)["status"]["phase"],
         "Terminating"
     );
-    until(t, &t.map("plain"), is_gone).await;
+    collected(t, &t.map("plain"), is_gone).await;
     t.send("POST", &t.maps, &named("new"))
         .await
         .refused(403, "Forbidden");
     t.get(&namespace).await.expect(200);
     release(t, "held").await;
-    until(t, &namespace, is_gone).await;
+    collected(t, &namespace, is_gone).await;
 }

@@ -8,17 +8,20 @@ mod catalog;
 mod client;
 mod custom;
 mod deletes;
-mod faithful;
 mod garbage;
 mod history;
 mod kubectl;
 mod lists;
 mod ownership;
+mod schemas;
 mod sharding;
 mod target;
 mod watches;
 mod writes;
 
+use std::panic::AssertUnwindSafe;
+
+use futures_util::FutureExt;
 use kinformer_conformance::Flavor;
 use kinformer_testkit::WatchList;
 
@@ -42,7 +45,7 @@ macro_rules! group {
                 $($(
                     count += 1;
                     let own = target.enter(&format!("scenario-{count}")).await;
-                    let run = tokio::spawn(async move { $module::$scenario(&own).await });
+                    let run = AssertUnwindSafe($module::$scenario(&own)).catch_unwind();
                     failed.extend(run.await.is_err().then_some(stringify!($scenario)));
                 )*)*
                 assert!(failed.is_empty(), "of {count} scenarios, these failed: {failed:#?}");
@@ -101,14 +104,7 @@ group!(v1_34, Setup(Flavor::WatchList, WatchList::Supported, Extra::None), {
         after_a_restart_only_the_newest_version_resumes,
         after_a_restore_a_watch_skips_changes_silently,
     ],
-});
-
-group!(v1_34_faithful, Setup(Flavor::WatchList, WatchList::Supported, Extra::Faithful), {
-    lists: [built_in_json_has_gos_order_and_escapes, discovery_describes_the_built_in_resources],
-    writes: [a_dry_run_stores_nothing, update_checks_the_version_and_the_uid, status_and_spec_are_written_apart, each_patch_format_applies],
-    deletes: [a_finalizer_holds_an_object_until_it_is_removed, a_pod_is_marked_before_it_goes],
-    custom: [custom_writes_follow_the_definition, every_served_version_shows_the_same_objects],
-    faithful: [
+    schemas: [
         other_kinds_have_their_scope_names_status_and_generation,
         a_definition_defaults_and_prunes,
         built_in_objects_lose_what_go_cannot_hold,

@@ -22,8 +22,7 @@ pub(crate) struct Setup(pub(crate) Flavor, pub(crate) WatchList, pub(crate) Extr
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Extra {
     None,
-    Faithful,
-    /// The same, and garbage is collected.
+    /// kube-controller-manager collects garbage.
     Garbage,
 }
 
@@ -46,11 +45,6 @@ enum Backend {
 impl Target {
     pub(crate) async fn testkit(Setup(flavor, watch_list, extra): Setup) -> Self {
         let server = Server::start().await;
-        let server = if extra == Extra::None {
-            server
-        } else {
-            server.faithful()
-        };
         server.set_garbage_collection(extra == Extra::Garbage);
         server.set_watch_list(watch_list);
         server.set_sharding(flavor == Flavor::Sharded);

@@ -10,7 +10,7 @@ use kinformer::{Metadata, Query, reflector};
 use kinformer_conformance::{Collection, Flavor, Follower, Versions};
 use serde::Deserialize;
 
-use crate::stage::{Backend, DEFINITIONS, Stage, query};
+use crate::stage::{DEFINITIONS, Stage, query};
 use crate::tap::Tap;
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -90,13 +90,9 @@ struct Pair<T>([(Follower<T>, Tap, Encoding); 2]);
 
 impl<T: Cacheable> Pair<T> {
     fn start(stage: &Stage, query: Query) -> Self {
-        let best = match stage.backend {
-            Backend::Testkit(_) => Encoding::Json,
-            Backend::Real(_) => Encoding::Protobuf,
-        };
         let json = query.clone().encoding(Encoding::Json);
         Self(
-            [(query, best), (json, Encoding::Json)].map(|(query, encoding)| {
+            [(query, Encoding::Protobuf), (json, Encoding::Json)].map(|(query, encoding)| {
                 let (client, tap) = Tap::client(&stage.api);
                 (Follower::start(&client, query), tap, encoding)
             }),

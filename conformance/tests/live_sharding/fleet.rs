@@ -2,14 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
-use std::time::{Duration, Instant, UNIX_EPOCH};
+use std::time::{Duration, UNIX_EPOCH};
 
 use kinformer::Client;
 use kinformer_conformance::{Cluster, Replica, client};
 use kinformer_group::internal::Overview;
+use kinformer_testkit::until;
 use tempfile::TempDir;
 use tokio::process::Command;
-use tokio::time::sleep;
 
 pub(crate) struct Fleet<'a> {
     cluster: &'a Cluster,
@@ -34,17 +34,6 @@ pub(crate) struct Reconcile {
 
 pub(crate) fn now() -> u64 {
     UNIX_EPOCH.elapsed().unwrap().as_micros() as u64
-}
-
-pub(crate) async fn until(what: &str, mut holds: impl AsyncFnMut() -> bool) {
-    let started = Instant::now();
-    while !holds().await {
-        assert!(
-            started.elapsed().as_secs() < 240,
-            "gave up waiting for {what}"
-        );
-        sleep(Duration::from_millis(250)).await;
-    }
 }
 
 impl<'a> Fleet<'a> {
@@ -87,7 +76,7 @@ impl<'a> Fleet<'a> {
             let mut replicas = self.overview().await.into_iter().flat_map(|o| o.replicas);
             replicas.any(|replica| replica.identity == name)
         };
-        until(name, has_joined).await;
+        until(&format!("{name} has joined"), has_joined).await;
     }
 
     /// Waits until just these replicas have a Lease, and serve equal shares without a gap.
@@ -105,7 +94,7 @@ impl<'a> Fleet<'a> {
                 },
             )
         };
-        until(&format!("equal shares of {names:?}"), is_shared).await;
+        until(&format!("{names:?} have equal shares"), is_shared).await;
     }
 
     /// Every reconcile so far, in order of its start.
@@ -144,7 +133,7 @@ impl<'a> Fleet<'a> {
                 .filter(|r| r.owner.starts_with("pulse-"))
         });
         let after_the_end = || pulses().filter(|r| r.began > end).map(|r| r.owner);
-        until("every pulse", async || {
+        until("every pulse has come", async || {
             after_the_end().collect::<BTreeSet<_>>().len() == 32
         })
         .await;

@@ -13,11 +13,12 @@ use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
 use kinformer_conformance::{Api, Cluster, Flavor, Nginx};
+use kinformer_testkit::until;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
-use crate::fleet::{Fleet, now, until};
+use crate::fleet::{Fleet, now};
 
 const OWNERS: &str = "/api/v1/namespaces/shop/configmaps";
 const PLANNED_GAP: Duration = Duration::from_secs(2);
@@ -155,12 +156,15 @@ async fn until_every_child_exists(api: &Api, wanted: &[usize]) {
     let mut missing = count_missing().await;
     while missing > 0 {
         let before = missing;
-        until(&format!("one of {before} missing children"), async || {
-            // Listing every child without a pause would take the server's time from the replicas.
-            sleep(Duration::from_millis(wanted.len() as u64 / 4)).await;
-            missing = count_missing().await;
-            missing < before
-        })
+        until(
+            &format!("one of {before} missing children appears"),
+            async || {
+                // Listing every child without a pause would take the server's time from the replicas.
+                sleep(Duration::from_millis(wanted.len() as u64 / 4)).await;
+                missing = count_missing().await;
+                missing < before
+            },
+        )
         .await;
     }
 }
@@ -203,7 +207,7 @@ async fn work_and_memory_divide(mut fleet: Fleet<'_>, totals: [usize; 2]) {
                 (0..2).all(|i| all.len() == 1 || 3 * last.cached[i] <= totals[i] as u64)
             })
         };
-        until("each to cache at most a third", async || {
+        until("each caches at most a third", async || {
             all.iter().all(is_narrow)
         })
         .await;

@@ -9,11 +9,12 @@
 mod example;
 
 use std::process::Command;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use http::Method;
 use kinformer::watch::Resource;
 use kinformer_conformance::{Api, Cluster, Flavor, Replica, client};
+use kinformer_testkit::until;
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
@@ -67,7 +68,7 @@ async fn the_operator_repairs_rests_survives_its_leader_and_cleans_up() {
         )
     };
     let mut leader = start("first").await;
-    until(api, LEASE, |lease| holder(lease) == "first").await;
+    read_until(api, LEASE, |lease| holder(lease) == "first").await;
     let mut standby = start("second").await;
 
     comes_up(&cluster).await;
@@ -83,7 +84,7 @@ async fn the_operator_repairs_rests_survives_its_leader_and_cleans_up() {
     leader.exit().await;
     api.patch(SITE, &json!({"spec": {"html": "a \u{2028} b"}}))
         .await;
-    until(api, PAGE, |page| {
+    read_until(api, PAGE, |page| {
         page["data"]["index.html"] == "a \u{2028} b"
     })
     .await;
@@ -104,7 +105,7 @@ async fn comes_up(cluster: &Cluster) {
         panic!("expected a Secret and a Website");
     };
     let site = create(cluster, Some("shop"), site).await;
-    let first = until(api, SITE, |site| ready(site)["reason"] == "NoSecret").await;
+    let first = read_until(api, SITE, |site| ready(site)["reason"] == "NoSecret").await;
     assert_eq!(
         first["metadata"]["finalizers"],
         json!(["example.com/directory"])
@@ -114,7 +115,7 @@ async fn comes_up(cluster: &Cluster) {
     api.patch(&format!("{SITE}/status"), &status).await;
 
     create(cluster, Some("shop"), secret).await;
-    let second = until(api, SITE, |site| ready(site)["reason"] == "Pods").await;
+    let second = read_until(api, SITE, |site| ready(site)["reason"] == "Pods").await;
     assert_eq!(
         ready(&second)["lastTransitionTime"],
         ready(&first)["lastTransitionTime"]
@@ -134,7 +135,7 @@ async fn comes_up(cluster: &Cluster) {
         let status = json!({"status": {"replicas": pods, "readyReplicas": pods}});
         api.patch(&format!("{DEPLOYMENT}/status"), &status).await;
         let message = format!("{pods} of 30 pods are ready");
-        until(api, SITE, |site| ready(site)["message"] == message).await;
+        read_until(api, SITE, |site| ready(site)["message"] == message).await;
     }
     let last = api.get(SITE).await;
     assert_eq!(
@@ -147,16 +148,16 @@ async fn comes_up(cluster: &Cluster) {
 async fn repairs_drift(api: &Api) {
     api.patch(DEPLOYMENT, &json!({"spec": {"replicas": 7}}))
         .await;
-    until(api, DEPLOYMENT, |it| it["spec"]["replicas"] == 30).await;
+    read_until(api, DEPLOYMENT, |it| it["spec"]["replicas"] == 30).await;
     api.patch(PAGE, &json!({"data": {"index.html": null}}))
         .await;
-    until(api, PAGE, |page| {
+    read_until(api, PAGE, |page| {
         page["data"]["index.html"] == "<h1>Hello</h1>"
     })
     .await;
     let old = api.get(SERVICE).await["metadata"]["uid"].clone();
     api.delete(SERVICE).await;
-    until(api, SERVICE, |it| {
+    read_until(api, SERVICE, |it| {
         it["metadata"]["uid"].is_string() && it["metadata"]["uid"] != old
     })
     .await;
@@ -164,7 +165,7 @@ async fn repairs_drift(api: &Api) {
     let secret = api
         .patch(SECRET, &json!({"stringData": {"TZ": "hunter2"}}))
         .await;
-    until(api, DEPLOYMENT, |it| {
+    read_until(api, DEPLOYMENT, |it| {
         it["spec"]["template"]["metadata"]["annotations"]["example.com/secret"]
             == secret["metadata"]["resourceVersion"]
     })
@@ -187,7 +188,7 @@ async fn names_a_rival(api: &Api, operator: &Replica) {
         let edit = json!({"data": {"index.html": "hunter2"}});
         api.patch(&format!("{PAGE}?fieldManager=rival"), &edit)
             .await;
-        until(api, PAGE, |page| page["data"]["index.html"] != "hunter2").await;
+        read_until(api, PAGE, |page| page["data"]["index.html"] != "hunter2").await;
     }
     let log = operator.log();
     let [warning] = log
@@ -211,7 +212,7 @@ async fn cleans_up(api: &Api) {
     let both = json!({"metadata": {"finalizers": ["example.com/other", "example.com/directory"]}});
     api.patch(SITE, &both).await;
     api.delete(SITE).await;
-    until(api, SITE, |site| {
+    read_until(api, SITE, |site| {
         site["metadata"]["finalizers"] == json!(["example.com/other"])
     })
     .await;
@@ -226,21 +227,17 @@ async fn create(cluster: &Cluster, namespace: Option<&str>, object: &Value) -> V
 }
 
 /// Reads `path` until its answer, which may be a `Status`, is as wanted.
-async fn until(api: &Api, path: &str, is_wanted: impl Fn(&Value) -> bool) -> Value {
-    let started = Instant::now();
-    loop {
-        let answer: Value = (api.send(Method::GET, path, None).await.unwrap().1)
-            .parse()
-            .unwrap();
+async fn read_until(api: &Api, path: &str, is_wanted: impl Fn(&Value) -> bool) -> Value {
+    until(&format!("{path} is as wanted"), async || {
+        let (_, text) = api.send(Method::GET, path, None).await.unwrap();
+        let answer: Value = text.parse().unwrap();
         if is_wanted(&answer) {
-            return answer;
+            Ok(answer)
+        } else {
+            Err(answer)
         }
-        assert!(
-            started.elapsed().as_secs() < 120,
-            "{path} is still {answer}"
-        );
-        sleep(Duration::from_millis(50)).await;
-    }
+    })
+    .await
 }
 
 /// The server's count of writes to what the operator may write, other than its Lease.

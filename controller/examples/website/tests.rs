@@ -13,7 +13,7 @@ macro_rules! on_both_servers {
         mod $test {
             #[tokio::test]
             async fn on_testkit() -> super::Outcome {
-                let server = kinformer_testkit::Server::new().faithful();
+                let server = kinformer_testkit::Server::new();
                 super::$test(super::Scene::on(server.client()).await?).await
             }
 

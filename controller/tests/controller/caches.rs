@@ -24,7 +24,7 @@ async fn a_cache_starts_on_first_use_and_a_read_waits_for_it() {
 async fn what_a_cache_cannot_know_is_an_error_and_the_api_can_tell() {
     let server = Server::new();
     create(&server, "configmaps", "b/outside");
-    let unfit = json!({"metadata": {"namespace": "a", "name": "unfit"}, "count": "many"});
+    let unfit = json!({"metadata": {"namespace": "a", "name": "unfit"}, "data": {"count": "many"}});
     server.create("configmaps", unfit).unwrap();
     let context = context(manager(&server).namespaces(["a"])).await;
 
@@ -66,7 +66,7 @@ async fn a_packed_type_is_read_and_written_like_any_other() {
     let context = context(manager(&Server::new()).register::<Packed>("v1", "ConfigMap")).await;
     let api = context.api::<Packed>().await.unwrap().namespace("a");
     let written = api
-        .create(&json!({"metadata": {"name": "one"}, "count": 7}))
+        .create(&json!({"metadata": {"name": "one"}, "data": {"count": "7"}}))
         .await;
     let cached = context.get::<Packed>("a/one").await.unwrap();
     for map in [written.unwrap(), cached.unwrap()] {
@@ -78,13 +78,13 @@ async fn a_packed_type_is_read_and_written_like_any_other() {
 async fn a_packed_manager_gives_the_same_types_and_its_objects_can_be_read_by_path() {
     let (server, log) = (Server::new(), Log::default());
     create(&server, "replicasets", "a/set");
-    let unfit = json!({"metadata": {"namespace": "a", "name": "unfit"}, "count": "many"});
+    let unfit = json!({"metadata": {"namespace": "a", "name": "unfit"}, "data": {"count": "many"}});
     server.create("configmaps", unfit).unwrap();
     let context = context(manager(&server).packed().controller(log.controller())).await;
     assert_eq!(log.take().await, ["a/set"]);
 
     let api = context.api::<Map>().await.unwrap().namespace("a");
-    let body = json!({"metadata": {"name": "one"}, "data": {"mode": "fast"}, "count": 7});
+    let body = json!({"metadata": {"name": "one"}, "data": {"mode": "fast", "count": "7"}});
     api.create(&body).await.unwrap();
     let map = context.get::<Map>("a/one").await.unwrap().unwrap();
     let mode: kinformer::FieldPath = "data.mode".parse().unwrap();
@@ -150,7 +150,7 @@ async fn a_list_can_skip_what_does_not_fit_and_names_it() {
     }
     assert_eq!(context.list::<Map>().await.unwrap().len(), 2);
     server
-        .patch("configmaps", "a/spoilt", json!({"count": "many"}))
+        .patch("configmaps", "a/spoilt", json!({"data": {"count": "many"}}))
         .unwrap();
     sleep(SECOND).await;
     let (good, bad) = context.list_decodable::<Map>().await.unwrap();

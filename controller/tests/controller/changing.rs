@@ -35,12 +35,12 @@ pub(crate) fn label(server: &Server, namespace: &str, team: &str) {
         .unwrap();
 }
 
-fn child(server: &Server, key: &str, owner: &Value, count: Value) {
+fn child(server: &Server, key: &str, owner: &Value, count: &str) {
     let (namespace, name) = key.split_once('/').unwrap();
     let (uid, owner) = (&owner["metadata"]["uid"], &owner["metadata"]["name"]);
     let owners = json!([{"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": owner, "uid": uid, "controller": true}]);
     let metadata = json!({"namespace": namespace, "name": name, "ownerReferences": owners});
-    let object = json!({"metadata": metadata, "count": count});
+    let object = json!({"metadata": metadata, "data": {"count": count}});
     (server.create("configmaps", object.clone()))
         .or_else(|_| server.update("configmaps", object))
         .unwrap();
@@ -69,7 +69,7 @@ async fn a_namespace_that_leaves_is_forgotten_and_one_that_is_late_holds_up_no_o
     let (server, log) = (Server::new(), Log::default());
     for namespace in ["a", "b", "c"] {
         let owner = create(&server, "replicasets", &format!("{namespace}/owner"));
-        child(&server, &format!("{namespace}/child"), &owner, json!(1));
+        child(&server, &format!("{namespace}/child"), &owner, "1");
     }
     label(&server, "a", "red");
     let manager = manager(&server).namespaces_matching("team=red".parse().unwrap());
@@ -241,7 +241,7 @@ async fn one_type_can_be_owned_and_watched_as_several_kinds() {
         .watches_kind::<Metadata>("v1", "Secret", |secret, _| vec![secret.key().clone()]);
     start(manager(&server).controller(controller)).await;
     log.take().await;
-    child(&server, "a/child", &owner, json!(1));
+    child(&server, "a/child", &owner, "1");
     assert_eq!(log.take().await, ["a/one"]);
     create(&server, "secrets", "a/one");
     assert_eq!(log.take().await, ["a/one"]);
@@ -264,11 +264,11 @@ async fn a_store_that_a_task_has_kept_stays_current_after_the_task() {
 async fn an_owner_runs_at_once_when_a_child_turns_bad_or_a_bad_one_goes() {
     let (server, log) = (Server::new(), Log::default());
     let owner = create(&server, "replicasets", "a/one");
-    child(&server, "a/good", &owner, json!(1));
+    child(&server, "a/good", &owner, "1");
     start(manager(&server).controller(counting(&log))).await;
     log.take().await;
     for name in ["a/good", "a/born-bad"] {
-        child(&server, name, &owner, json!("many"));
+        child(&server, name, &owner, "many");
         assert_eq!(log.take().await, ["a/one Err(Undecodable)"]);
         server.delete("configmaps", name).unwrap();
         assert_eq!(log.take().await, ["a/one Ok(0)"]);
@@ -316,10 +316,14 @@ async fn a_mapping_function_that_is_stuck_leaves_a_bounded_backlog() {
     create(&server, "configmaps", "a/busy");
     create(&server, "replicasets", "a/idle");
     let address = probes::serve(manager(&server).controller(stuck)).await;
-    probes::until(address, "/readyz", &["200 OK"]).await;
+    probes::answer_with(address, "/readyz", &["200 OK"]).await;
     for count in 0..6000 {
         server
-            .patch("configmaps", "a/busy", json!({"count": count}))
+            .patch(
+                "configmaps",
+                "a/busy",
+                json!({"data": {"count": count.to_string()}}),
+            )
             .unwrap();
     }
     let labels = r#"{name="test",group="",version="v1",resource="configmaps"}"#;
@@ -327,7 +331,7 @@ async fn a_mapping_function_that_is_stuck_leaves_a_bounded_backlog() {
         "informer_store_resource_version{labels} {}\n",
         server.resource_version()
     );
-    let text = probes::until(address, "/metrics", &[&version]).await;
+    let text = probes::answer_with(address, "/metrics", &[&version]).await;
     let lag = text
         .split(&format!("informer_subscriber_lag_events{labels} "))
         .nth(1)

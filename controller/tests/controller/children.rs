@@ -10,7 +10,7 @@ fn applying(server: &Server) -> Manager {
 
 #[tokio::test(start_paused = true)]
 async fn a_child_is_applied_only_when_its_body_or_its_version_has_changed() {
-    let server = Server::new().faithful();
+    let server = Server::new();
     let owner = create(&server, "replicasets", "a/one");
     let controller = Controller::new("c", async |set: Object<Value>, context: Context| {
         let data = json!({"replicas": set["spec"]["replicas"].to_string()});
@@ -59,7 +59,7 @@ async fn a_child_that_could_not_be_owned_is_refused() {
     create(&server, "replicasets", "a/one");
     let context = context(applying(&server).register::<Set>("v1", "Node")).await;
     let set = context.get::<Value>("a/one").await.unwrap().unwrap();
-    let owner = json!({"kind": "ReplicaSet", "name": "two", "uid": "u", "controller": true});
+    let owner = controlled_by(&create(&server, "replicasets", "a/two"));
     let taken =
         json!({"metadata": {"namespace": "a", "name": "taken", "ownerReferences": [owner]}});
     server.create("configmaps", taken).unwrap();
@@ -84,9 +84,9 @@ async fn a_child_that_could_not_be_owned_is_refused() {
 
 #[tokio::test(start_paused = true)]
 async fn another_owners_child_is_refused_even_if_a_selector_hides_it() {
-    let server = Server::new().faithful();
+    let server = Server::new();
     create(&server, "replicasets", "a/one");
-    let owner = json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "two", "uid": "u", "controller": true});
+    let owner = controlled_by(&create(&server, "replicasets", "a/two"));
     let taken = json!({"metadata": {"namespace": "a", "name": "one", "ownerReferences": [owner]}});
     server.create("configmaps", taken).unwrap();
     let manager = Manager::new(&server.client(), "test")
@@ -100,7 +100,9 @@ async fn another_owners_child_is_refused_even_if_a_selector_hides_it() {
 
 #[tokio::test(start_paused = true)]
 async fn a_child_that_an_orphaning_delete_has_released_is_not_adopted_again() {
-    let server = Server::new().faithful();
+    let server = Server::new();
+    // This is about the moment before the collector takes the finalizer off.
+    server.set_garbage_collection(false);
     let set = json!({"metadata": {"namespace": "a", "name": "one", "finalizers": ["orphan"]}});
     server.create("replicasets", set).unwrap();
     create(&server, "configmaps", "a/one");
@@ -118,7 +120,7 @@ async fn a_child_that_an_orphaning_delete_has_released_is_not_adopted_again() {
 
 #[tokio::test(start_paused = true)]
 async fn an_owner_keeps_its_kind_where_its_type_stands_for_the_childs() {
-    let (server, log) = (Server::new().faithful(), Log::default());
+    let (server, log) = (Server::new(), Log::default());
     create(&server, "replicasets", "a/one");
     let inner = log.clone();
     let controller = Controller::new("c", move |set: Object<Value>, context: Context| {
@@ -141,7 +143,7 @@ async fn an_owner_keeps_its_kind_where_its_type_stands_for_the_childs() {
 
 #[tokio::test(start_paused = true)]
 async fn an_unchanged_child_is_not_written_because_the_watch_lags() {
-    let server = Server::new().faithful();
+    let server = Server::new();
     create(&server, "replicasets", "a/one");
     let context = context(applying(&server)).await;
     let set = context.get::<Value>("a/one").await.unwrap().unwrap();
@@ -155,19 +157,30 @@ async fn an_unchanged_child_is_not_written_because_the_watch_lags() {
 async fn a_condition_keeps_its_time_spares_others_and_is_written_only_if_it_differs() {
     for is_packed in [false, true] {
         let server = Server::new();
-        create(&server, "replicasets", "a/one");
+        // A built-in kind would drop the members that its conditions do not declare.
+        let schema = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
+        let definition = json!({"metadata": {"name": "flocks.example.com"}, "spec": {
+            "group": "example.com", "scope": "Namespaced",
+            "names": {"plural": "flocks", "kind": "Flock"},
+            "versions": [{
+                "name": "v1", "served": true, "storage": true,
+                "schema": {"openAPIV3Schema": schema}, "subresources": {"status": {}},
+            }],
+        }});
+        (server.create("customresourcedefinitions", definition)).unwrap();
+        create(&server, "flocks", "a/one");
         let put = |conditions| {
             server.patch(
-                "replicasets",
+                "flocks",
                 "a/one",
                 json!({"status": {"conditions": conditions}}),
             )
         };
-        let conditions =
-            || server.get("replicasets", "a/one").unwrap()["status"]["conditions"].clone();
+        let conditions = || server.get("flocks", "a/one").unwrap()["status"]["conditions"].clone();
         let old = json!({"type": "Ready", "status": "False", "lastTransitionTime": "2001-01-01T00:00:00Z"});
         put(json!([old])).unwrap();
-        let manager = manager(&server);
+        let manager =
+            Manager::new(&server.client(), "test").register::<Set>("example.com/v1", "Flock");
         let context = context(if is_packed { manager.packed() } else { manager }).await;
         let set = context.get::<Set>("a/one").await.unwrap().unwrap();
         let set_to = async |status: Option<bool>| {
@@ -176,7 +189,7 @@ async fn a_condition_keeps_its_time_spares_others_and_is_written_only_if_it_diff
                 .set_condition(&set, "Ready", status, "Why", "")
                 .await)
                 .unwrap();
-            [Verb::Get, Verb::Patch].map(|verb| count(&server, verb, "replicasets"))
+            [Verb::Get, Verb::Patch].map(|verb| count(&server, verb, "flocks"))
         };
 
         assert_eq!(set_to(Some(false)).await, [usize::from(!is_packed), 1]);
@@ -200,8 +213,8 @@ async fn a_condition_keeps_its_time_spares_others_and_is_written_only_if_it_diff
             old["lastTransitionTime"]
         );
 
-        server.delete("replicasets", "a/one").unwrap();
-        create(&server, "replicasets", "a/one");
+        server.delete("flocks", "a/one").unwrap();
+        create(&server, "flocks", "a/one");
         context
             .set_condition(&set, "Ready", true, "Why", "")
             .await

@@ -63,7 +63,7 @@ async fn a_write_that_a_cache_will_never_show_holds_nothing_back() {
         let context = lagging(&Server::new(), scope).await;
         let api = context.api::<Map>().await.unwrap().namespace("a");
         api.create(&map("one")).await.unwrap();
-        let patch = Patch::merge(&json!({"count": 1}));
+        let patch = Patch::merge(&json!({"data": {"count": "1"}}));
         api.patch("one", &patch).await.unwrap();
         api.delete("one", &DeleteOptions::default()).await.unwrap();
         api.dry_run(true)

@@ -139,7 +139,7 @@ async fn an_object_that_has_stopped_fitting_is_still_cleaned_up() {
     let controller = Controller::new("c", async |_: Object<Map>, _| Ok(Next::Done));
     start(manager(&server).controller(controller.finalizer("x/ours", async |_, _| Ok(())))).await;
     server
-        .patch("configmaps", "a/one", json!({"count": "many"}))
+        .patch("configmaps", "a/one", json!({"data": {"count": "many"}}))
         .unwrap();
     assert!(server.delete("configmaps", "a/one").unwrap()["metadata"]["finalizers"].is_array());
     sleep(SECOND).await;

@@ -52,18 +52,26 @@ async fn a_server_that_hangs_costs_a_bounded_number_of_events() {
 
 #[tokio::test(start_paused = true)]
 async fn an_object_that_stops_fitting_its_controller_gets_a_warning() {
+    #[derive(Deserialize)]
+    struct Numbers {
+        #[serde(default, rename = "data")]
+        _data: std::collections::BTreeMap<String, u32>,
+    }
     let server = Server::new();
     create(&server, "configmaps", "a/one");
-    let controller = Controller::new("maps", async |_: Object<Map>, _| Ok(Next::Done));
-    start(manager(&server).controller(controller)).await;
+    let controller = Controller::new("maps", async |_: Object<Numbers>, _| Ok(Next::Done));
+    start(manager(&server).controller(controller.kind("v1", "ConfigMap"))).await;
     server
-        .patch("configmaps", "a/one", json!({"count": "many"}))
+        .patch("configmaps", "a/one", json!({"data": {"count": "many"}}))
         .unwrap();
     sleep(MINUTE).await;
     let [event] = &server.list("events").unwrap()[..] else {
         panic!("expected one event");
     };
-    assert_eq!(event["note"], "count: invalid type: string, expected u32");
+    assert_eq!(
+        event["note"],
+        "data.count: invalid type: string, expected u32"
+    );
 }
 
 #[tokio::test(start_paused = true)]

@@ -30,7 +30,7 @@ async fn the_context_and_the_span_say_why_a_reconcile_runs() {
 
     create(&server, "configmaps", "a/x");
     server
-        .patch("configmaps", "a/x", json!({"count": 1}))
+        .patch("configmaps", "a/x", json!({"data": {"count": "1"}}))
         .unwrap();
     create(&server, "configmaps", "a/y");
     assert_eq!(
@@ -50,7 +50,7 @@ pub(crate) fn counter(end: u32) -> Controller<Map> {
         "counter",
         move |map: Object<Map>, context: Context| async move {
             if map.count < end {
-                let next = json!({"count": map.count + 1, "data": {"key": format!("hunter{}", map.count)}});
+                let next = json!({"data": {"count": (map.count + 1).to_string(), "key": format!("hunter{}", map.count)}});
                 context
                     .api::<Map>()
                     .await?
@@ -68,10 +68,13 @@ async fn a_loop_of_own_writes_gets_one_warning_with_its_fields_and_no_value() {
         let (server, (log, _guard)) = (Server::new(), Log::traced());
         create(&server, "configmaps", "a/one");
         start(manager(&server).controller(counter(end))).await;
-        assert_eq!(server.get("configmaps", "a/one").unwrap()["count"], end);
+        assert_eq!(
+            server.get("configmaps", "a/one").unwrap()["data"]["count"],
+            end.to_string()
+        );
         assert_eq!(log.with(LOOP).len(), warnings);
         assert_eq!(
-            log.with(r#"child="ConfigMap a/one" fields=count, data.key"#)
+            log.with(r#"child="ConfigMap a/one" fields=data.count, data.key"#)
                 .len(),
             warnings
         );
@@ -87,7 +90,7 @@ async fn keeper(server: &Server, wanted: fn(&Object<Map>) -> u32) {
         "keeper",
         move |set: Object<Set>, context: Context| async move {
             let map = context.get::<Map>(set.key()).await?.ok_or("no map")?;
-            let patch = Patch::merge(&json!({"count": wanted(&map)}));
+            let patch = Patch::merge(&json!({"data": {"count": wanted(&map).to_string()}}));
             context.api::<Map>().await?.patch("one", &patch).await?;
             Ok(Next::Done)
         },
@@ -103,13 +106,13 @@ async fn a_fight_gets_one_warning_and_drift_now_and_then_gets_none() {
         keeper(&server, |_| 3).await;
         for _ in 0..50 {
             server
-                .patch("configmaps", "a/one", json!({"count": 9}))
+                .patch("configmaps", "a/one", json!({"data": {"count": "9"}}))
                 .unwrap();
             sleep(pace).await;
         }
         assert_eq!(log.with(LOOP).len(), warnings);
         assert_eq!(
-            log.with(r#"child="ConfigMap a/one" fields=count other_manager="#)
+            log.with(r#"child="ConfigMap a/one" fields=data.count other_manager="#)
                 .len(),
             warnings
         );
@@ -131,7 +134,10 @@ async fn following_a_busy_input_is_no_loop_and_costs_few_reads() {
         server.patch("configmaps", "a/one", label).unwrap();
         sleep(SECOND / 10).await;
     }
-    assert_eq!(server.get("configmaps", "a/one").unwrap()["count"], 300);
+    assert_eq!(
+        server.get("configmaps", "a/one").unwrap()["data"]["count"],
+        "300"
+    );
     assert!(log.with(LOOP).is_empty());
     assert!(count(&server, Verb::List, "configmaps") <= 5);
 }
@@ -199,7 +205,10 @@ async fn a_loop_through_many_children_is_reported_too() {
     (0..12).for_each(|n| drop(create(&server, "configmaps", &format!("a/{n}"))));
     let controller = Controller::new("c", async |_: Object<Set>, context: Context| {
         for map in context.list::<Map>().await?.iter().filter(|m| m.count < 50) {
-            let (api, patch) = (context.api::<Map>().await?, json!({"count": map.count + 1}));
+            let (api, patch) = (
+                context.api::<Map>().await?,
+                json!({"data": {"count": (map.count + 1).to_string()}}),
+            );
             api.patch(map.key().name(), &Patch::merge(&patch)).await?;
         }
         Ok(Next::Done)

@@ -17,13 +17,13 @@ async fn settling_misses_no_work_on_several_threads() {
         create(&server, "configmaps", &format!("a/{n}"));
         harness.settle().await.unwrap();
         assert_eq!(
-            server.get("configmaps", &format!("a/{n}")).unwrap()["count"],
-            20
+            server.get("configmaps", &format!("a/{n}")).unwrap()["data"]["count"],
+            "20"
         );
         let writes = harness.take_writes();
         assert_eq!(
-            (writes.len(), &writes[19].body()["count"]),
-            (20, &json!(20))
+            (writes.len(), &writes[19].body()["data"]["count"]),
+            (20, &json!("20"))
         );
     }
 }
@@ -125,7 +125,7 @@ async fn one_reconcile_gives_its_result_and_touches_no_other_key() {
     assert_eq!(harness.take_writes(), ["patch configmaps a/one"]);
 
     server
-        .patch("configmaps", "a/one", json!({"count": 1}))
+        .patch("configmaps", "a/one", json!({"data": {"count": "1"}}))
         .unwrap();
     for (controller, key, expected) in [
         ("c", "a/one", "too many"),

@@ -39,10 +39,17 @@ const MINUTE: Duration = Duration::from_secs(60);
 #[derive(Debug, Deserialize)]
 struct Set {}
 
+/// A ConfigMap whose `data.count` is a number. Any other text there does not fit.
 #[derive(Debug, Deserialize)]
 struct Map {
-    #[serde(default)]
+    #[serde(default, rename = "data", deserialize_with = "count_in_data")]
     count: u32,
+}
+
+fn count_in_data<'de, D: serde::Deserializer<'de>>(data: D) -> Result<u32, D::Error> {
+    let data = std::collections::BTreeMap::<String, String>::deserialize(data)?;
+    let count = data.get("count").map_or(Ok(0), |count| count.parse());
+    count.map_err(serde::de::Error::custom)
 }
 
 fn manager(server: &Server) -> Manager {
@@ -55,6 +62,12 @@ fn create(server: &Server, resource: &str, key: &str) -> Value {
     let (namespace, name) = key.split_once('/').unwrap();
     let object = json!({"metadata": {"namespace": namespace, "name": name}});
     server.create(resource, object).unwrap()
+}
+
+/// A reference that makes a ReplicaSet an object's controller.
+fn controlled_by(set: &Value) -> Value {
+    let (name, uid) = (&set["metadata"]["name"], &set["metadata"]["uid"]);
+    json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": name, "uid": uid, "controller": true})
 }
 
 fn forbid(server: &Server, resource: &str) {

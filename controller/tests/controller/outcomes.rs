@@ -13,7 +13,7 @@ async fn a_terminal_error_waits_for_the_next_change() {
     sleep(60 * MINUTE).await;
     assert_eq!(log.with("a bad spec").len(), 1);
     server
-        .patch("replicasets", "a/one", json!({"n": 1}))
+        .patch("replicasets", "a/one", json!({"spec": {"replicas": 1}}))
         .unwrap();
     sleep(SECOND).await;
     assert_eq!(log.with("a bad spec").len(), 2);
@@ -47,7 +47,7 @@ async fn a_debounce_merges_a_burst_and_is_not_starved_by_one() {
     assert_eq!(log.take().await, ["a/one"]);
     for n in 0..40 {
         server
-            .patch("replicasets", "a/one", json!({"n": n}))
+            .patch("replicasets", "a/one", json!({"spec": {"replicas": n}}))
             .unwrap();
         sleep(SECOND * 3 / 10).await;
     }

@@ -2,9 +2,9 @@
 
 use std::net::SocketAddr;
 
+use kinformer_testkit::until;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::time::Instant;
 
 use super::*;
 
@@ -20,19 +20,16 @@ pub(crate) async fn serve(manager: Manager) -> SocketAddr {
 }
 
 /// Asks until the response has every one of `parts`.
-pub(crate) async fn until(address: SocketAddr, path: &str, parts: &[&str]) -> String {
-    let started = Instant::now();
-    loop {
+pub(crate) async fn answer_with(address: SocketAddr, path: &str, parts: &[&str]) -> String {
+    until(&format!("{path} has {parts:?}"), async || {
         let (mut stream, mut text) = (TcpStream::connect(address).await.unwrap(), String::new());
         let request = format!("GET {path} HTTP/1.1\r\nHost: test\r\n\r\n");
         stream.write_all(request.as_bytes()).await.unwrap();
         stream.read_to_string(&mut text).await.unwrap();
-        if parts.iter().all(|part| text.contains(part)) {
-            return text;
-        }
-        assert!(started.elapsed() < MINUTE, "{parts:?} not in {text}");
-        sleep(Duration::from_millis(10)).await;
-    }
+        let has_all = parts.iter().all(|part| text.contains(part));
+        if has_all { Ok(text) } else { Err(text) }
+    })
+    .await
 }
 
 #[tokio::test]
@@ -44,7 +41,7 @@ async fn readiness_names_what_is_wrong_and_liveness_ignores_it() {
         .leader_election(LeaderElection::new("lease"))
         .health_check("disk", || Ok(()));
     let address = serve(manager).await;
-    until(
+    answer_with(
         address,
         "/readyz",
         &[
@@ -55,19 +52,19 @@ async fn readiness_names_what_is_wrong_and_liveness_ignores_it() {
         ],
     )
     .await;
-    until(address, "/healthz", &[" 200 ", "[+]disk ok"]).await;
+    answer_with(address, "/healthz", &[" 200 ", "[+]disk ok"]).await;
 
     server.clear_faults();
-    until(address, "/readyz", &[" 200 "]).await;
+    answer_with(address, "/readyz", &[" 200 "]).await;
     fail(Verb::Update);
-    until(
+    answer_with(
         address,
         "/readyz",
         &[" 500 ", "[+]caches-synced", "[-]lease-renewal"],
     )
     .await;
-    until(address, "/readyz/caches-synced", &[" 200 "]).await;
-    until(address, "/readyz/other", &[" 404 "]).await;
+    answer_with(address, "/readyz/caches-synced", &[" 200 "]).await;
+    answer_with(address, "/readyz/other", &[" 404 "]).await;
 }
 
 #[tokio::test]
@@ -89,7 +86,7 @@ async fn metrics_have_controller_runtimes_names_and_count_skips() {
         r#"workqueue_depth{controller="sets",name="sets"} 0"#,
         r#"informer_objects{name="test",group="apps",version="v1",resource="replicasets"} 1"#,
     ];
-    until(address, "/metrics", &expected).await;
+    answer_with(address, "/metrics", &expected).await;
 }
 
 #[tokio::test]
@@ -102,7 +99,7 @@ async fn the_exporters_replicas_report_each_pod_once() {
     let mut lines = Vec::new();
     for replica in ["exporter-0", "exporter-1", "exporter-2"] {
         let address = serve(pod_exporter::manager(&server.client(), replica, 3).unwrap()).await;
-        let text = until(address, "/metrics", &["kube_pod_status_phase{"]).await;
+        let text = answer_with(address, "/metrics", &["kube_pod_status_phase{"]).await;
         lines.extend(
             text.lines()
                 .filter(|l| l.ends_with(r#""Running"} 1"#))
@@ -121,17 +118,21 @@ async fn a_forbidden_namespace_and_an_absent_optional_kind_leave_the_manager_rea
     let manager = (manager(&server).namespaces_matching("team=red".parse().unwrap()))
         .controller(optional.kind("example.com/v1", "Flock").optional());
     let address = serve(manager.controller(log.controller())).await;
-    until(address, "/readyz", &["200 OK"]).await;
+    answer_with(address, "/readyz", &["200 OK"]).await;
 
     forbid(&server, "replicasets");
     changing::label(&server, "b", "red");
     let labels = r#"{name="test",group="apps",version="v1",resource="replicasets"}"#;
     let lines = ["informer_unsynced_namespaces", "informer_errors_total"]
         .map(|name| format!("{name}{labels} 1"));
-    until(address, "/metrics", &[&lines[0], &lines[1]]).await;
-    assert!(until(address, "/readyz", &[]).await.contains("200 OK"));
+    answer_with(address, "/metrics", &[&lines[0], &lines[1]]).await;
+    assert!(
+        answer_with(address, "/readyz", &[])
+            .await
+            .contains("200 OK")
+    );
     changing::label(&server, "a", "blue");
-    until(address, "/readyz", &["replicasets.apps: Forbidden"]).await;
+    answer_with(address, "/readyz", &["replicasets.apps: Forbidden"]).await;
 }
 
 #[tokio::test]
@@ -144,9 +145,9 @@ async fn a_manager_that_drains_is_not_ready() {
             .serve(listener)
             .run_until(async { drop(stopped.await) }),
     );
-    until(address, "/readyz", &["200 OK"]).await;
+    answer_with(address, "/readyz", &["200 OK"]).await;
     drop(stop);
-    until(
+    answer_with(
         address,
         "/readyz",
         &[" 500 ", "[-]running failed: shutting down"],
@@ -162,17 +163,17 @@ async fn an_informer_from_outside_counts_towards_readiness() {
         kinformer::Informer::<Map>::new(&other.client(), Query::new("v1", "configmaps"));
     let driver = tokio::spawn(driver);
     let address = serve(manager(&server).informer("other", &maps)).await;
-    until(
+    answer_with(
         address,
         "/readyz",
         &["[-]caches-synced", "configmaps: Forbidden"],
     )
     .await;
     other.clear_faults();
-    until(address, "/readyz", &["200 OK"]).await;
-    until(address, "/metrics", &[r#"informer_synced{name="other""#]).await;
+    answer_with(address, "/readyz", &["200 OK"]).await;
+    answer_with(address, "/metrics", &[r#"informer_synced{name="other""#]).await;
     driver.abort();
-    until(address, "/readyz", &["configmaps: stopped"]).await;
+    answer_with(address, "/readyz", &["configmaps: stopped"]).await;
 }
 
 #[tokio::test]
@@ -180,7 +181,7 @@ async fn a_loop_is_counted() {
     let server = Server::new();
     create(&server, "configmaps", "a/one");
     let address = serve(manager(&server).controller(explaining::counter(30))).await;
-    until(
+    answer_with(
         address,
         "/metrics",
         &[r#"reconcile_loops_total{controller="counter",cause="own_writes"} 1"#],

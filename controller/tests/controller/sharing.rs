@@ -302,7 +302,7 @@ async fn unsharded_controllers_and_tasks_have_one_leader() {
 async fn apply_does_not_take_over_the_child_of_another_replicas_owner() {
     let (server, log) = (Server::new(), Log::default());
     (0..20).for_each(|n| drop(create(&server, "replicasets", &format!("shop/{n}"))));
-    let owner = json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "other", "uid": "1", "controller": true});
+    let owner = controlled_by(&create(&server, "replicasets", "shop/other"));
     let child =
         json!({"metadata": {"namespace": "shop", "name": "taken", "ownerReferences": [owner]}});
     server.create("configmaps", child).unwrap();
@@ -311,6 +311,9 @@ async fn apply_does_not_take_over_the_child_of_another_replicas_owner() {
         let reconcile = move |set: Object<Set>, context: Context| {
             let log = log.clone();
             async move {
+                if set.key().name() == "other" {
+                    return Ok(Next::Done);
+                }
                 let applied = context
                     .apply::<Map>(&set, &json!({"metadata": {"name": "taken"}}))
                     .await;
@@ -490,8 +493,8 @@ async fn readiness_and_metrics_follow_the_membership() {
     let group = ShardGroup::new("test", ShardField::Uid).timing(lease, renew, retry);
     let manager = manager(&server).controller(Log::default().controller());
     let address = probes::serve(manager.sharded(group)).await;
-    probes::until(address, "/readyz", &[" 200 ", "[+]shard-group"]).await;
-    probes::until(
+    probes::answer_with(address, "/readyz", &[" 200 ", "[+]shard-group"]).await;
+    probes::answer_with(
         address,
         "/metrics",
         &["shard_group_share{name=\"test\"} 1\n"],
@@ -499,13 +502,13 @@ async fn readiness_and_metrics_follow_the_membership() {
     .await;
 
     server.inject(Verb::Patch, Fault::status(500).times(usize::MAX));
-    probes::until(address, "/readyz", &[" 500 ", "[-]shard-group"]).await;
-    probes::until(
+    probes::answer_with(address, "/readyz", &[" 500 ", "[-]shard-group"]).await;
+    probes::answer_with(
         address,
         "/metrics",
         &["shard_group_unowned_fraction{name=\"test\"} 1\n"],
     )
     .await;
     server.clear_faults();
-    probes::until(address, "/readyz", &[" 200 "]).await;
+    probes::answer_with(address, "/readyz", &[" 200 "]).await;
 }

@@ -24,7 +24,7 @@ async fn a_stream_and_another_clusters_informer_start_reconciles() {
     create(&other, "configmaps", "a/one");
     assert_eq!(log.take().await, ["a/one"]);
     other
-        .patch("configmaps", "a/one", json!({"count": 1}))
+        .patch("configmaps", "a/one", json!({"data": {"count": "1"}}))
         .unwrap();
     assert!(log.take().await.is_empty());
     driver.abort();
@@ -49,7 +49,7 @@ async fn a_mapping_follows_the_managers_indexes_and_a_misspelt_one_is_an_error()
     let (server, log) = (Server::new(), Log::default());
     for (name, count) in [("one", 1), ("two", 2)] {
         create(&server, "replicasets", &format!("a/{name}"));
-        let map = json!({"metadata": {"namespace": "a", "name": name}, "count": count});
+        let map = json!({"metadata": {"namespace": "a", "name": name}, "data": {"count": count.to_string()}});
         server.create("configmaps", map).unwrap();
     }
     start(indexed(&server).controller(log.controller().watches_through(through("node")))).await;
@@ -75,7 +75,7 @@ async fn an_index_shows_the_readers_own_writes_and_hides_nothing_that_does_not_f
     let context = context(indexed(&server).packed()).await;
     server.set_watch_delay("configmaps", 5 * SECOND);
     let api = context.api::<Map>().await.unwrap().namespace("a");
-    api.create(&json!({"metadata": {"name": "one"}, "count": 3}))
+    api.create(&json!({"metadata": {"name": "one"}, "data": {"count": "3"}}))
         .await
         .unwrap();
     assert_eq!(
@@ -84,7 +84,7 @@ async fn an_index_shows_the_readers_own_writes_and_hides_nothing_that_does_not_f
     );
 
     server
-        .patch("configmaps", "a/one", json!({"count": "many"}))
+        .patch("configmaps", "a/one", json!({"data": {"count": "many"}}))
         .unwrap();
     sleep(MINUTE).await;
     let error = context.find::<Map>("node", "node-4").await.unwrap_err();

@@ -7,8 +7,10 @@ use tokio::time::Instant;
 
 use super::*;
 
-fn owner(api_version: &str, name: &str) -> Value {
-    json!([{"apiVersion": api_version, "kind": "ReplicaSet", "name": name, "uid": "u", "controller": true}])
+fn owner(server: &Server, api_version: &str, key: &str) -> Value {
+    let mut reference = controlled_by(&server.get("replicasets", key).unwrap());
+    reference["apiVersion"] = api_version.into();
+    json!([reference])
 }
 
 #[tokio::test(start_paused = true)]
@@ -22,9 +24,9 @@ async fn a_child_wakes_its_old_and_its_new_controller_and_no_namesake() {
     assert_eq!(log.take().await, ["a/one", "a/two", "b/one"]);
 
     for (owners, woken) in [
-        (owner("example.com/v1", "one"), &[][..]),
-        (owner("apps/v1beta2", "one"), &["a/one"]),
-        (owner("apps/v1", "two"), &["a/one", "a/two"]),
+        (owner(&server, "example.com/v1", "a/one"), &[][..]),
+        (owner(&server, "apps/v1beta2", "a/one"), &["a/one"]),
+        (owner(&server, "apps/v1", "a/two"), &["a/one", "a/two"]),
     ] {
         let patch = json!({"metadata": {"ownerReferences": owners}});
         server.patch("configmaps", "a/child", patch).unwrap();

@@ -1,5 +1,7 @@
 //! Sharding children by the uid of their controller.
 
+use std::sync::LazyLock;
+
 use kinformer::reflector::Fallback;
 use kinformer::sharding::{ShardField, ShardSelector};
 use kinformer::watch::Encoding;
@@ -13,15 +15,26 @@ fn shard(index: u32) -> ShardSelector {
     ShardSelector::nth(ShardField::Uid, index, 2).unwrap()
 }
 
-/// The `nth` of some uids that fall in a shard.
+/// The metadata of the Secrets that own the children. Uids come from the server's seed, so every
+/// new server gives them the same.
+static OWNERS: LazyLock<Vec<Value>> = LazyLock::new(|| create_owners(&Server::new()));
+
+fn create_owners(server: &Server) -> Vec<Value> {
+    let secret = |n| json!({"metadata": {"namespace": "a", "name": format!("owner-{n}")}});
+    let create = |n| server.create("secrets", secret(n)).unwrap()["metadata"].take();
+    (0..8).map(create).collect()
+}
+
+/// The uid of the `nth` owner that falls in a shard.
 fn uid_in(index: u32, nth: usize) -> String {
-    let uids = (0..).map(|n| format!("{n}-owner"));
+    let uids = OWNERS.iter().map(|owner| owner["uid"].as_str().unwrap());
     let mut uids = uids.filter(|uid| shard(index).matches("", uid));
-    uids.nth(nth).unwrap()
+    uids.nth(nth).unwrap().into()
 }
 
 fn owner(uid: &str, is_controller: bool) -> Value {
-    json!({"apiVersion": "v1", "kind": "Secret", "name": uid, "uid": uid, "controller": is_controller})
+    let name = &OWNERS.iter().find(|owner| owner["uid"] == uid).unwrap()["name"];
+    json!({"apiVersion": "v1", "kind": "Secret", "name": name, "uid": uid, "controller": is_controller})
 }
 
 /// Owners whose controller is in a shard.
@@ -41,7 +54,8 @@ fn set_owners(server: &Server, name: &str, owners: Value) {
 fn server_with<const N: usize>(children: [(&str, Value); N]) -> Server {
     // The reflector's jitter comes from this thread's generator.
     fastrand::seed(1);
-    let server = Server::new().faithful();
+    let server = Server::new();
+    assert_eq!(create_owners(&server), *OWNERS);
     for (name, owners) in children {
         server.create(MAPS, child(name, owners)).unwrap();
     }

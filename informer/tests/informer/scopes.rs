@@ -190,19 +190,27 @@ async fn a_namespace_that_joins_later_is_tracked_for_writes() {
 #[tokio::test(start_paused = true)]
 async fn an_undecodable_state_is_told_from_its_beginning_to_its_end() {
     #[derive(serde::Deserialize)]
+    #[expect(dead_code, reason = "only the types matter")]
     struct Counted {
-        #[expect(dead_code, reason = "only its type matters")]
-        count: Option<u32>,
+        data: std::collections::BTreeMap<String, Count>,
+    }
+    #[derive(serde::Deserialize)]
+    enum Count {
+        One,
     }
     let server = server_with(&["a/x"]);
-    let set = |count: Value| server.patch(MAPS, "a/x", json!({"count": count})).unwrap();
-    set(json!("many"));
+    let set = |count: &str| {
+        server
+            .patch(MAPS, "a/x", json!({"data": {"count": count}}))
+            .unwrap()
+    };
+    set("Many");
     let (informer, driver) = Informer::<Counted>::new(&server.client(), maps());
     tokio::spawn(driver);
     informer.wait_for_sync(HOUR).await.unwrap();
     let (mut plain, mut told) = (informer.subscribe(), informer.subscribe_with_notices());
-    set(json!(1));
-    set(json!("few"));
+    set("One");
+    set("Few");
     server.delete(MAPS, "a/x").unwrap();
     assert_eq!(drain(&mut plain).await, ["synced", "+a/x", "-a/x"]);
     let expected = [

@@ -17,6 +17,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use kinformer::reflector::Stats;
 use kinformer::sharding::{ShardField, ShardSelector};
+use kinformer::watch::Encoding;
 use kinformer::{Informer, Query};
 use kinformer_testkit::{Fault, Quirk, Server, Verb};
 use tokio::time::sleep;
@@ -73,17 +74,16 @@ impl Run {
         // The reflector's jitter comes from this thread's generator.
         fastrand::seed(seed);
         let (mut rng, server) = (Rng::with_seed(seed), Server::new());
-        // Only a faithful server speaks protobuf.
-        let server = if seed % 2 == 1 {
-            server.faithful()
-        } else {
-            server
-        };
         server.set_seed(seed);
         let kind = faults::any_kind_of_server(&mut rng);
         kind.inspect(|&quirk| server.set_quirk(quirk, true));
         let query = any_query(&mut rng, kind);
         let query = if seed % 3 == 1 { query.packed() } else { query };
+        // Left to itself, a reflector reads a built-in kind as protobuf.
+        let query = match seed % 2 {
+            0 => query.encoding(Encoding::Json),
+            _ => query,
+        };
         let world = Arc::new(World::new(&server, &query, kind));
         if kind == Some(Quirk::IgnoresVersions) {
             // Only the replay of a cached object can give such a server away.

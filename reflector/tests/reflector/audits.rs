@@ -80,7 +80,7 @@ async fn an_event_that_contradicts_the_cache_is_applied_and_then_checked() {
         ("ADDED", "unknown", "1", true),
     ] {
         let server = server_with(&["a", "b"]);
-        let mut run = Run::following(&server, maps()).await;
+        let mut run = Run::following(&server, maps_in_json()).await;
         server.disrupt_watches(event(verb, name, "another", version));
         sleep(Duration::from_millis(100)).await;
         while let Ok(change) = run.changes.try_recv() {
@@ -109,7 +109,7 @@ async fn an_event_that_contradicts_the_cache_is_applied_and_then_checked() {
 #[tokio::test(start_paused = true)]
 async fn a_server_that_always_contradicts_itself_gets_few_lists() {
     let server = server_with(&["a"]);
-    let run = Run::following(&server, maps()).await;
+    let run = Run::following(&server, maps_in_json()).await;
     for _ in 0..3600 {
         server.disrupt_watches(event("MODIFIED", "ghost", "u", "1"));
         sleep(Duration::from_millis(500)).await;

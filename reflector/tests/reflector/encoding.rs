@@ -1,7 +1,5 @@
 //! Choosing between protobuf and JSON.
 
-use kinformer_watch::Encoding;
-
 use super::*;
 
 const PROTOBUF: &str = "application/vnd.kubernetes.protobuf";
@@ -39,9 +37,10 @@ async fn protobuf_gives_way_to_json_rather_than_lose_anything() {
 async fn forced_protobuf_fails_loudly_where_it_cannot_work() {
     for fault in [Some(unknown_kind()), None] {
         let server = server_with(&["a"]);
-        fault
-            .into_iter()
-            .for_each(|fault| server.inject(Verb::List, fault));
+        match fault {
+            Some(fault) => server.inject(Verb::List, fault),
+            None => server.set_quirk(Quirk::RefusesProtobuf, true),
+        }
         let run = Run::start(
             &server,
             maps().without_watch_list().encoding(Encoding::Protobuf),

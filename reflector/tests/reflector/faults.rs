@@ -148,7 +148,8 @@ async fn a_restored_etcd_is_found_whether_or_not_the_connection_breaks() {
 async fn garbage_is_a_typed_error_and_forces_a_relist() {
     for (offset, garbage) in [(0, "\0<html>"), (40, "\"}\n")] {
         let server = server_with(&["a", "b"]);
-        let mut run = Run::synced(&server).await;
+        let mut run = Run::start(&server, maps_in_json());
+        run.list().await;
         server.disrupt_watches(Fault::garbage_after(offset, garbage));
         create(&server, "c");
         assert_eq!(run.error().await.kind(), ErrorKind::Decode);

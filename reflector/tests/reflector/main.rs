@@ -16,7 +16,7 @@ use std::time::Duration;
 use kinformer_reflector::{Control, Error, ErrorKind, Fallback, Monitor, Query, Reflector};
 use kinformer_store::{Store, Writer};
 use kinformer_testkit::{Fault, Quirk, Request, Server, Verb, WatchList};
-use kinformer_watch::{Change, Closed, Object, Sink};
+use kinformer_watch::{Change, Closed, Encoding, Object, Sink};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
@@ -31,6 +31,9 @@ const HOUR: Duration = Duration::from_secs(3600);
 struct Map {
     #[serde(default)]
     data: BTreeMap<String, String>,
+    /// A map with `immutable` does not fit.
+    #[serde(default, rename = "immutable")]
+    _absent: Option<String>,
 }
 
 struct Channel(mpsc::UnboundedSender<Change<Map>>);
@@ -169,6 +172,11 @@ impl Run {
 
 fn maps() -> Query {
     Query::new("v1", MAPS)
+}
+
+/// For a test that puts text of its own into an open watch.
+fn maps_in_json() -> Query {
+    maps().encoding(Encoding::Json)
 }
 
 fn create(server: &Server, name: &str) {

@@ -45,7 +45,7 @@ async fn an_undecodable_object_is_named_keeps_its_last_good_state_and_can_be_del
     let server = server_with(&["a", "b"]);
     let mut run = Run::synced(&server).await;
     server
-        .patch(MAPS, "default/a", json!({"data": {"k": 1}}))
+        .patch(MAPS, "default/a", json!({"immutable": true}))
         .unwrap();
     create(&server, "c");
     assert!(
@@ -56,7 +56,7 @@ async fn an_undecodable_object_is_named_keeps_its_last_good_state_and_can_be_del
     server.disrupt_watches(Fault::error_event(410));
     server.delete(MAPS, "default/b").unwrap();
     server
-        .create(MAPS, json!({"metadata": {"name": "b"}, "data": {"k": 1}}))
+        .create(MAPS, json!({"metadata": {"name": "b"}, "immutable": true}))
         .unwrap();
     let Change::Replace(snapshot) = run.next().await else {
         panic!("no relist")

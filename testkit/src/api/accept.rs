@@ -18,11 +18,7 @@ pub(super) enum Accept {
 
 impl Accept {
     /// The most wanted of the forms that the server has, and whether it is to be in protobuf.
-    pub(super) fn negotiate(
-        request: &Request,
-        resource: &Resource,
-        is_faithful: bool,
-    ) -> Result<(Self, bool), Error> {
+    pub(super) fn negotiate(request: &Request, resource: &Resource) -> Result<(Self, bool), Error> {
         let header = request.header(ACCEPT);
         if header.is_empty() {
             return Ok((Self::Whole, false));
@@ -33,7 +29,7 @@ impl Accept {
             .filter_map(Self::parse)
             // `PartialObjectMetadata` has a protobuf form even for a custom resource.
             .filter(|((form, is_protobuf), _)| {
-                !is_protobuf || is_faithful && (*form != Self::Whole || resource.has_protobuf())
+                !is_protobuf || *form != Self::Whole || resource.has_protobuf()
             })
             .max_by(|a, b| a.1.total_cmp(&b.1));
         best.map(|(accept, _)| accept)

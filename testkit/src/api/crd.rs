@@ -11,8 +11,8 @@ use crate::resource::Resource;
 use crate::state::State;
 
 /// Validates a CRD, marks it established, and returns the resources that it defines.
-pub(super) fn establish(crd: &mut Value, is_faithful: bool) -> Result<Vec<Arc<Resource>>, Error> {
-    let resources = served_resources(crd, is_faithful)?;
+pub(super) fn establish(crd: &mut Value) -> Result<Vec<Arc<Resource>>, Error> {
+    let resources = served_resources(crd)?;
     let since = &crd["metadata"]["creationTimestamp"];
     let condition = |name, reason| json!({"type": name, "status": "True", "reason": reason, "lastTransitionTime": since});
     let versions = crd["spec"]["versions"].as_array().into_iter().flatten();
@@ -35,6 +35,8 @@ impl State {
     /// Serves `versions` from now on. Open watches end, and cannot resume from before now.
     pub(super) fn redefine(&mut self, id: &str, versions: Vec<Arc<Resource>>) {
         self.storage.define(id, versions);
+        // References to this kind can now be resolved.
+        self.suspect_everything();
         self.each_watcher(|watcher| {
             if watcher.resource.id == id {
                 watcher.close();
@@ -47,12 +49,14 @@ impl State {
         for object in self.storage.objects_at(id, self.storage.revision, "", "") {
             self.commit(id, object.key(), None);
         }
+        // Once the kind is not served, nothing tells that these owners are gone.
+        self.collect_garbage();
         self.redefine(id, Vec::new());
     }
 }
 
 /// One resource for each version that a CustomResourceDefinition serves.
-fn served_resources(crd: &Value, is_faithful: bool) -> Result<Vec<Arc<Resource>>, Error> {
+fn served_resources(crd: &Value) -> Result<Vec<Arc<Resource>>, Error> {
     let (name, spec) = (text(&crd["metadata"]["name"]), &crd["spec"]);
     let invalid = |field, why| Error::invalid("CustomResourceDefinition", name, field, why);
     // These go into paths and JSON unescaped.
@@ -75,10 +79,7 @@ fn served_resources(crd: &Value, is_faithful: bool) -> Result<Vec<Arc<Resource>>
         let why = r#"Invalid value: must be spec.names.plural+"."+spec.group"#;
         return Err(invalid("metadata.name", why));
     }
-    if built_in(is_faithful)
-        .iter()
-        .any(|resource| resource.id == name)
-    {
+    if built_in().iter().any(|resource| resource.id == name) {
         return Err(invalid(
             "metadata.name",
             "Invalid value: names a built-in resource",

@@ -1,4 +1,4 @@
-//! The patch formats. Only a faithful server has those that need a schema or field owners.
+//! The patch formats.
 
 use http::StatusCode;
 use serde_json::Value;
@@ -15,28 +15,14 @@ pub(super) enum Format {
     Merge,
     Json,
     Strategic,
-    /// A strategic patch without a schema, which is taken only where it equals a merge patch.
-    Simple,
 }
 
 impl Format {
-    pub(super) fn of(
-        media_type: &str,
-        resource: &Resource,
-        is_faithful: bool,
-    ) -> Result<Self, Error> {
+    pub(super) fn of(media_type: &str, resource: &Resource) -> Result<Self, Error> {
         match media_type {
             "application/merge-patch+json" => Ok(Self::Merge),
             "application/json-patch+json" => Ok(Self::Json),
-            "application/strategic-merge-patch+json" if !resource.custom => Ok(if is_faithful {
-                Self::Strategic
-            } else {
-                Self::Simple
-            }),
-            APPLY => Err(Error::unsupported(
-                "testkit tracks no field owners, so it has no server-side apply; use a merge patch, \
-                 or call Server::faithful",
-            )),
+            "application/strategic-merge-patch+json" if !resource.custom => Ok(Self::Strategic),
             other => Err(Error::unsupported(format!(
                 "{other:?} is not a patch format for {}; use application/merge-patch+json or \
                  application/json-patch+json",
@@ -69,14 +55,6 @@ impl Format {
         let patch: Value = serde_json::from_slice(patch).map_err(malformed)?;
         if let Self::Strategic = self {
             return strategic::patch(resource.schema(), &object, &patch);
-        } else if let Self::Simple = self
-            && let Some(key) = needs_schema(&object, &patch)
-        {
-            return Err(Error::unsupported(format!(
-                "testkit takes a strategic patch only where it equals a merge patch, and {key:?} is \
-                 a directive or a list with items; use a merge patch or a JSON patch, or call \
-                 Server::faithful"
-            )));
         }
         json_patch::merge(&mut object, &patch);
         Ok(object)
@@ -102,21 +80,4 @@ fn check_bounds(object: &Value) -> Result<(), Error> {
     serde_json::from_str::<Value>(&json)
         .map(drop)
         .map_err(malformed)
-}
-
-/// The first key at which a strategic patch might differ from a merge patch.
-fn needs_schema<'a>(object: &Value, patch: &'a Value) -> Option<&'a str> {
-    match patch {
-        Value::Array(items) => items
-            .iter()
-            .find_map(|item| needs_schema(&Value::Null, item)),
-        Value::Object(members) => members.iter().find_map(|(key, member)| {
-            let merges_lists = member.is_array() && object[key].get(0).is_some();
-            match merges_lists || key.starts_with('$') {
-                true => Some(key.as_str()),
-                false => needs_schema(&object[key], member),
-            }
-        }),
-        _ => None,
-    }
 }

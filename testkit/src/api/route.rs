@@ -42,7 +42,6 @@ impl State {
             name,
             subresource,
         } = &request.target;
-        let is_faithful = self.storage.is_faithful;
         self.settings.quirks.screen(request)?;
         match request.verb() {
             Verb::Discovery => return Ok(self.discover(request.uri().path())),
@@ -59,10 +58,7 @@ impl State {
             .resources()
             .find(|r| r.id == *id && in_group(r))
         else {
-            return match built_in(is_faithful)
-                .iter()
-                .any(|resource| in_group(resource))
-            {
+            return match built_in().iter().any(|resource| in_group(resource)) {
                 true => Err(Error::no_such_path()),
                 false => Ok(Reply::page_not_found()),
             };
@@ -78,7 +74,7 @@ impl State {
             "eviction" if resource.id == PODS => Scope::Object,
             _ => return Err(Error::no_such_path()),
         };
-        let (accept, is_protobuf) = Accept::negotiate(request, &resource, is_faithful)?;
+        let (accept, is_protobuf) = Accept::negotiate(request, &resource)?;
         let dry_run = match request.param("dryRun") {
             None => false,
             Some("All") => true,
@@ -107,7 +103,7 @@ impl State {
         // Whatever a client writes in protobuf is read as the JSON that it stands for.
         let transcoded;
         let content = match media_type(request) {
-            PROTOBUF if is_faithful && !content.is_empty() => {
+            PROTOBUF if !content.is_empty() => {
                 let object =
                     decode_body::<Value>(content).map_err(|e| Error::bad_request(e.to_string()))?;
                 transcoded = object.to_string();
@@ -139,7 +135,7 @@ impl State {
             subresource,
             ..
         } = &request.target;
-        let (resource, is_faithful) = (&write.resource, self.storage.is_faithful);
+        let resource = &write.resource;
         let all_namespaces = resource.namespaced && namespace.is_empty();
         let has_versions = !self.settings.quirks.has(Quirk::NoVersions);
         let reply = |status, object: &Object| {
@@ -185,7 +181,7 @@ impl State {
                     &object,
                 )
             }
-            (Verb::Patch, true, _) if is_faithful && body.1 == patch::APPLY => {
+            (Verb::Patch, true, _) if body.1 == patch::APPLY => {
                 if request.text("fieldManager").is_empty() {
                     let why = "Required value: is required for apply patch";
                     return Err(Error::invalid(
@@ -208,7 +204,7 @@ impl State {
                 )
             }
             (Verb::Patch, true, _) => {
-                let format = patch::Format::of(body.1, resource, is_faithful)?;
+                let format = patch::Format::of(body.1, resource)?;
                 let old = self.existing(write, name)?;
                 let new = format.apply(resource, old.value(resource), body.0)?;
                 if !["", &old.uid].contains(&text(&new["metadata"]["uid"])) {

@@ -13,6 +13,7 @@ use crate::json::{remove, text};
 use crate::object::{Object, key};
 use crate::resource::{CRDS, PODS};
 use crate::state::{State, name_suffix, uid};
+use crate::validation::validate;
 
 /// etcd's limit on a request.
 const MAX_STORED_BYTES: usize = 1536 * 1024;
@@ -54,10 +55,12 @@ impl State {
                 _ if resource.custom => remove(&mut new, "status"),
                 _ => new["status"] = json!({}),
             }
-            if self.storage.is_faithful && !resource.custom {
+            if !resource.custom {
                 resource.conform(&mut new)?;
             }
         }
+        resource.label_with_name(&mut new);
+        validate(write, &new)?;
         self.store(write, None, new)
     }
 
@@ -82,7 +85,8 @@ impl State {
 
         let old = stored.value(resource);
         self.track(write, Some(&old), &mut new)?;
-        let new = write.merge(&old, new, self.storage.is_faithful);
+        let new = write.merge(&old, new);
+        validate(write, &new)?;
         if old["metadata"].get("deletionTimestamp").is_some() {
             if !finalizers(&new)
                 .iter()
@@ -157,29 +161,26 @@ impl State {
         Ok((self.create(write, new)?, true))
     }
 
-    /// Checks an incoming object. A faithful server also prunes and defaults it, and warns of
-    /// unknown fields or refuses them.
+    /// Checks, prunes and defaults an incoming object, and warns of unknown fields or refuses them.
     fn admit(&mut self, write: &Write, new: &mut Value) -> Result<(), Error> {
         write.admit(new)?;
-        if self.storage.is_faithful {
-            let unknown = write.resource.conform(new)?;
-            let unknown = unknown.iter().map(|path| format!("unknown field {path:?}"));
-            self.warnings = unknown.collect();
-            if write.is_strict && !self.warnings.is_empty() {
-                let fields = std::mem::take(&mut self.warnings).join(", ");
-                return Err(Error::bad_request(format!(
-                    "strict decoding error: {fields}"
-                )));
-            }
+        let unknown = write.resource.conform(new)?;
+        let unknown = unknown.iter().map(|path| format!("unknown field {path:?}"));
+        self.warnings = unknown.collect();
+        if write.is_strict && !self.warnings.is_empty() {
+            let fields = std::mem::take(&mut self.warnings).join(", ");
+            return Err(Error::bad_request(format!(
+                "strict decoding error: {fields}"
+            )));
         }
         Ok(())
     }
 
-    /// Updates `managedFields` on a faithful server, unless an apply has done so already.
+    /// Updates `managedFields`, unless an apply has done so already.
     fn track(&self, write: &Write, old: Option<&Value>, new: &mut Value) -> Result<(), Error> {
-        match self.storage.is_faithful && !write.is_applied {
-            true => write.track(old, new, &self.timestamp(0)),
-            false => Ok(()),
+        match write.is_applied {
+            true => Ok(()),
+            false => write.track(old, new, &self.timestamp(0)),
         }
     }
 
@@ -202,13 +203,12 @@ impl State {
             return Err(Error::unclassified("etcdserver: request is too large"));
         }
         let defined = if resource.id == CRDS {
-            Some(crd::establish(&mut new, self.storage.is_faithful)?)
+            Some(crd::establish(&mut new)?)
         } else {
             None
         };
-        let is_same = |(stored, old): &(&Object, &Value)| match self.storage.is_faithful {
-            true => !stored.has_residue && !write.leaves_residue && is_unchanged(old, &new),
-            false => **old == new,
+        let is_same = |(stored, old): &(&Object, &Value)| {
+            !stored.has_residue && !write.leaves_residue && is_unchanged(old, &new)
         };
         let same = old.filter(is_same).map(|(_, old)| old.clone());
         if write.dry_run || same.is_some() {

@@ -19,59 +19,19 @@ async fn send(
 }
 
 #[tokio::test]
-async fn what_testkit_cannot_do_faithfully_is_refused() {
-    let server = Server::new();
-    let object = json!({"metadata": {"name": "a", "finalizers": ["example.com/a"]}});
-    server.create("configmaps", object).unwrap();
-    let strategic = "application/strategic-merge-patch+json";
-    for (media, patch, advice) in [
-        (
-            strategic,
-            json!({"metadata": {"finalizers": ["example.com/b"]}}),
-            "finalizers",
-        ),
-        (strategic, json!({"data": {"$patch": "replace"}}), "$patch"),
-        (strategic, json!({"list": [{"$patch": "delete"}]}), "$patch"),
-        (
-            "application/apply-patch+yaml",
-            json!({}),
-            "no server-side apply",
-        ),
-    ] {
-        let (code, text) = send(
-            &server,
-            "PATCH",
-            &format!("{MAPS}/a"),
-            media,
-            patch.to_string(),
-        )
-        .await;
-        assert!(code == 415 && text.contains(advice), "{code}: {text}");
-    }
-    assert_eq!(server.resource_version(), "2");
-
-    let mut protobuf = request("");
-    protobuf.headers_mut().insert(
-        "accept",
-        "application/vnd.kubernetes.protobuf".parse().unwrap(),
-    );
-    assert_eq!(server.handle(protobuf).await.status(), 406);
-}
-
-#[tokio::test]
 async fn a_json_patch_cannot_grow_an_object_without_bound() {
-    let server = Server::new();
+    let server = server_with_widgets();
     let object = json!({"metadata": {"name": "a"}, "wide": ["x".repeat(1 << 20)], "deep": {}});
-    server.create("configmaps", object).unwrap();
+    server.create("widgets", object).unwrap();
     server
-        .create("configmaps", json!({"metadata": {"name": "b"}, "deep": {}}))
+        .create("widgets", json!({"metadata": {"name": "b"}, "deep": {}}))
         .unwrap();
     for (name, from, path, code) in [
         ("a", "/wide", "/wide/-", 413),
         ("b", "/deep", "/deep/x", 400),
     ] {
         let patch = Value::from(vec![json!({"op": "copy", "from": from, "path": path}); 500]);
-        let (path, media) = (format!("{MAPS}/{name}"), "application/json-patch+json");
+        let (path, media) = (format!("{WIDGETS}/{name}"), "application/json-patch+json");
         assert_eq!(
             send(&server, "PATCH", &path, media, patch.to_string())
                 .await

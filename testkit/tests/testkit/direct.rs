@@ -62,10 +62,10 @@ async fn an_amendment_changes_content_under_the_same_version() {
 
 #[test]
 fn objects_that_no_request_could_carry_can_be_stored() {
-    let server = Server::new();
+    let server = server_with_widgets();
     let deep = (0..200).fold(json!(1), |inner, _| Value::Array(vec![inner]));
     let object = json!({"metadata": {"name": "a"}, "data": deep, "big": "x".repeat(4 << 20)});
-    assert_eq!(server.create("configmaps", object).unwrap()["data"], deep);
+    assert_eq!(server.create("widgets", object).unwrap()["data"], deep);
 }
 
 #[tokio::test(start_paused = true)]
@@ -79,7 +79,11 @@ async fn pages_show_every_past_revision_as_it_was() {
         let key = format!("{namespace}/{name}");
         let changed = match rng.bool() {
             true => server.delete("configmaps", &key),
-            false => server.patch("configmaps", &key, json!({"step": step})),
+            false => server.patch(
+                "configmaps",
+                &key,
+                json!({"data": {"step": step.to_string()}}),
+            ),
         };
         let object = json!({"metadata": {"namespace": namespace, "name": name}});
         changed

@@ -7,6 +7,7 @@ mod direct;
 mod faults;
 mod pods;
 mod sockets;
+mod until;
 mod watches;
 
 use std::time::Duration;
@@ -18,6 +19,7 @@ use kinformer_testkit::{Body, Server};
 use serde_json::{Value, json};
 
 const MAPS: &str = "/api/v1/namespaces/default/configmaps";
+const WIDGETS: &str = "/apis/example.com/v1/namespaces/default/widgets";
 const WATCH_LIST: &str =
     "watch=1&sendInitialEvents=true&resourceVersionMatch=NotOlderThan&allowWatchBookmarks=true";
 
@@ -27,6 +29,19 @@ fn server_with(names: &[&str]) -> Server {
     for name in names {
         add(&server, name);
     }
+    server
+}
+
+/// A server with a custom resource that takes any content.
+fn server_with_widgets() -> Server {
+    let schema = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
+    let definition = json!({"metadata": {"name": "widgets.example.com"}, "spec": {
+        "group": "example.com", "scope": "Namespaced",
+        "names": {"plural": "widgets", "kind": "Widget"},
+        "versions": [{"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": schema}}],
+    }});
+    let server = Server::new();
+    (server.create("customresourcedefinitions", definition)).unwrap();
     server
 }
 

@@ -59,6 +59,22 @@ async fn pods_fit_the_real_type_and_go_through_their_whole_life() {
 }
 
 #[test]
+fn pods_go_with_the_owners_that_were_created_for_them() {
+    let server = Server::new();
+    PodGenerator::new(1).populate(&server, 30).unwrap();
+    assert_eq!(server.list("pods").unwrap().len(), 30);
+    for resource in ["replicasets", "statefulsets"] {
+        assert!(!server.list("pods").unwrap().is_empty());
+        for owner in server.list(resource).unwrap() {
+            let [namespace, name] = ["namespace", "name"].map(|m| owner["metadata"][m].as_str());
+            let key = format!("{}/{}", namespace.unwrap(), name.unwrap());
+            server.delete(resource, &key).unwrap();
+        }
+    }
+    assert!(server.list("pods").unwrap().is_empty());
+}
+
+#[test]
 fn pods_have_their_own_identity_and_a_realistic_size() {
     let mut pods = PodGenerator::new(1);
     let mut identities = BTreeSet::new();

@@ -4,9 +4,10 @@
 use std::fs;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use kinformer::Metrics;
+use kinformer_testkit::until;
 use kinformer_webhook::{Certificates, Monitor};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair};
 use rustls::pki_types::PrivatePkcs8KeyDer;
@@ -83,7 +84,7 @@ impl Scene {
     async fn ready(wants_client: bool) -> Self {
         let scene = Self::start(wants_client).await;
         scene.publish(2100, true);
-        until(|| scene.monitor.is_ready()).await;
+        until("it is ready", async || scene.monitor.is_ready()).await;
         scene
     }
 
@@ -173,14 +174,6 @@ async fn answer(stream: &mut TlsStream<TcpStream>) -> String {
     String::from_utf8(text).unwrap()
 }
 
-async fn until(holds: impl Fn() -> bool) {
-    let started = Instant::now();
-    while !holds() {
-        assert!(started.elapsed().as_secs() < 60);
-        tokio::time::sleep(Duration::from_millis(10)).await;
-    }
-}
-
 async fn skip(seconds: u64) {
     tokio::time::pause();
     tokio::time::advance(Duration::from_secs(seconds)).await;
@@ -236,7 +229,10 @@ async fn a_slow_client_and_a_slow_handler_fail_alone() {
     {
         let mut stream = scene.connect(false).await.unwrap();
         stream.write_all(request.as_bytes()).await.unwrap();
-        until(|| scene.metric(SLOW) == 1.0).await;
+        until("the request is in flight", async || {
+            scene.metric(SLOW) == 1.0
+        })
+        .await;
         assert!(scene.send(&post("/")).await.contains("200 OK"));
         skip(seconds).await;
         assert!(answer(&mut stream).await.contains(expected));
@@ -264,10 +260,10 @@ async fn a_new_certificate_is_used_and_a_bad_one_is_counted() {
     let scene = Scene::start(false).await;
     let errors = || scene.metric("certwatcher_read_certificate_errors_total");
     let expiry = || scene.metric("webhook_certificate_expiry_timestamp_seconds");
-    until(|| errors() > 0.0).await;
+    until("the error is counted", async || errors() > 0.0).await;
     assert!(!scene.monitor.is_ready());
     scene.publish(2100, true);
-    until(|| scene.monitor.is_ready()).await;
+    until("it is ready", async || scene.monitor.is_ready()).await;
     let served = async || {
         scene
             .connect(false)
@@ -284,11 +280,14 @@ async fn a_new_certificate_is_used_and_a_bad_one_is_counted() {
     for (year, is_pair) in [(2101, false), (2001, true)] {
         scene.publish(year, is_pair);
         let before = errors();
-        until(|| errors() > before + 1.0).await;
+        until("the error is counted", async || errors() > before + 1.0).await;
         assert_eq!((served().await, expiry()), (first.clone(), 4_102_444_800.0));
     }
     scene.publish(2102, true);
-    until(|| expiry() > 4_102_444_800.0).await;
+    until("the certificate is reloaded", async || {
+        expiry() > 4_102_444_800.0
+    })
+    .await;
     assert_ne!(served().await, first);
 }
 
@@ -313,7 +312,7 @@ async fn stopping_turns_unready_serves_on_and_finishes_what_is_in_flight() {
             .contains("connection: close")
     );
     scene.stop = None;
-    until(|| !scene.monitor.is_ready()).await;
+    until("it is not ready", async || !scene.monitor.is_ready()).await;
     let last = exchange(&mut kept, &post("/")).await;
     assert!(
         last.contains("200 OK") && last.contains("connection: close"),
@@ -323,9 +322,15 @@ async fn stopping_turns_unready_serves_on_and_finishes_what_is_in_flight() {
     skip(3590).await;
     let mut late = scene.connect(false).await.unwrap();
     late.write_all(post("/slow").as_bytes()).await.unwrap();
-    until(|| scene.metric(SLOW) == 1.0).await;
+    until("the request is in flight", async || {
+        scene.metric(SLOW) == 1.0
+    })
+    .await;
     skip(11).await;
-    until(|| std::net::TcpStream::connect(scene.address).is_err()).await;
+    until("it stops listening", async || {
+        std::net::TcpStream::connect(scene.address).is_err()
+    })
+    .await;
     assert!(!scene.server.is_finished());
     scene.release.notify_one();
     assert!(answer(&mut late).await.contains("200 OK"));
@@ -361,7 +366,7 @@ async fn a_caller_that_does_not_read_its_answer_is_cut_off() {
 async fn a_connection_that_was_opened_just_before_the_end_gets_its_answer() {
     let mut scene = Scene::ready(false).await;
     drop(scene.stop.take());
-    until(|| !scene.monitor.is_ready()).await;
+    until("it is not ready", async || !scene.monitor.is_ready()).await;
     skip(3595).await;
     let mut stream = scene.connect(false).await.unwrap();
     tokio::task::yield_now().await;

@@ -24,7 +24,7 @@ const STEPS: usize = 6;
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs a real API server: run conformance/run"]
 async fn random_writes_leave_the_same_fields_owners_and_conflicts() {
-    let setup = || Setup(Flavor::WatchList, WatchList::Supported, Extra::Faithful);
+    let setup = || Setup(Flavor::WatchList, WatchList::Supported, Extra::None);
     let targets = [
         Target::real(setup()).await.enter("random").await,
         Target::testkit(setup()).await.enter("random").await,

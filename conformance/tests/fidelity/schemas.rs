@@ -1,4 +1,4 @@
-//! What only a faithful testkit does, other than keeping track of owners.
+//! What the server does by a kind's schema: defaults, pruning, strategic patches and protobuf.
 
 use kinformer_watch::conformance::{decode_body, encode_body};
 use kinformer_watch::{Decoder, Encoding, Frame};
