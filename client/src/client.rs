@@ -91,7 +91,8 @@ impl Client {
 
     /// The path of a collection, such as `/apis/apps/v1/namespaces/shop/deployments`.
     ///
-    /// Every segment is escaped, and one that could lead to another path is an error.
+    /// Every segment is escaped, and one that could lead to another path is an error. So is a
+    /// namespace or a resource that no server can have.
     pub fn collection_path(
         &self,
         resource: &Resource,

@@ -1,6 +1,6 @@
 //! Builds the URL paths of resources and objects, so that no name can reach beyond its own segment.
 
-use kinformer_watch::Resource;
+use kinformer_watch::{Resource, check_namespace};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use crate::{Error, ErrorKind};
@@ -23,6 +23,9 @@ pub(crate) fn group_version(group: &str, version: &str) -> Result<String, Error>
 }
 
 pub(crate) fn collection(resource: &Resource, namespace: Option<&str>) -> Result<String, Error> {
+    (resource.check())
+        .and_then(|()| namespace.map_or(Ok(()), check_namespace))
+        .map_err(|error| Error::caused_by(ErrorKind::InvalidRequest, &error))?;
     let mut path = group_version(resource.group(), resource.version())?;
     if let Some(namespace) = namespace {
         path.push_str("/namespaces");

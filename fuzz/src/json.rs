@@ -8,7 +8,7 @@ use serde::de::{self, Deserialize, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
 
 use crate::assert_printable;
-use crate::object::{Inspected, identity, inspect, text};
+use crate::object::{Inspected, RESERVED, identity, inspect, text};
 use crate::stream::{Seen, check_framing, read};
 
 /// A JSON watch gives the events that serde_json finds, in any chunking.
@@ -126,7 +126,9 @@ fn compare(seen: &Inspected, object: &Value, implied: &[&str]) {
             members.retain(|key, _| object.get(key).is_some() || !implied.contains(&&**key));
             assert_eq!(Some(&members), object.as_object());
         }
-        // A `Value` takes anything, so only the header's fields can fail to fit.
+        // A `Value` takes anything, so only an integer that it would round, or the header's fields,
+        // can fail to fit.
+        Err(ErrorKind::Undecodable) if has_huge_number(object) => {}
         Err(ErrorKind::Undecodable) => {
             let fields = ["labels", "ownerReferences", "generation"];
             assert!(
@@ -136,6 +138,14 @@ fn compare(seen: &Inspected, object: &Value, implied: &[&str]) {
             );
         }
         other => panic!("{other:?} came from {object}"),
+    }
+}
+
+fn has_huge_number(value: &Value) -> bool {
+    match value {
+        Value::Array(elements) => elements.iter().any(has_huge_number),
+        Value::Object(members) => members.values().any(has_huge_number),
+        _ => value.is_f64() && value.as_f64().is_some_and(|n| n.abs() >= 2_f64.powi(63)),
     }
 }
 
@@ -155,7 +165,7 @@ fn parse(body: &[u8]) -> (Vec<Value>, bool) {
     (documents, true)
 }
 
-/// Any JSON in which no object repeats a key.
+/// Any JSON in which no object repeats a key, or has one that serde_json may misread.
 struct UniqueKeys;
 
 impl<'de> Deserialize<'de> for UniqueKeys {
@@ -188,9 +198,9 @@ impl<'de> Visitor<'de> for UniqueKeys {
 
     fn visit_map<A: MapAccess<'de>>(self, mut members: A) -> Result<Self, A::Error> {
         let mut keys = HashSet::<String>::new();
-        while let Some((key, Self)) = members.next_entry()? {
-            if !keys.insert(key) {
-                return Err(de::Error::custom("a repeated key"));
+        while let Some((key, Self)) = members.next_entry::<String, _>()? {
+            if key.starts_with(RESERVED) || !keys.insert(key) {
+                return Err(de::Error::custom("an ambiguous key"));
             }
         }
         Ok(self)

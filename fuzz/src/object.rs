@@ -8,6 +8,9 @@ use serde_json::Value;
 
 use crate::assert_printable;
 
+/// The start of the keys for which serde_json, which is the oracle here, may misread a map.
+pub(crate) const RESERVED: &str = "$serde_json::private::";
+
 /// The namespace, name, uid and version.
 pub(crate) type Identity = [String; 4];
 
@@ -50,7 +53,8 @@ pub(crate) fn inspect(raw: RawObject<'_>) -> Inspected {
         assert_eq!(identity(whole).as_ref(), Some(&peeked));
         check_header(whole.header(), &whole["metadata"]);
         // A struct refuses a repeated key, of which a `Value` keeps the last.
-        if !(slim.as_ref()).is_err_and(|error| error.to_string().contains("duplicate field")) {
+        let is_repeated = (slim.as_ref()).is_err_and(|e| e.to_string().contains("duplicate field"));
+        if !is_repeated && !whole["metadata"].to_string().contains(RESERVED) {
             assert_eq!(
                 slim.as_deref().ok(),
                 Slim::deserialize(&**whole).ok().as_ref()

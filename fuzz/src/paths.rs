@@ -8,6 +8,7 @@ use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
 
 use crate::assert_printable;
+use crate::object::RESERVED;
 use crate::protobuf::as_event;
 use crate::stream::read;
 
@@ -91,8 +92,8 @@ fn walk(path: &str, value: &Value, depth: usize, check: &dyn Fn(&str, Vec<&Value
     }
 }
 
-/// Whether every object's keys are distinct, and no number has a fraction.
-/// A `Value` keeps the last of two equal keys where a path finds the first, and rounds.
+/// Whether every object's keys are distinct, and none is reserved. A `Value` keeps the last of two
+/// equal keys where a path finds the first, and may be refused a reserved one.
 struct Distinct(bool);
 
 impl<'de> Deserialize<'de> for Distinct {
@@ -102,9 +103,9 @@ impl<'de> Deserialize<'de> for Distinct {
 }
 
 macro_rules! scalars {
-    ($($method:ident($($type:ty)?) $verdict:literal)*) => {$(
+    ($($method:ident($($type:ty)?))*) => {$(
         fn $method<E>(self $(, _: $type)?) -> Result<Self, E> {
-            Ok(Self($verdict))
+            Ok(self)
         }
     )*};
 }
@@ -117,8 +118,7 @@ impl<'de> Visitor<'de> for Distinct {
     }
 
     scalars! {
-        visit_unit() true visit_bool(bool) true visit_str(&str) true
-        visit_i64(i64) true visit_u64(u64) true visit_f64(f64) false
+        visit_unit() visit_bool(bool) visit_str(&str) visit_i64(i64) visit_u64(u64) visit_f64(f64)
     }
 
     fn visit_seq<A: SeqAccess<'de>>(mut self, mut elements: A) -> Result<Self, A::Error> {
@@ -131,7 +131,7 @@ impl<'de> Visitor<'de> for Distinct {
     fn visit_map<A: MapAccess<'de>>(mut self, mut members: A) -> Result<Self, A::Error> {
         let mut keys = BTreeSet::new();
         while let Some((key, Self(is_distinct))) = members.next_entry::<String, _>()? {
-            self.0 &= keys.insert(key) && is_distinct;
+            self.0 &= !key.starts_with(RESERVED) && keys.insert(key) && is_distinct;
         }
         Ok(self)
     }

@@ -19,7 +19,7 @@ pub struct Error {
 pub enum ErrorKind {
     /// The first list did not complete in time. The informer is still trying.
     Timeout,
-    /// The query can never work, so the informer has stopped.
+    /// The query can never work, or not with this type, so the informer has stopped.
     InvalidQuery,
     /// The driver was dropped or panicked, or its factory was shut down.
     Stopped,

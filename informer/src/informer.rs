@@ -32,13 +32,15 @@ impl<T: Send + Sync + 'static> Informer<T> {
     where
         T: Cacheable,
     {
-        Self::build(client, query, Codec::default)
+        let has_wire_bytes = query.is_packed();
+        Self::build(client, query, has_wire_bytes, Codec::default)
     }
 
     /// Makes an informer that decodes objects as `S`, and caches `transform` of each.
     ///
     /// The transform must be pure, since it is not called again for an unchanged object. If the
     /// query is [packed](Query::packed), the cache keeps the bytes of `S`, and each read transforms.
+    /// Those bytes have whatever the transform removes, so no [path](crate::FieldPath) reads them.
     #[doc(alias = "SetTransform")]
     pub fn with_transform<S: Cacheable>(
         client: &Client,
@@ -46,7 +48,7 @@ impl<T: Send + Sync + 'static> Informer<T> {
         transform: impl Fn(S) -> T + Send + Sync + 'static,
     ) -> (Self, Driver) {
         let transform = Arc::new(transform);
-        Self::build(client, query, move || {
+        Self::build(client, query, false, move || {
             let transform = Arc::clone(&transform);
             Codec::default().transform(move |value| transform(value))
         })
@@ -55,11 +57,12 @@ impl<T: Send + Sync + 'static> Informer<T> {
     fn build(
         client: &Client,
         query: Query,
+        has_wire_bytes: bool,
         codec: impl Fn() -> Codec<T> + Send + 'static,
     ) -> (Self, Driver) {
         let store = Store::without_partitions(Some(Subject {
             resource: query.resource().clone(),
-            is_packed: query.is_packed(),
+            has_wire_bytes,
             is_metadata_only: query.is_metadata_only(),
         }));
         let (client, hub) = (client.clone(), Arc::new(Hub::new(store.clone())));
@@ -111,7 +114,8 @@ impl<T> Informer<T> {
     /// After `timeout`, the error tells what the reflector last ran into, such as a 403. It
     /// fails at once if the informer has stopped, even after a sync, since its cache is then stale.
     ///
-    /// Objects that do not fit `T` do not fail it: [`Store::undecodable`] names them.
+    /// A `T` that [cannot be right](Reflector::check) for the resource stops the informer. Objects
+    /// that do not fit an otherwise good `T` do not fail it: [`Store::undecodable`] names them.
     ///
     /// Cancel safety: safe, since this only waits.
     #[doc(alias("WaitForCacheSync", "HasSynced"))]

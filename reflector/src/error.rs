@@ -23,7 +23,7 @@ struct Inner {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ErrorKind {
-    /// The query can never work, so the reflector has stopped.
+    /// The query can never work, or not with this type, so the reflector has stopped.
     InvalidQuery,
     /// There are no credentials to send, as when an exec plugin fails.
     Credentials,

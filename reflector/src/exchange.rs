@@ -138,10 +138,11 @@ impl<T, S: Sink<T>> Exchange<T, S> {
         }
         self.endpoint.dialect = self.protocol.options.dialect;
         let (began, mut outcome) = (Instant::now(), Outcome::default());
-        let result = match self.protocol.step() {
-            Step::WatchList | Step::Watch => self.watch(&mut outcome).await,
-            Step::List => self.list(&mut outcome).await,
-            Step::Probe => self.probe().await,
+        let result = match (self.feed.mirror.check(), self.protocol.step()) {
+            (Err(mistake), _) => Err(mistake.into()),
+            (_, Step::WatchList | Step::Watch) => self.watch(&mut outcome).await,
+            (_, Step::List) => self.list(&mut outcome).await,
+            (_, Step::Probe) => self.probe().await,
         };
         outcome.lasted = began.elapsed();
         if self.protocol.step() != Step::List {
@@ -190,7 +191,7 @@ impl<T, S: Sink<T>> Exchange<T, S> {
         // Count the gap before the next watch from here: a slow sink can take long over the list.
         self.idle_since = Instant::now();
         outcome.encoding = self.endpoint.monitor.stats().encoding;
-        self.feed.replace(listing, version?);
+        self.feed.replace(listing, version?)?;
         self.deliver_list(outcome).await
     }
 

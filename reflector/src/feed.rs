@@ -99,7 +99,14 @@ impl<T> Feed<T> {
     }
 
     /// Emits a complete list, resumes from its version, and clears every doubt.
-    pub(crate) fn replace(&mut self, listing: Listing<T>, version: Option<ResourceVersion>) {
+    pub(crate) fn replace(
+        &mut self,
+        listing: Listing<T>,
+        version: Option<ResourceVersion>,
+    ) -> Result<(), Fault> {
+        if self.monitor.stats().lists == 0 {
+            self.mirror.check_first(&listing)?;
+        }
         if let (Some(new), Some(old)) = (&version, &self.position)
             && new.compare(old) == Some(Ordering::Less)
         {
@@ -120,6 +127,7 @@ impl<T> Feed<T> {
         });
         (self.position, self.doubt, self.has_synced) = (version, None, true);
         self.monitor.update(|stats| stats.lists += 1);
+        Ok(())
     }
 
     /// Takes a frame from the start of a watch-list. Returns whether it completed the list.
@@ -136,7 +144,7 @@ impl<T> Feed<T> {
             Frame::Deleted(raw) => drop(listing.take(raw.key())),
             Frame::Bookmark(bookmark) if bookmark.ends_initial_events() => {
                 let version = resumable(bookmark.resource_version().clone());
-                self.replace(std::mem::take(listing), version);
+                self.replace(std::mem::take(listing), version)?;
                 return Ok(true);
             }
             Frame::Error(status) => return Err(status.into()),

@@ -34,6 +34,7 @@ mod feed;
 mod handover;
 mod listing;
 mod mirror;
+mod mistakes;
 mod monitor;
 mod pace;
 mod probe;

@@ -15,7 +15,7 @@ use kinformer_watch::{
 use crate::fault::Fault;
 use crate::listing::{Entry, Listing, State};
 use crate::sighting::{Digest, Fingerprint, Sighting};
-use crate::{Handover, Monitor, Query, ShardFiltering};
+use crate::{Handover, Monitor, Query, ShardFiltering, mistakes};
 
 pub(crate) struct Mirror<T> {
     codec: Codec<T>,
@@ -68,6 +68,21 @@ impl<T> Mirror<T> {
             self.emitted = Listing::default();
         }
         self.query = query;
+    }
+
+    /// Fails if the query, or the type for it, cannot be right.
+    pub(crate) fn check(&self) -> Result<(), Fault> {
+        mistakes::check(&self.query, &self.codec)
+    }
+
+    /// Fails if the reflector's first list shows that the type is wrong.
+    pub(crate) fn check_first(&self, listing: &Listing<T>) -> Result<(), Fault> {
+        match listing.0.first().map(|entry| &entry.state) {
+            Some(State::Bad(bad)) if listing.0.iter().all(|e| e.last_good().is_none()) => {
+                mistakes::check_unfit_list(&self.query, &self.codec, &bad.0)
+            }
+            _ => Ok(()),
+        }
     }
 
     /// The format to ask for first.

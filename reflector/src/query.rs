@@ -48,7 +48,8 @@ impl Query {
         Resource::new(api_version, plural).into()
     }
 
-    /// Selects one namespace, in place of any chosen before.
+    /// Selects one namespace, in place of any chosen before. A name that no namespace can have, such
+    /// as `"*"`, makes the query invalid.
     pub fn namespace(self, namespace: impl Into<String>) -> Self {
         self.namespaces([namespace])
     }
@@ -103,7 +104,8 @@ impl Query {
         self
     }
 
-    /// Asks for each object's `metadata` alone, as a `PartialObjectMetadata`.
+    /// Asks for each object's `metadata` alone, as a `PartialObjectMetadata`. The type must take that
+    /// kind, which k8s-openapi's `Pod`, for one, does not.
     pub fn metadata_only(mut self) -> Self {
         self.metadata_only = true;
         self

@@ -16,7 +16,7 @@ use crate::control::Inbox;
 use crate::exchange::Exchange;
 use crate::mirror::Mirror;
 use crate::protocol::{Outcome, Step, Verdict};
-use crate::{Control, Error, Handover, Monitor, Query};
+use crate::{Control, Error, Handover, Monitor, Query, mistakes};
 
 /// Lists and watches a [`Query`], and emits every change in order.
 ///
@@ -75,6 +75,14 @@ impl<T: 'static> Reflector<T> {
         }
     }
 
+    /// Finds, without a request, the mistakes for which [`run`](Self::run) fails at once: a namespace
+    /// or a resource that no server can have, a type for another kind, and a field whose name
+    /// differs from the kind's in case or underscores. See [`check_type`](kinformer_watch::check_type).
+    pub fn check(&self) -> Result<(), Error> {
+        mistakes::check(&self.query, &self.codec)
+            .map_err(|fault| Error::new(&self.query, "list", fault, true))
+    }
+
     /// A handle that shows counters and the current error while the reflector runs.
     pub fn monitor(&self) -> Monitor {
         self.monitor.clone()
@@ -88,8 +96,8 @@ impl<T: 'static> Reflector<T> {
     /// Feeds `sink` until it closes, or until this future is dropped. A closed sink is noticed
     /// at the next change or request.
     ///
-    /// Only an invalid query is returned as an error. Every other failure is logged, shown by
-    /// the [`monitor`](Self::monitor), and retried with backoff.
+    /// Only an invalid query or type is returned as an error. Every other failure is logged, shown
+    /// by the [`monitor`](Self::monitor), and retried with backoff.
     ///
     /// Cancel safety: dropping the future is how a reflector is stopped. The sink never gets part
     /// of a list or of a change. A new reflector starts with a new list.

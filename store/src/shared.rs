@@ -34,8 +34,8 @@ pub(crate) struct Shared<T> {
 pub struct Subject {
     /// The resource.
     pub resource: Resource,
-    /// Whether the query packs objects.
-    pub is_packed: bool,
+    /// Whether objects are packed and not transformed, so that their bytes are what is cached.
+    pub has_wire_bytes: bool,
     /// Whether the objects have nothing but their metadata.
     pub is_metadata_only: bool,
 }

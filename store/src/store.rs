@@ -135,15 +135,15 @@ impl<T> Store<T> {
     /// A string is filed under its content, a number or a boolean under its JSON, and a list under
     /// each element. An informer reads the values from the wire bytes, without decoding the object.
     ///
-    /// It fails if the objects are not packed, or if their kind cannot have the field. A store that
-    /// does not belong to an informer can check this only against an object. If such a store is
-    /// still empty, the mistake is not found here, and its writer panics at the first object.
+    /// It fails if the objects are transformed or not packed, or if their kind cannot have the field.
+    /// A store that does not belong to an informer can check this only against an object. If such a
+    /// store is still empty, the mistake is not found here, and its writer panics at the first object.
     pub fn index_by(&self, path: &FieldPath) -> Result<Index<T, String>, kinformer_watch::Error>
     where
         T: Cacheable,
     {
         if let Some(subject) = &self.shared.subject {
-            if !subject.is_packed && !is_packed_type::<T>() {
+            if !subject.has_wire_bytes && !is_packed_type::<T>() {
                 return Err(FieldPath::not_packed());
             }
             match subject.is_metadata_only {

@@ -4,25 +4,23 @@
 use std::fmt;
 use std::sync::Arc;
 
-use serde::de::{self, DeserializeOwned, Visitor};
+use serde::de::DeserializeOwned;
 
+use crate::fit::Target;
 use crate::model::content::Content;
 use crate::packed::lazy::{Convert, Packer};
 use crate::packed::notes::Notes;
 use crate::packed::{Bases, Compressed};
-use crate::protobuf::table;
 use crate::{
-    Encoding, Error, ErrorKind, Finding, Object, Packed, RawObject, Resource, Undecodable, fit,
-    stream,
+    Encoding, Error, ErrorKind, Finding, Object, Packed, RawObject, Resource, Undecodable, stream,
 };
 
 /// Turns raw objects into `Object<T>`s. It decodes each as a [`Cacheable`] type, and then applies
 /// any transforms.
 pub struct Codec<T> {
     convert: Arc<Convert<T>>,
-    names_its_fields: bool,
-    /// Checks the type that objects are decoded as, before any transform.
-    check_type: fn(&str, Option<&str>) -> Arc<[Finding]>,
+    target: Target,
+    is_transformed: bool,
     storage: Storage<T>,
     hook: Option<Hook<T>>,
 }
@@ -92,8 +90,8 @@ impl<T: DeserializeOwned + 'static> sealed::Sealed for T {
     fn codec() -> Codec<T> {
         Codec {
             convert: Arc::new(|_, content| content.decode()),
-            names_its_fields: is_struct::<T>(),
-            check_type: fit::check::<T>,
+            target: Target::of::<T>(),
+            is_transformed: false,
             storage: Storage::Value,
             hook: None,
         }
@@ -116,12 +114,8 @@ impl<T: DeserializeOwned + 'static> sealed::Sealed for Packed<T> {
         let bases = Bases::default();
         Codec {
             convert: Arc::new(move |header, content| Packed::new(&bases, header, content)),
-            names_its_fields: is_struct::<T>(),
-            // One that is only read by paths needs no type, and may have any, such as `()`.
-            check_type: match is_struct::<T>() {
-                true => fit::check::<T>,
-                false => |_, _| Arc::default(),
-            },
+            target: Target::of_packed::<T>(),
+            is_transformed: false,
             storage: Storage::PackedValue,
             hook: None,
         }
@@ -187,15 +181,16 @@ impl<T> Codec<T> {
         let convert = self.convert;
         Codec {
             convert: Arc::new(move |header, content| convert(header, content).map(&transform)),
-            names_its_fields: self.names_its_fields,
-            check_type: self.check_type,
+            target: self.target,
+            is_transformed: true,
             storage: Storage::Value,
             hook: None,
         }
     }
 
     /// Keeps each object's compressed wire bytes in place of its value. Call it after any
-    /// [`transform`](Self::transform), which then runs for every decode.
+    /// [`transform`](Self::transform), which then runs for every decode. The bytes still have
+    /// whatever a transform removes, so a [`FieldPath`](crate::FieldPath) refuses to read them.
     ///
     /// Each object is still decoded once as it arrives, so one that does not fit `T` is reported
     /// then. The handle that [`decode`](Self::decode) returns holds that decoded value. A cache
@@ -206,7 +201,8 @@ impl<T> Codec<T> {
         T: Send + Sync + 'static,
     {
         if let Storage::Value = self.storage {
-            self.storage = Storage::Bytes(Packer::new(Arc::clone(&self.convert)));
+            self.storage =
+                Storage::Bytes(Packer::new(Arc::clone(&self.convert), self.is_transformed));
         }
         self
     }
@@ -236,7 +232,7 @@ impl<T> Codec<T> {
     /// That is protobuf for a struct and a built-in resource. If the server then sends a field
     /// that would be lost, decoding fails with [`ErrorKind::NeedsJson`].
     pub fn best_encoding(&self, resource: &Resource) -> Encoding {
-        match self.names_its_fields && resource.is_built_in() {
+        match self.target.names_its_fields && resource.is_built_in() {
             true => Encoding::Protobuf,
             false => Encoding::Json,
         }
@@ -245,8 +241,13 @@ impl<T> Codec<T> {
     /// What [`check_type`](crate::check_type) finds in the type that the objects of `resource` are
     /// decoded as.
     pub fn findings(&self, resource: &Resource) -> Arc<[Finding]> {
-        let kind = table::find_by_plural(resource.api_version(), resource.plural());
-        (self.check_type)(resource.api_version(), kind.map(|kind| kind.name))
+        self.target.findings(resource)
+    }
+
+    /// Fails if that type cannot be right for `resource`: if it has a misspelt field, or takes no
+    /// object of the kind.
+    pub fn check(&self, resource: &Resource) -> Result<(), Error> {
+        self.target.check(resource)
     }
 
     /// Decodes one object.
@@ -285,45 +286,4 @@ impl<T> fmt::Debug for Codec<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Codec<{}>", std::any::type_name::<T>())
     }
-}
-
-/// Whether `T` deserializes as a struct with named fields. A map or a `Value` does not: it takes
-/// every field that is there.
-fn is_struct<T: DeserializeOwned>() -> bool {
-    struct Probe<'a>(&'a mut bool);
-
-    impl<'de> de::Deserializer<'de> for Probe<'_> {
-        type Error = de::value::Error;
-
-        fn deserialize_any<V: Visitor<'de>>(self, _: V) -> Result<V::Value, Self::Error> {
-            Err(de::Error::custom("only a probe"))
-        }
-
-        fn deserialize_struct<V: Visitor<'de>>(
-            self,
-            _: &'static str,
-            _: &'static [&'static str],
-            visitor: V,
-        ) -> Result<V::Value, Self::Error> {
-            *self.0 = true;
-            self.deserialize_any(visitor)
-        }
-
-        fn deserialize_newtype_struct<V: Visitor<'de>>(
-            self,
-            _: &'static str,
-            visitor: V,
-        ) -> Result<V::Value, Self::Error> {
-            visitor.visit_newtype_struct(self)
-        }
-
-        serde::forward_to_deserialize_any! {
-            bool i8 i16 i32 i64 i128 u8 u16 u32 u64 u128 f32 f64 char str string bytes byte_buf
-            option unit unit_struct seq tuple tuple_struct map enum identifier ignored_any
-        }
-    }
-
-    let mut asked = false;
-    drop(T::deserialize(Probe(&mut asked)));
-    asked
 }

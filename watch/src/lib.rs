@@ -8,6 +8,7 @@
 //! An object takes three steps. The [`Decoder`] cuts a response into [`Frame`]s. A frame holds a
 //! [`RawObject`], of which only the *identity* has been read: its namespace, name, uid and resource
 //! version. A [`Codec`] then decodes the raw object into an [`Object`], which a cache can keep.
+//! [`from_json`] decodes any other JSON as exactly, and [`check_type`] finds the mistakes of a type.
 //!
 //! ```
 //! use kinformer_watch::{Decoder, Encoding, Frame};
@@ -64,6 +65,7 @@ pub use model::header::{Header, Owner};
 pub use model::key::{Key, KeyRef};
 pub use model::labels::Labels;
 pub use model::list::{Bookmark, ListMeta};
+pub use model::names::check_namespace;
 pub use model::resource::Resource;
 pub use model::version::ResourceVersion;
 pub use object::Object;

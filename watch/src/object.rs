@@ -80,6 +80,11 @@ impl<T> Object<T> {
         Some(&Self::compressed(object)?.notes)
     }
 
+    /// Whether it is packed, and its value is what a transform makes of the bytes.
+    pub(crate) fn is_transformed(object: &Self) -> bool {
+        matches!(&object.0, Form::Packed(inner, _) if inner.value.is_transformed())
+    }
+
     pub(crate) fn compressed(object: &Self) -> Option<&Compressed> {
         match &object.0 {
             Form::Whole(_) => None,

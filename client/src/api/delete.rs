@@ -110,7 +110,7 @@ impl Deleted {
                 )
             }
             Err(_) => {
-                let status: Value = serde_json::from_slice(answer).unwrap_or_default();
+                let status: Value = kinformer_watch::from_json(answer).unwrap_or_default();
                 (status["details"]["uid"].as_str().map(String::from), None)
             }
         };

@@ -91,6 +91,7 @@ impl<T: Cacheable> Api<T> {
     }
 
     async fn read_pages(&self, options: &ListOptions) -> Result<List<T>, Error> {
+        self.check_type(&Method::GET, Target::Collection)?;
         let (labels, fields) = (options.labels.to_string(), options.fields.to_string());
         let mut list = List {
             objects: Vec::new(),

@@ -2,6 +2,7 @@
 //! has get, create and update. The other verbs have files of their own.
 
 mod delete;
+mod fit;
 mod list;
 mod patch;
 mod scope;
@@ -13,8 +14,8 @@ use std::marker::PhantomData;
 use bytes::Bytes;
 use http::header::CONTENT_TYPE;
 use http::{Method, Request};
-use kinformer_watch::{Cacheable, Object, Resource, Status};
-use serde::Serialize;
+use kinformer_watch::{Cacheable, Object, Resource, Status, from_json};
+use serde::{Deserialize, Serialize};
 
 pub use self::delete::{DeleteOptions, Deleted, Propagation};
 pub use self::list::{List, ListOptions};
@@ -30,6 +31,9 @@ const JSON: &str = "application/json";
 /// Every answer is an [`Object`], whose header has the uid and version that the write produced.
 /// A write is sent again only when the server has said that it did not act (429, or 401 with
 /// fresh credentials); see [`Error::may_have_been_applied`] for the rest.
+///
+/// If `T` [cannot be right](kinformer_watch::Codec::check) for the resource, as when a field's name
+/// is misspelt, a call fails with [`InvalidRequest`](ErrorKind::InvalidRequest) before it is sent.
 ///
 /// # Cancel safety
 ///
@@ -240,7 +244,9 @@ impl<T: Cacheable> Api<T> {
         request: Result<Request<Bytes>, Error>,
     ) -> Result<Object<T>, Error> {
         let exchange = async {
-            let body = self.exchange(request?).await?;
+            let request = request?;
+            self.check_type(request.method(), target)?;
+            let body = self.exchange(request).await?;
             match target {
                 Target::Object(_) | Target::Part(_, "status") => Object::from_json(&body),
                 Target::Collection | Target::Part(..) => Object::from_nameless_json(&body),
@@ -275,12 +281,20 @@ impl<T> fmt::Debug for Api<T> {
 /// Checks an answer that has no name. It must have a `kind`, which shows that it came from an API
 /// server, and must not be a `Status` that reports a failure.
 fn check_nameless(answer: &[u8]) -> Result<(), Error> {
-    let head: serde_json::Value = serde_json::from_slice(answer).unwrap_or_default();
-    let message = match head["kind"].as_str() {
+    #[derive(Default, Deserialize)]
+    struct Head {
+        kind: Option<String>,
+    }
+    /// Any other kind has an object here.
+    #[derive(Deserialize)]
+    struct Outcome {
+        status: String,
+    }
+    let has_failed = || from_json(answer).is_ok_and(|Outcome { status }| status == "Failure");
+    let head: Head = from_json(answer).unwrap_or_default();
+    let message = match head.kind.as_deref() {
         None => "the server's answer has neither a kind nor a name".to_owned(),
-        Some("Status") if head["status"] == "Failure" => {
-            Status::from_response(200, answer).to_string()
-        }
+        Some("Status") if has_failed() => Status::from_response(200, answer).to_string(),
         Some(_) => return Ok(()),
     };
     Err(Error::new(ErrorKind::Decode, message))

@@ -33,8 +33,8 @@ async fn a_name_cannot_reach_another_path() {
     }
     assert!(sent.lock().is_empty());
 
-    api.namespace("a b").get("system:x?y#z\\é").await.unwrap();
-    let expected = "/api/v1/namespaces/a%20b/configmaps/system:x%3Fy%23z%5C%C3%A9";
+    api.namespace("a-b").get("system:x?y#z\\é").await.unwrap();
+    let expected = "/api/v1/namespaces/a-b/configmaps/system:x%3Fy%23z%5C%C3%A9";
     assert_eq!(sent.lock()[0].uri(), expected);
 }
 

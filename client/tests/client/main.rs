@@ -8,6 +8,7 @@ mod discovery;
 mod exec;
 mod kube;
 mod kubeconfig;
+mod mistakes;
 mod responses;
 mod rotation;
 mod support;

@@ -10,6 +10,7 @@ mod shards;
 mod stage;
 mod sync;
 mod tap;
+mod values;
 
 use std::time::Instant;
 
@@ -52,6 +53,8 @@ suite! {
     shards::a_server_that_says_it_filters_is_reported,
     encodings::protobuf_and_json_informers_agree,
     encodings::custom_resources_and_their_definitions_come_as_json,
+    values::numbers_survive_a_read_and_a_write,
+    values::an_endpoint_slice_that_loses_its_last_endpoint_is_cached_empty,
     recovery::a_cut_connection_resumes_without_a_list,
     recovery::a_relist_after_410_decodes_only_what_changed,
     recovery::the_cache_follows_the_server_through_a_restart,

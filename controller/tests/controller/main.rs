@@ -18,6 +18,7 @@ mod settings;
 mod sharing;
 mod sources;
 mod triggers;
+mod types;
 
 use std::future::pending;
 use std::sync::Arc;

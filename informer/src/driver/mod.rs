@@ -24,8 +24,9 @@ use crate::{Error, ErrorKind, Event, Query};
 
 /// Keeps an [`Informer`](crate::Informer) current for as long as it is polled. It spawns nothing.
 ///
-/// Drop it to stop the informer. It resolves, with an error, only if the query that the informer
-/// was built with is invalid, or if an informer of namespaces that it follows has stopped.
+/// Drop it to stop the informer. It resolves, with an error, only if the query or the type
+/// that the informer was built with is invalid, or if an informer of namespaces that it follows has
+/// stopped.
 #[must_use = "an informer does nothing until its driver is spawned or awaited"]
 pub struct Driver(Pin<Box<dyn Future<Output = Result<(), Error>> + Send>>);
 
@@ -51,6 +52,11 @@ impl Driver {
         plan: Arc<Plan>,
         reflector_for: impl Fn(Query) -> Reflector<T> + Send + 'static,
     ) -> Self {
+        // A lane would find the same, but the scope may have none yet, and one lane's failure does
+        // not stop an informer whose scope was set.
+        let query = plan.query();
+        let checked = (reflector_for(query.clone()).check())
+            .map_err(|cause| Error::caused_by(ErrorKind::InvalidQuery, &query, cause));
         let mut lanes = Lanes {
             hub,
             plan,
@@ -75,7 +81,10 @@ impl Driver {
                 Ok(()) => Poll::Pending,
                 Err(error) => Poll::Ready(error),
             });
-            let error = error.await;
+            let error = match checked {
+                Ok(()) => error.await,
+                Err(mistake) => mistake,
+            };
             tracing::error!("{error}");
             lanes.plan.stop(error.clone());
             Err(error)

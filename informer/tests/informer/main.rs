@@ -2,6 +2,7 @@
 
 mod children;
 mod factory;
+mod mistakes;
 mod packed;
 mod relisting;
 mod scopes;

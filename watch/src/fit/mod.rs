@@ -5,6 +5,7 @@
 
 mod sample;
 mod survey;
+mod target;
 
 use std::any::TypeId;
 use std::collections::BTreeMap;
@@ -15,6 +16,7 @@ use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use smol_str::SmolStr;
 
+pub(crate) use self::target::Target;
 use crate::printable::Printable;
 
 /// A mistake in a type, which [`check_type`] has found. It prints as its path and a sentence.
@@ -95,10 +97,7 @@ pub fn check_type<T: DeserializeOwned + 'static>(api_version: &str, kind: &str) 
 }
 
 /// `kind` is `None` for a resource that is not built in, whose plural does not tell its kind.
-pub(crate) fn check<T: DeserializeOwned + 'static>(
-    api_version: &str,
-    kind: Option<&str>,
-) -> Arc<[Finding]> {
+fn check<T: DeserializeOwned + 'static>(api_version: &str, kind: Option<&str>) -> Arc<[Finding]> {
     type Subject = (TypeId, SmolStr, Option<SmolStr>);
     static KNOWN: Mutex<BTreeMap<Subject, Arc<[Finding]>>> = Mutex::new(BTreeMap::new());
     /// The names may come from the network.

@@ -87,7 +87,7 @@ impl Display for Refusal {
             Self::Missing(name) => write!(f, "it requires the field {name:?}"),
             Self::UnknownField => f.write_str("it denies unknown fields"),
             Self::WrongType(wanted) | Self::WrongText(wanted) => write!(f, "it expects {wanted}"),
-            Self::Other(message) => f.write_str(message),
+            Self::Other(message) => write!(f, "it says {message:?}"),
         }
     }
 }
@@ -106,7 +106,7 @@ impl de::Error for Refusal {
     fn invalid_value(found: Unexpected<'_>, expected: &dyn Expected) -> Self {
         match found {
             Unexpected::Str(text) if !text.is_empty() => Self::WrongText(expected.to_string()),
-            _ => Self::Other(format!("it expects {expected}")),
+            _ => Self::Other(format!("expected {expected}")),
         }
     }
 

@@ -66,7 +66,7 @@ impl Survey {
         };
         if is_final {
             let kind = kind.unwrap_or("object");
-            let problem = format!("the type takes no {kind} of {api_version}: {refusal}");
+            let problem = format!("it takes no {kind} of {api_version}, since {refusal}");
             self.report(FindingKind::NeverFits, String::new(), problem);
         }
         !is_final
@@ -78,23 +78,27 @@ impl Survey {
             return;
         };
         let at = trace.failed_at.get().unwrap_or(0);
-        let (path, problem) = match (&refusal, &self.sample.0[at].value) {
-            (Refusal::Missing(name), _) => {
-                let problem = format!("the type requires it, and {} has no such field", self.kind);
-                (self.path(at, name), problem)
+        // The table does not say what is in a map or in embedded JSON, nor which of its two types
+        // an `IntOrString` has.
+        let is_open = |id: usize| match self.sample.0[id].value {
+            Value::Least(field) => {
+                field.shape == Shape::Map || matches!(field.ty, Type::IntOrString | Type::Json)
             }
-            // These have more than one type in JSON.
-            (_, Value::Least(field)) if matches!(field.ty, Type::IntOrString | Type::Json) => {
-                return;
-            }
-            (Refusal::WrongType(wanted), _) if at > 0 => {
-                let problem = format!(
-                    "the type requires {wanted}, which it is not in {}",
-                    self.kind
-                );
-                let Entry { parent, key, .. } = &self.sample.0[at];
-                (self.path(*parent, key), problem)
-            }
+            _ => false,
+        };
+        if self.within(at).any(is_open) {
+            return;
+        }
+        let (Entry { parent, key, .. }, kind) = (&self.sample.0[at], &self.kind);
+        let (path, problem) = match &refusal {
+            Refusal::Missing(name) => (
+                self.path(at, name),
+                format!("the type requires it, and {kind} has no such field"),
+            ),
+            Refusal::WrongType(wanted) if at > 0 => (
+                self.path(*parent, key),
+                format!("the type requires {wanted}, which it is not in {kind}"),
+            ),
             _ => return,
         };
         // No server will ever add a field beside the `metadata` of such an object.
@@ -157,7 +161,7 @@ impl Survey {
         let (Type::Message(message) | Type::Typed(message)) = field.ty else {
             return;
         };
-        let is_same = |entry: &Entry| matches!(entry.value, Value::Object(_, outer) if std::ptr::eq(outer, message));
+        let is_same = |id| (self.message(id)).is_some_and(|outer| std::ptr::eq(outer, message));
         if !self.lineage(object).any(is_same) {
             let inner = self.push(object, field.name, Value::Object(field.shape, message));
             self.check_object(inner, field.ty);
@@ -175,11 +179,9 @@ impl Survey {
             };
             // Where the type buffers an object, the error may be about any object inside it.
             let outermost = trace.failed_at.get().unwrap_or(0).max(object);
-            let lacking = (outermost..self.sample.0.len()).rev().find_map(|id| {
+            let lacking = self.within(outermost).rev().find_map(|id| {
                 let field = self.message(id)?.layout().named(name)?;
-                let is_inside =
-                    (self.lineage(id)).any(|e| std::ptr::eq(e, &self.sample.0[outermost]));
-                (is_inside && !self.has(id, name)).then_some((id, field))
+                (!self.has(id, name)).then_some((id, field))
             });
             let Some((id, field)) = lacking.filter(|_| self.sample.0.len() < MAX_ENTRIES) else {
                 return attempt;
@@ -231,13 +233,17 @@ impl Survey {
     }
 
     /// An entry, its parent, and so on up to the whole object.
-    fn lineage(&self, id: usize) -> impl Iterator<Item = &Entry> {
-        let parent = |&id: &usize| (id > 0).then(|| self.sample.0[id].parent);
-        std::iter::successors(Some(id), parent).map(|id| &self.sample.0[id])
+    fn lineage(&self, id: usize) -> impl Iterator<Item = usize> {
+        std::iter::successors(Some(id), |&id| (id > 0).then(|| self.sample.0[id].parent))
+    }
+
+    /// An entry and all below it, oldest first.
+    fn within(&self, outer: usize) -> impl DoubleEndedIterator<Item = usize> {
+        (outer..self.sample.0.len()).filter(move |&id| self.lineage(id).any(|id| id == outer))
     }
 
     fn path(&self, object: usize, key: &str) -> String {
-        let named = self.lineage(object).filter(|entry| !entry.key.is_empty());
+        let named = (self.lineage(object).filter(|&id| id > 0)).map(|id| &self.sample.0[id]);
         named.fold(key.to_owned(), |path, entry| match entry.value {
             Value::Object(Shape::List | Shape::Map, _) => format!("{}[*].{path}", entry.key),
             _ => format!("{}.{path}", entry.key),

@@ -6,6 +6,7 @@ pub(crate) mod header;
 pub(crate) mod key;
 pub(crate) mod labels;
 pub(crate) mod list;
+pub(crate) mod names;
 pub(crate) mod resource;
 mod texts;
 pub(crate) mod version;

@@ -24,6 +24,7 @@ pub(crate) struct Lazy<T> {
 struct Reader<T> {
     decode: Box<Convert<Decoded>>,
     cast: fn(&Decoded) -> &T,
+    is_transformed: bool,
 }
 
 /// Packs the objects of one codec.
@@ -40,13 +41,18 @@ impl<T> Lazy<T> {
         })
     }
 
+    /// Whether the value may lack what the bytes have.
+    pub(crate) fn is_transformed(&self) -> bool {
+        self.reader.is_transformed
+    }
+
     pub(crate) fn cast<'a>(&self, decoded: &'a Decoded) -> &'a T {
         (self.reader.cast)(decoded)
     }
 }
 
 impl<T> Packer<T> {
-    pub(crate) fn new(convert: Arc<Convert<T>>) -> Self
+    pub(crate) fn new(convert: Arc<Convert<T>>, is_transformed: bool) -> Self
     where
         T: Send + Sync + 'static,
     {
@@ -55,6 +61,7 @@ impl<T> Packer<T> {
             reader: Arc::new(Reader {
                 decode: Box::new(move |header, content| Ok(Arc::new(convert(header, content)?))),
                 cast: |decoded| decoded.downcast_ref().expect("`decode` made it"),
+                is_transformed,
             }),
         }
     }

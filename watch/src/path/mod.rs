@@ -36,9 +36,9 @@ use crate::{Cacheable, Encoding, Error, ErrorKind, Object, Resource, protobuf};
 /// | `status.conditions[type=Ready].status` | The elements in which a field has this value |
 ///
 /// It gives the same values from JSON and from protobuf. A `null` counts as absent. The object must
-/// be a [`Packed`](crate::Packed) or come from a [packed](crate::Codec::packed) cache; reading any
-/// other object is an error. It is also an error to name a field that does not exist in a built-in
-/// kind, or in the `metadata` of any kind.
+/// be a [`Packed`](crate::Packed) or come from a [packed](crate::Codec::packed) cache without a
+/// transform; reading any other object is an error. It is also an error to name a field that does not
+/// exist in a built-in kind, or in the `metadata` of any kind.
 ///
 /// ```
 /// use kinformer_watch::{FieldPath, Object, Packed};
@@ -281,16 +281,19 @@ fn built_in_kind(root: Node<'_>) -> Result<Option<&'static Message>, Error> {
 }
 
 fn unpack<T: Cacheable>(object: &Object<T>) -> Result<Content<'static>, Error> {
-    let bytes = T::compressed(object).ok_or_else(FieldPath::not_packed)?;
-    Ok(bytes.unpack())
+    // A `Packed` that a transform has returned is the value itself, so its bytes hide nothing.
+    let is_readable = T::IS_PACKED || !Object::is_transformed(object);
+    let bytes = T::compressed(object).filter(|_| is_readable);
+    Ok(bytes.ok_or_else(FieldPath::not_packed)?.unpack())
 }
 
 impl FieldPath {
     /// Not part of the API. For kinformer-store: the error for a path that is used on objects that
-    /// are not packed.
+    /// are transformed or not packed.
     #[doc(hidden)]
     pub fn not_packed() -> Error {
-        let message = "a path reads only packed objects; add .packed() to the query";
+        let message = "a path reads only packed objects, and none that a transform may have changed; \
+                       add .packed() to the query, or read the field from the value";
         Error::new(ErrorKind::InvalidPath, message)
     }
 }

@@ -268,7 +268,7 @@ fn a_type_for_another_kind_never_fits() {
     assert_finds::<Vec<Value>>("Node", &[(NeverFits, "")]);
     assert_eq!(
         check_type::<Pod>("v1", "Node")[0].to_string(),
-        "the type takes no Node of v1: it expects Pod"
+        "it takes no Node of v1, since it expects Pod"
     );
     let partial = check_type::<Spec<Value>>("meta.k8s.io/v1", "PartialObjectMetadata");
     assert_eq!((partial[0].kind(), partial[0].path()), (NeverFits, "spec"));
@@ -284,6 +284,14 @@ fn a_required_field_that_the_kind_lacks_is_only_unlikely_to_fit() {
     assert_finds::<Spec<Containers<Value>>>("Node", &expected);
     assert_finds::<Spec<Containers<String>>>("Pod", &expected);
     assert_finds::<Spec<Containers<Vec<Value>>>>("Pod", &[]);
+
+    // A map may have any key.
+    #[derive(Deserialize)]
+    struct Map {
+        data: Containers<String>,
+    }
+    assert_finds::<Map>("ConfigMap", &[]);
+    assert_finds::<Flat<Map>>("ConfigMap", &[]);
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! Protobuf, against captures from a real server and messages built by hand.
 
+mod nulls;
 mod packed;
 mod paths;
 mod streams;
