@@ -16,7 +16,8 @@ use crate::{Error, Server};
 ///
 /// A resource is named by its plural, with its group if need be: `pods`, `widgets.example.com`. A
 /// key is `namespace/name`, or `name` for a cluster-scoped object or one in `default`. Unlike a
-/// request, a direct write sets `status` along with the rest. Its field manager is `test`.
+/// request, a direct write sets `status` along with the rest. Its field manager is `test`. It is not
+/// validated against a CRD's schema, so it can plant an object that an earlier schema let in.
 impl Server {
     /// Creates an object, and returns it with its new uid and version.
     ///

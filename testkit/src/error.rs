@@ -88,15 +88,28 @@ impl Error {
 
     /// `why` starts with the class of fault, as in `Forbidden: no new finalizers`.
     pub(crate) fn invalid(kind: &str, name: &str, field: &str, why: &str) -> Self {
-        let reason = match why.split(':').next() {
-            Some("Forbidden") => "FieldValueForbidden",
-            Some("Required value") => "FieldValueRequired",
-            Some("Unsupported value") => "FieldValueNotSupported",
-            _ => "FieldValueInvalid",
-        };
-        let message = format!("{kind} {name:?} is invalid: {field}: {why}");
+        Self::invalid_fields(kind, name, &[(field.into(), why.into())])
+    }
+
+    /// The same for several fields, each with its `why`.
+    pub(crate) fn invalid_fields(kind: &str, name: &str, faults: &[(String, String)]) -> Self {
+        let causes = faults.iter().map(|(field, why)| {
+            let reason = match why.split(':').next() {
+                _ if why.contains("must be of type") => "FieldValueTypeInvalid",
+                Some("Duplicate value") => "FieldValueDuplicate",
+                Some("Forbidden") => "FieldValueForbidden",
+                Some("Required value") => "FieldValueRequired",
+                Some("Too long") => "FieldValueTooLong",
+                Some("Too many") => "FieldValueTooMany",
+                Some("Unsupported value") => "FieldValueNotSupported",
+                _ => "FieldValueInvalid",
+            };
+            json!({"reason": reason, "message": why, "field": field})
+        });
+        let lines = Vec::from_iter(faults.iter().map(|(field, why)| format!("{field}: {why}")));
+        let message = format!("{kind} {name:?} is invalid: {}", lines.join(", "));
         Self::new(StatusCode::UNPROCESSABLE_ENTITY, message)
-            .with_details(json!({"causes": [{"reason": reason, "message": why, "field": field}]}))
+            .with_details(json!({"causes": Vec::from_iter(causes)}))
     }
 
     pub(crate) fn too_large(wanted: u64, current: u64) -> Self {

@@ -44,6 +44,8 @@ pub(crate) struct Resource {
     /// The members after `metadata` in a bookmark, which is an otherwise empty object.
     pub(crate) bookmark_tail: &'static str,
     pub(crate) schema: Value,
+    /// The schema of the version in which a custom resource is stored.
+    pub(crate) storage_schema: Value,
 }
 
 impl Resource {
@@ -75,22 +77,23 @@ impl Resource {
     }
 
     /// Prunes and defaults an object that has its `apiVersion` and `kind`, and returns the paths of
-    /// its unknown fields. A built-in one also goes through protobuf and back, which checks its types,
-    /// drops what Go takes for empty, and makes sure that both encodings give the same.
+    /// its unknown fields.
     pub(crate) fn conform(&self, object: &mut Value) -> Result<Vec<String>, Error> {
+        let unknown = self.conform_but_for_nulls(object)?;
+        if !self.has_protobuf() {
+            self.schema().drop_nulls(object);
+        }
+        Ok(unknown)
+    }
+
+    /// The same for the result of an apply. kube-apiserver drops a custom resource's `null`s as it
+    /// decodes JSON, which an apply bypasses, so they reach validation.
+    pub(crate) fn conform_but_for_nulls(&self, object: &mut Value) -> Result<Vec<String>, Error> {
         let unknown = self.schema().prune(object);
         self.schema().fill(object);
-        let misfit = |why: String| {
+        self.pass_through_go(object).map_err(|why| {
             Error::bad_request(format!("{} cannot be handled as one: {why}", self.kind))
-        };
-        if self.has_protobuf() {
-            let managed_fields = object["metadata"].get_mut("managedFields").map(Value::take);
-            let bytes = encode_body(object).map_err(misfit)?;
-            *object = decode_body(&bytes).map_err(|error| misfit(error.to_string()))?;
-            if let Some(entries) = managed_fields {
-                object["metadata"]["managedFields"] = entries;
-            }
-        }
+        })?;
         if let ("secrets", Some(plain)) = (&*self.id, object["stringData"].as_object().cloned()) {
             remove(object, "stringData");
             for (key, value) in plain {
@@ -99,6 +102,38 @@ impl Resource {
         }
         self.label_with_name(object);
         Ok(unknown)
+    }
+
+    /// Sends what Go holds in structs through protobuf and back: a built-in object, or a custom
+    /// one's metadata. That checks its types, drops what Go takes for empty, and makes sure that both
+    /// encodings give the same.
+    pub(crate) fn pass_through_go(&self, object: &mut Value) -> Result<(), String> {
+        let pass = |value: &Value| -> Result<Value, String> {
+            decode_body(&encode_body(value)?).map_err(|error| error.to_string())
+        };
+        let managed_fields = object["metadata"].get_mut("managedFields").map(Value::take);
+        if self.has_protobuf() {
+            *object = pass(object)?;
+        } else {
+            let mut partial =
+                json!({"apiVersion": "meta.k8s.io/v1", "kind": "PartialObjectMetadata"});
+            partial["metadata"] = object["metadata"].take();
+            object["metadata"] = pass(&partial)?["metadata"].take();
+        }
+        if let Some(entries) = managed_fields {
+            object["metadata"]["managedFields"] = entries;
+        }
+        Ok(())
+    }
+
+    /// kube-apiserver defaults a custom resource again as it reads it from etcd. So one that is
+    /// created has its CRD's default for `status`, although a create cannot write a status.
+    pub(crate) fn default_as_read(&self, object: &mut Value) {
+        if self.custom {
+            let schema = Schema::of_resource(&self.storage_schema);
+            schema.fill(object);
+            schema.drop_nulls(object);
+        }
     }
 
     /// Gives a namespace the label by which selectors name it, whatever a write has put there.

@@ -48,7 +48,7 @@ impl<'a> Schema<'a> {
         }
     }
 
-    fn get(self, keyword: &str) -> &'a Value {
+    pub(crate) fn get(self, keyword: &str) -> &'a Value {
         let found = self.layers.into_iter().find_map(|layer| layer.get(keyword));
         found.unwrap_or(&Value::Null)
     }
@@ -69,6 +69,21 @@ impl<'a> Schema<'a> {
 
     pub(crate) fn item(self) -> Self {
         Self::new(self.get("items"))
+    }
+
+    /// The schemas under a keyword that has several, such as `oneOf`, or just one, such as `not`.
+    pub(crate) fn alternatives(self, keyword: &str) -> impl Iterator<Item = Self> {
+        let all = match self.get(keyword) {
+            Value::Null => &[],
+            Value::Array(all) => &all[..],
+            one => std::slice::from_ref(one),
+        };
+        all.iter().map(Self::new)
+    }
+
+    /// Whether anything is said about this place, or about what is in it.
+    pub(crate) fn is_declared(self) -> bool {
+        self.layers[0].is_object()
     }
 
     pub(crate) fn default(self) -> &'a Value {
@@ -110,7 +125,9 @@ impl<'a> Schema<'a> {
 
     /// `is_open` says that a list around this value keeps unknown fields.
     fn prune_at(self, path: &str, value: &mut Value, is_open: bool, unknown: &mut Vec<String>) {
-        let is_open = is_open || self.get("x-kubernetes-preserve-unknown-fields") == true;
+        let is_open = is_open || self.get("x-kubernetes-preserve-unknown-fields") == true
+            // Any object is wrong here, which is for validation to say.
+            || self.get("x-kubernetes-int-or-string") == true;
         match value {
             Value::Array(items) => {
                 for (n, item) in items.iter_mut().enumerate() {
@@ -139,18 +156,16 @@ impl<'a> Schema<'a> {
         }
     }
 
-    /// Fills in defaults. A `null` counts as absent, unless its field is nullable.
+    /// Fills in defaults. A `null` gets one too, unless its field is nullable.
     pub(crate) fn fill(self, value: &mut Value) {
+        if value.is_null() && !self.takes_null() {
+            *value = self.default().clone();
+        }
         match value {
             Value::Array(items) => items.iter_mut().for_each(|item| self.item().fill(item)),
             Value::Object(members) => {
-                members.retain(|name, member| !member.is_null() || self.member(name).takes_null());
-                for (name, field) in self
-                    .get("properties")
-                    .as_object()
-                    .into_iter()
-                    .flat_map(Map::iter)
-                {
+                let fields = self.get("properties").as_object();
+                for (name, field) in fields.into_iter().flat_map(Map::iter) {
                     if let (Some(default), false) =
                         (field.get("default"), members.contains_key(name))
                     {
@@ -161,11 +176,29 @@ impl<'a> Schema<'a> {
                     .iter_mut()
                     .for_each(|(name, member)| self.member(name).fill(member));
             }
+            // Go writes the float 2.0 as `2`.
+            Value::Number(number) if number.is_f64() && self.get("type") == "integer" => {
+                let whole = number.as_f64().and_then(|f| f.to_string().parse().ok());
+                *number = whole.map_or_else(|| number.clone(), |whole: i64| whole.into());
+            }
             _ => {}
         }
     }
 
-    fn takes_null(self) -> bool {
-        !self.layers[0].is_object() || self.get("nullable") == true
+    /// Removes the members that are `null`, unless their field is nullable.
+    pub(crate) fn drop_nulls(self, value: &mut Value) {
+        match value {
+            Value::Array(items) => (items.iter_mut()).for_each(|item| self.item().drop_nulls(item)),
+            Value::Object(members) => members.retain(|name, member| {
+                let schema = self.member(name);
+                schema.drop_nulls(member);
+                !member.is_null() || schema.takes_null()
+            }),
+            _ => {}
+        }
+    }
+
+    pub(crate) fn takes_null(self) -> bool {
+        !self.is_declared() || self.get("nullable") == true
     }
 }

@@ -3,10 +3,11 @@
 use kinformer_testkit::until;
 use serde_json::{Value, json};
 
+use crate::custom::{DEFINITIONS, define};
 use crate::target::{Target, named};
 
 async fn child(t: &Target, name: &str, owners: &[&Value], finalizers: &[&str]) -> Value {
-    let reference = |owner: &&Value| json!({"apiVersion": "v1", "kind": "ConfigMap", "name": owner["metadata"]["name"], "uid": owner["metadata"]["uid"], "blockOwnerDeletion": true});
+    let reference = |owner: &&Value| json!({"apiVersion": owner["apiVersion"], "kind": owner["kind"], "name": owner["metadata"]["name"], "uid": owner["metadata"]["uid"], "blockOwnerDeletion": true});
     let owners = Vec::from_iter(owners.iter().map(reference));
     t.create(
         &t.maps,
@@ -63,7 +64,7 @@ pub(crate) async fn orphans_stay_and_a_foreground_delete_waits(t: &Target) {
     child(t, "orphan", &[&a], &[]).await;
     child(t, "held", &[&middle], &["example.com/hold"]).await;
     // The real collector acts on what it has seen. Once this is gone, it has seen the others.
-    let gone = json!({"metadata": {"name": "gone", "uid": "00000000-0000-4000-8000-000000000000"}});
+    let gone = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "gone", "uid": "00000000-0000-4000-8000-000000000000"}});
     child(t, "marker", &[&gone], &[]).await;
     collected(t, &t.map("marker"), is_gone).await;
 
@@ -80,6 +81,26 @@ pub(crate) async fn orphans_stay_and_a_foreground_delete_waits(t: &Target) {
     assert!(is_deleting(&t.get(&t.map("b")).await.expect(200)));
     release(t, "held").await;
     collected(t, &t.map("b"), is_gone).await;
+}
+
+pub(crate) async fn dependents_go_with_their_owners_definition(t: &Target) {
+    let widgets = define(t, json!([{"name": "v1"}])).await;
+    let create = async |name| {
+        t.create(&widgets.path, &widgets.object(name, json!({})))
+            .await
+    };
+    child(t, "child", &[&create("owner").await], &[]).await;
+    // The real collector looks for new kinds every 30 s. Once this is gone, it watches widgets.
+    child(t, "marker", &[&create("marker").await], &[]).await;
+    let marker = format!("{}/marker", widgets.path);
+    t.delete(&format!("{marker}?propagationPolicy=Foreground"))
+        .await
+        .expect(200);
+    collected(t, &marker, is_gone).await;
+
+    let definition = format!("{DEFINITIONS}/widgets.{}.example.com", t.namespace);
+    t.delete(&definition).await.expect(200);
+    collected(t, &t.map("child"), is_gone).await;
 }
 
 pub(crate) async fn a_namespace_is_emptied_before_it_goes(t: &Target) {

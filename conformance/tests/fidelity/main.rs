@@ -13,8 +13,10 @@ mod history;
 mod kubectl;
 mod lists;
 mod ownership;
+mod real_server;
 mod schemas;
 mod sharding;
+mod tables;
 mod target;
 mod watches;
 mod writes;
@@ -104,7 +106,13 @@ group!(v1_34, Setup(Flavor::WatchList, WatchList::Supported, Extra::None), {
         after_a_restart_only_the_newest_version_resumes,
         after_a_restore_a_watch_skips_changes_silently,
     ],
+    tables: [
+        odd_applies_are_refused_or_stored_alike,
+        owner_references_are_checked_in_every_write,
+        a_custom_resource_is_held_to_its_schema,
+    ],
     schemas: [
+        a_namespace_keeps_a_label_with_its_name,
         other_kinds_have_their_scope_names_status_and_generation,
         a_definition_defaults_and_prunes,
         built_in_objects_lose_what_go_cannot_hold,
@@ -119,6 +127,7 @@ group!(v1_34_with_controllers, Setup(Flavor::WatchList, WatchList::Supported, Ex
         dependents_go_with_their_last_owner,
         orphans_stay_and_a_foreground_delete_waits,
         a_namespace_is_emptied_before_it_goes,
+        dependents_go_with_their_owners_definition,
     ],
 });
 

@@ -4,7 +4,7 @@ use kinformer_watch::conformance::{decode_body, encode_body};
 use kinformer_watch::{Decoder, Encoding, Frame};
 use serde_json::{Value, json};
 
-use crate::client::after;
+use crate::client::{after, names};
 use crate::custom::define;
 use crate::target::{METADATA_LIST, Target, WATCH_LIST, pod};
 
@@ -103,6 +103,28 @@ pub(crate) async fn other_kinds_have_their_scope_names_status_and_generation(t: 
         (&classes["namespaced"], &classes["shortNames"]),
         (&json!(false), &json!(["sc"]))
     );
+}
+
+pub(crate) async fn a_namespace_keeps_a_label_with_its_name(t: &Target) {
+    const LABEL: &str = "kubernetes.io/metadata.name";
+    let has_label = |it: Value| it["metadata"]["labels"][LABEL] == it["metadata"]["name"];
+    let path = format!("/api/v1/namespaces/{}", t.namespace);
+    assert!(has_label(t.get(&path).await.expect(200)));
+    for labels in [json!({LABEL: "other"}), json!({LABEL: null}), json!(null)] {
+        let patch = json!({"metadata": {"labels": labels}});
+        assert!(has_label(t.merge(&path, &patch).await.expect(200)));
+    }
+    let bare = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": t.namespace}});
+    assert!(has_label(t.send("PUT", &path, &bare).await.expect(200)));
+    let applied = t
+        .patch(APPLY, &format!("{path}?fieldManager=m"), &bare)
+        .await;
+    assert!(has_label(applied.expect(200)));
+    let generated = json!({"metadata": {"generateName": "generated-"}});
+    assert!(has_label(t.create("/api/v1/namespaces", &generated).await));
+
+    let selected = format!("/api/v1/namespaces?labelSelector={LABEL}%3D{}", t.namespace);
+    assert_eq!(names(&t.get(&selected).await.expect(200)), [&t.namespace]);
 }
 
 pub(crate) async fn a_definition_defaults_and_prunes(t: &Target) {

@@ -98,6 +98,11 @@ fn served_resources(crd: &Value) -> Result<Vec<Arc<Resource>>, Error> {
     let Some(versions) = spec["versions"].as_array().filter(|list| !list.is_empty()) else {
         return Err(invalid("spec.versions", "Required value"));
     };
+    let schema_of = |version: &Value| {
+        let given = version["schema"].get("openAPIV3Schema").cloned();
+        given.unwrap_or(json!({"x-kubernetes-preserve-unknown-fields": true}))
+    };
+    let stored = versions.iter().find(|version| version["storage"] == true);
     let mut resources = Vec::new();
     for version in versions.iter().filter(|version| version["served"] == true) {
         let version_name = word("spec.versions.name", &version["name"])?;
@@ -109,8 +114,8 @@ fn served_resources(crd: &Value) -> Result<Vec<Arc<Resource>>, Error> {
             has_status: version["subresources"]["status"].is_object(),
             has_generation: true,
             needs_version: true,
-            schema: (version["schema"].get("openAPIV3Schema").cloned())
-                .unwrap_or(json!({"x-kubernetes-preserve-unknown-fields": true})),
+            schema: schema_of(version),
+            storage_schema: schema_of(stored.unwrap_or(version)),
             ..Resource::new(&group, &version_name, &plural, &kind)
         };
         if names["singular"].is_string() {

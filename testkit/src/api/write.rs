@@ -13,7 +13,7 @@ use crate::json::{remove, text};
 use crate::object::{Object, key};
 use crate::resource::{CRDS, PODS};
 use crate::state::{State, name_suffix, uid};
-use crate::validation::validate;
+use crate::validation::{check_mergeable, validate};
 
 /// etcd's limit on a request.
 const MAX_STORED_BYTES: usize = 1536 * 1024;
@@ -60,7 +60,8 @@ impl State {
             }
         }
         resource.label_with_name(&mut new);
-        validate(write, &new)?;
+        validate(write, None, &new)?;
+        resource.default_as_read(&mut new);
         self.store(write, None, new)
     }
 
@@ -85,8 +86,9 @@ impl State {
 
         let old = stored.value(resource);
         self.track(write, Some(&old), &mut new)?;
-        let new = write.merge(&old, new);
-        validate(write, &new)?;
+        let mut new = write.merge(&old, new);
+        validate(write, Some(&old), &new)?;
+        resource.default_as_read(&mut new);
         if old["metadata"].get("deletionTimestamp").is_some() {
             if !finalizers(&new)
                 .iter()
@@ -139,10 +141,18 @@ impl State {
             );
             return Err(Error::unclassified(message));
         }
+        check_mergeable(resource, config).map_err(|why| {
+            Error::unclassified(format!("failed to create typed patch object: {why}"))
+        })?;
         let old = match self.existing(write, name) {
             Err(error) if write.scope == Scope::Status => return Err(error),
             found => found.ok().map(|old| old.value(resource)),
         };
+        if let Some(old) = &old {
+            check_mergeable(resource, old).map_err(|why| {
+                Error::unclassified(format!("failed to create typed live object: {why}"))
+            })?;
+        }
         let mut new = write.apply(old.as_ref(), config, force, &self.timestamp(0))?;
         let mut metadata = new["metadata"].as_object().into_iter().flatten();
         let write = &Write {
@@ -164,7 +174,11 @@ impl State {
     /// Checks, prunes and defaults an incoming object, and warns of unknown fields or refuses them.
     fn admit(&mut self, write: &Write, new: &mut Value) -> Result<(), Error> {
         write.admit(new)?;
-        let unknown = write.resource.conform(new)?;
+        let unknown = match write.is_applied {
+            true => write.resource.conform_but_for_nulls(new)?,
+            false => write.resource.conform(new)?,
+        };
+        drop_repeated_owners(new);
         let unknown = unknown.iter().map(|path| format!("unknown field {path:?}"));
         self.warnings = unknown.collect();
         if write.is_strict && !self.warnings.is_empty() {
@@ -254,6 +268,17 @@ impl State {
         match self.existing(write, &name) {
             Ok(_) => Err(Error::already_exists(&write.resource, &name)),
             Err(_) => Ok(name),
+        }
+    }
+}
+
+/// Only references that are equal in every member count as repeats.
+fn drop_repeated_owners(object: &mut Value) {
+    if let Some(Value::Array(references)) = object["metadata"].get_mut("ownerReferences") {
+        for reference in std::mem::take(references) {
+            if !references.contains(&reference) {
+                references.push(reference);
+            }
         }
     }
 }

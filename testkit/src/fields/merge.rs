@@ -38,7 +38,11 @@ fn merge_items(old: &[Part<'_, '_>], new: &[Part<'_, '_>]) -> Value {
         while let Some((_, passed)) = rest.next_if(|(at, _)| Some(*at) != anchor) {
             items.extend(find(new, passed).is_none().then(|| passed.value.clone()));
         }
-        let live = find(old, part).map_or(&Value::Null, |at| old[at].value);
+        // Items that share a key, as an update may leave them, are all replaced by the applied one.
+        let live = match Vec::from_iter(old.iter().filter(|p| p.step == part.step))[..] {
+            [only] => only.value,
+            _ => &Value::Null,
+        };
         items.push(merge(part.schema, live, part.value));
     }
     items.extend(

@@ -51,7 +51,10 @@ impl Write {
         }
         // An existing object without `managedFields` gets none until it is first applied.
         if old.is_none() || !entries.is_empty() {
-            let changes = self.changes(old.unwrap_or(&self.blank()?), new);
+            let changes = match old {
+                Some(old) => self.changes(old, new),
+                None => self.changes(&self.blank()?, new),
+            };
             entries.take_away(&changes, None);
             entries.add(self.writer(&self.manager, false), changes.written, now);
         }
@@ -160,6 +163,11 @@ impl Write {
 
 /// Whether two states differ in nothing but the times of their `managedFields`, and so their order.
 pub(crate) fn is_unchanged(old: &Value, new: &Value) -> bool {
+    let mut members = old.as_object().into_iter().flatten();
+    // Most writes change the content, and need no reading of `managedFields` to tell.
+    if members.any(|(name, member)| name != "metadata" && new[name] != *member) {
+        return false;
+    }
     let [old, new] = [old, new].map(|object| {
         let mut object = object.clone();
         let mut entries = Entries::read(&object["metadata"]["managedFields"]);

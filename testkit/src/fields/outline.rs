@@ -22,6 +22,8 @@ struct Place<'a> {
     is_leaf: bool,
     /// Whether the schema names it, unlike a list's item or a map's entry.
     is_field: bool,
+    /// Whether several items of a list have this key.
+    is_repeated: bool,
 }
 
 pub(super) struct Changes {
@@ -71,13 +73,11 @@ fn item_step(identity: &Identity<'_>, schema: Schema<'_>, item: &Value) -> Strin
     let Identity::Keys(names) = identity else {
         return format!("v:{}", to_json(item));
     };
-    let keys = names.iter().map(|name| {
-        (
-            *name,
-            item.get(name).unwrap_or(schema.member(name).default()),
-        )
+    let keys = names.iter().filter_map(|name| {
+        let default = Some(schema.member(name).default()).filter(|value| !value.is_null());
+        Some((*name, item.get(name).or(default)?))
     });
-    let keys: BTreeMap<_, _> = keys.filter(|(_, value)| !value.is_null()).collect();
+    let keys: BTreeMap<_, _> = keys.collect();
     format!("k:{}", to_json(&keys))
 }
 
@@ -100,8 +100,12 @@ impl<'a> Outline<'a> {
                     value: part.value,
                     is_leaf: inner.is_none(),
                     is_field: part.is_field,
+                    is_repeated: self.places.contains_key(path),
                 };
-                if self.places.insert(path.clone(), place).is_some() {
+                let is_item = path.last().is_some_and(|step| !step.starts_with("f:"));
+                if is_item && part.value.is_null() {
+                    self.problem = Some(format!("{}: an item is null", describe(path)));
+                } else if self.places.insert(path.clone(), place).is_some() {
                     self.problem = Some(format!(
                         "{}: duplicate entries for this key",
                         describe(path)
@@ -174,8 +178,9 @@ impl Place<'_> {
                 && place.value.as_array().is_none_or(|items| !items.is_empty())
         };
         let is_value = |place: &Self| place.is_leaf && !place.value.is_null();
-        (is_value(self) || is_value(other) || !has_parts(self) && !has_parts(other))
-            && self.value != other.value
+        self.is_repeated != other.is_repeated
+            || (is_value(self) || is_value(other) || !has_parts(self) && !has_parts(other))
+                && self.value != other.value
     }
 }
 

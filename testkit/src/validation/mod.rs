@@ -1,28 +1,117 @@
-//! The checks that an object must pass to be stored. Failing one gives 422.
+//! The checks that an object must pass to be stored, or to take part in an apply.
+
+mod lists;
+mod rules;
 
 use serde_json::Value;
 
+use self::rules::Check;
 use crate::Error;
-use crate::intent::Write;
+use crate::intent::{Scope, Write};
 use crate::json::text;
+use crate::resource::Resource;
+use crate::schema::Schema;
 
-pub(crate) fn validate(write: &Write, new: &Value) -> Result<(), Error> {
-    let (kind, name) = (&write.resource.kind, text(&new["metadata"]["name"]));
-    let references = new["metadata"]["ownerReferences"].as_array();
-    let references = references.map_or(&[][..], Vec::as_slice);
-    for reference in references {
-        for member in ["apiVersion", "kind", "name", "uid"] {
-            if text(&reference[member]).is_empty() {
-                let field = format!("metadata.ownerReferences.{member}");
-                let why = "Invalid value: must not be empty";
-                return Err(Error::invalid(kind, name, &field, why));
+/// Each field that is wrong, and why. No value of the object is in either.
+type Faults = Vec<(String, String)>;
+
+/// Fails with 422 unless `new` may be stored. A create has no `old`.
+///
+/// A direct write is not held to a CRD's schema, so that a test can plant what an earlier schema
+/// would have let in.
+pub(crate) fn validate(write: &Write, old: Option<&Value>, new: &Value) -> Result<(), Error> {
+    let (resource, schema) = (&write.resource, write.resource.schema());
+    let mut faults = owner_faults(&new["metadata"]["ownerReferences"]);
+    if resource.custom && write.scope != Scope::Direct {
+        let mut check = Check::default();
+        match (write.scope, new.get("status")) {
+            (Scope::Status, None) => {}
+            (Scope::Status, Some(status)) => {
+                let old = old.and_then(|old| old.get("status"));
+                check.value(schema.member("status"), "status", old, status);
             }
+            _ => check.value(schema, "", old, new),
+        }
+        faults.extend(check.faults);
+        // One repeat anywhere in the stored object excuses all that an update has.
+        if old.is_none_or(|old| lists::repeats(schema, "", old).is_empty()) {
+            faults.extend(lists::repeats(schema, "", new));
         }
     }
-    let controllers = references.iter().filter(|r| r["controller"] == true);
-    if controllers.count() > 1 {
-        let why = "Invalid value: Only one reference can have Controller set to true";
-        return Err(Error::invalid(kind, name, "metadata.ownerReferences", why));
+    if faults.is_empty() {
+        return Ok(());
     }
-    Ok(())
+    let name = text(&new["metadata"]["name"]);
+    Err(Error::invalid_fields(&resource.kind, name, &faults))
+}
+
+fn owner_faults(references: &Value) -> Faults {
+    const FIELD: &str = "metadata.ownerReferences";
+    let references = references.as_array().map_or(&[][..], Vec::as_slice);
+    let mut faults = Faults::new();
+    let mut refuse =
+        |field: String, why: &str| faults.push((field, format!("Invalid value: {why}")));
+    for reference in references {
+        let api_version = text(&reference["apiVersion"]);
+        let version = api_version
+            .split_once('/')
+            .map_or(api_version, |parts| parts.1);
+        if version.is_empty() || version.contains('/') {
+            refuse(
+                format!("{FIELD}.apiVersion"),
+                "must be a version, or group/version",
+            );
+        }
+        for member in ["kind", "name", "uid"] {
+            if text(&reference[member]).is_empty() {
+                refuse(format!("{FIELD}.{member}"), "must not be empty");
+            }
+        }
+        if api_version == "v1" && reference["kind"] == "Event" {
+            refuse(FIELD.into(), "an Event cannot be an owner");
+        }
+    }
+    if references
+        .iter()
+        .filter(|r| r["controller"] == true)
+        .count()
+        > 1
+    {
+        refuse(
+            FIELD.into(),
+            "Only one reference can have Controller set to true",
+        );
+    }
+    faults
+}
+
+/// Says why an apply cannot read `object` by its schema, if it cannot. That comes before validation,
+/// and is coarser: a `null` fits everywhere, and any number fits an integer.
+pub(crate) fn check_mergeable(resource: &Resource, object: &Value) -> Result<(), String> {
+    check_shape(resource.schema(), "", object)?;
+    resource.pass_through_go(&mut object.clone())
+}
+
+fn check_shape(schema: Schema<'_>, path: &str, value: &Value) -> Result<(), String> {
+    let wanted = match text(schema.get("type")) {
+        "integer" => "number",
+        other => other,
+    };
+    match value {
+        Value::Null => Ok(()),
+        _ if !rules::has_type(value, wanted) => Err(format!(".{path}: expected {wanted}")),
+        Value::Array(items) => (items.iter().enumerate())
+            .try_for_each(|(n, item)| check_shape(schema.item(), &format!("{path}[{n}]"), item)),
+        Value::Object(members) => members.iter().try_for_each(|(name, member)| {
+            check_shape(schema.member(name), &member_path(path, name), member)
+        }),
+        _ => Ok(()),
+    }
+}
+
+fn member_path(path: &str, name: &str) -> String {
+    match path {
+        "" => name.into(),
+        _ => format!("{path}.{name}"),
+    }
 }

@@ -60,6 +60,45 @@ async fn an_amendment_changes_content_under_the_same_version() {
     );
 }
 
+#[tokio::test]
+async fn only_a_direct_write_can_break_a_schema() {
+    let server = server_with_widgets();
+    let mut definition = server.list("customresourcedefinitions").unwrap().remove(0);
+    let schema = &mut definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"];
+    schema["properties"] = json!({"size": {"type": "integer"}});
+    (server.update("customresourcedefinitions", definition)).unwrap();
+
+    let widget = json!({"apiVersion": "example.com/v1", "kind": "Widget", "metadata": {"name": "a"}, "size": "many"});
+    let request = Request::post(WIDGETS).body(widget.to_string().into());
+    assert_eq!(server.handle(request.unwrap()).await.status(), 422);
+    assert_eq!(server.create("widgets", widget).unwrap()["size"], "many");
+    let patched = server.patch("widgets", "a", json!({"size": false}));
+    assert_eq!(patched.unwrap()["size"], false);
+}
+
+#[test]
+fn a_direct_write_cannot_give_an_object_two_controllers() {
+    let server = Server::new();
+    let owners = ["a", "b"].map(|name| {
+        let uid = add(&server, name)["metadata"]["uid"].take();
+        json!({"apiVersion": "v1", "kind": "ConfigMap", "name": name, "uid": uid, "controller": true})
+    });
+    let child = json!({"metadata": {"name": "child", "ownerReferences": owners}});
+    assert_eq!(server.create("secrets", child).unwrap_err().code(), 422);
+}
+
+#[test]
+fn garbage_stays_while_the_collector_is_off_and_then_goes() {
+    let server = Server::new();
+    server.set_garbage_collection(false);
+    let owner = json!({"apiVersion": "v1", "kind": "ConfigMap", "name": "gone", "uid": "gone"});
+    let child = json!({"metadata": {"name": "child", "ownerReferences": [owner]}});
+    server.create("secrets", child).unwrap();
+    assert_eq!(server.list("secrets").unwrap().len(), 1);
+    server.set_garbage_collection(true);
+    assert!(server.list("secrets").unwrap().is_empty());
+}
+
 #[test]
 fn objects_that_no_request_could_carry_can_be_stored() {
     let server = server_with_widgets();

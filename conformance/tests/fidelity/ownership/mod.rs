@@ -79,7 +79,7 @@ enum Outcome {
     Changed,
     Unchanged,
     Conflict,
-    /// Only the real server validates, so this step is not sent to testkit.
+    /// Only the real server validates a built-in kind, so such a step is not sent to testkit.
     Invalid,
 }
 
@@ -116,6 +116,15 @@ async fn play(
         }
         let answer = step.send(real, &collection, &name, &states[0]).await;
         if answer.code == 422 {
+            if subject.kind == "Widget" {
+                let ours = step.send(testkit, &collection, &name, &states[1]).await;
+                if ours.code != 422 {
+                    return Err(format!(
+                        "{story}\n    only the real one says {}",
+                        answer.text()
+                    ));
+                }
+            }
             outcomes.push(Outcome::Invalid);
             continue;
         }
