@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use kinformer::sharding::ShardField;
+use kinformer::watch::check_namespace;
 
 use crate::error::{Error, ErrorKind};
 use crate::protocol::Timing;
@@ -72,6 +73,7 @@ impl ShardGroup {
             renew_deadline,
             retry_period,
         } = self.timing;
+        let is_dns_label = |text: &str| check_namespace(text).is_ok();
         let problem = if !is_dns_label(&self.name) {
             "its name must be up to 63 lowercase letters, digits and inner hyphens"
         } else if !self.namespace.as_deref().is_none_or(is_dns_label) {
@@ -89,10 +91,4 @@ impl ShardGroup {
         let message = format!("shard group {:?}: {problem}", self.name);
         Err(Error::new(ErrorKind::Config, message))
     }
-}
-
-fn is_dns_label(text: &str) -> bool {
-    (1..=63).contains(&text.len())
-        && text.trim_matches('-') == text
-        && (text.bytes()).all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
 }

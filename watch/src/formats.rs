@@ -35,9 +35,8 @@ impl Content<'_> {
 }
 
 impl Resource {
-    /// Not part of the API. For kinformer-reflector: whether the group and version are Kubernetes'
-    /// own, and not alpha. That is false for custom resources and aggregated APIs.
-    #[doc(hidden)]
+    /// Whether the group and version are Kubernetes' own, and not alpha. That is false for custom
+    /// resources and aggregated APIs.
     pub fn is_built_in(&self) -> bool {
         protobuf::knows(self.api_version())
     }

@@ -65,7 +65,7 @@ pub use model::header::{Header, Owner};
 pub use model::key::{Key, KeyRef};
 pub use model::labels::Labels;
 pub use model::list::{Bookmark, ListMeta};
-pub use model::names::check_namespace;
+pub use model::names::{check_namespace, check_qualified_name, check_subdomain};
 pub use model::resource::Resource;
 pub use model::version::ResourceVersion;
 pub use object::Object;

@@ -1,5 +1,6 @@
-//! The API server's rules for the names of namespaces and resources. It answers a list in a
-//! namespace that cannot exist with an empty list, so only the client can point out such a mistake.
+//! The API server's rules for the names. It answers a list in a namespace that cannot exist with an
+//! empty list, and refuses other names only when they are first written, so a program does well to
+//! check them when it starts.
 
 use super::resource::Resource;
 use crate::{Error, ErrorKind};
@@ -16,6 +17,28 @@ pub fn check_namespace(name: &str) -> Result<(), Error> {
     match is_label(name) {
         true => Ok(()),
         false => Err(invalid("namespace", name, LABEL)),
+    }
+}
+
+/// Fails, naming the value, unless it is a DNS subdomain, as the names of most objects must be.
+#[doc(alias = "IsDNS1123Subdomain")]
+pub fn check_subdomain(name: &str) -> Result<(), Error> {
+    let rule = "up to 253 lowercase letters, digits, and inner hyphens and dots";
+    match is_subdomain(name) {
+        true => Ok(()),
+        false => Err(invalid("name", name, rule)),
+    }
+}
+
+/// Fails, naming the value, unless it has the form of a label's key or a finalizer, such as
+/// `example.com/directory`.
+#[doc(alias = "IsQualifiedName")]
+pub fn check_qualified_name(name: &str) -> Result<(), Error> {
+    let rule =
+        "up to 63 letters, digits, and inner `-`, `_` and `.`, after any lowercase domain and `/`";
+    match is_qualified(name) {
+        true => Ok(()),
+        false => Err(invalid("name", name, rule)),
     }
 }
 
@@ -53,10 +76,32 @@ fn is_label(name: &str) -> bool {
     name.len() <= 63 && is_word(name)
 }
 
+fn is_subdomain(name: &str) -> bool {
+    name.len() <= 253 && name.split('.').all(is_word)
+}
+
+pub(crate) fn is_qualified(name: &str) -> bool {
+    match name.split_once('/') {
+        Some((domain, name)) => is_subdomain(domain) && is_unqualified(name),
+        None => is_unqualified(name),
+    }
+}
+
+/// Whether this can follow the `/` of a qualified name, or be a label's value.
+pub(crate) fn is_unqualified(name: &str) -> bool {
+    name.len() <= 63 && is_token(name, |c| c.is_ascii_alphabetic(), b"-_.")
+}
+
 fn is_word(name: &str) -> bool {
-    let is_allowed = |byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-');
-    let has_outer_hyphen = name.starts_with('-') || name.ends_with('-');
-    !name.is_empty() && !has_outer_hyphen && name.bytes().all(is_allowed)
+    is_token(name, |c| c.is_ascii_lowercase(), b"-")
+}
+
+/// Whether `text` is letters and digits, with `inner` allowed except at its ends.
+fn is_token(text: &str, is_letter: fn(u8) -> bool, inner: &[u8]) -> bool {
+    let plain = |c: u8| c.is_ascii_digit() || is_letter(c);
+    text.bytes().next().is_some_and(plain)
+        && text.bytes().next_back().is_some_and(plain)
+        && text.bytes().all(|c| plain(c) || inner.contains(&c))
 }
 
 fn invalid(what: &str, name: &str, rule: &str) -> Error {

@@ -4,6 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use super::text::{invalid, write_joined};
+use crate::model::names::{is_qualified, is_unqualified};
 use crate::{Error, Labels};
 
 /// Requirements on an object's labels, all of which must hold. The default has none.
@@ -100,7 +101,10 @@ impl<'a> Parser<'a> {
 
     fn requirement(&mut self) -> Parsed<Requirement> {
         let negated = self.eat("!");
-        let key = self.word(is_key, "expected a key such as app or example.com/tier")?;
+        let key = self.word(
+            is_qualified,
+            "expected a key such as app or example.com/tier",
+        )?;
         let test = if negated {
             Test::Absent
         } else if self.at_end() || self.rest.starts_with(',') {
@@ -140,13 +144,13 @@ impl<'a> Parser<'a> {
 
     fn value(&mut self) -> Parsed<String> {
         const CAUSE: &str = "expected a value of up to 63 letters, digits and inner '-', '_', '.'";
-        self.word(|word| word.is_empty() || is_name(word), CAUSE)
+        self.word(|word| word.is_empty() || is_unqualified(word), CAUSE)
             .map(String::from)
     }
 
     fn number(&mut self) -> Parsed<i64> {
         const CAUSE: &str = "expected a whole number";
-        let is_number = |word: &str| is_name(word) && word.parse::<i64>().is_ok();
+        let is_number = |word: &str| is_unqualified(word) && word.parse::<i64>().is_ok();
         self.word(is_number, CAUSE)?.parse().map_err(|_| CAUSE)
     }
 
@@ -182,28 +186,6 @@ impl<'a> Parser<'a> {
     fn skip_space(&mut self) {
         self.rest = self.rest.trim_start_matches(SPACE);
     }
-}
-
-fn is_key(key: &str) -> bool {
-    let is_dns_label = |label: &str| is_token(label, |c| c.is_ascii_lowercase(), b"-");
-    match key.split_once('/') {
-        Some((prefix, name)) => {
-            prefix.len() <= 253 && prefix.split('.').all(is_dns_label) && is_name(name)
-        }
-        None => is_name(key),
-    }
-}
-
-fn is_name(name: &str) -> bool {
-    name.len() <= 63 && is_token(name, |c| c.is_ascii_alphabetic(), b"-_.")
-}
-
-/// Whether `text` is letters and digits, with `inner` allowed except at its ends.
-fn is_token(text: &str, is_letter: fn(u8) -> bool, inner: &[u8]) -> bool {
-    let plain = |c: u8| c.is_ascii_digit() || is_letter(c);
-    text.bytes().next().is_some_and(plain)
-        && text.bytes().next_back().is_some_and(plain)
-        && text.bytes().all(|c| plain(c) || inner.contains(&c))
 }
 
 impl fmt::Display for LabelSelector {
