@@ -20,7 +20,7 @@ use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 use crate::fence::Fence;
 use crate::settings::ElectionSettings;
 use crate::shared::Shared;
-use crate::{Error, ErrorKind};
+use crate::{Error, ErrorKind, names};
 
 /// An annotation that a manager with fixed shards puts on its Lease: `v1`, a hash of those shards,
 /// and its identity. It reveals replicas of different shards that were given the same Lease. Any
@@ -142,6 +142,7 @@ impl Elector {
             .namespace
             .as_deref()
             .unwrap_or(client.default_namespace());
+        names::check_lease(namespace, &config.name)?;
         let api = client.api(Resource::new("coordination.k8s.io/v1", "leases"));
         Ok(Self {
             api: api.namespace(namespace),

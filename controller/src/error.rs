@@ -35,6 +35,9 @@ pub enum ErrorKind {
     OutOfScope,
     /// The object exists, but does not fit the registered type.
     Undecodable,
+    /// [`Context::apply`](crate::Context::apply) has left an object alone, since it is someone
+    /// else's.
+    NotOurs,
     /// The lease was not renewed in time, or was taken.
     LeadershipLost,
     /// A task failed or panicked, or a predicate or mapping function panicked.
@@ -67,8 +70,7 @@ impl Error {
         self.cause.as_ref()
     }
 
-    /// Wraps a failed request. It is not a `From`, since a new one could change the types that `?`
-    /// and `into` infer in existing programs.
+    /// Wraps a failed request. It is not a `From`, since that would be public.
     pub(crate) fn request(cause: client::Error) -> Self {
         Self {
             cause: Some(cause.clone()),

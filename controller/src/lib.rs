@@ -27,6 +27,7 @@
 //! # Ok(()) }
 //! ```
 
+mod bucket;
 mod caches;
 mod cause;
 mod consistency;
@@ -42,6 +43,7 @@ mod indexes;
 mod kind_of;
 mod loops;
 mod manager;
+mod names;
 mod next;
 mod pause;
 mod rig;

@@ -7,20 +7,28 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
+use http::Request;
 use kinformer::client::{ApiResource, Discovery};
 use kinformer::watch::{Cacheable, Resource};
 use kinformer::{Client, Metadata, Object, Query};
 use parking_lot::RwLock;
+use serde::Deserialize;
 use serde_json::json;
 use tokio::sync::{Mutex, Notify, watch};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
+use crate::bucket::Bucket;
+use crate::pause::Pause;
 use crate::{Error, ErrorKind};
 
 /// The shortest time between two discovery requests, however many reconciles want a missing kind.
 const REFRESH_INTERVAL: Duration = Duration::from_secs(1);
 /// How often discovery is read while anything optional depends on it.
 const FOLLOW_INTERVAL: Duration = Duration::from_secs(10);
+/// How many reads in a row may ask for an absent kind. After that, one a second may.
+const CHECK_BURST: u32 = 5;
+const CHECK_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Adjusts the query of a kind's cache.
 pub(crate) type Narrow = Box<dyn Fn(Query) -> Query + Send + Sync>;
@@ -35,6 +43,8 @@ pub(crate) struct Scheme {
     /// What the server is taken to have, for optional controllers and watches. A kind that is only
     /// briefly missing stays in here.
     served: watch::Sender<Option<Arc<Discovery>>>,
+    /// How often a read may still ask whether an optional kind has come. It stays locked meanwhile.
+    checks: Mutex<Bucket<CHECK_BURST, 1>>,
     /// Asks `follow_discovery` to start, or to look again now.
     wanted: Notify,
 }
@@ -133,30 +143,81 @@ impl Scheme {
         found
     }
 
-    /// Like `resolve`, for an optional kind. It sends no request, and looks only at `served`.
-    pub(crate) fn resolve_optional(&self, kind: &Kind) -> Result<ApiResource, Error> {
+    /// An optional kind's resource, by the last answer of discovery.
+    pub(crate) fn served(&self, kind: &Kind) -> Result<ApiResource, Error> {
         let served = self.served.borrow().clone();
         let unknown = || Error::new(ErrorKind::Discovery, "discovery has not answered yet");
         kind.find_in(&*served.ok_or_else(unknown)?)
     }
 
-    /// Waits until the server has all of `kinds`, or with `false` until it lacks one.
-    pub(crate) async fn until_served(&self, kinds: &[Arc<Kind>], wanted: bool) {
-        let is_as_wanted = |served: &Option<Arc<Discovery>>| {
-            let has = |all: &Discovery, kind: &Kind| {
-                all.resolve_kind(&kind.api_version, &kind.name).is_ok()
-            };
-            (served.as_ref()).is_some_and(|all| kinds.iter().all(|kind| has(all, kind)) == wanted)
-        };
-        if wanted && !is_as_wanted(&self.served.borrow()) {
-            let names: Vec<_> = kinds.iter().map(|kind| &kind.name).collect();
-            if !names.is_empty() {
-                tracing::info!("waiting for the server to have {names:?}");
-            }
-            self.wanted.notify_one();
+    /// Like `resolve`, for an optional kind. Before it calls the kind absent it asks the server, but
+    /// only about that API version, and only if that takes no wait for its turn: an operator may
+    /// read a kind that is never installed in every reconcile.
+    pub(crate) async fn resolve_optional(
+        &self,
+        client: &Client,
+        pause: &Pause,
+        kind: &Kind,
+    ) -> Result<ApiResource, Error> {
+        if let Ok(found) = self.served(kind) {
+            return Ok(found);
         }
-        // The sender is ours, so it outlives the wait.
-        drop(self.served.subscribe().wait_for(is_as_wanted).await);
+        let check = async {
+            let mut checks = self.checks.lock().await;
+            if self.served(kind).is_err()
+                && pause.remaining(None).is_none()
+                && checks.spend()
+                && kind.is_listed(client, pause).await
+            {
+                let mut answers = self.served.subscribe();
+                // An answer that was already on its way may still lack the kind.
+                while self.served(kind).is_err() {
+                    self.wanted.notify_one();
+                    drop(answers.changed().await);
+                }
+            }
+        };
+        drop(timeout(CHECK_TIMEOUT, check).await);
+        self.served(kind)
+    }
+
+    /// Waits until the server has all of `kinds`, and returns their resources.
+    pub(crate) async fn until_served(&self, kinds: &[Arc<Kind>]) -> Vec<ApiResource> {
+        let mut answers = self.served.subscribe();
+        let mut is_first = true;
+        loop {
+            let answer = answers.borrow_and_update().clone();
+            let find = |all: Arc<Discovery>| kinds.iter().map(|k| k.find_in(&all).ok()).collect();
+            if let Some(found) = answer.and_then(find) {
+                return found;
+            }
+            if std::mem::take(&mut is_first) {
+                let names: Vec<_> = kinds.iter().map(|kind| &kind.name).collect();
+                if !names.is_empty() {
+                    tracing::info!("waiting for the server to have {names:?}");
+                }
+                self.wanted.notify_one();
+            }
+            // The sender is ours, so it outlives the wait.
+            drop(answers.changed().await);
+        }
+    }
+
+    /// Waits until one of `kinds` has gone, or is no longer served as in `before`. A CRD that is
+    /// deleted and at once created with another scope or plural is never seen to be missing.
+    pub(crate) async fn until_changed(&self, kinds: &[Arc<Kind>], before: &[ApiResource]) {
+        let is_as_before = |all: &Discovery| {
+            kinds.iter().zip(before).all(|(kind, old)| {
+                all.resolve_kind(&kind.api_version, &kind.name)
+                    .is_ok_and(|new| {
+                        new.resource() == old.resource()
+                            && new.is_namespaced() == old.is_namespaced()
+                    })
+            })
+        };
+        let mut answers = self.served.subscribe();
+        let has_changed = answers.wait_for(|all| !all.as_deref().is_some_and(is_as_before));
+        drop(has_changed.await);
     }
 
     /// Keeps `served` current, from the moment that anything waits for it. It never returns.
@@ -201,6 +262,33 @@ fn check_fits_metadata<T: Cacheable>(api_version: &str, kind: &str) -> Result<()
 impl Kind {
     pub(crate) fn is(&self, other: &Self) -> bool {
         self.name == other.name && self.api_version == other.api_version
+    }
+
+    /// Whether the server's document for this kind's API version lists it.
+    async fn is_listed(&self, client: &Client, pause: &Pause) -> bool {
+        #[derive(Deserialize)]
+        struct Document {
+            resources: Vec<Entry>,
+        }
+        #[derive(Deserialize)]
+        struct Entry {
+            kind: String,
+            name: String,
+        }
+        const MAX_DOCUMENT: usize = 4 << 20;
+
+        let read = async {
+            let path = client.collection_path(&Resource::new(&self.api_version, "any"), None);
+            let request = Request::get(path.ok()?.strip_suffix("/any")?).body(Bytes::new());
+            let answer = client.send(request.ok()?).await;
+            let body = answer
+                .inspect_err(|error| pause.observe(None, error))
+                .ok()?
+                .into_body();
+            serde_json::from_slice::<Document>(&body.read_to_end(MAX_DOCUMENT).await.ok()?).ok()
+        };
+        let entries = read.await.map(|document| document.resources);
+        (entries.iter().flatten()).any(|entry| entry.kind == self.name && !entry.name.contains('/'))
     }
 
     fn find_in(&self, discovery: &Discovery) -> Result<ApiResource, Error> {

@@ -57,11 +57,19 @@ impl Settings {
         let path = path.as_ref();
         let failed =
             |cause: String| Error::new(ErrorKind::Config, format!("settings {path:?}: {cause}"));
-        let file = std::fs::File::open(path).map_err(|error| failed(error.to_string()))?;
+        let mut file = std::fs::File::open(path).map_err(|error| failed(error.to_string()))?;
         let mut options = serde_saphyr::Options::default();
         options.with_snippet = false;
-        let read = serde_saphyr::from_reader_with_options::<_, Option<Self>>(file, options);
-        Ok(read.map_err(|e| failed(e.to_string()))?.unwrap_or_default())
+        // Empty documents, such as the one after a last `---`, are skipped.
+        let documents = serde_saphyr::read_with_options::<_, Self>(&mut file, options);
+        let documents: Result<Vec<_>, _> = documents.take(2).collect();
+        let mut documents = documents.map_err(|error| failed(error.to_string()))?;
+        if documents.len() > 1 {
+            return Err(failed(
+                "it has several documents; remove the `---` between them".into(),
+            ));
+        }
+        Ok(documents.pop().unwrap_or_default())
     }
 
     pub(crate) fn of_controller(&self, name: &str) -> Option<&ControllerSettings> {
@@ -75,9 +83,6 @@ impl Settings {
             Some(name) => format!("no controller is named {name:?}; there are {controllers:?}"),
             None if self.leader_election.is_some() && !elects => {
                 "leaderElection is set, but this manager has no leader election".into()
-            }
-            None if self.namespaces.as_ref().is_some_and(Vec::is_empty) => {
-                "namespaces is empty, so nothing would be cached; leave it out for all".into()
             }
             None if (self.enable.as_ref())
                 .is_some_and(|words| words.iter().all(|w| w.trim().starts_with('-'))) =>

@@ -6,7 +6,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use kinformer::{Client, Metrics};
+use kinformer::{Client, Metrics, Query};
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, watch};
 
@@ -46,6 +46,8 @@ pub(crate) struct Shared {
     /// Functions that add to `/metrics`. They are weak, so a controller's metrics end with it.
     collectors: Mutex<Vec<Weak<Collector>>>,
     names: Mutex<Names>,
+    /// Each finalizer, the objects that it is put on, and the controller that does so.
+    finalizers: Mutex<Vec<(String, Query, String)>>,
 }
 
 /// The `Claim` and the `NameLock` of each controller's name.
@@ -77,6 +79,7 @@ impl Shared {
             jobs,
             collectors: Mutex::default(),
             names: Mutex::default(),
+            finalizers: Mutex::default(),
         }
     }
 
@@ -92,6 +95,26 @@ impl Shared {
         let claimed = (Claim::default(), turn.upgrade().unwrap_or_default());
         (*claim, *turn) = (Arc::downgrade(&claimed.0), Arc::downgrade(&claimed.1));
         Ok(claimed)
+    }
+
+    /// Fails if another controller puts the same finalizer on the same objects. The first to finish
+    /// its cleanup would take it off for both.
+    pub(crate) fn claim_finalizer(
+        &self,
+        name: &str,
+        objects: &Query,
+        controller: &str,
+    ) -> Result<(), Error> {
+        let mut all = self.finalizers.lock();
+        if let Some((.., other)) = all.iter().find(|f| f.0 == name && f.1 == *objects) {
+            let message = format!(
+                "the controllers {other:?} and {controller:?} both put the finalizer {name:?} on \
+                 {objects}, so one cleanup might never run; give each a name of its own"
+            );
+            return Err(Error::new(ErrorKind::Config, message));
+        }
+        all.push((name.into(), objects.clone(), controller.into()));
+        Ok(())
     }
 
     /// Adds `collector` to each scrape until it is dropped.

@@ -15,10 +15,11 @@ spec:
           spec:
             properties:
               html: {type: string}
-              replicas: {format: uint16, maximum: 65535.0, minimum: 0.0, type: integer}
+              replicas: {description: Leave it out for a site that an autoscaler manages., format: uint16,
+                maximum: 65535.0, minimum: 0.0, nullable: true, type: integer}
               secret: {description: A Secret with the server's environment. Changing it restarts the pods.,
                 type: string}
-            required: [html, replicas, secret]
+            required: [html, secret]
             type: object
           status:
             nullable: true

@@ -15,7 +15,8 @@ use serde_json::{Value, json};
 #[kube(namespaced, status = "Status")]
 struct Spec {
     html: String,
-    replicas: u16,
+    /// Leave it out for a site that an autoscaler manages.
+    replicas: Option<u16>,
     /// A Secret with the server's environment. Changing it restarts the pods.
     secret: String,
 }
@@ -58,7 +59,7 @@ async fn reconcile(site: Object<Website>, context: Context) -> Result<Next, BoxE
     list(&site, &context, Some(format!("http://{}", host(&site)))).await?;
 
     let ready = servers.status.as_ref().and_then(|s| s.ready_replicas);
-    let (ready, wanted) = (ready.unwrap_or(0), i32::from(spec.replicas));
+    let (ready, wanted) = (ready.unwrap_or(0), servers.spec.replicas.unwrap_or(1));
     let why = format!("{ready} of {wanted} pods are ready");
     (context.set_condition(&site, "Ready", ready >= wanted, "Pods", &why)).await?;
     Ok(Next::Done)

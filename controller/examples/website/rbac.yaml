@@ -11,8 +11,9 @@ rules:
   - {apiGroups: [example.com], resources: [websites/status], verbs: [patch]}
   # Some clusters ask for this of whoever sets blockOwnerDeletion.
   - {apiGroups: [example.com], resources: [websites/finalizers], verbs: [update]}
-  - {apiGroups: [""], resources: [configmaps, services], verbs: [list, watch, create, patch]}
-  - {apiGroups: [apps], resources: [deployments], verbs: [list, watch, create, patch]}
+  # They also ask for `delete` of whoever changes an object's owners, as when a Website is made again.
+  - {apiGroups: [""], resources: [configmaps, services], verbs: [list, watch, create, patch, delete]}
+  - {apiGroups: [apps], resources: [deployments], verbs: [list, watch, create, patch, delete]}
   - {apiGroups: [""], resources: [secrets], verbs: [list, watch]}
   - {apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch]}
 ---

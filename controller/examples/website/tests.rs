@@ -125,7 +125,7 @@ impl Scene {
             "hello",
             Spec {
                 html,
-                replicas: 2,
+                replicas: Some(2),
                 secret,
             },
         );

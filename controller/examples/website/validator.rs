@@ -13,7 +13,7 @@ pub(crate) struct Website {
 #[derive(Deserialize, PartialEq, Serialize)]
 struct Spec {
     html: String,
-    replicas: u16,
+    replicas: Option<u16>,
 }
 
 pub(crate) async fn validate(request: Request<Website>) -> Result<Verdict, BoxError> {
@@ -32,7 +32,7 @@ pub(crate) async fn validate(request: Request<Website>) -> Result<Verdict, BoxEr
     if site.spec.html.len() > 1 << 20 {
         verdict = verdict.invalid("spec.html", "a ConfigMap holds at most 1 MiB");
     }
-    if site.spec.replicas == 1 {
+    if site.spec.replicas == Some(1) {
         verdict = verdict.warn("with one replica, every restart is an outage");
     }
     Ok(verdict)
@@ -65,7 +65,7 @@ async fn a_page_that_is_too_large_is_denied_unless_it_is_unchanged() -> Result<(
     let site = || Website {
         spec: Spec {
             html: "x".repeat(2 << 20),
-            replicas: 1,
+            replicas: Some(1),
         },
     };
     let verdict = validate(Request::new(Operation::Create, Some(site()))).await?;

@@ -115,6 +115,10 @@ impl<T: Cacheable> Cache<T> {
         ))
     }
 
+    pub(super) fn is_namespaced(&self) -> Option<bool> {
+        self.kind.as_ref().map(|(_, is_namespaced)| *is_namespaced)
+    }
+
     pub(crate) fn make_vital(&self) {
         self.is_vital.store(true, Ordering::Relaxed);
     }

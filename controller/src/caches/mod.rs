@@ -192,7 +192,10 @@ impl Caches {
         let same = running.iter().filter(|cache| {
             cache.query() == informer.query() && cache.is_shared() == share.is_some()
         });
-        let cache = same.cloned().find_map(downcast).unwrap_or_else(|| {
+        // A cache may have outlived its CRD, which has come back with another scope.
+        let mut same = same.cloned().filter_map(downcast::<T>);
+        let cache = same.find(|cache| cache.is_namespaced() == Some(is_namespaced));
+        let cache = cache.unwrap_or_else(|| {
             let is_shard_of_it = |other: &Arc<dyn AnyCache>| {
                 let other = downcast::<T>(Arc::clone(other));
                 other.is_some_and(|other| {

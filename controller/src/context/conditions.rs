@@ -29,6 +29,13 @@ struct Status {
     conditions: Option<Vec<Value>>,
 }
 
+impl WithStatus {
+    fn has_condition(&self, r#type: &str) -> bool {
+        let conditions = self.status.iter().flat_map(|status| &status.conditions);
+        conditions.flatten().any(|other| other["type"] == r#type)
+    }
+}
+
 impl Context {
     /// Sets the condition of this `type`, such as `Ready`, to true, false or (with `None`) unknown.
     /// The `reason` is in UpperCamelCase, and the `message` is for people.
@@ -68,6 +75,10 @@ impl Context {
             .api_in::<T>(header.key().namespace())
             .await?
             .answering();
+        let mistake = |cause: &str| {
+            let message = format!("set the condition {type:?} of {}: {cause}", header.key());
+            Error::new(ErrorKind::Config, message)
+        };
         let memory = &self.user.conditions;
         let cached = || Some(Snapshot::new(header, PATH.get(object).ok()?));
         let mut known = memory.recall(&self.owner, header).or_else(cached);
@@ -89,6 +100,11 @@ impl Context {
                 "status": {"conditions": state.list},
             }));
             match api.patch_status(header.key().name(), &patch).await {
+                Ok(answer) if !answer.has_condition(r#type) => {
+                    return Err(mistake(
+                        "the server did not keep it; add status.conditions to the CRD's schema",
+                    ));
+                }
                 Ok(answer) => {
                     // Remember what was sent, and not the answer. If the CRD's schema prunes a
                     // field, the answer would never match, and every reconcile would write again.
@@ -97,6 +113,13 @@ impl Context {
                     return Ok(());
                 }
                 Err(e) if e.kind() == client::ErrorKind::Conflict && attempts < MAX_ATTEMPTS => {}
+                // The server gives the same answer for an object that is gone.
+                Err(error) if error.kind() == client::ErrorKind::NotFound => {
+                    read(&api, header).await?;
+                    return Err(mistake(
+                        "its kind has no status subresource; a CRD needs `subresources: {status: {}}`",
+                    ));
+                }
                 Err(error) => return Err(Error::request(error)),
             }
             attempts += 1;

@@ -13,9 +13,9 @@ use std::collections::HashSet;
 use std::fmt;
 use std::sync::Arc;
 
-use kinformer::client::Api;
+use kinformer::client::{Api, ListOptions};
 use kinformer::store::Store;
-use kinformer::watch::{Cacheable, Header, Key, KeyRef, Undecodable};
+use kinformer::watch::{Cacheable, FieldSelector, Header, Key, KeyRef, Undecodable};
 use kinformer::{Client, Object};
 use kinformer_group::internal::Permit;
 use serde_json::{Value, json};
@@ -218,6 +218,23 @@ impl Context {
         })
     }
 
+    /// Reads an object of `T`'s kind from the server, as an `A`. It uses a list, which any
+    /// controller with a cache is allowed, and not a get.
+    pub(crate) async fn live<T: 'static, A: Cacheable>(
+        &self,
+        key: &Key,
+    ) -> Result<Option<Object<A>>, Error> {
+        let api = self.api_in::<T>(key.namespace()).await?.answering::<A>();
+        let named = FieldSelector::default().and_equals("metadata.name", key.name());
+        let list = api.list(&ListOptions::default().fields(named)).await;
+        let list = list.map_err(Error::request)?;
+        Ok(list
+            .objects()
+            .iter()
+            .find(|found| found.key() == key)
+            .cloned())
+    }
+
     /// The entry of `metadata.ownerReferences` that makes `owner` an object's controller.
     #[doc(alias = "SetControllerReference")]
     pub fn controller_reference<T: 'static>(&self, owner: &Object<T>) -> Result<Value, Error> {
@@ -235,15 +252,15 @@ impl Context {
     /// Records a Kubernetes Event of type `Normal`, with a reason in UpperCamelCase.
     ///
     /// This never waits. Repeats are merged into one Event, and failures are logged. An object gets
-    /// 25 Events of a type, and then one in 5 minutes; others count as repeats of the last with
-    /// their reason. Events are the one write that needs no lease.
+    /// 25 Events of a type, and then one in 5 minutes; others are dropped, and counted in a
+    /// metric. Events are the one write that needs no lease.
     #[doc(alias("EventRecorder", "Eventf"))]
     pub fn event<T: 'static>(&self, regarding: &Object<T>, reason: &str, note: impl fmt::Display) {
         self.emit::<T>(regarding.header(), "Normal", reason, &note.to_string());
     }
 
-    /// Like [`event`](Self::event), with the type `Warning`. One that comes within 10 s of the last
-    /// with its reason counts as a repeat, whatever its note.
+    /// Like [`event`](Self::event), with the type `Warning`. Of warnings with one reason that
+    /// follow each other within 10 s, only the first ten notes are recorded.
     pub fn warning<T: 'static>(
         &self,
         regarding: &Object<T>,

@@ -1,5 +1,5 @@
 //! The steps that a worker takes before the reconcile function, or in its place: adding finalizers,
-//! running their cleanups, and calling `on_deleted`.
+//! running their cleanups, and dealing with objects that have left the cache.
 
 use kinformer::Object;
 use kinformer::client::{ErrorKind, Patch};
@@ -7,45 +7,41 @@ use kinformer::watch::{Cacheable, Header};
 use serde::de::IgnoredAny;
 use serde_json::json;
 
-use super::feed::has_finalizer;
+use super::finalizers::{Exit, Loss};
+use super::inbox::Errand;
 use super::running::{Running, Turn};
 use crate::error::is_terminal;
 use crate::{BoxError, Context, Next};
 
 impl<T: Cacheable> Running<T> {
     /// Cleans up after an object that is being deleted, or adds the finalizers that another lacks.
-    /// `None` says that the reconcile function is to run.
+    /// `None` says that the reconcile function is to run. `header` is newer than `object` if the
+    /// latest state does not fit `T`.
     pub(super) async fn mind_finalizers(
         &self,
         object: &Object<T>,
+        header: &Header,
         context: &Context,
     ) -> Result<Option<Turn>, BoxError> {
-        let header = object.header();
         if header.is_deleting() {
             self.finalize(object, header, context).await?;
             return Ok(Some(Turn::Ended(Next::Done)));
         }
-        let mut finalizers: Vec<_> = header.finalizers().collect();
-        let present = finalizers.len();
-        for (name, _) in &self.controller.finalizers {
-            if !finalizers.contains(&name.as_str()) {
-                finalizers.push(name);
-            }
-        }
-        if finalizers.len() == present {
+        let ours = &self.finalizers;
+        if ours.missing(header).next().is_none() {
             return Ok(None);
         }
         // With the version, another writer's change to the list is a conflict, and is not lost.
         let patch = Patch::merge(&json!({"metadata": {
-            "finalizers": finalizers,
+            "finalizers": header.finalizers().chain(ours.missing(header)).collect::<Vec<_>>(),
             "resourceVersion": header.resource_version().as_str(),
         }}));
+        ours.requested(header);
         let Some(answer) = self.patch(header, &patch, context).await? else {
             return Ok(Some(Turn::Ended(Next::Done)));
         };
-        let mut ours = self.controller.finalizers.iter();
-        match ours.find(|(name, _)| !has_finalizer(answer.header(), name)) {
-            Some((name, _)) => Err(format!(
+        match ours.missing(answer.header()).next() {
+            Some(name) => Err(format!(
                 "the server did not keep the finalizer {name:?}; a webhook may remove it"
             )
             .into()),
@@ -55,9 +51,8 @@ impl<T: Cacheable> Running<T> {
         }
     }
 
-    /// Runs each cleanup whose finalizer is still there, and takes that off. `header` is newer
-    /// than `object` if the latest state does not fit `T`.
-    pub(super) async fn finalize(
+    /// Runs each cleanup whose finalizer is still there, and takes that off.
+    async fn finalize(
         &self,
         object: &Object<T>,
         header: &Header,
@@ -80,39 +75,45 @@ impl<T: Cacheable> Running<T> {
                 );
                 steps.push(json!({"op": "remove", "path": path}));
             }
+            self.finalizers.cleaned_up(header);
             self.patch(header, &Patch::json(&steps), context).await?;
         }
         Ok(())
     }
 
-    /// Hands `on_deleted` the objects of the context's key that have been deleted.
-    pub(super) async fn report_deleted(&self, context: &Context) -> Result<(), BoxError> {
-        let Some(gone) = &self.controller.on_deleted else {
-            return Ok(());
-        };
-        while let Some(object) = self.inbox.first_deleted(&context.owner)
+    /// Runs the errands for the objects of the context's key that have left the cache.
+    pub(super) async fn run_errands(&self, context: &Context) -> Result<(), BoxError> {
+        while let Some((object, errand)) = self.inbox.first_deleted(&context.owner)
             && context
                 .permit()
                 .is_none_or(|permit| permit.covers(object.header()))
         {
-            if !self.still_exists(object.header(), context).await?
-                && let Err(error) = gone(object, context.clone()).await
-            {
-                if !is_terminal(&error) {
-                    return Err(error);
+            // A watch reports an object that stops matching its selectors as deleted.
+            let live = match self.cache.has_selectors() {
+                true => live::<T>(object.header(), context).await?,
+                false => None,
+            };
+            match (errand, live, &self.controller.on_deleted) {
+                (Errand::CallOnDeleted, None, Some(gone)) => {
+                    match gone(object, context.clone()).await {
+                        // A terminal error must not block a new object of the same name.
+                        Err(error) if is_terminal(&error) => {
+                            tracing::error!(%error, "on_deleted failed, and is not retried");
+                        }
+                        outcome => outcome?,
+                    }
                 }
-                // A terminal error must not block a new object of the same name.
-                tracing::error!(%error, "on_deleted failed, and is not retried");
+                (Errand::Explain(Exit::Untimely), None, _) => {
+                    self.finalizers.warn(object.header(), Loss::Skipped);
+                }
+                (Errand::Explain(_), Some(live), _) if self.cache.header(live.key()).is_none() => {
+                    self.finalizers.warn(&live, Loss::Stranded("selector"));
+                }
+                _ => {}
             }
             self.inbox.pop_deleted(&context.owner);
         }
         Ok(())
-    }
-
-    /// Asks the server, if the cache has selectors: a watch reports an object that stops matching
-    /// them as deleted.
-    async fn still_exists(&self, header: &Header, context: &Context) -> Result<bool, BoxError> {
-        Ok(self.cache.has_selectors() && is_live::<T>(header, context).await?)
     }
 
     /// `None` if the object is gone.
@@ -126,9 +127,9 @@ impl<T: Cacheable> Running<T> {
         match api.patch(header.key().name(), patch).await {
             // An admission webhook may answer 404 too.
             Err(error) if error.kind() == ErrorKind::NotFound => {
-                match is_live::<T>(header, context).await? {
-                    true => Err(error.into()),
-                    false => Ok(None),
+                match live::<T>(header, context).await? {
+                    Some(_) => Err(error.into()),
+                    None => Ok(None),
                 }
             }
             outcome => Ok(Some(outcome?)),
@@ -136,8 +137,9 @@ impl<T: Cacheable> Running<T> {
     }
 }
 
-/// Asks the server whether it still has this object.
-async fn is_live<T: 'static>(header: &Header, context: &Context) -> Result<bool, BoxError> {
-    let live = context.live_header::<T>(header.key()).await?;
-    Ok(live.is_some_and(|live| live.uid() == header.uid()))
+/// The object's header as the server has it now, unless the object is gone.
+async fn live<T: 'static>(header: &Header, context: &Context) -> Result<Option<Header>, BoxError> {
+    let live = context.live::<T, IgnoredAny>(header.key()).await?;
+    let live = live.map(|object| object.header().clone());
+    Ok(live.filter(|live| live.uid() == header.uid()))
 }

@@ -14,7 +14,8 @@ use kinformer::watch::{Cacheable, Header, Key, Resource};
 use kinformer::{Event, Object};
 use tokio::sync::Mutex;
 
-use super::inbox::Inbox;
+use super::finalizers::{Exit, Finalizers, Loss};
+use super::inbox::{Errand, Inbox};
 use crate::caches::{AnyCache, Cache};
 use crate::cause::Revision;
 use crate::user::User;
@@ -31,7 +32,7 @@ pub(super) type Feed = BoxFuture<'static, Error>;
 /// The controller's options that decide which events queue a key.
 pub(super) struct Rules {
     pub(super) filters: Filters,
-    pub(super) finalizers: Vec<String>,
+    pub(super) finalizers: Arc<Finalizers>,
     pub(super) has_on_deleted: bool,
 }
 
@@ -162,12 +163,23 @@ impl<T: Cacheable> Wiring<T> {
                 // It left the scope, and was not deleted. Queue it so that a worker drops its
                 // state.
                 (Event::Released(object), Role::Primary(_)) => {
+                    let finalizers = &self.rules.finalizers;
+                    // One that has only left our shard is another replica's to clean up.
+                    if finalizers.left(object.header()).is_some()
+                        && cache.has_released(object.key())
+                    {
+                        finalizers.warn(object.header(), Loss::Stranded("namespaces"));
+                    }
                     self.inbox.resync(object.key().clone())
                 }
                 (Event::Released(_), Role::Dependency) => {}
                 (Event::Undecodable(state), _)
                 | (Event::UndecodableGone(state), Role::Dependency) => {
                     let last_good = informer.store().get(state.header().key());
+                    if role != Role::Dependency {
+                        let old = last_good.as_ref().map(Object::header);
+                        self.rules.finalizers.changed(old, state.header());
+                    }
                     let keys = keys_of(Subject::Undecodable(state.header(), last_good))?;
                     keys.into_iter().for_each(|key| add(key, state.header()));
                 }
@@ -177,7 +189,7 @@ impl<T: Cacheable> Wiring<T> {
                     };
                     let passes = filters.iter().all(|filter| filter(&event));
                     let passes = match role {
-                        Role::Primary(_) => self.note_ending(&event, object, passes),
+                        Role::Primary(_) => self.note_ending(cache, &event, object, passes),
                         Role::Dependency => passes,
                     };
                     if !passes {
@@ -206,30 +218,40 @@ impl<T: Cacheable> Wiring<T> {
             .collect()
     }
 
-    /// For an event of the controller's own kind: saves a deleted object for `on_deleted`, and
-    /// returns whether the key is to be queued. `passes` is what the predicates say.
-    pub(super) fn note_ending<U: Cacheable>(
+    /// For an event of the controller's own kind: saves the errands for an object that has left the
+    /// cache, and returns whether the key is to be queued. `passes` is what the predicates say, and
+    /// they have no say over finalizers.
+    fn note_ending<U: Cacheable>(
         &self,
+        cache: &Cache<U>,
         event: &Event<U>,
         object: &Object<U>,
         passes: bool,
     ) -> bool {
         let (header, rules) = (object.header(), &self.rules);
-        if let Event::Deleted { .. } = event {
-            let last = (object as &dyn Any).downcast_ref::<Object<T>>();
-            match last.filter(|_| passes && rules.has_on_deleted) {
-                Some(last) => self.inbox.push_deleted(last),
-                None => self.user.forget(header.key()),
+        match event {
+            Event::Deleted { .. } => {}
+            Event::Updated { old, .. } => {
+                return rules.finalizers.changed(Some(old.header()), header) || passes;
             }
-            // No reconcile follows, which would clear the key's entry.
-            if let Some(journal) = self.user.journal.as_ref().filter(|_| !passes) {
-                journal.reconcile_began(header.key());
-            }
-            return passes;
+            _ => return rules.finalizers.changed(None, header) || passes,
         }
-        // No predicate may leave an object stuck on our finalizer.
-        let is_ours = |name: &String| has_finalizer(header, name);
-        passes || header.is_deleting() && rules.finalizers.iter().any(is_ours)
+        let exit = rules.finalizers.left(header);
+        let exit = exit.filter(|exit| *exit == Exit::Untimely || cache.has_selectors());
+        let call = (passes && rules.has_on_deleted).then_some(Errand::CallOnDeleted);
+        if let Some(last) = (object as &dyn Any).downcast_ref::<Object<T>>() {
+            let errands = exit.map(Errand::Explain).into_iter().chain(call);
+            errands.for_each(|errand| self.inbox.push_deleted(last, errand));
+        }
+        if call.is_none() {
+            self.user.forget(header.key());
+        }
+        let is_queued = passes || exit.is_some();
+        // A key's next reconcile clears its entry in the journal, and this key gets none.
+        if let Some(journal) = self.user.journal.as_ref().filter(|_| !is_queued) {
+            journal.reconcile_began(header.key());
+        }
+        is_queued
     }
 
     /// After a relist, queues the owners that have written to `resource`. A child that was created
@@ -259,8 +281,4 @@ impl<T> Clone for Wiring<T> {
             rules: Arc::clone(&self.rules),
         }
     }
-}
-
-pub(super) fn has_finalizer(header: &Header, name: &str) -> bool {
-    header.finalizers().any(|other| other == name)
 }

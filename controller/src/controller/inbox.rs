@@ -1,5 +1,5 @@
 //! A controller's work queue, with what is kept beside it for each key: why it was queued, and any
-//! deleted object that `on_deleted` has yet to see. Feeds fill it, and workers empty it.
+//! errand for an object that has left the cache. Feeds fill it, and workers empty it.
 
 use std::collections::{HashMap, VecDeque};
 use std::time::Duration;
@@ -10,6 +10,7 @@ use kinformer::watch::Key;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
+use super::finalizers::Exit;
 use crate::Cause;
 use crate::cause::{Causes, Reason, Run};
 
@@ -19,12 +20,22 @@ pub(super) struct Inbox<T> {
     low: WorkQueue<Key>,
     debounce: Duration,
     causes: Causes,
-    /// The last states of the objects that `on_deleted` has yet to deal with, oldest first.
-    deleted: Mutex<HashMap<Key, VecDeque<Object<T>>>>,
+    /// The objects that have left the cache and still need a worker, oldest first.
+    deleted: Mutex<HashMap<Key, VecDeque<Departure<T>>>>,
     /// The latest keys that changed while they were not this replica's, newest first. A change
     /// during a hand-over is handled by neither replica, so if we gain such a key it is reconciled
     /// first.
     pub(super) missed: Mutex<VecDeque<Key>>,
+}
+
+/// The last state of an object that has left the cache, and what is to be done about it.
+type Departure<T> = (Object<T>, Errand);
+
+#[derive(Clone, Copy)]
+pub(super) enum Errand {
+    CallOnDeleted,
+    /// Find out whether a finalizer's cleanup is lost, and say so.
+    Explain(Exit),
 }
 
 impl<T> Inbox<T> {
@@ -81,12 +92,13 @@ impl<T> Inbox<T> {
         self.causes.take(key, !self.debounce.is_zero())
     }
 
-    pub(super) fn push_deleted(&self, object: &Object<T>) {
+    pub(super) fn push_deleted(&self, object: &Object<T>, errand: Errand) {
         let mut deleted = self.deleted.lock();
-        (deleted.entry(object.key().clone()).or_default()).push_back(Object::undecoded(object));
+        let departures = deleted.entry(object.key().clone()).or_default();
+        departures.push_back((Object::undecoded(object), errand));
     }
 
-    pub(super) fn first_deleted(&self, key: &Key) -> Option<Object<T>> {
+    pub(super) fn first_deleted(&self, key: &Key) -> Option<Departure<T>> {
         self.deleted.lock().get(key)?.front().cloned()
     }
 

@@ -17,6 +17,7 @@ use tokio::sync::oneshot;
 
 use super::Controller;
 use super::feed::{Feed, Role, Rules, Subject, Wiring};
+use super::finalizers::Finalizers;
 use super::inbox::Inbox;
 use super::ready::Ready;
 use super::running::Running;
@@ -25,7 +26,7 @@ use crate::consistency::Journal;
 use crate::scheme::Kind;
 use crate::shared::{Claim, Shared};
 use crate::user::User;
-use crate::{Context, Error, ErrorKind};
+use crate::{Context, Error, ErrorKind, names};
 
 /// A controller that was started at run time. Dropping this stops it, without waiting.
 #[must_use = "dropping the handle stops the controller"]
@@ -150,17 +151,17 @@ impl<T: Cacheable> Controller<T> {
         });
         let mut is_stopping = false;
         while !is_stopping {
-            tokio::select! {
+            let served = tokio::select! {
                 biased;
                 () = &mut stop => break,
-                () = shared.scheme.until_served(&required, true) => {}
-            }
+                served = shared.scheme.until_served(&required) => served,
+            };
             let mut interrupted = pin!(async {
                 tokio::select! {
                     biased;
                     () = &mut stop => is_stopping = true,
-                    () = shared.scheme.until_served(&required, false) => {
-                        tracing::info!(controller = controller.name, "stopping: a kind is no longer served");
+                    () = shared.scheme.until_changed(&required, &served) => {
+                        tracing::info!(controller = controller.name, "stopping: a kind has gone or changed");
                     }
                 }
             });
@@ -191,12 +192,19 @@ impl<T: Cacheable> Controller<T> {
             .iter()
             .find(|f| !is_fed(f.0) && !is_watched(f.0));
         let optional = self.optional_watches.iter().find(|o| !is_watched(o.0));
+        let primary = shared.scheme.kind::<T>(self.kind.as_ref())?;
+        let finalizers: Vec<_> = self.finalizers.iter().map(|f| f.0.as_str()).collect();
         let problem = match (filtered, optional) {
             (Some((_, name, _)), _) => format!("filters {name}, which it neither owns nor watches"),
             (_, Some((_, name))) => {
                 format!("makes {name} optional, which it neither owns nor watches")
             }
             _ if let Some(mistake) = self.mistake_in_sharding_options(shared) => mistake,
+            _ if let Some(mistake) =
+                names::mistake_in_finalizers(&finalizers, &primary.api_version) =>
+            {
+                mistake
+            }
             _ if self.workers == 0 => "needs at least one worker".to_owned(),
             _ if self.max_waiting == 0 => "needs room for at least one waiting object".to_owned(),
             _ => {
@@ -208,7 +216,7 @@ impl<T: Cacheable> Controller<T> {
                     Ok((dependency.kind(&shared.scheme)?, is_optional))
                 });
                 return Ok(Kinds {
-                    primary: shared.scheme.kind::<T>(self.kind.as_ref())?,
+                    primary,
                     dependencies: dependencies.collect::<Result<_, Error>>()?,
                 });
             }
@@ -230,7 +238,7 @@ impl<T: Cacheable> Controller<T> {
         let optional: Vec<_> = optional.map(|(kind, _)| Arc::clone(kind)).collect();
         if !optional.is_empty() {
             // Until discovery has answered, a reconcile would take those kinds for absent.
-            shared.scheme.until_served(&[], true).await;
+            shared.scheme.until_served(&[]).await;
         }
         let dependencies = kinds.dependencies.iter().map(|(kind, _)| kind);
         let (own, portions) = self.portions(&shared, &kinds.primary, dependencies);
@@ -249,6 +257,9 @@ impl<T: Cacheable> Controller<T> {
             return Err(Error::new(ErrorKind::Config, message));
         }
         if is_vital {
+            for (finalizer, _) in &self.finalizers {
+                (user.shared).claim_finalizer(finalizer, cache.query(), &self.name)?;
+            }
             let shard = cache.query().selected_shard();
             (user.shared.shards.lock()).extend(shard.map(ToString::to_string));
         }
@@ -260,7 +271,7 @@ impl<T: Cacheable> Controller<T> {
         let wiring = Wiring {
             rules: Arc::new(Rules {
                 filters: self.filters.clone(),
-                finalizers: self.finalizers.iter().map(|f| f.0.clone()).collect(),
+                finalizers: Arc::new(Finalizers::new(&self, &kinds.primary, &cache, &user.shared)),
                 has_on_deleted: self.on_deleted.is_some(),
             }),
             api,
@@ -301,9 +312,9 @@ impl<T: Cacheable> Controller<T> {
         Box::pin(async move {
             let (scheme, kinds) = (&wiring.user.shared.scheme, [Arc::clone(&kind)]);
             // Whenever the kind comes or goes, every owner is queued, since its outcome may change.
-            let mut was_absent = scheme.resolve_optional(&kind).is_err();
+            let mut was_absent = scheme.served(&kind).is_err();
             loop {
-                scheme.until_served(&kinds, true).await;
+                let served = scheme.until_served(&kinds).await;
                 let is_new = std::mem::replace(&mut was_absent, true);
                 let watch = async {
                     match self.dependencies[index]
@@ -321,7 +332,7 @@ impl<T: Cacheable> Controller<T> {
                 };
                 tokio::select! {
                     error = watch => return error,
-                    () = scheme.until_served(&kinds, false) => wiring.user.release(&kind),
+                    () = scheme.until_changed(&kinds, &served) => wiring.user.release(&kind),
                 }
                 wiring.queue_all();
             }

@@ -6,6 +6,7 @@
 mod dependency;
 mod endings;
 mod feed;
+mod finalizers;
 mod inbox;
 pub(crate) mod lifecycle;
 mod ready;
@@ -94,6 +95,8 @@ type Handler<T, R> =
 
 impl<T: Cacheable> Controller<T> {
     /// Makes a controller. Its name goes into logs and metrics, and must be unique in its manager.
+    /// It is also part of the field manager of [`Context::apply`], so keep it from release to
+    /// release.
     #[doc(alias = "For")]
     pub fn new<F>(
         name: impl Into<String>,
@@ -238,8 +241,10 @@ impl<T: Cacheable> Controller<T> {
     /// retried until it succeeds, and only then is that finalizer taken off.
     ///
     /// `cleanup` may run again after it has succeeded, as after a crash. It runs whatever the
-    /// predicates say, and on the last good state of an object that has stopped fitting `T`. This
-    /// needs `patch` on the resource.
+    /// predicates say, and on the last good state of an object that has stopped fitting `T`. If
+    /// another writer takes the finalizer off, it is put back. An object gets a Warning Event if it
+    /// is deleted before that, or leaves the selectors or the namespaces with the finalizer on.
+    /// This needs `patch` on the resource.
     pub fn finalizer<F>(
         mut self,
         name: &str,

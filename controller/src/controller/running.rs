@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 
 use super::Controller;
 use super::feed::Wiring;
+use super::finalizers::Finalizers;
 use super::inbox::Inbox;
 use super::stats::Stats;
 use super::waiting::Waiting;
@@ -31,6 +32,7 @@ pub(super) struct Running<T> {
     /// yet.
     scopes: Vec<Scope>,
     pub(super) inbox: Arc<Inbox<T>>,
+    pub(super) finalizers: Arc<Finalizers>,
     pub(super) waiting: Waiting,
     pub(super) watchdog: Watchdog,
     pub(super) is_draining: AtomicBool,
@@ -63,6 +65,7 @@ impl<T: Cacheable> Running<T> {
             cache,
             scopes,
             inbox: wiring.inbox,
+            finalizers: Arc::clone(&wiring.rules.finalizers),
             is_draining: AtomicBool::new(false),
             stats: Mutex::new(Stats::new()),
         }

@@ -118,7 +118,7 @@ impl<T: Cacheable> Wiring<T> {
                     if opened.contains(object.header()) {
                         let event = Event::Added(object.clone());
                         let passes = filters.iter().all(|filter| filter(&event));
-                        if wiring.note_ending(&event, &object, passes) {
+                        if passes || wiring.rules.finalizers.need_turn(object.header()) {
                             wiring.inbox.resync(object.key().clone());
                         }
                     }
@@ -142,7 +142,7 @@ impl<T: Cacheable> Running<T> {
     /// An object that was deleted and its successor have different uids, and so perhaps different
     /// slots. The deleted one comes first, as `on_deleted` does.
     pub(super) fn enter(&self, fence: &Arc<Fence>, key: &Key) -> Option<Turn> {
-        while let Some(deleted) = self.inbox.first_deleted(key) {
+        while let Some((deleted, _)) = self.inbox.first_deleted(key) {
             match fence.enter(deleted.header()) {
                 Some(turn) => return Some(turn),
                 None => self.inbox.pop_deleted(key),

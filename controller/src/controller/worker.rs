@@ -90,7 +90,7 @@ impl<T: Cacheable> Running<T> {
     }
 
     /// Looks the object up, calls the user's functions, and counts the result. `None` if the object
-    /// is gone, and `on_deleted` has nothing to do.
+    /// is gone, and has left no errand.
     pub(super) async fn take_turn(
         &self,
         worker: usize,
@@ -162,8 +162,8 @@ impl<T: Cacheable> Running<T> {
         object: Result<Option<Object<T>>, Error>,
         context: Context,
     ) -> Result<Turn, BoxError> {
-        if self.controller.on_deleted.is_some() {
-            Box::pin(self.report_deleted(&context)).await?;
+        if self.controller.on_deleted.is_some() || !self.controller.finalizers.is_empty() {
+            Box::pin(self.run_errands(&context)).await?;
         }
         // The permit may be for a deleted object's slot. Another object under the same key has
         // another uid, and may need a turn in another slot.
@@ -193,26 +193,27 @@ impl<T: Cacheable> Running<T> {
             .then(|| store.get_undecodable(&context.owner)))
         .flatten()
         {
-            if let Some(last_good) = store.get(&context.owner)
-                && bad.header().is_deleting()
-                && !self.controller.finalizers.is_empty()
-            {
-                Box::pin(self.finalize(&last_good, bad.header(), &context)).await?;
-                return Ok(Turn::Ended(Next::Done));
+            let (header, last_good) = (bad.header(), store.get(&context.owner));
+            let mut note = bad.error().to_string();
+            match last_good {
+                _ if !self.finalizers.need_turn(header) => {}
+                Some(last_good) => {
+                    let minded = self.mind_finalizers(&last_good, header, &context);
+                    if let Some(turn @ Turn::Ended(_)) = Box::pin(minded).await? {
+                        return Ok(turn);
+                    }
+                }
+                None => note += "; its finalizer's cleanup cannot run until that is mended",
             }
             // Report it as an Event, since the object's author may not see our log.
-            context.emit::<T>(
-                bad.header(),
-                "Warning",
-                "Undecodable",
-                &bad.error().to_string(),
-            );
+            context.emit::<T>(header, "Warning", "Undecodable", &note);
         }
         let Some(object) = object? else {
             return Ok(Turn::Ended(Next::Done));
         };
         if !self.controller.finalizers.is_empty()
-            && let Some(turn) = Box::pin(self.mind_finalizers(&object, &context)).await?
+            && let Some(turn) =
+                Box::pin(self.mind_finalizers(&object, object.header(), &context)).await?
         {
             return Ok(turn);
         }

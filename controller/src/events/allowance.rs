@@ -1,53 +1,61 @@
-//! The recorder's rate limit for one object: a token bucket, like client-go's spam filter. It also
-//! remembers the object's latest Events, so that one over the limit can count as a repeat.
-
-use std::time::Duration;
+//! The recorder's limit on new Events about one object, like client-go's spam filter.
 
 use tokio::time::Instant;
 
 use super::occurrence::Occurrence;
+use super::{MERGE_WINDOW, SERIES_END};
+use crate::bucket::Bucket;
 
 // client-go's limits.
 const BURST: u32 = 25;
-const REFILL: Duration = Duration::from_secs(300);
+const REFILL_SECONDS: u64 = 300;
+const MAX_SIMILAR: u32 = 10;
 
 /// There is one for each object and type, so that `Normal` Events cannot crowd out warnings.
+#[derive(Default)]
 pub(super) struct Allowance {
-    /// When the bucket will be full again.
-    full_at: Instant,
-    /// For each reason, what began its newest series.
-    latest: Vec<Occurrence>,
+    tokens: Bucket<BURST, REFILL_SECONDS>,
+    /// The latest storm of each reason, newest first.
+    storms: Vec<Storm>,
+}
+
+/// Warnings with one reason and different notes, with no quiet between them. A failure that is
+/// retried tends to have another time or address in each note, and would use up all the tokens.
+struct Storm {
+    reason: String,
+    notes: u32,
+    began: Instant,
+    touched: Instant,
 }
 
 impl Allowance {
-    pub(super) fn new() -> Self {
-        Self {
-            full_at: Instant::now(),
-            latest: Vec::new(),
-        }
-    }
-
-    pub(super) fn latest(&self, reason: &str) -> Option<&Occurrence> {
-        self.latest.iter().find(|other| other.reason == reason)
-    }
-
-    /// Takes a token for a new series. Returns false if there is none.
-    pub(super) fn spend(&mut self, occurrence: &Occurrence) -> bool {
-        let now = Instant::now();
-        let full_at = self.full_at.max(now) + REFILL;
-        if full_at > now + REFILL * BURST {
-            return false;
-        }
-        self.full_at = full_at;
-        self.latest
-            .retain(|other| other.reason != occurrence.reason);
-        self.latest.truncate(BURST as usize);
-        self.latest.insert(0, occurrence.clone());
-        true
+    /// Whether an occurrence that repeats no other may become an Event.
+    pub(super) fn admits(&mut self, occurrence: &Occurrence) -> bool {
+        (occurrence.level != "Warning" || self.join_storm(&occurrence.reason) <= MAX_SIMILAR)
+            && self.tokens.spend()
     }
 
     /// Whether more than a fifth is spent. One that is not can be forgotten at little cost.
     pub(super) fn is_low(&self) -> bool {
-        self.full_at > Instant::now() + REFILL * (BURST / 5)
+        self.tokens.lacks_more_than(BURST / 5)
+    }
+
+    /// Returns how many notes the reason's storm has had, this one included.
+    fn join_storm(&mut self, reason: &str) -> u32 {
+        self.storms.retain(|storm| {
+            storm.touched.elapsed() < MERGE_WINDOW && storm.began.elapsed() < SERIES_END
+        });
+        let now = Instant::now();
+        let known = self.storms.iter().position(|storm| storm.reason == reason);
+        let (earlier, began) = (known.map(|n| self.storms.remove(n)))
+            .map_or((0, now), |storm| (storm.notes, storm.began));
+        let storm = Storm {
+            reason: reason.into(),
+            notes: earlier.saturating_add(1),
+            began,
+            touched: now,
+        };
+        self.storms.truncate(BURST as usize);
+        self.storms.insert_mut(0, storm).notes
     }
 }

@@ -38,36 +38,21 @@ pub(crate) struct Recorder {
     pub(crate) dropped: AtomicU64,
 }
 
-enum Admission {
-    New,
-    RepeatOf(Occurrence),
-    Refused,
-}
-
 impl Recorder {
     pub(crate) fn record(&self, occurrence: Occurrence) {
         let (mut all, now) = (self.series.lock(), Timestamp::now());
-        let is_live = |other: &&Occurrence| {
-            all.get(other)
-                .is_some_and(|s| s.touched.elapsed() < SERIES_END)
-        };
-        let repeated = match Some(&occurrence).filter(is_live) {
-            Some(same) => Some(same.clone()),
-            None => match self.admit(&occurrence, &mut all) {
-                Admission::New => None,
-                Admission::RepeatOf(other) => Some(other),
-                Admission::Refused => {
-                    self.dropped.fetch_add(1, Ordering::Relaxed);
-                    return;
-                }
-            },
-        };
-        if let Some(repeated) = repeated
-            && let Some(series) = all.get_mut(&repeated)
+        if let Some(series) = all.get_mut(&occurrence)
+            && series.touched.elapsed() < SERIES_END
         {
             series.count = series.count.saturating_add(1);
-            (series.last, series.touched) = (now, Instant::now());
-            return self.queue.add_after(repeated, MERGE_WINDOW);
+            series.last = now;
+            series.touched = Instant::now();
+            return self.queue.add_after(occurrence, MERGE_WINDOW);
+        }
+        // The server lets no Event's note change, so one over the limit cannot join another.
+        if !self.admits(&occurrence, &mut all) {
+            self.dropped.fetch_add(1, Ordering::Relaxed);
+            return;
         }
         let series = Series {
             id: fastrand::u64(..),
@@ -75,17 +60,14 @@ impl Recorder {
             sent: 0,
             first: now,
             last: now,
-            began: Instant::now(),
             touched: Instant::now(),
         };
         all.insert(occurrence.clone(), series);
         self.queue.add(occurrence);
     }
 
-    /// Decides whether an occurrence with no live series starts one, counts as a repeat of the last
-    /// with its reason, or is dropped. A repeat's note is lost, since the server lets no Event's
-    /// note change.
-    fn admit(&self, occurrence: &Occurrence, all: &mut HashMap<Occurrence, Series>) -> Admission {
+    /// Whether an occurrence with no live series may start one.
+    fn admits(&self, occurrence: &Occurrence, all: &mut HashMap<Occurrence, Series>) -> bool {
         let mut allowances = self.allowances.lock();
         if all.len() >= MAX_SERIES {
             all.retain(|_, series| series.sent < series.count);
@@ -99,21 +81,7 @@ impl Recorder {
             occurrence.uid.clone(),
             occurrence.level,
         );
-        let allowance = allowances.entry(object).or_insert_with(Allowance::new);
-        let latest =
-            (allowance.latest(&occurrence.reason)).and_then(|other| all.get_key_value(other));
-        // A failure that is retried tends to have another time or address in each note.
-        let is_storm = latest.is_some_and(|(_, series)| {
-            occurrence.level == "Warning"
-                && series.touched.elapsed() < MERGE_WINDOW
-                && series.began.elapsed() < SERIES_END
-        });
-        if !is_storm && all.len() < MAX_SERIES && allowance.spend(occurrence) {
-            return Admission::New;
-        }
-        latest.map_or(Admission::Refused, |(other, _)| {
-            Admission::RepeatOf(other.clone())
-        })
+        all.len() < MAX_SERIES && allowances.entry(object).or_default().admits(occurrence)
     }
 
     /// Sends Events, one at a time, until `finish` has been called and nothing is left.

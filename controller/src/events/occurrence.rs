@@ -36,7 +36,6 @@ pub(super) struct Series {
     pub(super) sent: i32,
     pub(super) first: Timestamp,
     pub(super) last: Timestamp,
-    pub(super) began: Instant,
     pub(super) touched: Instant,
 }
 

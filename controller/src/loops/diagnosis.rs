@@ -45,14 +45,15 @@ pub(super) async fn read(shared: &Shared, resource: &Resource, key: &Key) -> Opt
 }
 
 /// `last` and `answer` are the answers to two writes in a row, and `live` is the state between them.
-/// `is_own` says that nothing but the echo of the first has caused the second.
+/// `is_own` says that nothing but the echo of the first has caused the second. `ours` are the
+/// controller's own field managers.
 pub(super) fn diagnose(
     last: &[u8],
     live: Option<Option<Bytes>>,
     answer: &[u8],
     is_own: bool,
     attempt: &Attempt,
-    manager: &str,
+    ours: &[&str],
 ) -> Option<Finding> {
     let (mut fields, rivals) = match live {
         _ if is_own => (changes(last, answer)?, None),
@@ -65,7 +66,7 @@ pub(super) fn diagnose(
         }
         Some(Some(live)) => {
             let both = &changes(last, &live)? & &changes(&live, answer)?;
-            (both, Some(losers(&live, answer, manager)))
+            (both, Some(losers(&live, answer, ours)))
         }
     };
     // Others change the rest, such as a Deployment's status, while our write is on its way.
@@ -90,7 +91,7 @@ fn changes(old: &[u8], new: &[u8]) -> Option<BTreeSet<String>> {
 }
 
 /// The other field managers that a write took fields from. One that removes fields owns none.
-fn losers(before: &[u8], after: &[u8], ours: &str) -> String {
+fn losers(before: &[u8], after: &[u8], ours: &[&str]) -> String {
     let [before, after] = [before, after].map(|json| {
         let object: Value = serde_json::from_slice(json).unwrap_or_default();
         (object["metadata"]["managedFields"].as_array().cloned()).unwrap_or_default()
@@ -103,7 +104,10 @@ fn losers(before: &[u8], after: &[u8], ours: &str) -> String {
     let names: BTreeSet<_> = losers
         .filter_map(|entry| entry["manager"].as_str())
         .collect();
-    let names: Vec<_> = names.into_iter().filter(|name| *name != ours).collect();
+    let names: Vec<_> = names
+        .into_iter()
+        .filter(|name| !ours.contains(name))
+        .collect();
     match names.is_empty() {
         true => "unknown".into(),
         false => names.join(", "),

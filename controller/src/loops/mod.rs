@@ -22,6 +22,7 @@ use tokio::time::Instant;
 use self::diagnosis::{Finding, diagnose, read};
 use crate::cause::{Cause, Reason, Revision, Run};
 use crate::consistency::Attempt;
+use crate::names;
 use crate::shared::Shared;
 
 /// How many reconciles in a row must change one object.
@@ -86,7 +87,7 @@ struct Target {
 
 /// What is known of an object just before a write to it.
 pub(crate) struct Before<'a> {
-    /// Our own field manager.
+    /// The manager's name.
     manager: &'a str,
     owner: &'a Key,
     run: &'a Run,
@@ -193,7 +194,8 @@ impl Loops {
         let Some(last) = last.filter(|_| is_first_write && is_due && !target.is_reported) else {
             return;
         };
-        let finding = diagnose(&last, before.live, answer, is_own, attempt, manager);
+        let ours = [manager, &names::field_manager(manager, &self.controller)];
+        let finding = diagnose(&last, before.live, answer, is_own, attempt, &ours);
         target.echoes = 0;
         target.raise_threshold();
         target.is_reported = finding.is_some();

@@ -60,7 +60,7 @@ type OnStart = oneshot::Sender<(Weak<Shared>, usize)>;
 
 impl Manager {
     /// Makes an empty manager. Its name, such as `flock-operator`, is the field manager of
-    /// [`Context::api`] and the reporter of its Events.
+    /// [`Context::api`] and the reporter of its Events. So it has the form of a label's key.
     pub fn new(client: &Client, name: &str) -> Self {
         let (sender, jobs) = mpsc::unbounded_channel();
         Self {

@@ -18,7 +18,7 @@ use super::{Manager, OnStart};
 use crate::caches::Namespaces;
 use crate::election::Elector;
 use crate::shared::{Collector, Job, Shared};
-use crate::{Error, ErrorKind};
+use crate::{Error, ErrorKind, names};
 
 const EVENT_FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -61,6 +61,10 @@ impl Manager {
         self.mistake.take().map_or(Ok(()), Err)?;
         self.join_group()?;
         self.obey_settings()?;
+        names::check_manager(&self.shared.name)?;
+        if let Namespaces::Named(namespaces) = &self.shared.caches.namespaces {
+            names::check_namespaces(namespaces)?;
+        }
         self.shared.has_election = self.election.is_some();
         let names = self
             .controllers

@@ -24,10 +24,12 @@ use crate::consistency::Journal;
 use crate::loops::Loops;
 use crate::scheme::Kind;
 use crate::shared::Shared;
-use crate::{Error, ErrorKind};
+use crate::{Error, ErrorKind, names};
 
 pub(crate) struct User {
     pub(crate) shared: Arc<Shared>,
+    /// Its name in the `managedFields` of what it applies.
+    pub(crate) field_manager: String,
     /// Its writes. `None` if read-your-writes is off.
     pub(crate) journal: Option<Journal>,
     pub(crate) applied: Applied,
@@ -62,6 +64,7 @@ impl User {
         portions: Portions,
     ) -> Arc<Self> {
         Arc::new(Self {
+            field_manager: names::field_manager(&shared.name, name),
             shared,
             journal,
             applied: Applied::default(),
@@ -81,9 +84,14 @@ impl User {
         if let Some(api) = self.find::<T, _>(kind, |held| Some(Arc::clone(&held.api))) {
             return Ok(api);
         }
-        let Shared { scheme, client, .. } = &*self.shared;
+        let Shared {
+            scheme,
+            client,
+            pause,
+            ..
+        } = &*self.shared;
         let api = Arc::new(match self.can_do_without(kind) {
-            true => scheme.resolve_optional(kind)?,
+            true => scheme.resolve_optional(client, pause, kind).await?,
             false => scheme.resolve(client, kind).await?,
         });
         self.hold::<T>(kind, &api, None);

@@ -71,6 +71,11 @@ async fn a_child_that_could_not_be_owned_is_refused() {
         (json!({"metadata": {"namespace": "b"}}), "another namespace"),
         (json!({"metadata": {"generateName": "x-"}}), "needs a name"),
         (json!({"kind": "Secret"}), r#"kind is "Secret""#),
+        (json!({"metadata": {"name": 7}}), "must be a string"),
+        (
+            json!({"metadata": {"ownerReferences": {}}}),
+            "must be a list",
+        ),
         (json!({"metadata": 7}), "must be objects"),
         (json!([]), "must be objects"),
     ] {
@@ -112,10 +117,51 @@ async fn a_child_that_an_orphaning_delete_has_released_is_not_adopted_again() {
     server.delete("replicasets", "a/one").unwrap();
     sleep(SECOND).await;
     for owner in [stale, get().await] {
-        let error = context.apply::<Map>(&owner, &json!({})).await.unwrap_err();
+        let error = context.adopt::<Map>(&owner, &json!({})).await.unwrap_err();
         assert!(error.to_string().contains("being deleted"), "{error}");
     }
     assert_eq!(count(&server, Verb::Patch, ""), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_child_is_read_first_only_where_the_cache_cannot_show_who_has_applied_it() {
+    let server = Server::new();
+    create(&server, "replicasets", "a/one");
+    // The first leader creates the child, and each later one changes it twice.
+    for (is_packed, expected) in [(false, [0, 2]), (false, [1, 2]), (true, [0, 2])] {
+        let manager = applying(&server);
+        let context = context(if is_packed { manager.packed() } else { manager }).await;
+        let set = context.get::<Value>("a/one").await.unwrap().unwrap();
+        context.store::<Map>().await.unwrap();
+        server.clear_requests();
+        for value in ["first", "second"] {
+            let body = json!({"data": {"k": value}});
+            context.apply::<Map>(&set, &body).await.unwrap();
+            sleep(SECOND).await;
+        }
+        let requests = [Verb::List, Verb::Patch].map(|verb| count(&server, verb, "configmaps"));
+        assert_eq!(requests, expected);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn conflicts_are_tried_five_times_and_one_with_the_callers_own_version_once() {
+    let server = Server::new();
+    create(&server, "replicasets", "a/one");
+    let context = context(applying(&server)).await;
+    let set = context.get::<Value>("a/one").await.unwrap().unwrap();
+    context.apply::<Map>(&set, &json!({})).await.unwrap();
+    let patches_until_it_fails = async |body: Value| {
+        server.clear_requests();
+        let error = context.apply::<Map>(&set, &body).await.unwrap_err();
+        let kind = error.client_error().unwrap().kind();
+        assert_eq!(kind, kinformer::client::ErrorKind::Conflict);
+        count(&server, Verb::Patch, "configmaps")
+    };
+    let stale = json!({"metadata": {"resourceVersion": set.header().resource_version().as_str()}});
+    assert_eq!(patches_until_it_fails(stale).await, 1);
+    server.inject(Verb::Patch, Fault::status(409).times(usize::MAX));
+    assert_eq!(patches_until_it_fails(json!({"data": {"k": "v"}})).await, 5);
 }
 
 #[tokio::test(start_paused = true)]

@@ -75,20 +75,22 @@ async fn an_object_that_stops_fitting_its_controller_gets_a_warning() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_storm_of_warnings_is_one_series_and_a_later_note_is_news() {
+async fn a_storm_of_warnings_makes_ten_events_that_claim_no_repeat_and_a_later_note_is_news() {
     let (server, context, set) = scene().await;
     for n in 0..1000 {
         context.warning(&set, "Failed", n);
         sleep(SECOND / 10).await;
     }
     sleep(MINUTE).await;
-    let [event] = &server.list("events").unwrap()[..] else {
-        panic!("expected one event");
-    };
-    assert_eq!(event["series"]["count"], 1000);
+    let events = server.list("events").unwrap();
+    let mut notes = Vec::from_iter(events.iter().map(|event| event["note"].as_str().unwrap()));
+    notes.sort();
+    assert_eq!(notes.concat(), "0123456789");
+    assert!(events.iter().all(|event| event["series"].is_null()));
+    assert_eq!(count(&server, Verb::Patch, "events"), 0);
     context.warning(&set, "Failed", "for another cause");
     sleep(SECOND).await;
-    assert_eq!(server.list("events").unwrap().len(), 2);
+    assert_eq!(server.list("events").unwrap().len(), 11);
 }
 
 #[tokio::test(start_paused = true)]

@@ -5,6 +5,7 @@
 mod caches;
 mod changing;
 mod children;
+mod cleanups;
 mod consistency;
 mod endings;
 mod events;
@@ -12,6 +13,8 @@ mod explaining;
 mod harness;
 mod load;
 mod manager;
+mod names;
+mod optional;
 mod outcomes;
 mod probes;
 mod settings;

@@ -60,11 +60,19 @@ fn a_file_may_be_saved_as_editors_do() {
     for bytes in [
         format!("\u{feff}{}", TEXT.replace('\n', "\r\n")).into_bytes(),
         format!("---\n{TEXT}").into_bytes(),
+        format!("{TEXT}---\n").into_bytes(),
+        format!("---\n---\n{TEXT}---\n# The end\n...\n").into_bytes(),
         utf16,
     ] {
         assert_eq!(read(bytes).unwrap(), read(TEXT).unwrap());
     }
-    for blank in ["", "# nothing yet\n", "{}", "controllers:\nnamespaces:\n"] {
+    for blank in [
+        "",
+        "---",
+        "# nothing yet\n",
+        "{}",
+        "controllers:\nnamespaces:\n",
+    ] {
         assert_eq!(read(blank).unwrap(), Settings::default(), "{blank}");
     }
 }
@@ -83,6 +91,7 @@ async fn a_mistake_in_a_file_is_named() {
             "leaderElection: {retryPeriod: 1s}",
             "has no leader election",
         ),
+        ("enable: [slow]\n---\nenable: [idle]", "several documents"),
         ("enable: []", "turns no controller on"),
         ("enable: [-slow]", "turns no controller on"),
         ("namespaces: []", "nothing would be cached"),

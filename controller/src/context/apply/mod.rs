@@ -1,0 +1,174 @@
+//! `Context::apply`: server-side apply of a child.
+//!
+//! `body` makes what is sent, and `claim` decides whether the object under that name may be
+//! written. Each apply names the version that the decision was made on, so a cache that lags can
+//! cost a conflict, but never someone else's object.
+
+mod body;
+mod claim;
+mod ownership;
+
+use std::hash::BuildHasher;
+
+use kinformer::Object;
+use kinformer::client::{self, Patch};
+use kinformer::watch::{Cacheable, Key, ResourceVersion};
+use serde::Serialize;
+use serde_json::Value;
+
+use self::claim::{Claim, Reach};
+use crate::user::Last;
+use crate::{Context, Error, ErrorKind};
+
+const MAX_ATTEMPTS: usize = 5;
+
+impl Context {
+    /// Makes a child of `owner` be as `body` says, by server-side apply, and returns the child.
+    ///
+    /// `body` is a `U`, or JSON, with every field that you care about. A field that you leave out,
+    /// or that is `None`, is no opinion: it is removed if only this controller had set it. This
+    /// fills in the kind, the owner reference and, unless `body` has them, the owner's name and
+    /// namespace. The field manager is `manager:controller`, and takes fields over from others.
+    ///
+    /// An object that already has the name is written only if its controller is `owner`, or an
+    /// earlier object of `owner`'s group, kind and name, or if it has no controller and this
+    /// manager has applied it before. Any other is left alone: the call fails with
+    /// [`ErrorKind::NotOurs`], and `owner` gets a Warning Event. It also fails for an owner that is
+    /// being deleted with `orphan` or `foreground` propagation, since the garbage collector is then
+    /// releasing or deleting its children.
+    ///
+    /// Nothing is sent if `body` is the same as in the last apply, and the cached child has not
+    /// changed since. This reads the cache of `U`, so it needs `list` and `watch` besides `create`
+    /// and `patch`.
+    ///
+    /// Cancel safety: the write may still be applied. Where read-your-writes is on, later reads
+    /// wait until its outcome is known.
+    #[doc(alias("CreateOrUpdate", "CreateOrPatch"))]
+    pub async fn apply<U: Cacheable>(
+        &self,
+        owner: &Object<impl Sized + 'static>,
+        body: &impl Serialize,
+    ) -> Result<Object<U>, Error> {
+        self.apply_within(Reach::Ours, owner, body).await
+    }
+
+    /// Like [`apply`](Self::apply), but also takes an object without a controller that someone else
+    /// made. That object is then overwritten, and is deleted with `owner`.
+    ///
+    /// Cancel safety: as for `apply`.
+    pub async fn adopt<U: Cacheable>(
+        &self,
+        owner: &Object<impl Sized + 'static>,
+        body: &impl Serialize,
+    ) -> Result<Object<U>, Error> {
+        self.apply_within(Reach::Uncontrolled, owner, body).await
+    }
+
+    async fn apply_within<U: Cacheable, T: 'static>(
+        &self,
+        reach: Reach,
+        owner: &Object<T>,
+        body: &impl Serialize,
+    ) -> Result<Object<U>, Error> {
+        let kind = self.kind::<U>()?;
+        let found = self.user.resource::<U>(&kind).await?;
+        let reference = self.controller_reference(owner)?;
+        let doing = format!("apply a {} for {}", kind.name, owner.key());
+        let (key, body) = body::complete(body, &found, owner.key(), &reference)
+            .map_err(|cause| Error::new(ErrorKind::Config, format!("{doing}: {cause}")))?;
+        let claim = Claim {
+            context: self,
+            owner,
+            reference,
+            child: &key,
+            kind: &kind,
+            reach,
+            doing,
+        };
+        claim.check_owner(Some(owner.header()))?;
+
+        let (applied, shared) = (&self.user.applied, &self.user.shared);
+        let child = (found.resource().clone(), key.clone());
+        let digest = applied.hasher.hash_one(&body);
+        // The entry is taken out, so that none is left if the apply below gets no answer.
+        let last = applied.take(&self.owner, &child);
+        if let Some(last) = last.as_ref().filter(|last| last.body == digest)
+            && let Some(outcome) = self.unchanged(&key, last).await.transpose()
+        {
+            applied.put(&self.owner, child, last.clone(), &shared.caches);
+            return outcome;
+        }
+
+        let cache = self.user.cache::<U>(&kind).await?;
+        cache.synced(key.namespace(), shared.sync_timeout).await?;
+        let version = claim.by_cache(&cache, last.as_ref());
+        let answer = claim.write::<U>(body, version).await?;
+        let last = Last {
+            body: digest,
+            uid: answer.header().uid().into(),
+            version: answer.header().resource_version().clone(),
+        };
+        // If the server gives no version, we could not tell later that the child has changed.
+        if !last.version.as_str().is_empty() {
+            applied.put(&self.owner, child, last, &shared.caches);
+        }
+        Ok(answer)
+    }
+
+    /// The cached child, if it is as the last apply left it.
+    async fn unchanged<U: Cacheable>(
+        &self,
+        key: &Key,
+        last: &Last,
+    ) -> Result<Option<Object<U>>, Error> {
+        match self.get::<U>(key).await {
+            Ok(cached) => Ok(cached.filter(|cached| {
+                let header = cached.header();
+                header.uid() == last.uid && *header.resource_version() == last.version
+            })),
+            // A server whose watch lags that far is not to get a needless write.
+            Err(error) if error.kind() == ErrorKind::Stale => Err(error),
+            Err(_) => Ok(None),
+        }
+    }
+}
+
+impl<T: 'static> Claim<'_, T> {
+    /// Applies `body` to the child at `cached`, the version at which the cache shows that we may.
+    /// Without one, and after a conflict, the server's own state decides.
+    async fn write<U: Cacheable>(
+        &self,
+        mut body: Value,
+        cached: Option<ResourceVersion>,
+    ) -> Result<Object<U>, Error> {
+        let api = self.context.api_in::<U>(self.child.namespace()).await?;
+        // A version in the body is the caller's own precondition, so its conflict is theirs too.
+        let given = body["metadata"]["resourceVersion"].as_str();
+        let given = given.filter(|text| !text.is_empty()).map(String::from);
+        let mut known = cached.filter(|ours| given.as_ref().is_none_or(|v| v == ours.as_str()));
+        let mut attempts = 1;
+        loop {
+            let attempt = async {
+                let version = match known.take() {
+                    Some(version) => version,
+                    None => self.by_server::<U>(given.as_deref()).await?,
+                };
+                body["metadata"]["resourceVersion"] = version.as_str().into();
+                let patch = Patch::force_apply(&self.context.user.field_manager, &body);
+                (api.patch(self.child.name(), &patch).await).map_err(Error::request)
+            };
+            match attempt.await {
+                Err(error) if is_conflict(&error) && given.is_none() && attempts < MAX_ATTEMPTS => {
+                    attempts += 1;
+                }
+                outcome => return outcome,
+            }
+        }
+    }
+}
+
+/// The server reports a create that lost a race as `AlreadyExists`.
+fn is_conflict(error: &Error) -> bool {
+    use client::ErrorKind::{AlreadyExists, Conflict};
+    (error.client_error()).is_some_and(|error| matches!(error.kind(), AlreadyExists | Conflict))
+}
