@@ -43,6 +43,6 @@ pub use fault::Fault;
 pub use follower::{Follower, client};
 pub use kinformer_testkit::conformance::Identity;
 pub use nginx::Nginx;
-pub use programs::{go_command, kubectl};
+pub use programs::{go_command, kubectl, released_example};
 pub use proxy::Proxy;
 pub use replica::Replica;

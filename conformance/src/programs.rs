@@ -1,9 +1,9 @@
 //! Where the programs that tests run come from.
 
 use std::collections::BTreeSet;
-use std::env;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::{env, fs};
 
 use kinformer_testkit::conformance;
 use parking_lot::Mutex;
@@ -20,8 +20,7 @@ pub fn go_command(name: &str) -> PathBuf {
     static BUILT: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
 
     let module = Path::new(env!("CARGO_MANIFEST_DIR"));
-    let target = env::var_os("CARGO_TARGET_DIR").unwrap_or("target".into());
-    let path = module.with_file_name("").join(target).join("go").join(name);
+    let path = target().join("go").join(name);
     let mut built = BUILT.lock();
     if !built.contains(&path) {
         let output = Command::new("go")
@@ -36,6 +35,45 @@ pub fn go_command(name: &str) -> PathBuf {
         built.insert(path.clone());
     }
     path
+}
+
+/// Builds an example of the last release, from that release's sources in git. Returns the program,
+/// and the folder with those sources.
+///
+/// This blocks, for a minute or more: call it before any deadline starts.
+pub fn released_example(name: &str) -> (PathBuf, PathBuf) {
+    let release = include_str!("../release").trim();
+    let folder = target().join("released").join(release);
+    let run = |command: &mut Command| {
+        let output = command.output().expect("run git, tar and cargo");
+        let errors = String::from_utf8_lossy(&output.stderr);
+        assert!(output.status.success(), "{command:?}:\n{errors}");
+    };
+    fs::create_dir_all(&folder).expect("make a folder for the release");
+    let archive = folder.join("sources.tar");
+    run(Command::new("git")
+        .current_dir(root())
+        .args(["archive", release, "--output"])
+        .arg(&archive));
+    run(Command::new("tar")
+        .current_dir(&folder)
+        .arg("-xf")
+        .arg(&archive));
+    // With the whole workspace selected, and our build folder, only its own crates are compiled.
+    run(Command::new(env!("CARGO"))
+        .current_dir(&folder)
+        .args(["build", "--locked", "--workspace", "--example", name])
+        .env("CARGO_TARGET_DIR", folder.join("target"))
+        .env("CARGO_BUILD_BUILD_DIR", target()));
+    (folder.join("target/debug/examples").join(name), folder)
+}
+
+fn root() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name("")
+}
+
+fn target() -> PathBuf {
+    root().join(env::var_os("CARGO_TARGET_DIR").unwrap_or("target".into()))
 }
 
 /// The path of nginx.

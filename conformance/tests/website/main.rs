@@ -37,6 +37,9 @@ macro_rules! manifests {
     };
 }
 
+// It uses that macro.
+mod upgrade;
+
 #[test]
 fn the_definition_is_the_one_that_the_program_prints() {
     let printed = Command::new(PROGRAM).arg("--crd").output().unwrap().stdout;
