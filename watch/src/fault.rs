@@ -25,7 +25,7 @@ impl Fault {
     }
 
     #[cold]
-    pub(crate) fn in_element(self, index: u32) -> Self {
+    pub(crate) fn in_element(self, index: usize) -> Self {
         self.within(format_args!("[{index}]"))
     }
 

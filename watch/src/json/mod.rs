@@ -10,6 +10,7 @@ pub(crate) mod metadata;
 mod nulls;
 mod number;
 mod scan;
+mod string;
 pub(crate) mod token;
 mod value;
 mod walk;

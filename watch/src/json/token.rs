@@ -68,25 +68,3 @@ pub(crate) fn unexpected(byte: u8, expected: &str) -> Error {
         byte.escape_ascii()
     ))
 }
-
-/// The number of bytes before the first quote, backslash or control character.
-#[inline]
-pub(super) fn plain_length(bytes: &[u8]) -> usize {
-    const ONES: u64 = u64::MAX / 255;
-    // Sets the top bit of the first byte that is below `bound`, and of no earlier one.
-    let below = |word: u64, bound: u64| word.wrapping_sub(ONES * bound) & !word & (ONES << 7);
-    let (words, tail) = bytes.as_chunks::<8>();
-    for (index, word) in words.iter().enumerate() {
-        let word = u64::from_le_bytes(*word);
-        let equal = |byte: u8| below(word ^ (ONES * u64::from(byte)), 1);
-        let stops = equal(b'"') | equal(b'\\') | below(word, 0x20);
-        if stops != 0 {
-            return 8 * index + stops.trailing_zeros() as usize / 8;
-        }
-    }
-    8 * words.len()
-        + tail
-            .iter()
-            .take_while(|byte| !matches!(byte, b'"' | b'\\' | ..0x20))
-            .count()
-}

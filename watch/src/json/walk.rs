@@ -1,4 +1,4 @@
-//! The serde `Deserializer` of JSON. It leaves only escapes and `RawValue`s to serde_json.
+//! The serde `Deserializer` of JSON. It leaves only `\u` escapes and `RawValue`s to serde_json.
 //!
 //! Its results depend on none of serde_json's Cargo features. Fields that the type ignores are
 //! skipped at the speed of [`scan`](super::scan), which checks only their structure. And arrays
@@ -17,7 +17,8 @@ use serde::forward_to_deserialize_any;
 use super::key::Key;
 use super::number::Number;
 use super::scan::ORDINARY_DEPTH;
-use super::token::{Token, plain_length, skip_whitespace};
+use super::string::{plain_length, unescape};
+use super::token::{Token, skip_whitespace};
 use crate::fault::Fault;
 
 type Result<T> = std::result::Result<T, Fault>;
@@ -99,6 +100,10 @@ impl<'de> Walker<'de> {
     }
 
     fn escaped_string(&mut self) -> Result<String> {
+        if let Some((text, rest)) = self.rest.strip_prefix('"').and_then(unescape) {
+            self.rest = rest;
+            return Ok(text);
+        }
         serde_json::from_str(self.value()?).map_err(|_| {
             self.is_broken = true;
             Fault::custom("a string is not valid Unicode")
@@ -333,13 +338,13 @@ struct Items<'w, 'de> {
     walker: &'w mut Walker<'de>,
     close: u8,
     is_struct: bool,
-    taken: u32,
+    taken: usize,
     /// The last key as the JSON spells it, for the path of a fault.
     key: &'de str,
 }
 
 impl Items<'_, '_> {
-    #[inline]
+    #[inline(always)]
     fn advance(&mut self) -> Result<bool> {
         if self.walker.peek() == Some(self.close) {
             return Ok(false);
@@ -347,7 +352,7 @@ impl Items<'_, '_> {
         if self.taken > 0 && !self.walker.eat(b',') {
             return Err(self.walker.fail());
         }
-        self.taken = self.taken.saturating_add(1);
+        self.taken += 1;
         Ok(true)
     }
 
@@ -375,8 +380,10 @@ impl<'de> MapAccess<'de> for Items<'_, 'de> {
                 Cow::Borrowed(key)
             }
             None => {
-                self.key = { *self.walker }.value().unwrap_or_default();
-                Cow::Owned(self.walker.escaped_string()?)
+                let start = self.walker.rest;
+                let key = self.walker.escaped_string()?;
+                self.key = &start[..start.len() - self.walker.rest.len()];
+                Cow::Owned(key)
             }
         };
         if !self.walker.eat(b':') {

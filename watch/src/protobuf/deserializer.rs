@@ -270,7 +270,7 @@ impl<'de> SeqAccess<'de> for Elements<'de> {
         }
         seed.deserialize(&self.value)
             .map(Some)
-            .map_err(|fault| fault.in_element(self.taken - 1))
+            .map_err(|fault| fault.in_element(self.taken as usize - 1))
     }
 
     fn size_hint(&self) -> Option<usize> {
