@@ -27,7 +27,7 @@
 //! It has every built-in kind, server-side apply, a CRD's defaults, pruning and validation, protobuf
 //! and a garbage collector. It has no authentication or admission, so a namespace need not exist to
 //! hold objects. With the feature `real`, `RealServer` starts kube-apiserver and etcd for the same
-//! tests. [`until`] waits for a condition on either.
+//! tests. [`until()`] waits for a condition on either.
 
 mod api;
 mod body;

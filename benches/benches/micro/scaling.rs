@@ -163,6 +163,7 @@ fn drop_subscribers(subscribers: usize) -> Duration {
 fn owned_beside_undecodable(objects: usize) -> Duration {
     #[derive(Deserialize)]
     struct Strict {
+        #[serde(rename = "immutable")]
         _absent: bool,
     }
     block_on(async {
