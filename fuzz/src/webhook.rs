@@ -2,11 +2,10 @@
 
 use std::sync::LazyLock;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use futures_util::FutureExt;
-use kinformer_webhook::conformance::build_patch;
 use kinformer_webhook::{Conversions, Request, Verdict, Webhooks};
-use serde::Deserialize;
-use serde_json::value::to_raw_value;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 /// Any body gets an error, or an answer with its uid. No handler panics.
@@ -49,20 +48,50 @@ pub fn mutation(input: &[u8]) {
         return;
     };
     let (mut object, after) = (json!({"spec": original}), view(&json!({"spec": made})));
-    let (before, text) = (view(&object), to_raw_value(&object).unwrap());
+    let request = json!({"uid": "", "operation": "UPDATE", "object": object, "oldObject": after});
+    let review = json!({"apiVersion": "admission.k8s.io/v1", "request": request});
+    let text = review.to_string();
     // Skip input that does not survive printing and parsing: some floats, and nesting near
-    // serde_json's limit of depth.
-    if serde_json::from_str::<Value>(text.get()).ok().as_ref() != Some(&object) {
+    // serde_json's limit of depth. An object with one of its private keys is denied.
+    let is_reserved = text.contains("$serde_json::private::");
+    if is_reserved || serde_json::from_str::<Value>(&text).ok() != Some(review) {
         return;
     }
     let hidden = count_hidden(&object);
-    let Ok(steps) = build_patch(&text, &before, &after) else {
+    let hooks = Webhooks::new().mutate("/", async |object: &mut View, request: Request<View>| {
+        *object = request.old_object()?.ok_or("it is missing")?;
+        Ok(Verdict::allow())
+    });
+    let Ok(answer) = (hooks.review("/", text).now_or_never()).expect("no handler waits") else {
         return assert!(hidden > 0, "there was nothing to lose");
     };
-    let patch = json_patch::Patch::deserialize(Value::from(steps)).unwrap();
+    assert_eq!(answer["response"]["allowed"], true);
+    let patch = answer["response"]["patch"].as_str();
+    let patch = patch.map_or(b"[]".into(), |text| BASE64_STANDARD.decode(text).unwrap());
+    let patch: json_patch::Patch = serde_json::from_slice(&patch).unwrap();
     json_patch::patch(&mut object, &patch).unwrap();
-    assert_eq!(view(&object), after);
+    assert_eq!(floats(view(&object)), floats(after));
     assert!(count_hidden(&object) <= hidden);
+}
+
+#[derive(Deserialize, Serialize)]
+#[serde(from = "Value")]
+struct View(Value);
+
+impl From<Value> for View {
+    fn from(value: Value) -> Self {
+        Self(view(&value))
+    }
+}
+
+/// The same with only floats for numbers, since `1` in place of `1.0` is no change.
+fn floats(value: Value) -> Value {
+    match value {
+        Value::Object(members) => members.into_iter().map(|(k, v)| (k, floats(v))).collect(),
+        Value::Array(items) => items.into_iter().map(floats).collect(),
+        Value::Number(number) => number.as_f64().into(),
+        other => other,
+    }
 }
 
 /// A value as the handler's type would hold it: without members that are named `x` or are `null`.

@@ -1,15 +1,20 @@
 //! Answers an `AdmissionReview`: decodes its object, calls the user's handler, and encodes the
 //! verdict. For a mutating webhook, [`patch`] turns the handler's changes into a JSON patch.
 
+use std::sync::Arc;
+
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
-use serde_json::{Value, json};
 
+use crate::body::Chunks;
+use crate::decode::{Misfit, TypeCheck, decode};
+use crate::envelope::{self, Holders};
 use crate::failure::Failure;
-use crate::request::{Facts, States, decode};
-use crate::{BoxError, Request, Verdict, patch};
+use crate::patch::{self, Change, Document, Json, Members, present, same};
+use crate::request::{Facts, States};
+use crate::verdict::Subject;
+use crate::{BoxError, GroupVersionKind, Operation, Request, Verdict};
 
 const API_VERSION: &str = "admission.k8s.io/v1";
 
@@ -50,6 +55,14 @@ where
     type Future = F;
 }
 
+/// One review, as a route gets it.
+pub(crate) struct Call {
+    pub(crate) body: Chunks,
+    pub(crate) states: States,
+    /// It comes from [`Webhooks::review`](crate::Webhooks::review), and not from a server.
+    pub(crate) is_test: bool,
+}
+
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Review {
@@ -57,14 +70,16 @@ struct Review {
     request: Facts,
 }
 
-pub(crate) async fn validate<T: DeserializeOwned>(
+pub(crate) async fn validate<T: DeserializeOwned + 'static>(
     handler: impl Validator<T>,
-    body: &[u8],
-    states: States,
-) -> Result<Value, Failure> {
-    let mut facts = read(body)?;
-    let uid = std::mem::take(&mut facts.uid);
-    let verdict = match facts.object.take().as_deref().map(typed).transpose() {
+    check: Arc<TypeCheck>,
+    Call { body, states, .. }: Call,
+) -> Result<Chunks, Failure> {
+    let (object, facts, subject) = read(body)?;
+    check.run::<T>(&facts.kind, false)?;
+    let decoded =
+        object.map(|json| decode(&json).map_err(|misfit| judge_misfit(&misfit, &json, &facts)));
+    let verdict = match decoded.transpose() {
         Ok(object) => handler(Request {
             object,
             facts,
@@ -72,67 +87,141 @@ pub(crate) async fn validate<T: DeserializeOwned>(
         })
         .await
         .map_err(handler_failed)?,
-        Err(denial) => denial,
+        Err(verdict) => verdict,
     };
-    Ok(answer(verdict.response(&uid)))
+    Ok(answer(verdict, &subject, None))
 }
 
-pub(crate) async fn mutate<T, H>(handler: H, body: &[u8], states: States) -> Result<Value, Failure>
+pub(crate) async fn mutate<T, H>(
+    handler: H,
+    check: Arc<TypeCheck>,
+    call: Call,
+) -> Result<Chunks, Failure>
 where
-    T: DeserializeOwned + Serialize,
+    T: DeserializeOwned + Serialize + 'static,
     H: for<'a> Mutator<'a, T>,
 {
-    let mut facts = read(body)?;
-    let uid = std::mem::take(&mut facts.uid);
+    let (original, facts, subject) = read(call.body)?;
     // A delete has no object to change. If the answer had a patch, the API server would fail the
     // delete, whatever the `failurePolicy`.
-    let Some(original) = facts.object.take() else {
-        return Ok(answer(Verdict::allow().response(&uid)));
+    let Some(original) = original else {
+        return Ok(answer(Verdict::allow(), &subject, None));
     };
-    let mut object: T = match typed(&original) {
+    let warnings = check.run::<T>(&facts.kind, true)?;
+    if call.is_test && !warnings.is_empty() {
+        return Err(Failure::internal(warnings.join("; ")));
+    }
+    let mut object: T = match decode(&original) {
         Ok(object) => object,
-        Err(denial) => return Ok(answer(denial.response(&uid))),
+        Err(misfit) => {
+            let verdict = judge_misfit(&misfit, &original, &facts);
+            return Ok(answer(verdict, &subject, None));
+        }
     };
-    let before = crate::json::to_value(&object).map_err(Failure::internal)?;
+    let before = Document::of(&object).map_err(Failure::internal)?;
     let request = Request {
         object: None,
         facts,
-        states,
+        states: call.states,
     };
     let verdict = handler(&mut object, request)
         .await
         .map_err(handler_failed)?;
-    let mut response = verdict.response(&uid);
-    let after = crate::json::to_value(&object).map_err(Failure::internal)?;
-    if response["allowed"] == true && after != before {
-        let steps = patch::build(&original, &before, &after).map_err(|why| {
-            tracing::error!(why, "a mutation cannot be made into a patch");
-            Failure::internal(why)
-        })?;
-        if !steps.is_empty() {
-            response["patchType"] = "JSONPatch".into();
-            response["patch"] = BASE64_STANDARD
-                .encode(Value::from(steps).to_string())
-                .into();
+    let verdict = warnings.into_iter().fold(verdict, Verdict::warn);
+    if verdict.denial().is_some() {
+        return Ok(answer(verdict, &subject, None));
+    }
+    let after = Document::of(&object).map_err(Failure::internal)?;
+    drop(object);
+    let original = Document::new(original);
+    let change = Change::new(original.root(), before.root(), after.root());
+    let patch = patch::build(change).map_err(|why| {
+        tracing::error!(why, "a mutation cannot be made into a patch");
+        Failure::internal(why)
+    })?;
+    Ok(answer(verdict, &subject, patch))
+}
+
+/// The text of the object, and the rest of the request.
+fn read(body: Chunks) -> Result<(Option<String>, Facts, Subject), Failure> {
+    let (mut object, mut old_object, mut options) = (None, None, None);
+    let holders = Holders::Objects(&["object", "oldObject", "options"]);
+    let review: Review = envelope::open(body, holders, |name, text| {
+        match name {
+            "object" => object = Some(text),
+            "oldObject" => old_object = Some(text),
+            _ => options = Some(text),
         }
-    }
-    Ok(answer(response))
-}
-
-fn read(body: &[u8]) -> Result<Facts, Failure> {
-    let review: Review = serde_json::from_slice(body).map_err(Failure::malformed)?;
-    match review.api_version == API_VERSION {
-        true => Ok(review.request),
-        false => Err(Failure::malformed(format_args!(
+        Ok(())
+    })?;
+    if review.api_version != API_VERSION {
+        return Err(Failure::malformed(format_args!(
             "only {API_VERSION} is served"
-        ))),
+        )));
+    }
+    let mut facts = review.request;
+    if facts.cut.is_some() != object.is_some() {
+        return Err(Failure::malformed("a key is spelled with escapes"));
+    }
+    facts.old_object = old_object;
+    facts.options = options;
+    // A `deletecollection` asks about each object, under the empty name of its own request.
+    if facts.name.is_empty() && facts.operation == Operation::Delete {
+        facts.name = (facts.old_object.as_deref().and_then(name_of)).unwrap_or_default();
+    }
+    // A review that was written for a test may name the kind only in its object.
+    if facts.kind.kind.is_empty() {
+        facts.kind = (object.as_deref().and_then(kind_of)).unwrap_or_default();
+    }
+    let subject = Subject {
+        uid: std::mem::take(&mut facts.uid),
+        kind: facts.kind.clone(),
+        name: facts.name.clone(),
+    };
+    Ok((object, facts, subject))
+}
+
+fn kind_of(object: &str) -> Option<GroupVersionKind> {
+    let object = Document::new(object);
+    let text = |name| object.root().get(name)?.as_str();
+    let api_version = text("apiVersion")?;
+    let (group, version) = api_version.split_once('/').unwrap_or(("", &api_version));
+    Some(GroupVersionKind {
+        group: group.into(),
+        version: version.into(),
+        kind: text("kind")?.into(),
+    })
+}
+
+fn name_of(object: &str) -> Option<String> {
+    let object = Document::new(object);
+    Some(object.root().get("metadata")?.get("name")?.as_str()?.into())
+}
+
+/// The verdict on an object that does not fit the handler's type. An HTTP error would not do: with
+/// `failurePolicy: Ignore`, the object would be admitted unchecked.
+fn judge_misfit(misfit: &Misfit, object: &str, facts: &Facts) -> Verdict {
+    let old = facts.old_object.as_deref().map(Document::new);
+    let (path, cause) = misfit.parts();
+    match old.is_some_and(|old| is_being_finalized(old.root(), Document::new(object).root())) {
+        true => Verdict::allow(),
+        false => Verdict::allow().invalid(path, cause),
     }
 }
 
-/// Decodes the object, or gives a denial if it does not fit `T`. An HTTP error would not do: with
-/// `failurePolicy: Ignore`, the object would be admitted unchecked.
-fn typed<T: DeserializeOwned>(json: &RawValue) -> Result<T, Verdict> {
-    decode(json).map_err(|misfit| Verdict::allow().invalid(misfit.path, misfit.cause))
+/// Whether the object has been deleted, and nothing changes but its finalizers. Were that refused,
+/// it could never go.
+fn is_being_finalized(old: Json, new: Json) -> bool {
+    let differs_only_in = |forms: [Option<Json>; 2], free: &[&str]| {
+        let [old, new] = forms.map(Members::of);
+        let mut names = old.iter().chain(new.iter()).map(|(name, _)| name);
+        names.all(|name| free.contains(&&*name) || same(old.get(&name), new.get(&name)))
+    };
+    let metadata = [old, new].map(|object| object.get("metadata"));
+    present(metadata[0].and_then(|old| old.get("deletionTimestamp"))).is_some()
+        && differs_only_in([Some(old), Some(new)], &["metadata"])
+        // The server has already noted in `managedFields` who changed the finalizers.
+        && differs_only_in(metadata, &["finalizers", "managedFields", "resourceVersion"])
 }
 
 fn handler_failed(error: BoxError) -> Failure {
@@ -140,8 +229,18 @@ fn handler_failed(error: BoxError) -> Failure {
     Failure::internal(error)
 }
 
-fn answer(response: Value) -> Value {
-    let mut review = json!({"apiVersion": API_VERSION, "kind": "AdmissionReview"});
-    review["response"] = response;
-    review
+fn answer(verdict: Verdict, subject: &Subject, patch: Option<String>) -> Chunks {
+    let response = verdict.response(subject);
+    let mut text =
+        format!(r#"{{"apiVersion":"{API_VERSION}","kind":"AdmissionReview","response":{response}"#);
+    if let Some(patch) = patch {
+        // Added as text, which spares a large patch two copies.
+        text.pop();
+        text.reserve_exact(patch.len() / 3 * 4 + 64);
+        text.push_str(r#","patchType":"JSONPatch","patch":""#);
+        BASE64_STANDARD.encode_string(patch, &mut text);
+        text.push_str("\"}");
+    }
+    text.push('}');
+    text.into()
 }

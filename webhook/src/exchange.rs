@@ -1,23 +1,19 @@
 //! Serves one HTTP request that [`server`](crate::server) has accepted: checks its method and
 //! content type, reads its body within limits of size and time, and calls the path's handler.
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
 use http::header::{ALLOW, CONNECTION, CONTENT_TYPE};
 use http::{HeaderValue, Method, Request, Response, StatusCode};
-use http_body_util::{BodyExt, Full};
+use http_body_util::BodyExt;
 use hyper::body::{Body, Incoming};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout_at};
 use tracing::Instrument;
 
 use crate::Webhooks;
+use crate::body::{Budget, Chunks, Room};
 use crate::failure::Failure;
 
-/// The bytes of memory that the bodies of all requests in flight may take together.
-pub(crate) const BODY_BUDGET: usize = 512 << 20;
 const BODY_TIMEOUT: Duration = Duration::from_secs(10);
 /// The API server waits no longer for any webhook.
 const LONGEST_CALL: Duration = Duration::from_secs(30);
@@ -25,21 +21,7 @@ const LONGEST_CALL: Duration = Duration::from_secs(30);
 /// What all connections share.
 pub(crate) struct Service {
     pub(crate) hooks: Webhooks,
-    /// One permit for each free byte of `BODY_BUDGET`.
-    pub(crate) budget: Arc<Semaphore>,
-}
-
-/// A response body. It can be as large as its request, so it holds on to the request's share of the
-/// memory budget until it has been sent.
-struct Answer {
-    text: String,
-    _room: OwnedSemaphorePermit,
-}
-
-impl AsRef<[u8]> for Answer {
-    fn as_ref(&self) -> &[u8] {
-        self.text.as_bytes()
-    }
+    pub(crate) budget: Budget,
 }
 
 impl Service {
@@ -48,7 +30,7 @@ impl Service {
         &self,
         request: Request<Incoming>,
         is_welcome: bool,
-    ) -> Response<Full<Bytes>> {
+    ) -> Response<Chunks> {
         let path = request.uri().path().to_owned();
         let mut flight = self.hooks.monitor.begin(&path);
         let outcome = match is_welcome {
@@ -63,11 +45,11 @@ impl Service {
             Err(failure) => (
                 failure.status,
                 "text/plain; charset=utf-8",
-                Bytes::from(failure.message + "\n"),
+                Chunks::from(failure.message + "\n"),
             ),
         };
         flight.status = status;
-        let mut response = Response::new(Full::from(text));
+        let mut response = Response::new(text);
         *response.status_mut() = status;
         let headers = response.headers_mut();
         headers.insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
@@ -82,7 +64,7 @@ impl Service {
         response
     }
 
-    async fn answer(&self, path: &str, request: Request<Incoming>) -> Result<Bytes, Failure> {
+    async fn answer(&self, path: &str, request: Request<Incoming>) -> Result<Chunks, Failure> {
         let route = self.hooks.find(path)?;
         let content_type = request
             .headers()
@@ -102,20 +84,14 @@ impl Service {
             ));
         }
         let limit = patience(request.uri().query().unwrap_or_default());
-        let slow = |_| {
-            Failure::new(
-                StatusCode::REQUEST_TIMEOUT,
-                format_args!("the body took more than {BODY_TIMEOUT:?}"),
-            )
-        };
-        let (body, room) = timeout(BODY_TIMEOUT, self.read(request.into_body(), route.max_body))
-            .await
-            .map_err(slow)??;
+        let deadline = Instant::now() + limit;
+        let max_body = self.hooks.max_body(route);
+        let (body, room) = self.read(request.into_body(), max_body, deadline).await?;
         let answer = self
             .hooks
-            .answer(route, path, body)
+            .answer(route, path, body, false)
             .instrument(tracing::info_span!("webhook", path));
-        let text = timeout(limit, answer).await.unwrap_or_else(|_| {
+        let mut answer = timeout_at(deadline, answer).await.unwrap_or_else(|_| {
             tracing::error!(
                 webhook = path,
                 ?limit,
@@ -126,37 +102,40 @@ impl Service {
                 format_args!("the handler took more than {limit:?}"),
             ))
         })?;
-        Ok(Bytes::from_owner(Answer { text, _room: room }))
+        answer.room = room;
+        Ok(answer)
     }
 
-    /// Reads a body of at most `limit` bytes, and returns it with its share of the memory budget.
-    /// The share is taken as bytes arrive, so a `Content-Length` alone reserves nothing.
+    /// Reads a body of at most `limit` bytes, and returns it with its room in the budget. The room
+    /// is taken as bytes arrive, so a `Content-Length` alone takes none from other reviews.
     async fn read(
         &self,
         mut body: Incoming,
         limit: usize,
-    ) -> Result<(Bytes, OwnedSemaphorePermit), Failure> {
+        deadline: Instant,
+    ) -> Result<(Chunks, Room), Failure> {
         let too_large = || {
             Failure::new(
                 StatusCode::PAYLOAD_TOO_LARGE,
                 format_args!("the body is larger than {} MiB", limit >> 20),
             )
         };
-        let room = |bytes: usize| {
-            let permit = Arc::clone(&self.budget)
-                .try_acquire_many_owned(bytes.try_into().unwrap_or(u32::MAX));
-            permit.map_err(|_| {
-                Failure::new(
-                    StatusCode::SERVICE_UNAVAILABLE,
-                    "too many large reviews are under way",
-                )
-            })
+        let slow = |_| {
+            Failure::new(
+                StatusCode::REQUEST_TIMEOUT,
+                format_args!("the body took more than {BODY_TIMEOUT:?}"),
+            )
         };
-        if body.size_hint().lower() > limit as u64 {
+        let announced = usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX);
+        if announced > limit {
             return Err(too_large());
         }
-        let (mut all, mut permit) = (Vec::new(), room(0)?);
-        while let Some(frame) = body.frame().await {
+        let (mut all, mut room) = (Chunks::default(), Room::Nothing);
+        if self.budget.is_large(announced) {
+            room = self.turn(deadline).await?;
+        }
+        let mut due = Instant::now() + BODY_TIMEOUT;
+        while let Some(frame) = timeout_at(due, body.frame()).await.map_err(slow)? {
             let data = frame
                 .map_err(Failure::malformed)?
                 .into_data()
@@ -164,14 +143,26 @@ impl Service {
             if data.len() > limit - all.len() {
                 return Err(too_large());
             }
-            permit.merge(room(data.len())?);
-            all.extend_from_slice(&data);
+            if !self.budget.try_grow(&mut room, data.len()) {
+                room = self.turn(deadline).await?;
+                due = Instant::now() + BODY_TIMEOUT;
+            }
+            all.push(&data);
         }
-        Ok((all.into(), permit))
+        Ok((all, room))
+    }
+
+    async fn turn(&self, deadline: Instant) -> Result<Room, Failure> {
+        timeout_at(deadline, self.budget.turn()).await.map_err(|_| {
+            Failure::new(
+                StatusCode::SERVICE_UNAVAILABLE,
+                "too many large reviews are under way; see `Webhooks::body_budget`",
+            )
+        })
     }
 }
 
-/// How long a handler may run: 90% of the API server's own timeout, which it sends in the query as
+/// How long a request may take: 90% of the API server's own timeout, which it sends in the query as
 /// `timeout=10s`. So our 504, which names the cause, arrives before the API server gives up.
 fn patience(query: &str) -> Duration {
     let seconds = query.split('&').find_map(|pair| {

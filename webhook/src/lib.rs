@@ -26,11 +26,13 @@
 //! ```
 
 mod admission;
+mod body;
 mod certificates;
 mod conversion;
+mod decode;
+mod envelope;
 mod exchange;
 mod failure;
-mod json;
 mod monitor;
 mod patch;
 mod request;
@@ -42,15 +44,9 @@ pub use admission::{Mutator, Validator};
 pub use certificates::Certificates;
 pub use conversion::Conversions;
 pub use monitor::Monitor;
-pub use request::{Operation, Request, User};
+pub use request::{GroupVersionKind, GroupVersionResource, Operation, Request, User};
 pub use verdict::Verdict;
 pub use webhooks::Webhooks;
 
 /// What a handler fails with. `?` converts any error into it.
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
-
-/// Not part of the API. Lets this project's fuzzer reach the patch builder.
-#[doc(hidden)]
-pub mod conformance {
-    pub use crate::patch::build as build_patch;
-}

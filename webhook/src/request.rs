@@ -1,4 +1,4 @@
-//! The [`Request`] that an admission handler is given, and the decoding of the objects in it.
+//! The [`Request`] that an admission handler is given.
 
 use std::any::{Any, type_name};
 use std::collections::BTreeMap;
@@ -7,9 +7,10 @@ use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer, Serialize};
-use serde_json::value::{RawValue, to_raw_value};
 
 use crate::BoxError;
+use crate::decode::decode;
+use crate::envelope::Cut;
 
 /// The values given to [`Webhooks::with_state`](crate::Webhooks::with_state).
 pub(crate) type States = Arc<Vec<Arc<dyn Any + Send + Sync>>>;
@@ -21,14 +22,21 @@ pub struct Request<T> {
     pub(crate) states: States,
 }
 
-/// The `request` of an `AdmissionReview`, with its objects still undecoded.
+/// The `request` of an `AdmissionReview`, without its object.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Facts {
     pub(crate) uid: String,
-    operation: Operation,
+    /// Anything but an object or `null` in its place is an error.
+    #[serde(rename = "object")]
+    pub(crate) cut: Option<Cut>,
+    pub(crate) operation: Operation,
     #[serde(default, deserialize_with = "or_default")]
-    name: String,
+    pub(crate) kind: GroupVersionKind,
+    #[serde(default, deserialize_with = "or_default")]
+    resource: GroupVersionResource,
+    #[serde(default, deserialize_with = "or_default")]
+    pub(crate) name: String,
     #[serde(default, deserialize_with = "or_default")]
     namespace: String,
     #[serde(default, deserialize_with = "or_default")]
@@ -37,8 +45,37 @@ pub(crate) struct Facts {
     user_info: User,
     #[serde(default, deserialize_with = "or_default")]
     dry_run: bool,
-    pub(crate) object: Option<Box<RawValue>>,
-    old_object: Option<Box<RawValue>>,
+    /// These two are cut out before the rest is read.
+    #[serde(skip)]
+    pub(crate) old_object: Option<String>,
+    #[serde(skip)]
+    pub(crate) options: Option<String>,
+}
+
+/// The type of a request's object.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct GroupVersionKind {
+    /// Such as `apps`. It is empty for the core group.
+    pub group: String,
+    /// Such as `v1`.
+    pub version: String,
+    /// Such as `Deployment`.
+    pub kind: String,
+}
+
+/// The collection that a request is made to.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct GroupVersionResource {
+    /// Such as `apps`. It is empty for the core group.
+    pub group: String,
+    /// Such as `v1`.
+    pub version: String,
+    /// Such as `deployments`.
+    pub resource: String,
 }
 
 /// What is being done to the object.
@@ -80,14 +117,17 @@ impl<T> Request<T> {
     pub fn new(operation: Operation, object: Option<T>) -> Self {
         let facts = Facts {
             uid: String::new(),
+            cut: None,
             operation,
+            kind: GroupVersionKind::default(),
+            resource: GroupVersionResource::default(),
             name: String::new(),
             namespace: String::new(),
             sub_resource: String::new(),
             user_info: User::default(),
             dry_run: false,
-            object: None,
             old_object: None,
+            options: None,
         };
         Self {
             object,
@@ -102,7 +142,8 @@ impl<T> Request<T> {
     /// If that does not serialize.
     #[must_use]
     pub fn with_old_object(mut self, old: &impl Serialize) -> Self {
-        self.facts.old_object = Some(to_raw_value(old).expect("the old object serializes"));
+        self.facts.old_object =
+            Some(serde_json::to_string(old).expect("the old object serializes"));
         self
     }
 
@@ -120,15 +161,7 @@ impl<T> Request<T> {
     where
         T: DeserializeOwned,
     {
-        let old = self.facts.old_object.as_deref().map(decode).transpose();
-        // The cause may quote a value, and this error may be logged.
-        old.map_err(|misfit| {
-            format!(
-                "the old object does not fit the webhook's type at {:?}",
-                misfit.path
-            )
-            .into()
-        })
+        decode_part(self.facts.old_object.as_deref(), "the old object does")
     }
 
     /// What is being done.
@@ -136,7 +169,25 @@ impl<T> Request<T> {
         self.facts.operation
     }
 
-    /// The object's name. In a create by `generateName` it may be empty.
+    /// The type of the object. For a subresource it may differ from the resource's own, as `Scale`
+    /// does for `deployments/scale`.
+    pub fn kind(&self) -> &GroupVersionKind {
+        &self.facts.kind
+    }
+
+    /// The resource, without any [subresource](Self::subresource).
+    pub fn resource(&self) -> &GroupVersionResource {
+        &self.facts.resource
+    }
+
+    /// The operation's `CreateOptions`, `UpdateOptions` or `DeleteOptions`, as any type that they
+    /// fit. A patch comes with those of the create or the update that it amounts to.
+    pub fn options<O: DeserializeOwned>(&self) -> Result<Option<O>, BoxError> {
+        decode_part(self.facts.options.as_deref(), "the options do")
+    }
+
+    /// The object's name, also in a `deletecollection`. In a create by `generateName` it may be
+    /// empty.
     pub fn name(&self) -> &str {
         &self.facts.name
     }
@@ -182,28 +233,15 @@ impl<T> fmt::Debug for Request<T> {
     }
 }
 
-/// Where an object does not fit its type, and why.
-pub(crate) struct Misfit {
-    pub(crate) path: String,
-    pub(crate) cause: String,
-}
+fn decode_part<T: DeserializeOwned>(json: Option<&str>, what: &str) -> Result<Option<T>, BoxError> {
+    let decoded = json.map(decode).transpose();
 
-/// Decodes an object. Tracking the path of each field is slow, so that is done only in a second
-/// attempt, after a failure.
-pub(crate) fn decode<T: DeserializeOwned>(json: &RawValue) -> Result<T, Misfit> {
-    serde_json::from_str(json.get()).or_else(|_| {
-        let mut reader = serde_json::Deserializer::from_str(json.get());
-        serde_path_to_error::deserialize(&mut reader).map_err(|error| {
-            let cause = error.inner().to_string();
-            Misfit {
-                path: error.path().to_string(),
-                // Cut serde's line and column, which refer to JSON that the user never sees.
-                cause: cause
-                    .rsplit_once(" at line ")
-                    .map_or(&*cause, |(cause, _)| cause)
-                    .into(),
-            }
-        })
+    decoded.map_err(|misfit| {
+        format!(
+            "{what} not fit the webhook's type at {:?}",
+            misfit.parts().0
+        )
+        .into()
     })
 }
 

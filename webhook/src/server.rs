@@ -12,13 +12,14 @@ use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use rustls::ServerConfig;
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tokio_io_timeout::TimeoutWriter;
 use tokio_rustls::TlsAcceptor;
 
-use crate::exchange::{BODY_BUDGET, Service};
+use crate::body::Budget;
+use crate::exchange::Service;
 use crate::{BoxError, Certificates, Monitor, Webhooks};
 
 /// How many connections beyond `max_connections` are accepted, only to be answered 503. Any further
@@ -43,7 +44,7 @@ impl Webhooks {
     /// [ready](Monitor::is_ready), keeps serving for the [shutdown delay](Self::shutdown_delay),
     /// and returns once the requests in flight have finished.
     ///
-    /// It fails only if two handlers have the same path, or a path does not begin with a slash.
+    /// It fails only for a mistake in the setup, such as two handlers with the same path.
     ///
     /// Cancel safety: not safe. Dropping the future cuts every connection, and cancels the handlers
     /// that are running.
@@ -56,8 +57,8 @@ impl Webhooks {
         self.mistake.take().map_or(Ok(()), Err)?;
         let (monitor, delay, limit) = (self.monitor(), self.shutdown_delay, self.max_connections);
         let service = Arc::new(Service {
+            budget: Budget::new(self.body_budget),
             hooks: self,
-            budget: Arc::new(Semaphore::new(BODY_BUDGET)),
         });
         let (tls, closing) = (watch::Sender::new(None), watch::Sender::new(false));
         let (listening, mut connections) = (Listening::begin(&monitor), JoinSet::new());

@@ -4,6 +4,8 @@ use std::fmt;
 
 use serde_json::{Value, json};
 
+use crate::GroupVersionKind;
+
 /// Whether a write may go ahead, and what to tell whoever made it.
 ///
 /// ```
@@ -18,6 +20,13 @@ pub struct Verdict {
     /// Each is a path, and what is wrong there.
     fields: Vec<(String, String)>,
     warnings: Vec<String>,
+}
+
+/// What a verdict is about.
+pub(crate) struct Subject {
+    pub(crate) uid: String,
+    pub(crate) kind: GroupVersionKind,
+    pub(crate) name: String,
 }
 
 impl Verdict {
@@ -70,15 +79,18 @@ impl Verdict {
     }
 
     /// The `response` of an `AdmissionReview`.
-    pub(crate) fn response(self, uid: &str) -> Value {
+    pub(crate) fn response(self, subject: &Subject) -> Value {
         let denial = self.denial();
-        let mut response = json!({"uid": uid, "allowed": denial.is_none()});
+        let mut response = json!({"uid": subject.uid, "allowed": denial.is_none()});
         if let Some(message) = denial {
             let causes = self.fields.iter().map(|(field, problem)| json!({"reason": "FieldValueInvalid", "field": field, "message": problem}));
             response["status"] = match self.reason {
                 Some(_) => json!({"code": 403, "reason": "Forbidden", "message": message}),
                 None => {
-                    json!({"code": 422, "reason": "Invalid", "message": message, "details": {"causes": Vec::from_iter(causes)}})
+                    // kubectl prints the details of this status, and not its message.
+                    let Subject { kind, name, .. } = subject;
+                    let details = json!({"group": kind.group, "kind": kind.kind, "name": name, "causes": Vec::from_iter(causes)});
+                    json!({"code": 422, "reason": "Invalid", "message": message, "details": details})
                 }
             };
         }

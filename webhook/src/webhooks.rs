@@ -7,15 +7,16 @@ use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use http::StatusCode;
+use kinformer::watch::from_json;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::admission::{self, Outcome};
+use crate::admission::{self, Call, Outcome};
+use crate::body::Chunks;
 use crate::failure::Failure;
 use crate::request::States;
 use crate::{BoxError, Conversions, Monitor, Mutator, Request, Validator};
@@ -24,7 +25,7 @@ use crate::{BoxError, Conversions, Monitor, Mutator, Request, Validator};
 /// 3 MiB each.
 const MAX_ADMISSION: usize = 7 << 20;
 /// The largest conversion request. One request holds a whole page of a list, or a whole unpaged
-/// list.
+/// list. A larger body budget raises it.
 const MAX_CONVERSION: usize = 128 << 20;
 
 /// Admission and conversion handlers, each at a path.
@@ -40,16 +41,20 @@ pub struct Webhooks {
     pub(crate) monitor: Monitor,
     pub(crate) shutdown_delay: Duration,
     pub(crate) max_connections: usize,
-    /// A duplicate or malformed path. The builder methods cannot fail, so `serve` reports it.
+    pub(crate) body_budget: usize,
+    /// Such as a duplicate or malformed path. The builder methods cannot fail, so `serve` reports it.
     pub(crate) mistake: Option<String>,
 }
 
 pub(crate) struct Route {
-    pub(crate) max_body: usize,
+    max_body: MaxBody,
     answer: Box<Answer>,
 }
 
-type Answer = dyn Fn(Bytes, States) -> BoxFuture<'static, Result<String, Failure>> + Send + Sync;
+/// The size of a route's largest body, given the budget for all.
+type MaxBody = fn(usize) -> usize;
+
+type Answer = dyn Fn(Call) -> BoxFuture<'static, Result<Chunks, Failure>> + Send + Sync;
 
 impl Webhooks {
     /// No handlers yet.
@@ -60,30 +65,24 @@ impl Webhooks {
             monitor: Monitor::default(),
             shutdown_delay: Duration::from_secs(5),
             max_connections: 900,
+            body_budget: 16 << 20,
             mistake: None,
         }
     }
 
     /// Adds a validating webhook: `handler` allows or denies each write. An object that does not
-    /// fit `T` is denied without calling it, and the denial names the field.
+    /// fit `T` is denied without calling it, and the denial names the field. The exception is a
+    /// deleted object of which only the finalizers change, since it could otherwise never go.
     #[doc(alias = "WithValidator")]
     pub fn validate<T, H>(self, path: &str, handler: H) -> Self
     where
         T: DeserializeOwned + Send + 'static,
         H: AsyncFnOnce(Request<T>) -> Outcome + Validator<T>,
     {
-        self.route(
-            path,
-            MAX_ADMISSION,
-            Box::new(move |body, states| {
-                let handler = handler.clone();
-                Box::pin(async move {
-                    Ok(admission::validate(handler, &body, states)
-                        .await?
-                        .to_string())
-                })
-            }),
-        )
+        let check = Arc::default();
+        let answer =
+            move |call| admission::validate(handler.clone(), Arc::clone(&check), call).boxed();
+        self.route(path, |_| MAX_ADMISSION, Box::new(answer))
     }
 
     /// Adds a mutating webhook: `handler` changes each object, and the answer is a patch of just
@@ -91,8 +90,9 @@ impl Webhooks {
     ///
     /// Fields that `T` lacks are kept, even in list items that the handler changes or moves. Such
     /// an item is recognised by a key field such as `name`, so give the item's type that field and
-    /// leave it unchanged. If items cannot be told apart, the request fails and says so. Setting a
-    /// field to `None` removes it with everything in it, including what `T` lacks.
+    /// leave it unchanged. If items cannot be told apart, or a value with such fields may have
+    /// moved to another field or key, the request fails and names the path. Setting a field to
+    /// `None` removes it with everything in it, including what `T` lacks.
     #[doc(alias = "WithDefaulter")]
     pub fn mutate<T, H>(self, path: &str, handler: H) -> Self
     where
@@ -104,27 +104,22 @@ impl Webhooks {
             + Sync
             + 'static,
     {
-        self.route(
-            path,
-            MAX_ADMISSION,
-            Box::new(move |body, states| {
-                let handler = handler.clone();
-                Box::pin(
-                    async move { Ok(admission::mutate(handler, &body, states).await?.to_string()) },
-                )
-            }),
-        )
+        let check = Arc::default();
+        let answer =
+            move |call| admission::mutate(handler.clone(), Arc::clone(&check), call).boxed();
+        self.route(path, |_| MAX_ADMISSION, Box::new(answer))
     }
 
     /// Adds a conversion webhook, for the versions of one custom resource.
-    pub fn convert(self, path: &str, conversions: Conversions) -> Self {
+    pub fn convert(mut self, path: &str, mut conversions: Conversions) -> Self {
+        self.mistake = conversions.mistake.take().or(self.mistake);
         let conversions = Arc::new(conversions);
         self.route(
             path,
-            MAX_CONVERSION,
-            Box::new(move |body, _| {
+            |budget| budget.clamp(MAX_CONVERSION, u32::MAX as usize),
+            Box::new(move |call| {
                 let conversions = Arc::clone(&conversions);
-                Box::pin(async move { conversions.review(&body).await })
+                Box::pin(async move { conversions.review(call.body).await })
             }),
         )
     }
@@ -149,6 +144,17 @@ impl Webhooks {
         self
     }
 
+    /// Sets how many bytes the bodies of all reviews in flight may have together: 16 MiB by default,
+    /// which suits a pod of 128 MiB. Answering a review takes a few times the size of its body.
+    ///
+    /// Beside those, one review at a time may exceed the budget, so that a large list can still be
+    /// converted. That takes little more than the size of the list. Others that find no room wait
+    /// for that turn, and get 503 if it does not come in time.
+    pub fn body_budget(mut self, bytes: usize) -> Self {
+        self.body_budget = bytes;
+        self
+    }
+
     /// A handle to the readiness and the metrics.
     pub fn monitor(&self) -> Monitor {
         self.monitor.clone()
@@ -156,14 +162,15 @@ impl Webhooks {
 
     /// Answers one `AdmissionReview` or `ConversionReview` without a socket, for a test. It fails
     /// where the server would answer with a status other than 200, but has no limits of size or
-    /// time.
+    /// time. It also fails where the server would only warn: for a mutator of a built-in kind whose
+    /// type cannot tell an absent field from a zero, and so cannot set it to zero.
     ///
     /// Cancel safety: as safe as the handler, which is cancelled with it.
     pub async fn review(&self, path: &str, review: impl Into<Vec<u8>>) -> Result<Value, BoxError> {
         let answer = self
-            .answer(self.find(path)?, path, review.into().into())
+            .answer(self.find(path)?, path, review.into().into(), true)
             .await?;
-        Ok(serde_json::from_str(&answer)?)
+        Ok(from_json(&answer.into_vec())?)
     }
 
     pub(crate) fn find(&self, path: &str) -> Result<&Route, Failure> {
@@ -176,13 +183,22 @@ impl Webhooks {
         })
     }
 
+    pub(crate) fn max_body(&self, route: &Route) -> usize {
+        (route.max_body)(self.body_budget)
+    }
+
     pub(crate) async fn answer(
         &self,
         route: &Route,
         path: &str,
-        body: Bytes,
-    ) -> Result<String, Failure> {
-        let answer = (route.answer)(body, Arc::clone(&self.states));
+        body: Chunks,
+        is_test: bool,
+    ) -> Result<Chunks, Failure> {
+        let answer = (route.answer)(Call {
+            body,
+            states: Arc::clone(&self.states),
+            is_test,
+        });
         AssertUnwindSafe(answer)
             .catch_unwind()
             .await
@@ -193,7 +209,7 @@ impl Webhooks {
             })
     }
 
-    fn route(mut self, path: &str, max_body: usize, answer: Box<Answer>) -> Self {
+    fn route(mut self, path: &str, max_body: MaxBody, answer: Box<Answer>) -> Self {
         self.monitor.add(path);
         if self
             .routes

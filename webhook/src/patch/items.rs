@@ -1,22 +1,18 @@
-//! Matches the items of a list after a handler ran with those before it, so that the patch can move
-//! and edit items in place.
+//! Matches the items of a list after a change with those before it, so that they can be moved and
+//! edited in place.
 //!
-//! A wrong match matters only for an item with fields that the handler's type lacks: they would be
-//! lost, or end up on another item. An item is recognised by a key field, or else by being
-//! unchanged. If neither identifies such an item, the mutation fails.
-//!
-//! A *view* of an item is what is left of it after a round trip through the handler's type.
+//! A wrong match matters only for a *precious* item, which has fields that the type lacks: they
+//! would be lost, or end up on another item. An item is recognised by a key field, or else by being
+//! unchanged. If neither identifies a precious item, there is no match.
 
-use std::collections::{HashMap, HashSet, VecDeque};
+use std::collections::HashSet;
 
-use serde_json::value::RawValue;
-use serde_json::{Map, Value};
-
-use super::is_blank;
+use super::compare::{fingerprint, has_more, hash, is_blank, is_faithful, is_rounded, present};
+use super::document::{Json, Members};
 
 /// The fields that identify items in Kubernetes' lists. The first one whose values are all
 /// different is used.
-const KEYS: [&str; 11] = [
+pub(super) const KEYS: [&str; 11] = [
     "name",
     "type",
     "key",
@@ -34,175 +30,193 @@ const KEYS: [&str; 11] = [
 /// quadratic time. In a longer list, only a view that equals the item is found.
 const MAX_SEARCH: usize = 1000;
 
-/// For each item of `after`, its index in `before`, or `None` if it is new. `Ok(None)` means that
-/// the list should be replaced whole.
-pub(super) fn trace(
-    original: &[&RawValue],
-    before: &[Value],
-    after: &[Value],
-) -> Result<Option<Vec<Option<usize>>>, &'static str> {
-    let original = original.iter().map(|item| serde_json::from_str(item.get()));
-    let original: Vec<Value> = original
-        .collect::<Result<_, _>>()
-        .map_err(|_| "one is malformed")?;
-    if !are_aligned(&original, before) {
-        // The type reorders or rewrites the items, as a set does, so indexes mean nothing.
-        // Replacing the list is safe only if the type keeps every field of every item.
-        let views: HashSet<&Value> = before.iter().collect();
-        let is_whole = |item| {
-            views.contains(item)
-                || views.len() <= MAX_SEARCH && views.iter().any(|view| !has_more(item, view))
-        };
-        return match original.iter().all(is_whole) {
-            true => Ok(None),
-            false => Err("the type does not keep them as they are, in order"),
-        };
-    }
-    // An item is precious if it has fields that the type lacks.
-    let is_precious = |index: usize| has_more(&original[index], &before[index]);
+/// Where the items of a changed list come from.
+pub(super) struct Trace {
+    /// For each item, its index before the change, or `None` if it is new.
+    pub(super) sources: Vec<Option<u32>>,
+    /// Whether a key field told.
+    pub(super) is_keyed: bool,
+}
 
-    let is_key = |key: &&str| [before, after].iter().all(|list| are_distinct(list, key));
-    let key = KEYS.into_iter().find(is_key);
-    let identity = |item| identity(item, key);
-    let mut unclaimed = HashMap::<&Value, VecDeque<usize>>::new();
-    for (index, item) in before.iter().enumerate() {
-        unclaimed
-            .entry(identity(item))
-            .or_default()
-            .push_back(index);
+/// An item's identity, and its index. The identity is split so that the whole takes 12 bytes.
+type Entry = ([u32; 2], u32);
+
+/// `original` and `before` must be [aligned](are_aligned).
+pub(super) fn trace(original: Json, before: Json, after: Json) -> Result<Trace, &'static str> {
+    let keyed = |key| Some((by_key(before, key)?, by_key(after, key)?));
+    let keys = KEYS.into_iter().find_map(keyed);
+    let is_keyed = keys.is_some();
+    let (old, new) = keys.unwrap_or_else(|| (by_content(before), by_content(after)));
+
+    let mut sources = vec![None; new.len()];
+    let mut left = Vec::new();
+    // Groups of items that look alike, and whose number has changed. Says whether it has shrunk.
+    let mut unclear = Vec::new();
+    for alike in old.chunk_by(|a, b| a.0 == b.0) {
+        let heirs = &new[new.partition_point(|entry| entry.0 < alike[0].0)..];
+        let heirs = &heirs[..heirs.partition_point(|entry| entry.0 == alike[0].0)];
+        for (heir, (_, index)) in heirs.iter().zip(alike) {
+            sources[heir.1 as usize] = Some(*index);
+        }
+        left.extend(alike.iter().skip(heirs.len()).map(|(_, index)| *index));
+        if !heirs.is_empty() && heirs.len() != alike.len() {
+            unclear.push((alike, heirs.len() < alike.len()));
+        }
     }
-    let mut counts = HashMap::<&Value, usize>::new();
-    after
-        .iter()
-        .for_each(|item| *counts.entry(identity(item)).or_default() += 1);
-    for (alike, indexes) in &unclaimed {
-        let count = counts.get(alike).copied().unwrap_or_default();
-        let are_equal = indexes
-            .iter()
-            .all(|&index| original[index] == original[indexes[0]]);
-        let is_clear = count == 0 || count == indexes.len() || count < indexes.len() && are_equal;
-        if !is_clear && indexes.iter().any(|&index| is_precious(index)) {
+    let is_mixed = sources.contains(&None) && !left.is_empty();
+    if is_mixed || !unclear.is_empty() {
+        let pairs = original.items().zip(before.items());
+        let precious = Vec::from_iter(pairs.map(|(item, view)| has_more(item, view)));
+        let wholes = Vec::from_iter(original.items().map(fingerprint));
+        for (alike, has_shrunk) in unclear {
+            let mut indexes = alike.iter().map(|(_, index)| *index as usize);
+            let are_equal = (indexes.clone()).all(|i| wholes[i] == wholes[alike[0].1 as usize]);
+            if !(has_shrunk && are_equal) && indexes.any(|index| precious[index]) {
+                return Err(
+                    "some look alike in the type, and their number has changed; give it their key field, such as `name`",
+                );
+            }
+        }
+        // An item that went and one that came may really be one edited item. Items that seem to
+        // have moved are then suspect too: renaming `a, b` to `b, c` looks just the same.
+        let moved = (sources.iter().zip(0..))
+            .filter_map(|(source, index)| source.filter(|&source| source != index));
+        if is_mixed && (left.iter().copied().chain(moved)).any(|index| precious[index as usize]) {
             return Err(
-                "some look alike in the type, and their number has changed; give it their key field, such as `name`",
+                "one was changed or replaced, and no key field such as `name` tells which; add one to the type, and leave it unchanged",
             );
         }
     }
-
-    let sources: Vec<_> = after
-        .iter()
-        .map(|item| unclaimed.get_mut(identity(item))?.pop_front())
-        .collect();
-    let mut left: Vec<usize> = unclaimed.into_values().flatten().collect();
-    // An item that went and one that came may really be one edited item. Items that seem to have
-    // moved are then suspect too: renaming `a, b` to `b, c` looks just the same.
-    let moved = sources
-        .iter()
-        .enumerate()
-        .filter_map(|(index, source)| source.filter(|&source| source != index));
-    if sources.contains(&None)
-        && !left.is_empty()
-        && left.iter().copied().chain(moved).any(is_precious)
-    {
-        return Err(
-            "one was changed or replaced, and no key field such as `name` tells which; add one to the type, and leave it unchanged",
-        );
+    if !is_keyed {
+        // Without a key, an edited item looks like a removal and an insertion. None of those left
+        // is precious, so pairing them in order is safe, and makes a patch smaller.
+        left.sort_unstable();
+        let unmatched = sources.iter_mut().filter(|source| source.is_none());
+        unmatched.zip(left).for_each(|(to, from)| *to = Some(from));
     }
-    if key.is_some() {
-        return Ok(Some(sources));
+    Ok(Trace { sources, is_keyed })
+}
+
+/// Whether each item has stayed at its index although its fields have other names, as after a
+/// conversion. That is so if it is the only item, or has kept a value that no other item has.
+pub(super) fn are_in_place(before: Json, after: Json) -> bool {
+    fn gather(value: Json, index: u32, scalars: &mut Vec<(u64, u32)>) {
+        if value.is_scalar() {
+            scalars.push((fingerprint(value), index));
+        }
+        let inner = value.pairs().map(|(_, member)| member).chain(value.items());
+        inner.for_each(|inner| gather(inner, index, scalars));
     }
-    // Without a key, an edited item looks like a removal and an insertion. None of those left is
-    // precious, so pairing them in order is safe, and makes the patch smaller.
-    left.sort_unstable();
-    let mut left = left.into_iter();
-    Ok(Some(
-        sources
-            .into_iter()
-            .map(|source| source.or_else(|| left.next()))
-            .collect(),
-    ))
+    if before.len() != after.len() || before.len() == 1 {
+        return before.len() == after.len();
+    }
+    // The lowest bit of an index tells the two lists apart.
+    let mut scalars = Vec::new();
+    for (list, side) in [(before, 0), (after, 1)] {
+        for (item, index) in list.items().zip(0..) {
+            gather(item, index * 2 + side, &mut scalars);
+        }
+    }
+    scalars.sort_unstable();
+    scalars.dedup();
+    let mut is_proven = vec![false; before.len()];
+    for holders in scalars.chunk_by(|a, b| a.0 == b.0) {
+        match holders {
+            [(_, old), (_, new)] if old / 2 == new / 2 => is_proven[*old as usize / 2] = true,
+            // It may have gone to another index.
+            [(_, a), (_, b)] if a % 2 != b % 2 => return false,
+            _ => {}
+        }
+    }
+    !is_proven.contains(&false)
 }
 
-fn identity<'a>(item: &'a Value, key: Option<&str>) -> &'a Value {
-    key.map_or(item, |key| &item[key])
-}
-
-fn are_distinct(list: &[Value], key: &str) -> bool {
-    let mut seen = HashSet::new();
-    list.iter()
-        .all(|item| (item[key].is_string() || item[key].is_number()) && seen.insert(&item[key]))
-}
-
-/// Whether each of `views` is the type's view of the item at its own index.
-fn are_aligned(items: &[Value], views: &[Value]) -> bool {
-    let mut pairs = items.iter().zip(views);
-    if items.len() != views.len() {
+/// Whether each item of `view` is the type's view of the original item at its own index. A type
+/// that reorders items, as a set does, makes indexes meaningless.
+pub(super) fn are_aligned(original: Json, view: Json) -> bool {
+    let mut pairs = original.items().zip(view.items());
+    if original.len() != view.len() {
         return false;
-    } else if KEYS.into_iter().any(|key| {
-        are_distinct(items, key) && pairs.clone().all(|(item, view)| item[key] == view[key])
-    }) {
+    } else if original.len() == 1 || original.text() == view.text() {
         return true;
     }
-    let mut known = Value::Null;
-    views.iter().for_each(|view| gather(view, &mut known));
-    pairs.all(|(item, view)| agrees(item, view, &known))
+    let is_shared = |key| by_key(original, key).is_some_and(|it| Some(it) == by_key(view, key));
+    if KEYS.into_iter().any(is_shared) {
+        return true;
+    }
+    let mut known = HashSet::new();
+    gather(view, 0, &mut known);
+    pairs.all(|(item, view)| agrees(item, Some(view), 0, &known))
 }
 
-/// Adds the fields of `view` to `known`, a tree of the fields that the type is seen to have. The
-/// items of a list all share one node.
-fn gather(view: &Value, known: &mut Value) {
-    if known.is_null() && !view.is_null() {
-        *known = Value::Object(Map::new());
+/// Whether every original item is whole in some item of `view`, in whatever order.
+pub(super) fn are_whole(original: Json, view: Json) -> bool {
+    let views = by_content(view);
+    original.items().all(|item| {
+        let identity = split(fingerprint(item));
+        views.binary_search_by_key(&identity, |(it, _)| *it).is_ok()
+            || views.len() <= MAX_SEARCH && view.items().any(|view| !has_more(item, view))
+    })
+}
+
+/// The items sorted by this field, if it tells them all apart.
+fn by_key(list: Json, key: &str) -> Option<Vec<Entry>> {
+    let identity = |item: Json| {
+        let value = item.get(key)?;
+        (value.is_number() || value.as_str().is_some()).then(|| fingerprint(value))
+    };
+    let entries = sorted(list, identity)?;
+    (entries.windows(2).all(|pair| pair[0].0 != pair[1].0)).then_some(entries)
+}
+
+fn by_content(list: Json) -> Vec<Entry> {
+    sorted(list, |item| Some(fingerprint(item))).unwrap_or_default()
+}
+
+fn sorted(list: Json, identity: impl Fn(Json) -> Option<u64>) -> Option<Vec<Entry>> {
+    let mut entries = Vec::new();
+    for (item, index) in list.items().zip(0..) {
+        let identity = split(identity(item)?);
+        if index == 0 {
+            entries.reserve_exact(list.len());
+        }
+        entries.push((identity, index));
     }
-    match view {
-        Value::Object(members) => members
-            .iter()
-            .for_each(|(name, member)| gather(member, &mut known[name])),
-        Value::Array(items) => items.iter().for_each(|item| gather(item, known)),
-        _ => {}
+    entries.sort_unstable();
+    Some(entries)
+}
+
+fn split(identity: u64) -> [u32; 2] {
+    [(identity >> 32) as u32, identity as u32]
+}
+
+/// Adds to `known` a hash of the path of each field that the type is seen to have. The items of a
+/// list all share one path.
+fn gather(view: Json, path: u64, known: &mut HashSet<u64>) {
+    if !view.is_null() {
+        known.insert(path);
     }
+    for (name, member) in view.pairs() {
+        gather(member, hash((path, name.name())), known);
+    }
+    view.items().for_each(|item| gather(item, path, known));
 }
 
 /// Whether `view` can be the type's view of `item`: nothing differs, and it lacks no `known` field.
-fn agrees(item: &Value, view: &Value, known: &Value) -> bool {
-    match (item, view) {
-        (Value::Object(members), Value::Object(_)) => members
-            .iter()
-            .all(|(name, member)| agrees(member, &view[name], &known[name])),
-        (Value::Array(items), Value::Array(views)) => {
-            items.len() == views.len()
-                && items
-                    .iter()
-                    .zip(views)
-                    .all(|(item, view)| agrees(item, view, known))
-        }
-        (Value::String(_), Value::String(_)) | (Value::Bool(_), Value::Bool(_)) => item == view,
-        // The type may hold it as an `f32`.
-        (Value::Number(a), Value::Number(b)) => {
-            let shortened = a.as_f64().and_then(|a| (a as f32).to_string().parse().ok());
-            a.as_f64() == b.as_f64() || shortened == b.as_f64()
-        }
-        (_, Value::Null) => known.is_null() || is_blank(item),
-        // The type may fill in a default.
-        (Value::Null, _) => true,
-        // As a quantity does, the type may hold a number as text, or text as a number.
-        (Value::Number(number), Value::String(text))
-        | (Value::String(text), Value::Number(number)) => text.parse().ok() == number.as_f64(),
-        _ => false,
-    }
-}
-
-/// Whether `item` has anything that `view` does not show.
-fn has_more(item: &Value, view: &Value) -> bool {
-    match item {
-        Value::Null => false,
-        _ if view.is_null() => true,
-        Value::Object(members) => members
-            .iter()
-            .any(|(name, member)| has_more(member, &view[name])),
-        Value::Array(items) => items
-            .iter()
-            .enumerate()
-            .any(|(index, inner)| has_more(inner, &view[index])),
-        _ => !agrees(item, view, &Value::Null),
+fn agrees(item: Json, view: Option<Json>, path: u64, known: &HashSet<u64>) -> bool {
+    let Some(view) = present(view) else {
+        return !known.contains(&path) || is_blank(item);
+    };
+    if item.is_object() && view.is_object() {
+        let shown = Members::of(view);
+        item.pairs().all(|(name, member)| {
+            let name = name.name();
+            agrees(member, shown.get(&name), hash((path, &name)), known)
+        })
+    } else if item.is_list() && view.is_list() {
+        let mut pairs = item.items().zip(view.items());
+        item.len() == view.len() && pairs.all(|(item, view)| agrees(item, Some(view), path, known))
+    } else {
+        is_faithful(item, view) || is_rounded(item, view)
     }
 }

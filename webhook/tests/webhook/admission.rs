@@ -59,7 +59,7 @@ async fn a_denial_has_its_fields_and_no_patch() {
         (
             json!("x"),
             422,
-            r#"counts[0]: invalid type: string "x", expected u8"#,
+            r#"counts[0]: invalid type: string, expected u8"#,
         ),
     ] {
         let answer = response(&hooks, json!({"object": {"counts": [count]}}))

@@ -67,7 +67,7 @@ async fn a_failure_names_its_object_and_gives_no_other() {
         (object("x/v1", "bad", 200), "too large"),
         (
             object("x/v1", "bad", true),
-            "size: invalid type: boolean `true`, expected u8",
+            "size: invalid type: boolean, expected u8",
         ),
         (object("x/v3", "bad", 1), "there is no conversion from x/v3"),
     ] {

@@ -1,9 +1,15 @@
 //! Webhooks without an API server. `conformance/tests/webhook.rs` has a real one call them.
 
 mod admission;
+mod carrying;
 mod conversion;
+mod moves;
 mod mutation;
+mod partial;
+mod random;
+mod requests;
 mod serving;
+mod types;
 
 use kinformer_webhook::{BoxError, Request, Verdict, Webhooks};
 use serde::{Deserialize, Serialize};

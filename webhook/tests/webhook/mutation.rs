@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 use super::*;
 
 /// The patched object, and the patch.
-async fn mutated<T>(
+pub(super) async fn mutated<T>(
     object: &Value,
     change: impl Fn(&mut T) + Clone + Send + Sync + 'static,
 ) -> Result<(Value, Value), BoxError>
@@ -60,7 +60,7 @@ fn any_node(rng: &mut Rng, name: String, depth: u8) -> Value {
     }
     if depth > 0 && rng.u8(..4) > 0 {
         node["items"] = (0..rng.u8(..5))
-            .map(|n| any_node(rng, n.to_string(), depth - 1))
+            .map(|n| any_node(rng, format!("{name}.{n}"), depth - 1))
             .collect();
     }
     node
@@ -116,6 +116,14 @@ fn may_be_renamed(old: &Node, new: &Node) -> bool {
     })
 }
 
+/// Whether any item has gone and any has come, which could also be one that moved and was renamed.
+fn may_be_moved(old: &Node, new: &Node) -> bool {
+    fn tags(node: &Node) -> BTreeSet<Option<u32>> {
+        node.items.iter().flat_map(tags).chain([node.tag]).collect()
+    }
+    tags(new).contains(&None) && !tags(old).is_subset(&tags(new))
+}
+
 #[tokio::test]
 async fn random_edits_keep_every_hidden_field_with_its_item_or_are_refused() {
     let mut refused = 0;
@@ -143,12 +151,12 @@ async fn random_edits_keep_every_hidden_field_with_its_item_or_are_refused() {
                 );
             }
             Err(error) => {
-                assert!(may_be_renamed(&before, &expected), "seed {seed}: {error}");
+                assert!(may_be_moved(&before, &expected), "seed {seed}: {error}");
                 refused += 1;
             }
         }
     }
-    assert!((1..400).contains(&refused), "{refused}");
+    assert!((1..800).contains(&refused), "{refused}");
 }
 
 #[tokio::test]

@@ -1,0 +1,250 @@
+//! Converts a custom resource between its versions: finds the chain of steps, and runs each so that
+//! nothing is lost. [`review`] reads and answers a `ConversionReview`, and [`partial`] converts the
+//! parts of objects that the API server sends during an apply.
+
+mod partial;
+mod review;
+mod stand_ins;
+
+use std::collections::{HashMap, VecDeque};
+use std::fmt;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use self::stand_ins::Probe;
+use crate::BoxError;
+use crate::decode::decode;
+use crate::patch::{Change, Conversion, Document, Joiner, Json, Members};
+use crate::patch::{merge, present, quote, same};
+
+/// The members that are not a function's to convert.
+const HEAD: [&str; 3] = ["apiVersion", "kind", "metadata"];
+
+/// Typed functions between the versions of one kind. Where there is no direct one, they are chained.
+///
+/// A field that a function's input type lacks is carried over, if its parent is still in its place.
+/// Otherwise the conversion fails and names the field, unless the step [`drops`](Self::drops) it.
+/// `apiVersion` is set for you, and `kind` and `metadata` are kept. If the result has
+/// `metadata.labels` or `metadata.annotations`, the function's changes to them are applied.
+///
+/// During an apply the API server also sends objects that lack required fields. A function is then
+/// called several times, with made-up values in those fields, and what it makes of them is left out
+/// of the result. So it must have no side effects.
+///
+/// ```
+/// # use kinformer_webhook::Conversions;
+/// # use serde::{Deserialize, Serialize};
+/// #[derive(Deserialize, Serialize)]
+/// struct V1 { minutes: u32 }
+/// #[derive(Deserialize, Serialize)]
+/// struct V2 { seconds: u32 }
+///
+/// let conversions = Conversions::new()
+///     .step("example.com/v1", "example.com/v2", |old: V1| Ok(V2 { seconds: old.minutes * 60 }))
+///     .drops("legacy")
+///     .step("example.com/v2", "example.com/v1", |new: V2| Ok(V1 { minutes: new.seconds / 60 }));
+/// ```
+#[derive(Default)]
+#[must_use]
+pub struct Conversions {
+    steps: Vec<Step>,
+    /// The builder methods cannot fail, so `Webhooks` reports it.
+    pub(crate) mistake: Option<String>,
+}
+
+struct Step {
+    from: String,
+    to: String,
+    drops: Vec<String>,
+    run: Box<Run>,
+    /// The input type's view of an object, if it fits.
+    read: fn(&Document) -> Option<Document<'static>>,
+    probe: Probe,
+}
+
+type Run = dyn Fn(&Document) -> Result<Views, Refusal> + Send + Sync;
+
+/// A function's input and its result, each serialized from its Rust type.
+struct Views {
+    before: Document<'static>,
+    after: Document<'static>,
+}
+
+enum Refusal {
+    /// The object does not fit the input type, so the function was not called.
+    Misfit(String),
+    Failure(String),
+}
+
+impl Conversions {
+    /// No conversions yet.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds the function from one `apiVersion` to another.
+    pub fn step<A, B>(
+        mut self,
+        from: &str,
+        to: &str,
+        convert: impl Fn(A) -> Result<B, BoxError> + Send + Sync + 'static,
+    ) -> Self
+    where
+        A: DeserializeOwned + Serialize,
+        B: Serialize,
+    {
+        let run = Box::new(move |object: &Document| {
+            let old: A = decode(object.root().text())
+                .map_err(|misfit| Refusal::Misfit(misfit.to_string()))?;
+            let before = Document::of(&old).map_err(Refusal::failure)?;
+            let new = convert(old).map_err(Refusal::failure)?;
+            let after = Document::of(&new).map_err(Refusal::failure)?;
+            match after.root().is_object() {
+                true => Ok(Views { before, after }),
+                false => Err(Refusal::failure("the result is no JSON object")),
+            }
+        });
+        self.steps.push(Step {
+            from: from.into(),
+            to: to.into(),
+            drops: Vec::new(),
+            run,
+            read: |object| Document::of(&decode::<A>(object.root().text()).ok()?).ok(),
+            probe: stand_ins::probe::<A>,
+        });
+        self
+    }
+
+    /// Declares that the step which was added last drops a field that its input type lacks, or all
+    /// that the type lacks below a path. Write the path as a failure does, with `[*]` for any item
+    /// or key: `spec.ports[*].legacy`.
+    ///
+    /// Declare each such field that the new version's schema lacks too. If one is carried over, the
+    /// API server refuses applies.
+    pub fn drops(mut self, path: &str) -> Self {
+        match self.steps.last_mut() {
+            Some(step) => step.drops.push(path.into()),
+            None => self.mistake = Some(format!("`drops({path:?})` must follow its step")),
+        }
+        self
+    }
+
+    /// The text of an object in the version `desired`.
+    fn convert(&self, object: &Document, desired: &str) -> Result<String, String> {
+        let version = text_of(Some(object.root()), "apiVersion");
+        let route = (self.route(&version, desired))
+            .ok_or_else(|| format!("there is no conversion from {version}"))?;
+        let mut converted = None;
+        for step in route {
+            let previous = converted.map(Document::new);
+            converted = Some(self.take(step, previous.as_ref().unwrap_or(object))?);
+        }
+        Ok(converted.unwrap_or_else(|| object.root().text().into()))
+    }
+
+    fn take(&self, step: &Step, object: &Document) -> Result<String, String> {
+        let original = object.root();
+        let (views, is_whole) = match (step.run)(object) {
+            Ok(views) => (views, true),
+            Err(refusal) => (partial::convert(step, original, refusal)?, false),
+        };
+        let (before, after) = (views.before.root(), views.after.root());
+        let mut version = String::new();
+        quote(&mut version, &step.to);
+        let metadata = metadata([original, before, after].map(|it| it.get("metadata")));
+        let kind = original.get("kind").map_or("null", Json::text);
+        let mut rules = Conversion {
+            head: &[(HEAD[0], &version), (HEAD[1], kind), (HEAD[2], &metadata)],
+            drops: &step.drops,
+            writes_defaults: false,
+        };
+        let change = Change::new(original, before, after);
+        let merged = merge(change, rules)?;
+        if !merged.lacks_defaults || !is_whole {
+            return Ok(merged.text);
+        }
+        // A default that nobody set stays unset, unless the new version would then read otherwise.
+        // Were it written, an apply could never remove the field.
+        let sparse = Document::new(merged.text);
+        let reverse = self.steps.iter().find(|other| other.from == step.to);
+        let view = reverse.and_then(|reverse| (reverse.read)(&sparse));
+        if view.is_some_and(|view| has_same_body(view.root(), after)) {
+            return Ok(sparse.into_text());
+        }
+        drop(sparse);
+        rules.writes_defaults = true;
+        Ok(merge(change, rules)?.text)
+    }
+
+    /// The shortest chain of steps.
+    fn route(&self, from: &str, to: &str) -> Option<Vec<&Step>> {
+        let (mut routes, mut next) = (HashMap::from([(from, Vec::new())]), VecDeque::from([from]));
+        while let Some(version) = next.pop_front() {
+            for step in self.steps.iter().filter(|step| step.from == version) {
+                if !routes.contains_key(&*step.to) {
+                    routes.insert(&step.to, [&routes[version][..], &[step]].concat());
+                    next.push_back(&step.to);
+                }
+            }
+        }
+        routes.remove(to)
+    }
+}
+
+impl Refusal {
+    fn failure(cause: impl fmt::Display) -> Self {
+        Self::Failure(cause.to_string())
+    }
+}
+
+fn text_of(object: Option<Json>, name: &str) -> String {
+    let text = object.and_then(|object| object.get(name)?.as_str());
+    text.unwrap_or_default().into()
+}
+
+fn has_same_body(a: Json, b: Json) -> bool {
+    let (a, b) = (Members::of(a), Members::of(b));
+    let mut names = a.iter().chain(b.iter()).map(|(name, _)| name);
+    names.all(|name| HEAD.contains(&&*name) || same(a.get(&name), b.get(&name)))
+}
+
+/// The original's metadata, with the function's changes to labels and annotations. It is an object
+/// even if the original has none, since the API server refuses a result without.
+fn metadata(forms: [Option<Json>; 3]) -> String {
+    let [original, before, after] = forms.map(Members::of);
+    let is_changed = |name: &str| {
+        ["labels", "annotations"].contains(&name)
+            && present(after.get(name)).is_some()
+            && !same(before.get(name), after.get(name))
+    };
+    let mut out = String::new();
+    let metadata = Joiner::open(&mut out, '{');
+    for (name, value) in original.iter().filter(|(name, _)| !is_changed(name)) {
+        metadata.member(&mut out, &name);
+        out.push_str(value.text());
+    }
+    for (name, _) in after.iter().filter(|(name, _)| is_changed(name)) {
+        metadata.member(&mut out, &name);
+        let [real, old, new] = [&original, &before, &after].map(|it| Members::of(it.get(&name)));
+        // The views hold only the keys that the Rust types have, so any other key is kept.
+        let is_unseen = |key: &str| present(old.get(key)).or(present(new.get(key))).is_none();
+        let kept = real.iter().filter(|(key, _)| is_unseen(key));
+        let map = Joiner::open(&mut out, '{');
+        for (key, value) in kept.chain(new.iter().filter(|(_, value)| !value.is_null())) {
+            map.member(&mut out, &key);
+            out.push_str(value.text());
+        }
+        map.close(&mut out);
+    }
+    metadata.close(&mut out);
+    out
+}
+
+impl fmt::Debug for Conversions {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list()
+            .entries(self.steps.iter().map(|step| (&step.from, &step.to)))
+            .finish()
+    }
+}

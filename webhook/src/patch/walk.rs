@@ -1,0 +1,218 @@
+//! The walk of an object's three forms, which writing it whole and writing a patch have in common:
+//! it pairs members and items, and accounts for all that is removed.
+
+use std::borrow::Cow;
+
+use super::compare::{is_faithful, is_hidden, present};
+use super::document::{Json, Members};
+use super::items::{self, Trace};
+use super::moves::{Edit, Moves};
+use super::path::Path;
+use super::{Change, Loss};
+
+/// The rules for a change from one type to another. Whoever edits an object may remove a value with
+/// all that is in it, but a conversion may lose nothing that it was not shown.
+#[derive(Clone, Copy)]
+pub(crate) struct Conversion<'a> {
+    /// Members of the root that are written as given here, in JSON, whatever the types hold.
+    pub(crate) head: &'a [(&'a str, &'a str)],
+    /// The paths at and below which what the type lacks is dropped.
+    pub(crate) drops: &'a [String],
+    /// Whether a default that the type filled in, and that stayed as it was, is written.
+    pub(crate) writes_defaults: bool,
+}
+
+pub(super) struct Walk<'a> {
+    pub(super) out: String,
+    pub(super) path: Path<'a>,
+    pub(super) conversion: Option<Conversion<'a>>,
+    pub(super) moves: Moves<'a>,
+    pub(super) lacks_defaults: bool,
+}
+
+impl<'a> Walk<'a> {
+    pub(super) fn new(conversion: Option<Conversion<'a>>) -> Self {
+        Self {
+            out: String::new(),
+            path: Path::default(),
+            conversion,
+            moves: Moves::new(conversion.is_none()),
+            lacks_defaults: false,
+        }
+    }
+
+    pub(super) fn finish(self) -> Result<String, Loss> {
+        let matters = |hidden: Json| self.drops().is_empty() || !self.drops_at(&hidden.path());
+        match self.moves.suspect(&matters) {
+            None => Ok(self.out),
+            Some((hidden, heir)) => Err(format!(
+                "cannot keep {}, which the type does not hold as it is: a value may have moved between there and {}; give the type that field, or one with `#[serde(flatten)]` for all others",
+                hidden.path(),
+                heir.path(),
+            )),
+        }
+    }
+
+    /// The members of each form of an object that may have been edited.
+    pub(super) fn enter_object(&mut self, change: Change<'a>, is_keyed: bool) -> [Members<'a>; 3] {
+        match (change.original, present(change.before)) {
+            // Nothing can take the place of the root.
+            _ if change.is_none() || self.path.is_root() => {}
+            (Some(original), Some(before)) => self.moves.edit(Edit {
+                original,
+                before,
+                after: change.after,
+                is_keyed,
+            }),
+            _ => self.moves.add(change.after),
+        }
+        [change.original, change.before, Some(change.after)].map(Members::of)
+    }
+
+    /// Where the items of `after` come from, or `None` if the list can be replaced without a loss.
+    pub(super) fn trace(
+        &mut self,
+        original: Json<'a>,
+        before: Json<'a>,
+        after: Json<'a>,
+    ) -> Result<Option<Trace>, Loss> {
+        let traced = match items::are_aligned(original, before) {
+            true => items::trace(original, before, after),
+            false if items::are_whole(original, before) => return Ok(None),
+            false => Err("the type does not keep them as they are, in order"),
+        };
+        match traced {
+            Ok(trace) => Ok(Some(trace)),
+            Err(why) if self.conversion.is_none() => Err(format!(
+                "cannot keep the fields that the type lacks in the items of {}: {why}",
+                original.path(),
+            )),
+            Err(_)
+                if items::are_aligned(original, before) && items::are_in_place(before, after) =>
+            {
+                Ok(Some(Trace {
+                    sources: (0..after.len() as u32).map(Some).collect(),
+                    is_keyed: true,
+                }))
+            }
+            Err(_) => self.remove(Some(original), Some(before)).map(|()| None),
+        }
+    }
+
+    /// Removes the items that no item comes from, and returns their indexes.
+    pub(super) fn remove_unclaimed(
+        &mut self,
+        old: &Pairs<'a>,
+        trace: &Trace,
+    ) -> Result<Vec<u32>, Loss> {
+        let mut is_claimed = vec![false; old.0.len()];
+        (trace.sources.iter().flatten()).for_each(|&source| is_claimed[source as usize] = true);
+        let gone = Vec::from_iter((0..old.0.len() as u32).filter(|&i| !is_claimed[i as usize]));
+        for &index in &gone {
+            let (original, view) = old.0[index as usize];
+            self.path.enter_item(index as usize);
+            self.remove(Some(original), Some(view))?;
+            self.path.leave();
+        }
+        Ok(gone)
+    }
+
+    /// Accounts for all that the type lacks in a value that is removed or overwritten.
+    pub(super) fn remove(
+        &mut self,
+        original: Option<Json<'a>>,
+        view: Option<Json<'a>>,
+    ) -> Result<(), Loss> {
+        view.into_iter().for_each(|view| self.moves.vacate(view));
+        self.account(original, view)
+    }
+
+    fn account(&mut self, original: Option<Json<'a>>, view: Option<Json<'a>>) -> Result<(), Loss> {
+        let (Some(original), Some(view)) = (present(original), present(view)) else {
+            return Ok(());
+        };
+        if original.text() == view.text() {
+            // The type holds all of it.
+        } else if original.is_object() && view.is_object() {
+            let (members, shown) = (Members::of(original), Members::of(view));
+            if let Some(hidden) = self.first_hidden(&members, &shown) {
+                self.forbid_loss(hidden, "its parent is gone, or cannot be recognised")?;
+                self.moves.remove(view, hidden);
+            }
+            for (name, member) in members.iter() {
+                let view = shown.get(&name);
+                self.path.enter_member(name);
+                self.account(Some(member), view)?;
+                self.path.leave();
+            }
+        } else if original.is_list() && view.is_list() && items::are_aligned(original, view) {
+            for (index, (item, view)) in original.items().zip(view.items()).enumerate() {
+                self.path.enter_item(index);
+                self.account(Some(item), Some(view))?;
+                self.path.leave();
+            }
+        } else if original.is_list() && view.is_list() {
+            if !items::are_whole(original, view) && !self.is_dropped() {
+                self.forbid_loss(original, "the type does not keep its items as they are")?;
+                view.items()
+                    .for_each(|item| self.moves.remove(item, original));
+            }
+        } else if !is_faithful(original, view) && !self.is_dropped() {
+            self.moves.remove(view, original);
+        }
+        Ok(())
+    }
+
+    fn first_hidden(&mut self, original: &Members<'a>, view: &Members) -> Option<Json<'a>> {
+        let mut hidden = (original.iter()).filter(|(name, member)| is_hidden(name, *member, view));
+        let found = hidden.find(|(name, _)| !self.is_dropped_member(name.clone()));
+        found.map(|(_, member)| member)
+    }
+
+    pub(super) fn forbid_loss(&self, hidden: Json, why: &str) -> Result<(), Loss> {
+        match self.conversion.is_none() || self.is_dropped() {
+            true => Ok(()),
+            false => Err(format!(
+                "cannot keep {}, which the type lacks: {why}; add it to the type, or declare that the step drops it",
+                hidden.path(),
+            )),
+        }
+    }
+
+    pub(super) fn is_dropped(&self) -> bool {
+        self.drops_at(&self.path)
+    }
+
+    fn drops_at(&self, path: &Path) -> bool {
+        self.drops().iter().any(|pattern| path.is_within(pattern))
+    }
+
+    fn drops(&self) -> &'a [String] {
+        self.conversion.map_or(&[], |rules| rules.drops)
+    }
+
+    fn is_dropped_member(&mut self, name: Cow<'a, str>) -> bool {
+        self.path.enter_member(name);
+        let is_dropped = self.is_dropped();
+        self.path.leave();
+        is_dropped
+    }
+}
+
+/// The items of an original list, each with its view.
+pub(super) struct Pairs<'a>(Vec<(Json<'a>, Json<'a>)>);
+
+impl<'a> Pairs<'a> {
+    pub(super) fn of(original: Json<'a>, view: Json<'a>) -> Self {
+        let mut pairs = Vec::with_capacity(original.len());
+        pairs.extend(original.items().zip(view.items()));
+        Self(pairs)
+    }
+
+    pub(super) fn change(&self, source: Option<u32>, after: Json<'a>) -> Change<'a> {
+        source.map_or(Change::added(after), |source| {
+            let (original, before) = self.0[source as usize];
+            Change::new(original, before, after)
+        })
+    }
+}
