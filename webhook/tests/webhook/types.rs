@@ -97,3 +97,22 @@ async fn a_misspelt_field_fails_every_review() {
         );
     }
 }
+
+#[tokio::test]
+async fn a_mistake_is_logged_once() {
+    #[derive(Deserialize, Serialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Links {
+        #[serde(default)]
+        enable_service_links: bool,
+    }
+    let log = tempfile::NamedTempFile::new().unwrap();
+    // Global, since a subscriber for one thread can miss a line that another thread meets first.
+    (tracing_subscriber::fmt().with_writer(log.reopen().unwrap())).init();
+    let hooks = mutator(|_: &mut Slim<Links>| {});
+    for _ in 0..3 {
+        response(&hooks, pod()).await.unwrap_err();
+    }
+    let log = std::fs::read_to_string(log).unwrap();
+    assert_eq!(log.matches("spec.enableServiceLinks").count(), 1, "{log}");
+}
