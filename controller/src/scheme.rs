@@ -10,11 +10,10 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::Request;
 use kinformer::client::{ApiResource, Discovery};
-use kinformer::watch::{Cacheable, Resource};
-use kinformer::{Client, Metadata, Object, Query};
+use kinformer::watch::{Cacheable, Codec, Resource};
+use kinformer::{Client, Metadata, Query};
 use parking_lot::RwLock;
 use serde::Deserialize;
-use serde_json::json;
 use tokio::sync::{Mutex, Notify, watch};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
@@ -70,7 +69,7 @@ impl Scheme {
         narrow: Narrow,
     ) -> Result<(), Error> {
         if narrow(Query::new(api_version, name)).is_metadata_only() {
-            check_fits_metadata::<T>(api_version, name)?;
+            check_fits_metadata::<T>()?;
         }
         let kind = Kind {
             api_version: api_version.into(),
@@ -239,24 +238,14 @@ impl Scheme {
     }
 }
 
-/// Fails if `T` surely cannot be decoded from metadata alone: it insists on its own kind, as
-/// k8s-openapi's types do, or on a field beside `metadata`.
-fn check_fits_metadata<T: Cacheable>(api_version: &str, kind: &str) -> Result<(), Error> {
-    let decode = |api_version, kind| {
-        let sample = json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": "a"}});
-        Object::<T>::from_json(sample.to_string().as_bytes()).map_err(|error| error.to_string())
-    };
-    match decode("meta.k8s.io/v1", "PartialObjectMetadata") {
-        Err(cause) if cause.starts_with("missing field") || decode(api_version, kind).is_ok() => {
-            let message = format!(
-                "{} cannot be cached as metadata only ({cause}); use kinformer::Metadata, or a \
-                 struct of your own that has only `metadata`",
-                type_name::<T>()
-            );
-            Err(Error::new(ErrorKind::Config, message))
-        }
-        _ => Ok(()),
-    }
+/// The informer would refuse such a type too, but one that is only read starts late.
+fn check_fits_metadata<T: Cacheable>() -> Result<(), Error> {
+    let partial = Resource::new("meta.k8s.io/v1", "partialobjectmetadatas");
+    Codec::<T>::default().check(&partial).map_err(|cause| {
+        let advice = "use kinformer::Metadata, or a struct that has only `metadata`";
+        let message = format!("{cause}, so it cannot be cached as metadata only; {advice}");
+        Error::new(ErrorKind::Config, message)
+    })
 }
 
 impl Kind {

@@ -14,7 +14,7 @@ on_both_servers! {
     a_condition_that_cannot_be_stored_names_the_cause,
 }
 
-/// Installs the kind `Thing`, with this schema and no status subresource.
+/// Installs the kind `Thing`, or changes its definition.
 async fn install(client: &Client, schema: Value, subresources: Value) -> Api<Value> {
     let definition = json!({
         "apiVersion": "apiextensions.k8s.io/v1",
@@ -53,11 +53,14 @@ async fn none_is_no_opinion_and_a_null_that_can_be_stored_is_kept(client: &Clien
     #[derive(Serialize)]
     struct Spec {
         replicas: Option<u16>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        ratio: Option<f32>,
         #[serde(flatten)]
         rest: Value,
     }
     let spec = json!({"type": "object", "properties": {
         "replicas": {"type": "integer", "nullable": true},
+        "ratio": {"type": "number"},
         "values": {"type": "object", "x-kubernetes-preserve-unknown-fields": true},
     }});
     let schema = json!({"type": "object", "properties": {"spec": spec}});
@@ -67,6 +70,7 @@ async fn none_is_no_opinion_and_a_null_that_can_be_stored_is_kept(client: &Clien
     let typed = |rest| Typed {
         spec: Spec {
             replicas: None,
+            ratio: None,
             rest,
         },
     };
@@ -74,9 +78,11 @@ async fn none_is_no_opinion_and_a_null_that_can_be_stored_is_kept(client: &Clien
     let as_things = context.with_kind::<Value>("example.com/v1", "Thing");
     for round in 0..2 {
         let values = json!({"round": round, "limits": null});
-        let body = typed(json!({"values": values}));
+        let mut body = typed(json!({"values": values}));
+        body.spec.ratio = Some(0.1);
         let thing = as_things.apply::<Value>(&owner, &body).await.unwrap();
         assert_eq!(thing["spec"]["values"], values);
+        assert_eq!(thing["spec"]["ratio"], 0.1);
         assert_eq!(
             thing["spec"].get("replicas"),
             (round > 0).then_some(&json!(5))

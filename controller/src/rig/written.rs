@@ -5,6 +5,7 @@ use std::fmt;
 use bytes::Bytes;
 use http::header::CONTENT_TYPE;
 use http::{Method, Request};
+use kinformer::watch::from_json;
 use serde_json::Value;
 
 use crate::consistency::Attempt;
@@ -38,7 +39,7 @@ impl Written {
 
     /// What was sent, or `null` if that is no JSON.
     pub fn body(&self) -> Value {
-        serde_json::from_slice(&self.body).unwrap_or_default()
+        from_json(&self.body).unwrap_or_default()
     }
 }
 

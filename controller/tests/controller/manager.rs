@@ -73,7 +73,7 @@ async fn a_mistake_is_named_and_nothing_runs() {
         ),
         (
             with(log.controller()).register_with::<WithSpec>("v1", "Pod", Query::metadata_only),
-            "missing field `_spec`",
+            "_spec: the type requires it",
         ),
         (
             with(log.controller().predicate::<Map>(|_| true)),

@@ -3,7 +3,7 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use kinformer::client::ApiResource;
-use kinformer::watch::Key;
+use kinformer::watch::{Key, from_json};
 use serde::Serialize;
 use serde_json::Value;
 use serde_value::Value as Shape;
@@ -16,7 +16,9 @@ pub(super) fn complete(
     owner: &Key,
     reference: &Value,
 ) -> Result<(Key, Value), String> {
-    let mut body = serde_json::to_value(given).map_err(|error| error.to_string())?;
+    // By way of text, since `to_value` would widen an `f32` of 0.1 to 0.10000000149.
+    let text = serde_json::to_vec(given).map_err(|error| error.to_string())?;
+    let mut body: Value = from_json(&text).map_err(|error| error.to_string())?;
     if !body.is_object() || !matches!(body["metadata"], Value::Null | Value::Object(_)) {
         return Err("the body, and its metadata, must be objects".into());
     }
