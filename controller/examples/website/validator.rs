@@ -19,7 +19,8 @@ struct Spec {
 pub(crate) async fn validate(request: Request<Website>) -> Result<Verdict, BoxError> {
     let mut verdict = Verdict::allow();
     // An unchanged spec passes, so that a site from before a rule can still lose its finalizer.
-    let old = request.old_object()?;
+    // An old one that does not fit counts as changed, so that it can be repaired.
+    let old = request.old_object().unwrap_or(None);
     let Some(site) = request
         .object()
         .filter(|site| old.is_none_or(|old| old.spec != site.spec))
