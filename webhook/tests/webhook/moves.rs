@@ -140,10 +140,11 @@ async fn every_shape_of_serde_is_written_as_serde_json_writes_it() {
             raw: Box<serde_json::value::RawValue>,
         },
     }
+    type Numbers = BTreeMap<i8, Option<Option<f64>>>;
     #[derive(Default, Deserialize, Serialize)]
     struct Holder {
         #[serde(skip_deserializing)]
-        shapes: Vec<(Shape, BTreeMap<i8, Option<Option<f64>>>)>,
+        shapes: Vec<(Shape, Numbers)>,
     }
     let fill = |holder: &mut Holder| {
         let raw = serde_json::value::RawValue::from_string(r#"{ "a" : [ 1 , "\"]" ] }"#.into());
