@@ -128,16 +128,23 @@ async fn none_is_no_opinion_and_a_null_that_can_be_stored_is_kept(client: &Clien
 async fn a_key_that_leaves_string_data_leaves_the_secret(client: &Client) {
     let owner = create_owner(client, "a").await;
     let context = context(client).await.with_kind::<Value>("v1", "Secret");
-    let both =
-        json!({"stringData": {"alice": "é", "bob": "2"}, "data": {"alice": "eA==", "eve": "Mw=="}});
-    let secret = context.apply::<Value>(&owner, &both).await.unwrap();
-    assert_eq!(
-        secret["data"],
-        json!({"alice": "w6k=", "bob": "Mg==", "eve": "Mw=="})
-    );
-    let one = json!({"stringData": {"alice": "1"}});
-    let secret = context.apply::<Value>(&owner, &one).await.unwrap();
-    assert_eq!(secret["data"], json!({"alice": "MQ=="}));
+    for (body, expected) in [
+        (
+            json!({"stringData": {"alice": "é", "bob": "2"}}),
+            json!({"alice": "w6k=", "bob": "Mg=="}),
+        ),
+        (
+            json!({"stringData": {"alice": "1"}}),
+            json!({"alice": "MQ=="}),
+        ),
+        (
+            json!({"stringData": {"alice": "1"}, "data": {"alice": "eA==", "eve": "Mw=="}}),
+            json!({"alice": "MQ==", "eve": "Mw=="}),
+        ),
+    ] {
+        let secret = context.apply::<Value>(&owner, &body).await.unwrap();
+        assert_eq!(secret["data"], expected);
+    }
 }
 
 async fn two_controllers_keep_their_keys_in_one_child(client: &Client) {
