@@ -243,6 +243,29 @@ impl Transport for Freezing {
     }
 }
 
+#[tokio::test(start_paused = true)]
+async fn an_object_that_has_a_lost_childs_version_after_a_restore_is_left_alone() {
+    let server = kinformer_testkit::Server::new();
+    let client = &server.client();
+    let owner = create_owner(client, "owner").await;
+    let backup = server.backup();
+    let ours = Reference::Controller(&[]).to(&owner);
+    let lost = plant(client, "map", ours, Writer::Applies("operator:task")).await;
+    let context = context_of(manager(client, Query::packed), "task").await;
+    context.store::<Map>().await.unwrap();
+    server.restore(&backup);
+    let theirs = plant(client, "map", Vec::new(), Writer::Creates("person")).await;
+    assert_eq!(
+        theirs.header().resource_version(),
+        lost.header().resource_version()
+    );
+    context
+        .apply::<Map>(&owner, &body("map"))
+        .await
+        .unwrap_err();
+    assert_untouched(client, &theirs, "restored").await;
+}
+
 async fn a_cache_that_lags_never_costs_an_object(client: &Client) {
     let (owner, other) = (
         create_owner(client, "owner").await,
@@ -258,6 +281,7 @@ async fn a_cache_that_lags_never_costs_an_object(client: &Client) {
         ("remade", &owner),
         ("handed-on", &owner),
         ("changed", &owner),
+        ("deleted", &owner),
         ("orphan", &orphaning),
         ("inherited", &replaced),
     ] {
@@ -329,4 +353,10 @@ async fn a_cache_that_lags_never_costs_an_object(client: &Client) {
         .await
         .unwrap();
     assert_taken(client, "changed", &owner, "changed").await;
+    delete(maps(client), "deleted").await;
+    context
+        .apply::<Map>(&owner, &body("deleted"))
+        .await
+        .unwrap();
+    assert_taken(client, "deleted", &owner, "deleted").await;
 }

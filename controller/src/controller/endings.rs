@@ -2,16 +2,18 @@
 //! running their cleanups, and dealing with objects that have left the cache.
 
 use kinformer::Object;
-use kinformer::client::{ErrorKind, Patch};
+use kinformer::client::{self, ErrorKind, Patch};
 use kinformer::watch::{Cacheable, Header};
 use serde::de::IgnoredAny;
 use serde_json::json;
 
-use super::finalizers::{Exit, Loss};
+use super::finalizers::{Exit, Loss, Note};
 use super::inbox::Errand;
 use super::running::{Running, Turn};
 use crate::error::is_terminal;
 use crate::{BoxError, Context, Next};
+
+const MAX_ATTEMPTS: usize = 5;
 
 impl<T: Cacheable> Running<T> {
     /// Cleans up after an object that is being deleted, or adds the finalizers that another lacks.
@@ -36,7 +38,7 @@ impl<T: Cacheable> Running<T> {
             "finalizers": header.finalizers().chain(ours.missing(header)).collect::<Vec<_>>(),
             "resourceVersion": header.resource_version().as_str(),
         }}));
-        ours.requested(header);
+        ours.note(header, |old| old.or(Some(Note::Requested)));
         let Some(answer) = self.patch(header, &patch, context).await? else {
             return Ok(Some(Turn::Ended(Next::Done)));
         };
@@ -47,7 +49,11 @@ impl<T: Cacheable> Running<T> {
             .into()),
             // With read-your-writes, reconcile in a new turn, once the cache shows the finalizer.
             // Without it, that turn could see the old object and patch again, so go on now.
-            None => Ok(self.user.journal.as_ref().map(|_| Turn::Prepared)),
+            None => {
+                // The event that added them may be merged with one that drops them.
+                ours.note(header, |unless_shown| unless_shown.and(Some(Note::Owed)));
+                Ok(self.user.journal.as_ref().map(|_| Turn::Prepared))
+            }
         }
     }
 
@@ -58,27 +64,63 @@ impl<T: Cacheable> Running<T> {
         header: &Header,
         context: &Context,
     ) -> Result<(), BoxError> {
-        let mut finalizers: Vec<_> = header.finalizers().collect();
+        let ours = &self.finalizers;
+        let mut latest = header.clone();
         for (name, cleanup) in &self.controller.finalizers {
-            if !finalizers.contains(&name.as_str()) {
+            if !ours.on(&latest).any(|other| other == name) {
                 continue;
             }
-            cleanup(object.clone(), context.clone()).await?;
-            // The patch tests the uid and each entry that it removes. A test of the version would
-            // fail on any other change to the object.
+            let outcome = cleanup(object.clone(), context.clone()).await;
+            outcome.inspect_err(|_| ours.note(header, |_| Some(Note::Failed)))?;
+            if ours.on(&latest).all(|other| other == name) {
+                ours.note(header, |_| Some(Note::CleanedUp));
+            }
+            match self.take_off(name, latest, context).await? {
+                Some(header) => latest = header,
+                None => break,
+            }
+        }
+        Ok(())
+    }
+
+    /// Removes one finalizer, and returns the object's new header unless it is gone.
+    ///
+    /// The patch tests the uid and each entry that it removes, since a test of the version would
+    /// fail on any other change. If another controller has shifted the list meanwhile, this reads
+    /// it again, so that the cleanup need not run again.
+    async fn take_off(
+        &self,
+        name: &str,
+        mut header: Header,
+        context: &Context,
+    ) -> Result<Option<Header>, BoxError> {
+        let mut attempts = 1;
+        loop {
+            let mut finalizers: Vec<_> = header.finalizers().collect();
             let mut steps =
                 vec![json!({"op": "test", "path": "/metadata/uid", "value": header.uid()})];
-            while let Some(position) = finalizers.iter().position(|other| other == name) {
+            while let Some(position) = finalizers.iter().position(|other| *other == name) {
                 let path = format!("/metadata/finalizers/{position}");
                 steps.push(
                     json!({"op": "test", "path": path, "value": finalizers.remove(position)}),
                 );
                 steps.push(json!({"op": "remove", "path": path}));
             }
-            self.finalizers.cleaned_up(header);
-            self.patch(header, &Patch::json(&steps), context).await?;
+            let error = match self.patch(&header, &Patch::json(&steps), context).await {
+                Ok(answer) => return Ok(answer.map(|object| object.header().clone())),
+                Err(error) => error,
+            };
+            let kind = error.downcast_ref().map(client::Error::kind);
+            if kind != Some(ErrorKind::Invalid) || attempts == MAX_ATTEMPTS {
+                return Err(error);
+            }
+            match live::<T>(&header, context).await? {
+                Some(live) if live.finalizers().eq(header.finalizers()) => return Err(error),
+                Some(live) => header = live,
+                None => return Ok(None),
+            }
+            attempts += 1;
         }
-        Ok(())
     }
 
     /// Runs the errands for the objects of the context's key that have left the cache.
@@ -106,7 +148,7 @@ impl<T: Cacheable> Running<T> {
                 (Errand::Explain(Exit::Untimely), None, _) => {
                     self.finalizers.warn(object.header(), Loss::Skipped);
                 }
-                (Errand::Explain(_), Some(live), _) if self.cache.header(live.key()).is_none() => {
+                (Errand::Explain(_), Some(live), _) if !self.is_back(&live) => {
                     self.finalizers.warn(&live, Loss::Stranded("selector"));
                 }
                 _ => {}
@@ -114,6 +156,13 @@ impl<T: Cacheable> Running<T> {
             self.inbox.pop_deleted(&context.owner);
         }
         Ok(())
+    }
+
+    /// Whether an object that has left the cache is in it again, or is about to be.
+    fn is_back(&self, live: &Header) -> bool {
+        let query = self.cache.informer.query();
+        self.cache.header(live.key()).is_some()
+            || query.selected_fields().is_empty() && query.selected_labels().matches(live.labels())
     }
 
     /// `None` if the object is gone.

@@ -165,7 +165,8 @@ impl<T: Cacheable> Wiring<T> {
                 (Event::Released(object), Role::Primary(_)) => {
                     let finalizers = &self.rules.finalizers;
                     // One that has only left our shard is another replica's to clean up.
-                    if finalizers.left(object.header()).is_some()
+                    let exit = finalizers.left(object.header());
+                    if exit.is_some_and(|exit| exit != Exit::CleanedUp)
                         && cache.has_released(object.key())
                     {
                         finalizers.warn(object.header(), Loss::Stranded("namespaces"));

@@ -25,36 +25,39 @@ pub(super) struct Finalizers {
     kind: Arc<Kind>,
     shared: Arc<Shared>,
     cached_uid: UidOf,
-    /// Only for the few objects whose cached state does not tell the whole story. The event of an
-    /// object's leaving the cache removes its note.
-    notes: Mutex<HashMap<Key, Note>>,
+    /// By uid, and only for the few objects whose cached state does not tell the whole story. The
+    /// event of an object's leaving the cache removes its note.
+    notes: Mutex<HashMap<String, Note>>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Note {
+pub(super) enum Note {
     /// We have asked the server to add them, and no event has shown them yet.
     Requested,
-    /// Another writer has taken one off.
-    Dropped,
-    /// A cleanup has succeeded, and we are taking its finalizer off.
+    /// The object has had them, and its latest event lacks one.
+    Owed,
+    /// A cleanup has failed.
+    Failed,
+    /// Every cleanup has succeeded.
     CleanedUp,
 }
 
 /// Why a cleanup does not run.
 pub(super) enum Loss {
-    /// The object was deleted while it lacked the finalizer.
+    /// The object was deleted, and the finalizer was removed first.
     Skipped,
     /// It still has the finalizer, and has left this part of the controller's scope.
     Stranded(&'static str),
 }
 
-/// How an object left the cache, if a cleanup may be lost by that.
+/// How an object left the cache, while it had one of our finalizers or should have.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Exit {
-    /// It was not being deleted. So it has left the selectors, or lost its finalizer and is gone.
+    /// It was not being deleted, or its cleanup had failed. If it is gone, a cleanup is lost.
     Untimely,
-    /// It was being deleted, and is gone unless it has left the selectors.
+    /// It was being deleted. If it is gone, our predecessor may well have cleaned up.
     WhileDeleting,
+    CleanedUp,
 }
 
 impl Finalizers {
@@ -86,33 +89,20 @@ impl Finalizers {
         names.filter(|ours| !header.finalizers().any(|name| name == *ours))
     }
 
-    /// Whether we have put them on this key's object, and its events do not show them.
-    pub(super) fn are_wanted_on(&self, key: &Key) -> bool {
-        (self.notes.lock().get(key)).is_some_and(|note| *note != Note::CleanedUp)
-    }
-
     /// Whether a worker must put a finalizer back, or run a cleanup.
     pub(super) fn need_turn(&self, object: &Header) -> bool {
         match object.is_deleting() {
             true => self.on(object).next().is_some(),
-            false => self.are_wanted_on(object.key()),
+            false => self.notes.lock().contains_key(object.uid()),
         }
     }
 
-    pub(super) fn requested(&self, object: &Header) {
-        self.note(object, |old| old.unwrap_or(Note::Requested));
-    }
-
-    pub(super) fn cleaned_up(&self, object: &Header) {
-        self.note(object, |_| Note::CleanedUp);
-    }
-
-    /// Notes nothing of an object that has left the cache, since no event would remove the note.
-    fn note(&self, object: &Header, next: impl FnOnce(Option<Note>) -> Note) {
-        let (mut notes, key) = (self.notes.lock(), object.key());
-        if (self.cached_uid)(key).is_some_and(|uid| uid == object.uid()) {
-            let note = next(notes.get(key).copied());
-            notes.insert(key.clone(), note);
+    /// Changes an object's note, unless it has left the cache: no event would remove that note.
+    pub(super) fn note(&self, object: &Header, next: impl FnOnce(Option<Note>) -> Option<Note>) {
+        let (mut notes, uid) = (self.notes.lock(), object.uid());
+        if (self.cached_uid)(object.key()).is_some_and(|cached| cached == uid) {
+            let note = next(notes.remove(uid));
+            notes.extend(note.map(|note| (uid.to_owned(), note)));
         }
     }
 
@@ -122,24 +112,24 @@ impl Finalizers {
         if self.names.is_empty() {
             return false;
         }
-        let (mut notes, key) = (self.notes.lock(), new.key());
-        let note = notes.remove(key);
-        // Once an object is being deleted, its finalizers are taken off by us, by our predecessor,
-        // or by an administrator who means it.
+        let mut notes = self.notes.lock();
+        let note = notes.remove(new.uid());
+        let is_whole = self.missing(new).next().is_none();
+        // Once an object is being deleted, we or our predecessor take its finalizers off too.
         let had = |name| old.is_some_and(|o| !o.is_deleting() && self.on(o).any(|f| f == name));
-        let is_dropped = (self.missing(new)).any(|name| note == Some(Note::Dropped) || had(name));
-        let kept = match note {
-            Some(Note::CleanedUp) if new.is_deleting() => note,
-            _ if new.is_deleting() => None,
-            _ if is_dropped => Some(Note::Dropped),
-            // The event that added them may have been merged with one that dropped them.
-            Some(Note::Requested) if self.missing(new).next().is_some() => note,
-            _ => None,
+        let is_dropped = !is_whole && note == Some(Note::Owed) || self.missing(new).any(had);
+        let (kept, is_lost) = match (note, new.is_deleting()) {
+            (Some(Note::Failed), true) if self.on(new).next().is_none() => (None, true),
+            // An event from before the delete may still be on its way to us.
+            (Some(Note::Failed | Note::CleanedUp), _) => (note, false),
+            // The server lets nobody add a finalizer now.
+            (_, true) => (None, is_dropped),
+            (_, false) if is_dropped => (Some(Note::Owed), false),
+            (_, false) => (note.filter(|_| !is_whole), false),
         };
-        notes.extend(kept.map(|note| (key.clone(), note)));
+        notes.extend(kept.map(|note| (new.uid().to_owned(), note)));
         drop(notes);
-        // The server lets nobody add a finalizer to an object that is being deleted.
-        if is_dropped && kept.is_none() {
+        if is_lost {
             self.warn(new, Loss::Skipped);
         }
         self.need_turn(new)
@@ -152,8 +142,8 @@ impl Finalizers {
             Loss::Skipped => (
                 "CleanupSkipped",
                 format!(
-                    "it was deleted after another writer had removed a finalizer of {:?}, so the \
-                     controller {controller:?} could not run that cleanup",
+                    "the controller {controller:?} could not clean up before it was deleted: \
+                     another writer has removed a finalizer of {:?}, or etcd was restored",
                     self.names
                 ),
             ),
@@ -169,7 +159,7 @@ impl Finalizers {
         };
         tracing::warn!(controller, %key, "{note}");
         let occurrence = Occurrence::new(&self.kind, object, "Warning", reason, &note);
-        self.shared.recorder.record(occurrence);
+        self.shared.recorder.record(occurrence.of_the_manager());
     }
 
     /// Takes in the last state of an object that has left the cache.
@@ -177,13 +167,12 @@ impl Finalizers {
         if self.names.is_empty() {
             return None;
         }
-        let note = self.notes.lock().remove(last.key());
-        if note != Some(Note::Dropped) && self.on(last).next().is_none() {
-            None
-        } else if last.is_deleting() || note == Some(Note::CleanedUp) {
-            Some(Exit::WhileDeleting)
-        } else {
-            Some(Exit::Untimely)
+        match self.notes.lock().remove(last.uid()) {
+            Some(Note::Owed | Note::Failed) => Some(Exit::Untimely),
+            Some(Note::CleanedUp) => Some(Exit::CleanedUp),
+            _ if self.on(last).next().is_none() => None,
+            _ if last.is_deleting() => Some(Exit::WhileDeleting),
+            _ => Some(Exit::Untimely),
         }
     }
 }

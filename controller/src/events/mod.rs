@@ -29,10 +29,13 @@ const MERGE_WINDOW: Duration = Duration::from_secs(10);
 /// After this much quiet, a repeat starts a new Event, as in client-go.
 const SERIES_END: Duration = Duration::from_secs(360);
 
+/// What has an allowance: an object's key and uid, a type, and whether the manager itself warns.
+type Subject = (Key, String, &'static str, bool);
+
 pub(crate) struct Recorder {
     series: Mutex<HashMap<Occurrence, Series>>,
-    /// By object and type. It is locked after `series`.
-    allowances: Mutex<HashMap<(Key, String, &'static str), Allowance>>,
+    /// It is locked after `series`.
+    allowances: Mutex<HashMap<Subject, Allowance>>,
     queue: WorkQueue<Occurrence>,
     sent: Notify,
     pub(crate) dropped: AtomicU64,
@@ -80,6 +83,7 @@ impl Recorder {
             occurrence.key.clone(),
             occurrence.uid.clone(),
             occurrence.level,
+            occurrence.is_the_managers,
         );
         all.len() < MAX_SERIES && allowances.entry(object).or_default().admits(occurrence)
     }

@@ -4,6 +4,7 @@
 use jiff::Timestamp;
 use kinformer::Client;
 use kinformer::client::{self, ErrorKind, Patch};
+use kinformer::sharding::hash;
 use kinformer::watch::{Header, Key, Resource};
 use kinformer_group::internal::{host_name, micro_time};
 use serde::de::IgnoredAny;
@@ -26,6 +27,10 @@ pub(crate) struct Occurrence {
     pub(super) level: &'static str,
     pub(super) reason: String,
     note: String,
+    /// Of the whole note, so that two which differ only past the cut are no repeats.
+    digest: u64,
+    /// Whether the manager itself warns. The program's own Events do not use up its allowance.
+    pub(super) is_the_managers: bool,
 }
 
 /// The repeats of one occurrence: `count` have happened, and the server knows of `sent`.
@@ -55,7 +60,14 @@ impl Occurrence {
             level,
             reason: cut(reason, MAX_WORD).into(),
             note: cut(note, MAX_NOTE).into(),
+            digest: hash(note),
+            is_the_managers: false,
         }
+    }
+
+    pub(crate) fn of_the_manager(mut self) -> Self {
+        self.is_the_managers = true;
+        self
     }
 
     pub(super) async fn send(

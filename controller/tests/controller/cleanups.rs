@@ -168,3 +168,71 @@ async fn an_object_whose_namespace_leaves_gets_a_warning() {
     changing::label(&server, "a", "blue");
     assert_eq!(warnings(&server).await, ["FinalizerStranded one"]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn removing_the_finalizer_of_a_failing_cleanup_gets_a_warning_that_others_cannot_crowd_out() {
+    for left in [json!([]), json!(["x.io/theirs"])] {
+        let server = Server::new();
+        create(&server, "replicasets", "a/one");
+        let failing = Log::default()
+            .controller()
+            .finalizer(OURS, async |set, context| {
+                (0..30).for_each(|n| context.warning(&set, &format!("Own{n}"), ""));
+                Err("no".into())
+            });
+        set_metadata(&server, "a/one", json!({"finalizers": left}));
+        start(manager(&server).controller(failing)).await;
+        server.delete("replicasets", "a/one").unwrap();
+        sleep(SECOND).await;
+        set_metadata(&server, "a/one", json!({"finalizers": left}));
+        assert_eq!(warnings(&server).await[0], "CleanupSkipped one");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_loss_is_reported_although_no_event_has_shown_the_finalizer() {
+    let (server, log) = (Server::new(), Log::default());
+    create(&server, "replicasets", "a/gone");
+    create(&server, "replicasets", "a/left");
+    server.set_watch_delay("replicasets", 60 * MINUTE);
+    start(selecting(&server).controller(cleaning(&log).read_your_writes(false))).await;
+    set_metadata(&server, "a/left", json!({"labels": {"off": ""}}));
+    set_metadata(&server, "a/gone", json!({"finalizers": null}));
+    server.delete("replicasets", "a/gone").unwrap();
+    server.disrupt_watches(Fault::status(410));
+    let expected = ["CleanupSkipped gone", "FinalizerStranded left"];
+    assert_eq!(warnings(&server).await, expected);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_late_watch_raises_no_false_alarm() {
+    let (server, log) = (Server::new(), Log::default());
+    for namespace in ["a", "b"] {
+        changing::label(&server, namespace, "red");
+        create(&server, "replicasets", &format!("{namespace}/one"));
+    }
+    let manager = selecting(&server).namespaces_matching("team=red".parse().unwrap());
+    start(manager.controller(cleaning(&log))).await;
+    server.set_watch_delay("replicasets", 2 * SECOND);
+    server.delete("namespaces", "a").unwrap();
+    set_metadata(&server, "b/one", json!({"labels": {"off": ""}}));
+    sleep(SECOND).await;
+    set_metadata(&server, "b/one", json!({"labels": null}));
+    assert_eq!(warnings(&server).await, [""; 0]);
+    assert_eq!(log.take().await, ["a/one"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_cleanup_does_not_run_again_because_the_list_of_finalizers_has_shifted() {
+    let (server, log) = (Server::new(), Log::default());
+    create(&server, "replicasets", "a/one");
+    set_metadata(&server, "a/one", json!({"finalizers": ["x.io/theirs"]}));
+    start(manager(&server).controller(cleaning(&log))).await;
+    server.set_watch_delay("replicasets", 3 * SECOND);
+    server.delete("replicasets", "a/one").unwrap();
+    sleep(2 * SECOND).await;
+    set_metadata(&server, "a/one", json!({"finalizers": [OURS]}));
+    sleep(MINUTE).await;
+    assert_eq!(log.take().await, ["a/one"]);
+    assert!(server.list("replicasets").unwrap().is_empty());
+}

@@ -108,3 +108,13 @@ async fn an_object_has_a_limit_that_refills_and_leaves_room_for_warnings() {
     (0..10).for_each(|n| context.event(&set, "Later", n));
     assert_eq!(events().await, 27);
 }
+
+#[tokio::test(start_paused = true)]
+async fn notes_that_differ_only_past_the_cut_are_no_repeats() {
+    let (server, context, set) = scene().await;
+    for n in 0..2 {
+        context.event(&set, "Long", format!("{n:>2000}"));
+    }
+    sleep(MINUTE).await;
+    assert_eq!(server.list("events").unwrap().len(), 2);
+}

@@ -24,7 +24,7 @@ mod triggers;
 mod types;
 
 use std::future::pending;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use kinformer::client::Patch;
@@ -36,6 +36,8 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::sync::oneshot;
 use tokio::time::sleep;
+use tracing::Dispatch;
+use tracing::subscriber::NoSubscriber;
 
 const SECOND: Duration = Duration::from_secs(1);
 const MINUTE: Duration = Duration::from_secs(60);
@@ -122,6 +124,11 @@ impl Log {
 
     /// Takes in this thread's `tracing` output, for as long as the guard lives.
     fn traced() -> (Self, tracing::subscriber::DefaultGuard) {
+        // While there is only one subscriber, `tracing` asks the thread that first reaches a log
+        // line whether anyone wants it, and keeps that answer for all threads.
+        static SECOND_SUBSCRIBER: OnceLock<Dispatch> = OnceLock::new();
+        SECOND_SUBSCRIBER.get_or_init(|| Dispatch::new(NoSubscriber::new()));
+
         let log = Self::default();
         let writer = log.clone();
         let subscriber = tracing_subscriber::fmt()

@@ -1,4 +1,4 @@
-//! Decides whether an apply may write the object that has its child's name, and at which version.
+//! Decides whether an apply may write the object that has its child's name, and in which state.
 //!
 //! The cache can only vouch for the usual cases: there is no such object, or it is this owner's
 //! child. Every other case, and so every refusal, is decided on what the server has now.
@@ -6,7 +6,7 @@
 use std::sync::LazyLock;
 
 use kinformer::client::Patch;
-use kinformer::watch::{Cacheable, Header, Key, Owner, Resource, ResourceVersion};
+use kinformer::watch::{Cacheable, Header, Key, Owner, Resource};
 use kinformer::{FieldPath, Object};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -18,9 +18,37 @@ use crate::scheme::Kind;
 use crate::user::Last;
 use crate::{Context, Error, ErrorKind};
 
-/// The version of no object, since etcd gives its first write the revision 2. The server checks an
-/// apply's version only if the object exists, so an apply at this one creates, or else conflicts.
-const ABSENT: &str = "1";
+/// The state of the child on which it was judged. The server refuses a write to any other.
+pub(super) enum Basis {
+    Absent,
+    /// The version alone would not do: a restored etcd gives it out again.
+    At {
+        uid: String,
+        version: String,
+    },
+}
+
+impl Basis {
+    fn of(child: &Header) -> Self {
+        Self::At {
+            uid: child.uid().into(),
+            version: child.resource_version().as_str().into(),
+        }
+    }
+
+    /// Adds it to the metadata of a write.
+    pub(super) fn require(&self, metadata: &mut Value) {
+        match self {
+            // The server checks an apply's version only if the object exists, and none has this
+            // one, since etcd gives its first write the revision 2. So this creates, or conflicts.
+            Self::Absent => metadata["resourceVersion"] = "1".into(),
+            Self::At { uid, version } => {
+                metadata["uid"] = uid.as_str().into();
+                metadata["resourceVersion"] = version.as_str().into();
+            }
+        }
+    }
+}
 
 /// Which objects without a controller an apply takes.
 #[derive(Clone, Copy, PartialEq)]
@@ -67,26 +95,24 @@ struct Metadata {
 }
 
 impl<T: 'static> Claim<'_, T> {
-    /// The version at which to apply, if what is in memory shows that we may. `last` is this
+    /// The state to apply to, if what is in memory shows that we may. `last` is this
     /// controller's last apply of the child, which the cache may not show yet.
     pub(super) fn by_cache<U: Cacheable>(
         &self,
         cache: &Cache<U>,
         last: Option<&Last>,
-    ) -> Option<ResourceVersion> {
+    ) -> Option<Basis> {
         let Some(header) = cache.header(self.child) else {
-            return (last.is_none() && !cache.may_lack(self.child)).then(|| ABSENT.into());
+            return (last.is_none() && !cache.may_lack(self.child)).then_some(Basis::Absent);
         };
         if !matches!(self.control_of(&header), Control::Owner) {
             return None;
         }
-        let version = header.resource_version();
-        match last.filter(|last| last.uid == header.uid()) {
-            Some(last) => (version.compare(&last.version)?.is_ge()).then(|| version.clone()),
-            None => self
-                .inherits_nothing(cache, &header)
-                .then(|| version.clone()),
-        }
+        let is_known = match last.filter(|last| last.uid == header.uid()) {
+            Some(last) => header.resource_version().compare(&last.version)?.is_ge(),
+            None => self.inherits_nothing(cache, &header),
+        };
+        is_known.then(|| Basis::of(&header))
     }
 
     /// Whether the cache shows that the child has no fields to [`inherit`](ownership::inherit).
@@ -103,16 +129,12 @@ impl<T: 'static> Claim<'_, T> {
     }
 
     /// Reads the child from the server, and makes it ready for our apply if we may write it.
-    /// Returns the version at which to apply, which is `given` if the caller has named another.
-    pub(super) async fn by_server<U: 'static>(
-        &self,
-        given: Option<&str>,
-    ) -> Result<ResourceVersion, Error> {
+    /// Returns the state to apply to. `given` is any version that the caller has put in the body.
+    pub(super) async fn by_server<U: 'static>(&self, given: Option<&str>) -> Result<Basis, Error> {
         let Some(child) = self.context.live::<U, Child>(self.child).await? else {
-            return Ok(ABSENT.into());
+            return Ok(Basis::Absent);
         };
         let (header, user) = (child.header(), &self.context.user);
-        let version = header.resource_version();
         let entries = child.metadata.managed_fields.as_deref().unwrap_or_default();
         let control = self.control_of(header);
         match control {
@@ -141,8 +163,12 @@ impl<T: 'static> Claim<'_, T> {
                 self.check_owner(live.as_ref().map(Object::header))?;
             }
         }
-        if let Some(given) = given.filter(|given| *given != version.as_str()) {
-            return Ok(given.into());
+        if let Some(given) = given.filter(|given| *given != header.resource_version().as_str()) {
+            // The server is to give the caller its conflict.
+            return Ok(Basis::At {
+                uid: header.uid().into(),
+                version: given.into(),
+            });
         }
 
         let mut metadata = json!({});
@@ -158,16 +184,16 @@ impl<T: 'static> Claim<'_, T> {
             metadata["ownerReferences"] = others.chain([&self.reference]).cloned().collect();
         }
         if metadata == json!({}) {
-            return Ok(version.clone());
+            return Ok(Basis::of(header));
         }
-        metadata["resourceVersion"] = version.as_str().into();
+        Basis::of(header).require(&mut metadata);
         let api = self.context.api_in::<U>(self.child.namespace()).await?;
         let patch = Patch::merge(&json!({"metadata": metadata}));
         let answer = (api
             .answering::<IgnoredAny>()
             .patch(self.child.name(), &patch))
         .await;
-        Ok((answer.map_err(Error::request)?.header().resource_version()).clone())
+        Ok(Basis::of(answer.map_err(Error::request)?.header()))
     }
 
     /// Fails unless `state` is the owner's, and shows that its children are not being released or

@@ -1,7 +1,7 @@
 //! `Context::apply`: server-side apply of a child.
 //!
 //! `body` makes what is sent, and `claim` decides whether the object under that name may be
-//! written. Each apply names the version that the decision was made on, so a cache that lags can
+//! written. Each apply names the state that the decision was made on, so a cache that lags can
 //! cost a conflict, but never someone else's object.
 
 mod body;
@@ -12,11 +12,11 @@ use std::hash::BuildHasher;
 
 use kinformer::Object;
 use kinformer::client::{self, Patch};
-use kinformer::watch::{Cacheable, Key, ResourceVersion};
+use kinformer::watch::{Cacheable, Key};
 use serde::Serialize;
 use serde_json::Value;
 
-use self::claim::{Claim, Reach};
+use self::claim::{Basis, Claim, Reach};
 use crate::user::Last;
 use crate::{Context, Error, ErrorKind};
 
@@ -33,7 +33,7 @@ impl Context {
     /// An object that already has the name is written only if its controller is `owner`, or an
     /// earlier object of `owner`'s group, kind and name, or if it has no controller and this
     /// manager has applied it before. Any other is left alone: the call fails with
-    /// [`ErrorKind::NotOurs`], and `owner` gets a Warning Event. It also fails for an owner that is
+    /// [`ErrorKind::NotOurs`], and `owner` gets a Warning Event. It also fails if `owner` shows as
     /// being deleted with `orphan` or `foreground` propagation, since the garbage collector is then
     /// releasing or deleting its children.
     ///
@@ -101,8 +101,8 @@ impl Context {
 
         let cache = self.user.cache::<U>(&kind).await?;
         cache.synced(key.namespace(), shared.sync_timeout).await?;
-        let version = claim.by_cache(&cache, last.as_ref());
-        let answer = claim.write::<U>(body, version).await?;
+        let basis = claim.by_cache(&cache, last.as_ref());
+        let answer = claim.write::<U>(&body, basis).await?;
         let last = Last {
             body: digest,
             uid: answer.header().uid().into(),
@@ -134,26 +134,33 @@ impl Context {
 }
 
 impl<T: 'static> Claim<'_, T> {
-    /// Applies `body` to the child at `cached`, the version at which the cache shows that we may.
+    /// Applies `body` to the child in the state `cached`, in which the cache shows that we may.
     /// Without one, and after a conflict, the server's own state decides.
     async fn write<U: Cacheable>(
         &self,
-        mut body: Value,
-        cached: Option<ResourceVersion>,
+        body: &Value,
+        cached: Option<Basis>,
     ) -> Result<Object<U>, Error> {
         let api = self.context.api_in::<U>(self.child.namespace()).await?;
-        // A version in the body is the caller's own precondition, so its conflict is theirs too.
-        let given = body["metadata"]["resourceVersion"].as_str();
-        let given = given.filter(|text| !text.is_empty()).map(String::from);
-        let mut known = cached.filter(|ours| given.as_ref().is_none_or(|v| v == ours.as_str()));
+        // These are the caller's own preconditions. A conflict with its version is the caller's too.
+        let [uid, given] = ["uid", "resourceVersion"].map(|field| {
+            body["metadata"][field]
+                .as_str()
+                .filter(|text| !text.is_empty())
+        });
+        let mut known = cached.filter(|_| given.is_none());
         let mut attempts = 1;
         loop {
             let attempt = async {
-                let version = match known.take() {
-                    Some(version) => version,
-                    None => self.by_server::<U>(given.as_deref()).await?,
+                let basis = match known.take() {
+                    Some(basis) => basis,
+                    None => self.by_server::<U>(given).await?,
                 };
-                body["metadata"]["resourceVersion"] = version.as_str().into();
+                let mut body = body.clone();
+                basis.require(&mut body["metadata"]);
+                if let Some(uid) = uid {
+                    body["metadata"]["uid"] = uid.into();
+                }
                 let patch = Patch::force_apply(&self.context.user.field_manager, &body);
                 (api.patch(self.child.name(), &patch).await).map_err(Error::request)
             };
