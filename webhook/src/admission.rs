@@ -135,7 +135,8 @@ where
     drop(object);
     let original = Document::new(original);
     let change = Change::new(original.root(), before.root(), after.root());
-    let patch = patch::build(change).map_err(|why| {
+    let fits = |json: &str| decode::<T>(json).is_ok();
+    let patch = patch::build(change, &fits).map_err(|why| {
         tracing::error!(why, "a mutation cannot be made into a patch");
         Failure::internal(why)
     })?;

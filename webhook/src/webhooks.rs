@@ -92,7 +92,8 @@ impl Webhooks {
     /// an item is recognised by a key field such as `name`, so give the item's type that field and
     /// leave it unchanged. If items cannot be told apart, or a value with such fields may have
     /// moved to another field or key, the request fails and names the path. Setting a field to
-    /// `None` removes it with everything in it, including what `T` lacks.
+    /// `None` removes it with everything in it, including what `T` lacks. To rebuild a value in its
+    /// place, or an item under the same key, is to edit it: it keeps what `T` lacks.
     #[doc(alias = "WithDefaulter")]
     pub fn mutate<T, H>(self, path: &str, handler: H) -> Self
     where

@@ -60,6 +60,7 @@ struct Step {
     run: Box<Run>,
     /// The input type's view of an object, if it fits.
     read: fn(&Document) -> Option<Document<'static>>,
+    fits: fn(&str) -> bool,
     probe: Probe,
 }
 
@@ -111,6 +112,7 @@ impl Conversions {
             drops: Vec::new(),
             run,
             read: |object| Document::of(&decode::<A>(object.root().text()).ok()?).ok(),
+            fits: |json| decode::<A>(json).is_ok(),
             probe: stand_ins::probe::<A>,
         });
         self
@@ -160,7 +162,7 @@ impl Conversions {
             writes_defaults: false,
         };
         let change = Change::new(original, before, after);
-        let merged = merge(change, rules)?;
+        let merged = merge(change, rules, &step.fits)?;
         if !merged.lacks_defaults || !is_whole {
             return Ok(merged.text);
         }
@@ -174,7 +176,7 @@ impl Conversions {
         }
         drop(sparse);
         rules.writes_defaults = true;
-        Ok(merge(change, rules)?.text)
+        Ok(merge(change, rules, &step.fits)?.text)
     }
 
     /// The shortest chain of steps.

@@ -70,7 +70,7 @@ impl Number {
 }
 
 /// Whether `view` says all that the scalar `original` does. As a quantity does, a type may hold a
-/// number as text, or text as a number.
+/// number as text, or text as a number. It may hold a time in another zone.
 pub(super) fn is_faithful(original: Json, view: Json) -> bool {
     let spells = |text: Json, number: Json| {
         let spelled = text.as_str().and_then(|text| Number::parse(&text));
@@ -80,6 +80,20 @@ pub(super) fn is_faithful(original: Json, view: Json) -> bool {
         || same(Some(original), Some(view))
         || spells(original, view)
         || spells(view, original)
+        || instant(original).is_some_and(|it| Some(it) == instant(view))
+}
+
+fn instant(value: Json) -> Option<jiff::Timestamp> {
+    value.as_str()?.parse().ok()
+}
+
+/// Whether they mean the same, and have as many `null` entries.
+pub(super) fn is_unchanged(before: Option<Json>, after: Json) -> bool {
+    fn nulls(value: Json) -> usize {
+        let inner = value.pairs().map(|(_, member)| member).chain(value.items());
+        inner.map(|it| usize::from(it.is_null()) + nulls(it)).sum()
+    }
+    same(before, Some(after)) && before.map_or(0, nulls) == nulls(after)
 }
 
 /// Whether `view` is what an `f32` makes of `original`.

@@ -205,12 +205,17 @@ impl<'a> Json<'a> {
         Some(self.document.types.names[self.type_index()? as usize])
     }
 
-    /// Whether it was written from a struct that has this field, and at times leaves it out.
-    pub(super) fn omits(self, field: &str) -> bool {
-        let omitted = &self.document.types.omitted;
-        self.type_index().is_some_and(|index| {
-            (omitted.range((index, "")..(index + 1, ""))).any(|(_, name)| *name == field)
-        })
+    /// The fields that the struct which it was written from at times leaves out.
+    pub(super) fn omitted(self) -> impl Iterator<Item = &'a str> {
+        let of = |index| (self.document.types.omitted).range((index, "")..(index + 1, ""));
+        let fields = self.type_index().map(of).into_iter().flatten();
+        fields.map(|(_, name)| *name)
+    }
+
+    /// The text of its whole document, with this in its place.
+    pub(super) fn replaced_with(self, text: &str) -> String {
+        let whole = &self.document.text;
+        [&whole[..self.start as usize], text, &whole[self.end()..]].concat()
     }
 
     /// Whether `inner` is this value or a part of it.
@@ -298,6 +303,10 @@ impl<'a> Members<'a> {
         members
     }
 
+    pub(super) fn object(&self) -> Option<Json<'a>> {
+        self.object
+    }
+
     pub(crate) fn get(&self, name: &str) -> Option<Json<'a>> {
         let object = self.object?;
         let found = (self.entries).binary_search_by(|entry| (*self.name(object, entry)).cmp(name));
@@ -313,7 +322,8 @@ impl<'a> Members<'a> {
 
     /// Whether the Rust type that it was written from has this field, written or not.
     pub(super) fn knows(&self, name: &str) -> bool {
-        self.get(name).is_some() || self.object.is_some_and(|object| object.omits(name))
+        self.get(name).is_some()
+            || (self.object).is_some_and(|it| it.omitted().any(|field| field == name))
     }
 
     fn name(&self, object: Json<'a>, &[start, link, ..]: &[u32; 4]) -> Cow<'a, str> {

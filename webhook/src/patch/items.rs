@@ -26,6 +26,15 @@ pub(super) const KEYS: [&str; 11] = [
     "path",
 ];
 
+/// A port's number is unique only together with its protocol.
+const PORTS: [&[&str]; 2] = [&["containerPort", "protocol"], &["port", "protocol"]];
+
+/// Each set of fields that may identify items, the likeliest first.
+fn keys() -> impl Iterator<Item = &'static [&'static str]> {
+    const SINGLE: &[&str] = &KEYS;
+    SINGLE.chunks(1).chain(PORTS)
+}
+
 /// The most items among which an original item's view is searched for field by field, which takes
 /// quadratic time. In a longer list, only a view that equals the item is found.
 const MAX_SEARCH: usize = 1000;
@@ -42,11 +51,11 @@ pub(super) struct Trace {
 type Entry = ([u32; 2], u32);
 
 /// `original` and `before` must be [aligned](are_aligned).
-pub(super) fn trace(original: Json, before: Json, after: Json) -> Result<Trace, &'static str> {
-    let keyed = |key| Some((by_key(before, key)?, by_key(after, key)?));
-    let keys = KEYS.into_iter().find_map(keyed);
-    let is_keyed = keys.is_some();
-    let (old, new) = keys.unwrap_or_else(|| (by_content(before), by_content(after)));
+pub(super) fn trace(original: Json, before: Json, after: Json) -> Result<Trace, String> {
+    let keyed = |key| Some((key, (by_key(before, key)?, by_key(after, key)?)));
+    let (key, entries) = keys().find_map(keyed).unzip();
+    let is_keyed = key.is_some();
+    let (old, new) = entries.unwrap_or_else(|| (by_content(before), by_content(after)));
 
     let mut sources = vec![None; new.len()];
     let mut left = Vec::new();
@@ -64,7 +73,14 @@ pub(super) fn trace(original: Json, before: Json, after: Json) -> Result<Trace, 
         }
     }
     let is_mixed = sources.contains(&None) && !left.is_empty();
-    if is_mixed || !unclear.is_empty() {
+    if let Some(key) = key.filter(|key| have_exchanged(key, before, after, &sources)) {
+        if has_more(original, before) {
+            return Err(format!(
+                "they may have exchanged their `{}`; {HOLD_THE_REST}",
+                key[0]
+            ));
+        }
+    } else if is_mixed || !unclear.is_empty() {
         let pairs = original.items().zip(before.items());
         let precious = Vec::from_iter(pairs.map(|(item, view)| has_more(item, view)));
         let wholes = Vec::from_iter(original.items().map(fingerprint));
@@ -72,9 +88,10 @@ pub(super) fn trace(original: Json, before: Json, after: Json) -> Result<Trace, 
             let mut indexes = alike.iter().map(|(_, index)| *index as usize);
             let are_equal = (indexes.clone()).all(|i| wholes[i] == wholes[alike[0].1 as usize]);
             if !(has_shrunk && are_equal) && indexes.any(|index| precious[index]) {
-                return Err(
-                    "some look alike in the type, and their number has changed; give it their key field, such as `name`",
-                );
+                let advice = advice(before);
+                return Err(format!(
+                    "some look alike in the type, and their number has changed; {advice}"
+                ));
             }
         }
         // An item that went and one that came may really be one edited item. Items that seem to
@@ -82,9 +99,16 @@ pub(super) fn trace(original: Json, before: Json, after: Json) -> Result<Trace, 
         let moved = (sources.iter().zip(0..))
             .filter_map(|(source, index)| source.filter(|&source| source != index));
         if is_mixed && (left.iter().copied().chain(moved)).any(|index| precious[index as usize]) {
-            return Err(
-                "one was changed or replaced, and no key field such as `name` tells which; add one to the type, and leave it unchanged",
-            );
+            return Err(match key {
+                Some(key) => format!(
+                    "one was replaced, or had its `{}` changed, and nothing tells which; {HOLD_THE_REST}",
+                    key.join("` or `")
+                ),
+                None => format!(
+                    "one was changed or replaced, and nothing tells which; {}",
+                    advice(before)
+                ),
+            });
         }
     }
     if !is_keyed {
@@ -95,6 +119,38 @@ pub(super) fn trace(original: Json, before: Json, after: Json) -> Result<Trace, 
         unmatched.zip(left).for_each(|(to, from)| *to = Some(from));
     }
     Ok(Trace { sources, is_keyed })
+}
+
+const HOLD_THE_REST: &str = "let the type hold the other fields, with `#[serde(flatten)]`";
+
+/// What to do about a list whose items no key tells apart.
+fn advice(list: Json) -> String {
+    let is_held = |key: &&str| list.items().all(|item| item.get(key).is_some());
+    match KEYS.into_iter().find(is_held) {
+        Some(key) => format!("`{key}` does not tell them all apart, so {HOLD_THE_REST}"),
+        None => "give the type their key field, such as `name`".into(),
+    }
+}
+
+/// Whether the keys have changed places, while all else in the items has stayed at its index.
+fn have_exchanged(key: &[&str], before: Json, after: Json, sources: &[Option<u32>]) -> bool {
+    let is_in_order = sources
+        .iter()
+        .zip(0..)
+        .all(|(it, index)| *it == Some(index));
+    if is_in_order || sources.contains(&None) || before.len() != after.len() {
+        return false;
+    }
+    let rest = |item: Json| {
+        let others = item
+            .pairs()
+            .filter(|(name, _)| !key.contains(&&*name.name()));
+        let hashes = others.map(|(name, member)| hash((name.name(), fingerprint(member))));
+        hashes.fold(0, u64::wrapping_add)
+    };
+    let old = Vec::from_iter(before.items().map(rest));
+    after.items().map(rest).eq(old.iter().copied())
+        && (sources.iter().flatten().zip(&old)).any(|(source, own)| old[*source as usize] != *own)
 }
 
 /// Whether each item has stayed at its index although its fields have other names, as after a
@@ -141,7 +197,7 @@ pub(super) fn are_aligned(original: Json, view: Json) -> bool {
         return true;
     }
     let is_shared = |key| by_key(original, key).is_some_and(|it| Some(it) == by_key(view, key));
-    if KEYS.into_iter().any(is_shared) {
+    if keys().any(is_shared) {
         return true;
     }
     let mut known = HashSet::new();
@@ -159,11 +215,13 @@ pub(super) fn are_whole(original: Json, view: Json) -> bool {
     })
 }
 
-/// The items sorted by this field, if it tells them all apart.
-fn by_key(list: Json, key: &str) -> Option<Vec<Entry>> {
+/// The items sorted by these fields, if they tell them all apart. Only the first is required.
+fn by_key(list: Json, key: &[&str]) -> Option<Vec<Entry>> {
     let identity = |item: Json| {
-        let value = item.get(key)?;
-        (value.is_number() || value.as_str().is_some()).then(|| fingerprint(value))
+        let value = item.get(key[0])?;
+        let second = key.get(1).and_then(|name| present(item.get(name)));
+        (value.is_number() || value.as_str().is_some())
+            .then(|| hash((fingerprint(value), second.map(fingerprint))))
     };
     let entries = sorted(list, identity)?;
     (entries.windows(2).all(|pair| pair[0].0 != pair[1].0)).then_some(entries)

@@ -1,5 +1,6 @@
 //! Writes the changed object whole, with all that the type lacks.
 
+use super::aliases::Fits;
 use super::compare::{adds, is_blank, is_exact, is_faithful, is_hidden, present, same};
 use super::document::{Joiner, Json, Members};
 use super::items;
@@ -13,15 +14,18 @@ pub(crate) struct Merged {
 }
 
 /// The whole object after a conversion.
-pub(crate) fn merge<'a>(change: Change<'a>, conversion: Conversion<'a>) -> Result<Merged, Loss> {
-    let mut walk = Walk::new(Some(conversion));
-    walk.out
-        .reserve(change.original.map_or(0, |it| it.text().len()) + 64);
-    walk.write_object(change, false)?;
-    let lacks_defaults = walk.lacks_defaults;
+pub(crate) fn merge<'a>(
+    change: Change<'a>,
+    conversion: Conversion<'a>,
+    fits: Fits<'a>,
+) -> Result<Merged, Loss> {
+    let walk = Walk::run(change, Some(conversion), fits, |walk| {
+        (walk.out).reserve(change.original.map_or(0, |it| it.text().len()) + 64);
+        walk.write_object(change, false)
+    })?;
     Ok(Merged {
-        text: walk.finish()?,
-        lacks_defaults,
+        text: walk.out,
+        lacks_defaults: walk.lacks_defaults,
     })
 }
 
@@ -49,7 +53,9 @@ impl<'a> Walk<'a> {
                 self.write_list(original, before, after)?;
             }
             (Some(original), before) if same(before, Some(after)) => {
-                match self.writes_defaults() && is_faithful(original, after) {
+                // The new version may need a number as text, but a text is kept as it is spelled.
+                let is_text = original.as_str().is_some() && after.as_str().is_some();
+                match self.writes_defaults() && !is_text && is_faithful(original, after) {
                     true => self.out.push_str(after.text()),
                     false => self.keep(original, after),
                 }
@@ -67,6 +73,7 @@ impl<'a> Walk<'a> {
         if before.text() != after.text() {
             self.moves.vacate(before);
             self.moves.add(after);
+            return self.skipped.write(after, &mut self.out);
         }
         self.out.push_str(after.text());
     }
@@ -87,7 +94,7 @@ impl<'a> Walk<'a> {
 
     fn write_assigned(&mut self, before: Option<Json<'a>>, after: Json<'a>) {
         if !after.is_object() || !before.is_some_and(Json::is_object) || self.writes_defaults() {
-            return self.out.push_str(after.text());
+            return self.skipped.write(after, &mut self.out);
         }
         let (defaults, object) = (Members::of(before), Joiner::open(&mut self.out, '{'));
         for (name, member) in after.pairs() {
@@ -99,6 +106,7 @@ impl<'a> Walk<'a> {
                 self.write_assigned(default, member);
             }
         }
+        self.skipped.write_members(after, &object, &mut self.out);
         object.close(&mut self.out);
     }
 
@@ -112,11 +120,24 @@ impl<'a> Walk<'a> {
             self.out.push_str(value);
         }
         let is_body = |name: &str| head.iter().all(|(given, _)| *given != name);
+        let mut aliases = Vec::new();
+        for (name, _) in before.iter().filter(|(name, _)| is_body(name)) {
+            let alias = self.aliases.find(&original, &before, name.clone())?;
+            aliases.extend(alias.map(|alias| (name, alias)));
+        }
         for (name, member) in after.iter().filter(|(name, _)| is_body(name)) {
+            let alias = aliases.iter().find(|(own, _)| *own == name);
+            let source = alias.map_or(&name, |(_, alias)| alias);
             let change = Change {
-                original: original.get(&name),
+                original: original.get(source),
                 before: before.get(&name),
                 after: member,
+            };
+            let hidden = (change.original).filter(|it| is_hidden(&name, *it, &before));
+            // A mutation leaves a member its name. A conversion gives it that of the new version.
+            let name = match self.conversion {
+                None => source.clone(),
+                Some(_) => name,
             };
             let is_same = || change.before.is_some() && same(change.before, Some(member));
             self.path.enter_member(name.clone());
@@ -129,7 +150,6 @@ impl<'a> Walk<'a> {
             } else if member.is_null() && self.conversion.is_none() {
                 self.remove(change.original, change.before)?;
             } else {
-                let hidden = change.original.filter(|it| is_hidden(&name, *it, &before));
                 let is_merged = |hidden: Json| hidden.is_object() && member.is_object();
                 if let Some(hidden) =
                     hidden.filter(|it| !is_merged(*it) && !same(Some(*it), Some(member)))
@@ -145,7 +165,11 @@ impl<'a> Walk<'a> {
             .iter()
             .filter(|(name, _)| is_body(name) && after.get(name).is_none())
         {
-            let view = present(before.get(&name));
+            let own = aliases.iter().find(|(_, alias)| *alias == name);
+            if own.is_some_and(|(own, _)| after.get(own).is_some()) {
+                continue;
+            }
+            let view = present(before.get(own.map_or(&name, |(own, _)| own)));
             // A default that the old type left out has reached the function, and belongs here only
             // if the new type has this field too.
             let is_passed_on = !is_hidden(&name, member, &before) && before.knows(&name);

@@ -9,10 +9,11 @@
 //! - `after` is the same after the change, perhaps of another type.
 //!
 //! [`walk`] goes through the three together, and keeps each hidden field with its parent.
-//! [`items`] finds the parents in a list, and [`moves`] refuses a change that may have taken a
-//! parent elsewhere. The result is a whole object from [`merge()`], or a JSON patch from
-//! [`build`].
+//! [`items`] finds the parents in a list, and [`aliases`] those under another name. [`moves`] and
+//! [`reshaping`] refuse a change that may have taken a parent elsewhere. The result is a whole
+//! object from [`merge()`], or a JSON patch from [`build`].
 
+mod aliases;
 mod compare;
 mod document;
 mod items;
@@ -20,6 +21,8 @@ mod merge;
 mod moves;
 mod operations;
 mod path;
+mod reshaping;
+mod skipped;
 mod view;
 mod walk;
 

@@ -8,9 +8,11 @@
 use std::borrow::Cow;
 use std::collections::HashMap;
 
+use super::MAX_ENTRIES;
 use super::compare::{fingerprint, hash, is_blank, surplus};
 use super::document::{Json, Members};
 use super::items::KEYS;
+use super::{reshaping, skipped};
 
 pub(super) struct Moves<'a> {
     /// False for a conversion, where structs' names mean nothing, and where it is usual that an
@@ -36,6 +38,8 @@ pub(super) struct Edit<'a> {
     pub(super) after: Json<'a>,
     /// It is an item that has kept its key, so it is no other item of its list.
     pub(super) is_keyed: bool,
+    /// It is a member of the root, as `spec` is, and so is taken to stay however it is regrouped.
+    pub(super) is_top_level: bool,
 }
 
 #[derive(Hash)]
@@ -95,9 +99,25 @@ impl<'a> Moves<'a> {
         self.additions.push(new);
     }
 
+    pub(super) fn adds_a_number(&self) -> bool {
+        fn has_number(value: Json) -> bool {
+            let mut inner = value.pairs().map(|(_, member)| member).chain(value.items());
+            value.is_number() || inner.any(has_number)
+        }
+        self.additions.iter().copied().any(has_number)
+    }
+
     /// A part of the original that `matters` and may have been left behind, and the value that it
     /// may belong to.
     pub(super) fn suspect(&self, matters: &dyn Fn(Json) -> bool) -> Option<(Json<'a>, Json<'a>)> {
+        self.suspect_by_signs(matters)
+            .or_else(|| match self.has_one_type {
+                true => None,
+                false => reshaping::suspect(&self.edits, &self.additions, matters),
+            })
+    }
+
+    fn suspect_by_signs(&self, matters: &dyn Fn(Json) -> bool) -> Option<(Json<'a>, Json<'a>)> {
         let mut left = Vec::new();
         let mut leave = |sign: Sign| left.push(hash(sign));
         (self.removals.iter()).for_each(|removal| self.removed_leaves(removal.view, &mut leave));
@@ -139,14 +159,39 @@ impl<'a> Moves<'a> {
         });
         removed.or_else(|| {
             self.edits.iter().find_map(|edit| {
-                let heir = heir_of(&|visit| self.edited_leaves(edit, visit))?;
-                let is_regrouped = edit.before.holds(heir) || edit.after.holds(heir);
-                if is_regrouped && !self.has_one_type {
-                    return None;
-                }
-                Some((surplus(edit.original, edit.before, matters)?, heir))
+                let mut heir = None;
+                self.edited_leaves(edit, &mut |sign| {
+                    let is_partial = matches!(sign, Sign::GivenUp(..));
+                    let shown = heirs.get(&hash(sign)).copied();
+                    heir = heir.or_else(|| shown.filter(|it| self.may_be(edit, *it, is_partial)));
+                });
+                let heir = heir?;
+                let default = || {
+                    skipped::members(edit.original, edit.before)
+                        .map(|(_, it)| it)
+                        .find(|it| matters(*it))
+                };
+                Some((
+                    surplus(edit.original, edit.before, matters).or_else(default)?,
+                    heir,
+                ))
             })
         })
+    }
+
+    /// Whether `heir`, which shows a sign of an edited object, may be that object.
+    fn may_be(&self, edit: &Edit, heir: Json, is_partial: bool) -> bool {
+        if !self.has_one_type && (edit.before.holds(heir) || edit.after.holds(heir)) {
+            // `reshaping` judges these.
+            return false;
+        } else if !is_partial || !edit.is_keyed {
+            return true;
+        }
+        // It may be the item under another key, if it has as much of it as the one with the old key.
+        let lacks = |other| self.differences(edit.before, Some(other)).count();
+        heir.type_name() == edit.after.type_name()
+            && heir.len() <= MAX_ENTRIES.max(edit.before.len())
+            && lacks(heir) <= lacks(edit.after)
     }
 
     fn removed_leaves(&self, view: Json, visit: Visit) {
@@ -181,10 +226,10 @@ impl<'a> Moves<'a> {
         if !is_blank(edit.after) {
             visit(Sign::Became(self.type_of(edit.after), became));
         }
-        if self.has_one_type && !edit.is_keyed {
+        if self.has_one_type || edit.is_keyed {
             for (name, value) in self.differences(edit.before, Some(edit.after)) {
                 visit(Sign::GivenUp(type_name, &name, value));
-                if KEYS.contains(&&*name) {
+                if !edit.is_keyed && KEYS.contains(&&*name) {
                     visit(Sign::Key(type_name, &name, value));
                 }
             }
@@ -220,9 +265,11 @@ impl<'a> Moves<'a> {
         show(Sign::Former(type_name, whole), new);
         if self.has_one_type && new.is_object() {
             show(Sign::Type(type_name), new);
-            for (name, value) in self.differences(new, None) {
+        }
+        for (name, value) in self.differences(new, None) {
+            show(Sign::GivenUp(type_name, &name, value), new);
+            if self.has_one_type {
                 show(Sign::Member(&name, value), new);
-                show(Sign::GivenUp(type_name, &name, value), new);
                 if type_name.is_none() {
                     show(Sign::Name(&name), new);
                 }
@@ -244,9 +291,10 @@ impl<'a> Moves<'a> {
         object.type_name().filter(|_| self.has_one_type)
     }
 
-    /// Within one type, a value that moves keeps its text, which is much faster to hash.
+    /// Within one type, a value that moves keeps its text, which is much faster to hash. A number
+    /// may be cast on its way.
     fn identity(&self, value: Json) -> u64 {
-        match self.has_one_type {
+        match self.has_one_type && !value.is_number() {
             true => hash(value.text()),
             false => fingerprint(value),
         }

@@ -2,16 +2,15 @@
 
 use std::collections::VecDeque;
 
-use super::compare::{present, same};
+use super::aliases::Fits;
+use super::compare::{is_unchanged, present, same};
 use super::document::{Json, quote};
 use super::walk::{Pairs, Walk};
 use super::{Change, Loss, MAX_ENTRIES};
 
 /// The text of the JSON patch for the original, or `None` if nothing has changed.
-pub(crate) fn build(change: Change) -> Result<Option<String>, Loss> {
-    let mut patch = Patch(Walk::new(None));
-    patch.value(change, false)?;
-    let mut text = patch.0.finish()?;
+pub(crate) fn build<'a>(change: Change<'a>, fits: Fits<'a>) -> Result<Option<String>, Loss> {
+    let mut text = Walk::run(change, None, fits, |walk| Patch(walk).value(change, false))?.out;
     if text.is_empty() {
         return Ok(None);
     }
@@ -19,9 +18,9 @@ pub(crate) fn build(change: Change) -> Result<Option<String>, Loss> {
     Ok(Some(text))
 }
 
-struct Patch<'a>(Walk<'a>);
+struct Patch<'w, 'a>(&'w mut Walk<'a>);
 
-impl<'a> Patch<'a> {
+impl<'a> Patch<'_, 'a> {
     fn value(&mut self, change: Change<'a>, is_keyed: bool) -> Result<(), Loss> {
         let (before, after) = (change.before, change.after);
         if change.is_none() {
@@ -38,7 +37,7 @@ impl<'a> Patch<'a> {
             {
                 self.list(original, before, after)
             }
-            _ if same(before, Some(after)) => Ok(()),
+            _ if is_unchanged(before, after) => Ok(()),
             _ if change.original.is_some() => self.write("replace", change),
             _ => self.write("add", change),
         }
@@ -48,18 +47,26 @@ impl<'a> Patch<'a> {
         let [original, before, after] = self.0.enter_object(change, is_keyed);
         let removed = before.iter().filter(|(name, _)| after.get(name).is_none());
         for (name, _) in after.iter().chain(removed) {
-            let (original, before) = (original.get(&name), before.get(&name));
-            // A typed object cannot tell `null` from absence.
-            let after = present(after.get(&name));
+            let after = after.get(&name);
+            if after.map(Json::text) == before.get(&name).map(Json::text) {
+                continue;
+            }
+            let alias = self.0.aliases.find(&original, &before, name.clone())?;
+            let before = before.get(&name);
+            let name = alias.unwrap_or(name);
+            let original = original.get(&name);
             self.0.path.enter_member(name);
-            if let Some(after) = after {
+            // To assign `null` is to remove.
+            if let Some(after) = present(after) {
                 let change = Change {
                     original,
                     before,
                     after,
                 };
                 self.value(change, false)?;
-            } else if present(original).is_some() && present(before).is_some() {
+            } else if before.is_some_and(|it| it.is_null() && original.is_some())
+                || present(original).is_some() && present(before).is_some()
+            {
                 self.0.remove(original, before)?;
                 self.operation("remove");
                 self.0.out.push('}');
@@ -120,7 +127,7 @@ impl<'a> Patch<'a> {
 
     /// Opens an operation at the current path.
     fn operation(&mut self, name: &str) {
-        let Walk { out, path, .. } = &mut self.0;
+        let Walk { out, path, .. } = &mut *self.0;
         let separator = if out.is_empty() { "[" } else { "," };
         out.extend([separator, r#"{"op":""#, name, r#"","path":"#]);
         quote(out, &path.pointer());

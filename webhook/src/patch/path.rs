@@ -30,6 +30,11 @@ impl<'a> Path<'a> {
         self.0.is_empty()
     }
 
+    /// Whether it leads to a member of the root, such as `spec`.
+    pub(super) fn is_top_level(&self) -> bool {
+        self.0.len() == 1
+    }
+
     /// As a JSON Pointer.
     pub(super) fn pointer(&self) -> String {
         let mut pointer = String::new();

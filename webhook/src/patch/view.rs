@@ -2,7 +2,7 @@
 //!
 //! serde_json would write nearly the same text, and forget what tells a move from an addition and a
 //! missing field from an omitted one: the name of each struct, and the fields that it skipped. It
-//! would also write `null` for `None`, which is absence here, and for NaN, which is an error.
+//! would also write `null` for a field's `None`, which is absence here, and for NaN, which is an error.
 
 use std::fmt::{Display, Write};
 
@@ -50,6 +50,8 @@ struct Compound<'a> {
     type_index: Option<u32>,
     /// Where the current member starts, with its comma.
     member_at: usize,
+    /// A `None` is an entry of a map, but the absence of a field.
+    is_map: bool,
 }
 
 impl Writer {
@@ -80,6 +82,7 @@ impl Writer {
             wrapper,
             type_index: None,
             member_at: 0,
+            is_map: false,
         })
     }
 }
@@ -186,8 +189,11 @@ impl<'a> ser::Serializer for &'a mut Writer {
         self.open(Some(variant), '[')
     }
 
-    fn serialize_map(self, _: Option<usize>) -> Opened<'a> {
-        self.open(None, '{')
+    fn serialize_map(self, length: Option<usize>) -> Opened<'a> {
+        let mut compound = self.open(None, '{')?;
+        // A struct with a flattened field is written as a map of unknown length.
+        compound.is_map = length.is_some();
+        Ok(compound)
     }
 
     fn serialize_struct(self, name: Name, _: usize) -> Opened<'a> {
@@ -224,12 +230,12 @@ impl Compound<'_> {
         }
     }
 
-    /// Writes the value of a member, or takes the member back if it is `None`. Says which.
+    /// Writes the value of a member, or takes a field back if it is `None`. Says which.
     fn value(&mut self, value: &(impl Serialize + ?Sized)) -> Result<bool, Error> {
         self.writer.out.push(':');
         let at = self.writer.out.len();
         value.serialize(&mut *self.writer)?;
-        let is_none = self.writer.none_at.take() == Some(at);
+        let is_none = self.writer.none_at.take() == Some(at) && !self.is_map;
         if is_none {
             self.writer.out.truncate(self.member_at);
         }

@@ -3,11 +3,13 @@
 
 use std::borrow::Cow;
 
-use super::compare::{is_faithful, is_hidden, present};
+use super::aliases::{Aliases, Fits};
+use super::compare::{is_faithful, is_hidden, is_rounded, present};
 use super::document::{Json, Members};
 use super::items::{self, Trace};
 use super::moves::{Edit, Moves};
 use super::path::Path;
+use super::skipped::{self, Skipped};
 use super::{Change, Loss};
 
 /// The rules for a change from one type to another. Whoever edits an object may remove a value with
@@ -27,29 +29,97 @@ pub(super) struct Walk<'a> {
     pub(super) path: Path<'a>,
     pub(super) conversion: Option<Conversion<'a>>,
     pub(super) moves: Moves<'a>,
+    pub(super) aliases: Aliases<'a>,
+    pub(super) skipped: Skipped<'a>,
+    skipping: Vec<Skipping<'a>>,
     pub(super) lacks_defaults: bool,
 }
 
+/// A removed object, and a member of it that the type skips.
+struct Skipping<'a> {
+    original: Json<'a>,
+    view: Json<'a>,
+    member: Json<'a>,
+}
+
 impl<'a> Walk<'a> {
-    pub(super) fn new(conversion: Option<Conversion<'a>>) -> Self {
-        Self {
-            out: String::new(),
-            path: Path::default(),
-            conversion,
-            moves: Moves::new(conversion.is_none()),
-            lacks_defaults: false,
+    /// Has `pass` write the change of `root`, and fails if that has lost anything.
+    pub(super) fn run(
+        root: Change<'a>,
+        conversion: Option<Conversion<'a>>,
+        fits: Fits<'a>,
+        pass: impl Fn(&mut Self) -> Result<(), Loss>,
+    ) -> Result<Self, Loss> {
+        let attempt = |skipped| {
+            let mut walk = Self {
+                out: String::new(),
+                path: Path::default(),
+                conversion,
+                moves: Moves::new(conversion.is_none()),
+                aliases: Aliases::new(fits),
+                skipped,
+                skipping: Vec::new(),
+                lacks_defaults: false,
+            };
+            pass(&mut walk).map(|()| walk)
+        };
+        let mut walk = attempt(Skipped::default())?;
+        if !walk.skipping.is_empty() {
+            // Only now is it known what was removed, and its new place may be written already.
+            let skipped = Skipped::of(walk.skipping.iter().map(|it| (it.original, it.view)));
+            drop(walk);
+            walk = attempt(skipped)?;
+        }
+        walk.check(root).map(|()| walk)
+    }
+
+    fn check(&mut self, root: Change<'a>) -> Result<(), Loss> {
+        for parent in &self.skipping {
+            if !self.skipped.has_carried(parent.view) {
+                self.moves.remove(parent.view, parent.member);
+            }
+        }
+        let forms = root.original.zip(root.before);
+        if let Some((original, before)) = forms.filter(|_| self.moves.adds_a_number()) {
+            self.account_rounded(original, before);
+        }
+        let matters = |hidden: Json| self.drops().is_empty() || !self.drops_at(&hidden.path());
+        match self.moves.suspect(&matters) {
+            None => Ok(()),
+            Some((hidden, heir)) => Err(format!(
+                "cannot keep {}, which the type does not hold as it is: a value may have been moved or copied between there and {}; give the type a field that holds it exactly and is never skipped, or one with `#[serde(flatten)]` for all others{}",
+                hidden.path(),
+                heir.path(),
+                (self.conversion).map_or("", |_| ", or declare that the step drops it"),
+            )),
         }
     }
 
-    pub(super) fn finish(self) -> Result<String, Loss> {
-        let matters = |hidden: Json| self.drops().is_empty() || !self.drops_at(&hidden.path());
-        match self.moves.suspect(&matters) {
-            None => Ok(self.out),
-            Some((hidden, heir)) => Err(format!(
-                "cannot keep {}, which the type does not hold as it is: a value may have moved between there and {}; give the type that field, or one with `#[serde(flatten)]` for all others",
-                hidden.path(),
-                heir.path(),
-            )),
+    /// Accounts for each number that a float has rounded. Even if it stays, it may have been copied.
+    fn account_rounded(&mut self, original: Json<'a>, view: Json<'a>) {
+        if original.text() == view.text() {
+            // The type holds all of it.
+        } else if view.is_object() {
+            let members = Members::of(original);
+            for (name, view) in view.pairs() {
+                if let Some(member) = members.get(&name.name()) {
+                    self.path.enter_member(name.name());
+                    self.account_rounded(member, view);
+                    self.path.leave();
+                }
+            }
+        } else if view.is_list() {
+            for (index, (item, view)) in original.items().zip(view.items()).enumerate() {
+                self.path.enter_item(index);
+                self.account_rounded(item, view);
+                self.path.leave();
+            }
+        } else if is_rounded(original, view)
+            && view.text().contains(['.', 'e'])
+            && !is_faithful(original, view)
+            && !self.is_dropped()
+        {
+            self.moves.remove(view, original);
         }
     }
 
@@ -63,6 +133,7 @@ impl<'a> Walk<'a> {
                 before,
                 after: change.after,
                 is_keyed,
+                is_top_level: self.path.is_top_level(),
             }),
             _ => self.moves.add(change.after),
         }
@@ -79,7 +150,7 @@ impl<'a> Walk<'a> {
         let traced = match items::are_aligned(original, before) {
             true => items::trace(original, before, after),
             false if items::are_whole(original, before) => return Ok(None),
-            false => Err("the type does not keep them as they are, in order"),
+            false => Err("the type does not keep them as they are, in order".into()),
         };
         match traced {
             Ok(trace) => Ok(Some(trace)),
@@ -138,6 +209,14 @@ impl<'a> Walk<'a> {
             if let Some(hidden) = self.first_hidden(&members, &shown) {
                 self.forbid_loss(hidden, "its parent is gone, or cannot be recognised")?;
                 self.moves.remove(view, hidden);
+            } else if let Some((_, member)) = skipped::members(original, view)
+                .find(|(name, _)| !self.is_dropped_member((*name).into()))
+            {
+                self.skipping.push(Skipping {
+                    original,
+                    view,
+                    member,
+                });
             }
             for (name, member) in members.iter() {
                 let view = shown.get(&name);

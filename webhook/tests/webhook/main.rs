@@ -5,11 +5,13 @@ mod carrying;
 mod conversion;
 mod moves;
 mod mutation;
+mod parents;
 mod partial;
 mod random;
 mod requests;
 mod serving;
 mod types;
+mod values;
 
 use kinformer_webhook::{BoxError, Request, Verdict, Webhooks};
 use serde::{Deserialize, Serialize};

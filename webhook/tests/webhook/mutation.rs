@@ -295,7 +295,7 @@ async fn keys_that_all_shift_are_not_taken_for_a_move() {
             .await
             .unwrap_err()
             .to_string()
-            .contains("no key field")
+            .contains("its `port` changed")
     );
 }
 

@@ -46,7 +46,7 @@ impl<'de> Deserialize<'de> for Node {
     fn deserialize<D: serde::Deserializer<'de>>(json: D) -> Result<Self, D::Error> {
         let members = Map::deserialize(json)?.into_iter();
         let (known, hidden): (Map<_, _>, _) = members.partition(|(name, _)| knows(name));
-        let known = Self::deserialize(Value::from(known)).unwrap();
+        let known = Self::deserialize(Value::from(known)).map_err(serde::de::Error::custom)?;
         Ok(Self { hidden, ..known })
     }
 }
@@ -80,6 +80,12 @@ enum Slot {
 }
 
 impl Node {
+    fn new(rng: &mut Rng) -> Self {
+        let mut node = Self::default();
+        (FIELDS[..3].iter()).for_each(|field| node.edit(rng, &[field]));
+        node
+    }
+
     /// With what the type lacks.
     fn whole(&self) -> Value {
         let list = |nodes: &[Self]| Value::from_iter(nodes.iter().map(Self::whole));
@@ -213,10 +219,14 @@ enum Change {
     RenameKey,
     RenameItem,
     Swap,
+    /// Into a new node, which takes its place.
+    Wrap,
+    /// An item is renamed, and a new one gets its name.
+    Usurp,
 }
 
 impl Change {
-    const ALL: [Self; 7] = [
+    const ALL: [Self; 9] = [
         Self::Edit,
         Self::Add,
         Self::Remove,
@@ -224,6 +234,8 @@ impl Change {
         Self::RenameKey,
         Self::RenameItem,
         Self::Swap,
+        Self::Wrap,
+        Self::Usurp,
     ];
 
     fn make(self, seed: u64, root: &mut Node) {
@@ -231,6 +243,11 @@ impl Change {
         let mut places = root.places().split_off(1);
         if self == Self::RenameKey {
             places.retain(|place| matches!(place.last(), Some(Slot::Key(_))));
+        }
+        if self == Self::Usurp {
+            // With only a name to show, the views would be those of an insertion.
+            let is_seen = knows("size") || knows("note");
+            places.retain(|place| is_seen && matches!(place.last(), Some(Slot::Item(..))));
         }
         let Some(place) = rng.choice(&places) else {
             return;
@@ -246,9 +263,20 @@ impl Change {
             Self::RenameItem => root.at(place).edit(rng, &["name"]),
             Self::Remove => drop(root.take(place)),
             Self::Add => {
-                let mut node = Node::default();
-                (FIELDS[..3].iter()).for_each(|field| node.edit(rng, &[field]));
+                let node = Node::new(rng);
                 root.put(rng, node);
+            }
+            Self::Wrap if knows("left") => {
+                let node = std::mem::replace(root.at(place), Node::new(rng));
+                root.at(place).left = Some(node.into());
+            }
+            Self::Wrap => {}
+            Self::Usurp => {
+                let mut node = Node::new(rng);
+                std::mem::swap(&mut node.name, &mut root.at(place).name);
+                if let Some((Slot::Item(list, _), parent)) = place.split_last() {
+                    root.at(parent).list(list).push(node);
+                }
             }
             Self::Move => {
                 let node = edited(root.take(place), rng);
@@ -280,8 +308,8 @@ struct Case {
 
 impl Case {
     fn all() -> impl Iterator<Item = Self> {
-        (0..1400).map(|seed| {
-            let (mut rng, change) = (Rng::with_seed(seed), Change::ALL[seed as usize % 7]);
+        (0..1800).map(|seed| {
+            let (mut rng, change) = (Rng::with_seed(seed), Change::ALL[seed as usize % 9]);
             let is_all_known = rng.u8(..8) == 0;
             // Two nodes of which the type shows nothing can change places unseen.
             let known = rng.u8(..) | rng.u8(..) | 1 << rng.u8(..3);
@@ -327,7 +355,7 @@ async fn a_mutation_keeps_each_hidden_field_with_its_parent_or_fails() {
         let outcome = outcome.map(|it| it.0).map_err(|error| error.to_string());
         refused += usize::from(case.check(outcome, &[Change::Edit, Change::Add, Change::Remove]));
     }
-    assert!((250..700).contains(&refused), "{refused}");
+    assert!((350..1000).contains(&refused), "{refused}");
 }
 
 #[tokio::test]
@@ -346,5 +374,5 @@ async fn a_conversion_keeps_each_hidden_field_with_its_parent_or_fails() {
         }
         refused += usize::from(case.check(outcome, &[Change::Edit, Change::Add]));
     }
-    assert!((250..850).contains(&refused), "{refused}");
+    assert!((350..1150).contains(&refused), "{refused}");
 }
