@@ -17,8 +17,8 @@ use crate::{Encoding, Error, ErrorKind};
 ///   unchanged. A larger integer that `T` would get rounded is an error, unless `T` asks for a float.
 /// - A key that starts with `$serde_json::private::` is an error where a `serde_json::Value` could
 ///   take its map for something else. A map with `String` keys can have it.
-/// - `null` fits a list or a map, as an empty one. In an object of a built-in kind, a field that is
-///   `null` also fits wherever it could be absent.
+/// - `null` fits a list or a map, as an empty one, unless serde buffers it for `flatten` or a tagged
+///   enum. In an object of a built-in kind, a field that is `null` fits wherever it could be absent.
 ///
 /// An error names the path of the value, and never the value. Nesting is limited to
 /// [`Decoder::MAX_DEPTH`](crate::Decoder::MAX_DEPTH). Of what `T` ignores, only the brackets and
