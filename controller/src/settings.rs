@@ -63,7 +63,11 @@ impl Settings {
         // Empty documents, such as the one after a last `---`, are skipped.
         let documents = serde_saphyr::read_with_options::<_, Self>(&mut file, options);
         let documents: Result<Vec<_>, _> = documents.take(2).collect();
-        let mut documents = documents.map_err(|error| failed(error.to_string()))?;
+        let mut documents = documents.map_err(|error| match error {
+            // Its own text is only "IO error", also for a wrong encoding.
+            serde_saphyr::Error::IOError { cause } => failed(cause.to_string()),
+            error => failed(error.to_string()),
+        })?;
         if documents.len() > 1 {
             return Err(failed(
                 "it has several documents; remove the `---` between them".into(),

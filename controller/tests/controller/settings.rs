@@ -77,6 +77,12 @@ fn a_file_may_be_saved_as_editors_do() {
     }
 }
 
+#[test]
+fn a_wrong_encoding_is_named() {
+    let error = read(b"# caf\xe9\nnamespaces: [a]").unwrap_err();
+    assert!(error.to_string().contains("invalid utf-8"), "{error}");
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_mistake_in_a_file_is_named() {
     for (text, expected) in [
