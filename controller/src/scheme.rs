@@ -7,13 +7,10 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
-use http::Request;
 use kinformer::client::{ApiResource, Discovery};
 use kinformer::watch::{Cacheable, Codec, Resource};
 use kinformer::{Client, Metadata, Query};
 use parking_lot::RwLock;
-use serde::Deserialize;
 use tokio::sync::{Mutex, Notify, watch};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
@@ -166,7 +163,9 @@ impl Scheme {
             if self.served(kind).is_err()
                 && pause.remaining(None).is_none()
                 && checks.spend()
-                && kind.is_listed(client, pause).await
+                && (client.has_kind(&kind.api_version, &kind.name).await)
+                    .inspect_err(|error| pause.observe(None, error))
+                    .unwrap_or(false)
             {
                 let mut answers = self.served.subscribe();
                 // An answer that was already on its way may still lack the kind.
@@ -251,33 +250,6 @@ fn check_fits_metadata<T: Cacheable>() -> Result<(), Error> {
 impl Kind {
     pub(crate) fn is(&self, other: &Self) -> bool {
         self.name == other.name && self.api_version == other.api_version
-    }
-
-    /// Whether the server's document for this kind's API version lists it.
-    async fn is_listed(&self, client: &Client, pause: &Pause) -> bool {
-        #[derive(Deserialize)]
-        struct Document {
-            resources: Vec<Entry>,
-        }
-        #[derive(Deserialize)]
-        struct Entry {
-            kind: String,
-            name: String,
-        }
-        const MAX_DOCUMENT: usize = 4 << 20;
-
-        let read = async {
-            let path = client.collection_path(&Resource::new(&self.api_version, "any"), None);
-            let request = Request::get(path.ok()?.strip_suffix("/any")?).body(Bytes::new());
-            let answer = client.send(request.ok()?).await;
-            let body = answer
-                .inspect_err(|error| pause.observe(None, error))
-                .ok()?
-                .into_body();
-            serde_json::from_slice::<Document>(&body.read_to_end(MAX_DOCUMENT).await.ok()?).ok()
-        };
-        let entries = read.await.map(|document| document.resources);
-        (entries.iter().flatten()).any(|entry| entry.kind == self.name && !entry.name.contains('/'))
     }
 
     fn find_in(&self, discovery: &Discovery) -> Result<ApiResource, Error> {

@@ -118,6 +118,20 @@ pub(crate) async fn is_namespaced(client: &Client, resource: &Resource) -> Optio
     named.next()?.namespaced
 }
 
+pub(super) async fn has_kind(
+    client: &Client,
+    api_version: &str,
+    kind: &str,
+) -> Result<bool, Error> {
+    let resources = match legacy_resources(client, api_version).await {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(false),
+        answer => answer?,
+    };
+    let mut found = Discovery::default();
+    found.add(api_version.into(), Ok(resources));
+    Ok(found.resources().any(|api| api.kind() == kind))
+}
+
 impl Discovery {
     fn add_aggregated(&mut self, groups: Vec<AggregatedGroup>) {
         for group in groups {

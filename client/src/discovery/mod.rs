@@ -37,6 +37,13 @@ impl Client {
     pub async fn discover(&self) -> Result<Discovery, Error> {
         fetch::discover(self).await
     }
+
+    /// Asks whether the server has a kind. That takes one small request, about its API version alone.
+    ///
+    /// Cancel safety: safe, since this only reads.
+    pub async fn has_kind(&self, api_version: &str, kind: &str) -> Result<bool, Error> {
+        fetch::has_kind(self, api_version, kind).await
+    }
 }
 
 impl ApiResource {
