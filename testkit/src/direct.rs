@@ -1,5 +1,6 @@
 //! Reading and writing objects from a test, without a request.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use http::StatusCode;
@@ -8,7 +9,7 @@ use serde_json::Value;
 use crate::intent::{DeleteOptions, Write};
 use crate::json::text;
 use crate::object::{Object, key};
-use crate::resource::{Resource, is_named};
+use crate::resource::{CRDS, Resource, is_named};
 use crate::state::State;
 use crate::{Error, Server};
 
@@ -82,6 +83,28 @@ impl Server {
         };
         let deleted = state.delete(&write, &old.name, &options)?;
         Ok(state.conclude(&write, &deleted.object))
+    }
+
+    /// Removes several objects at one revision, as etcd does when the lease of some Events ends.
+    ///
+    /// Each gets a `DELETED` event with that version, so a watch that resumes from the version of
+    /// the first misses the others. Finalizers are ignored. If one is missing, none is removed.
+    pub fn expire(&self, resource: &str, keys: &[&str]) -> Result<(), Error> {
+        let mut state = self.state();
+        let resource_id = resolve(&state, resource)?.id.clone();
+        if resource_id == CRDS {
+            return Err(Error::bad_request("a definition cannot expire; delete it"));
+        }
+        let stored = keys
+            .iter()
+            .map(|key| find(&state, resource, key).map(|(_, object)| object.key()))
+            .collect::<Result<BTreeSet<_>, _>>()?;
+        state.storage.revision += u64::from(!stored.is_empty());
+        for key in stored {
+            state.commit_also(&resource_id, key, None);
+        }
+        state.collect_garbage();
+        Ok(())
     }
 
     /// Reads an object.

@@ -29,6 +29,7 @@ pub(crate) enum Effect {
     ErrorEvent(StatusCode),
     Reply(StatusCode, HeaderValue, Bytes),
     Delay(Duration),
+    LandsAfter(Duration),
     Hang,
     After(usize, Damage),
     Chunks(usize),
@@ -76,9 +77,20 @@ impl Fault {
         Self::new(Effect::Reply(status_code(code), content_type, body.into()))
     }
 
-    /// Waits before it acts on the request.
+    /// Waits before it acts on the request. A write whose `timeout=` ends first gets 504 at that
+    /// moment, and does not happen.
     pub fn delay(duration: Duration) -> Self {
         Self::new(Effect::Delay(duration))
+    }
+
+    /// Breaks the connection at once, and acts on the request after this long, as when a write
+    /// waits in the server's queue. A write is dropped if its `timeout=` ends first, or if the server
+    /// restarts.
+    ///
+    /// The request waits in a task, which this spawns. [`Server::handle`](crate::Server::handle) has
+    /// no connection to break, and gives 503 with a body that fails.
+    pub fn lands_after(duration: Duration) -> Self {
+        Self::new(Effect::LandsAfter(duration))
     }
 
     /// Never answers, not even with headers. An open watch stalls.

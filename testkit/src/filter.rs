@@ -9,7 +9,7 @@ use crate::{Error, Request};
 
 pub(crate) struct Filter {
     /// Empty for all.
-    namespace: String,
+    pub(crate) namespace: String,
     labels: LabelSelector,
     fields: FieldSelector,
     /// The names that go with `Object::fields`.
@@ -43,13 +43,16 @@ impl Filter {
     }
 
     pub(crate) fn matches(&self, object: &Object) -> bool {
+        self.labels.matches(&object.labels) && self.matches_apart_from_labels(object)
+    }
+
+    pub(crate) fn matches_apart_from_labels(&self, object: &Object) -> bool {
         let value_of = |field: &str| match self.field_names.iter().position(|name| *name == field) {
             Some(index) => &object.fields[index],
             None if field == "metadata.name" => &object.name,
             None => &object.namespace,
         };
         (self.namespace.is_empty() || self.namespace == object.namespace)
-            && self.labels.matches(&object.labels)
             && self.fields.matches(value_of)
             && self
                 .shard

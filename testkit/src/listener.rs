@@ -92,5 +92,6 @@ async fn answer(
         .collect()
         .await?
         .to_bytes();
-    Ok(api::handle(state, http::Request::from_parts(parts, body)).await)
+    let response = api::handle(state, http::Request::from_parts(parts, body)).await;
+    Ok(api::deliver(response)?)
 }

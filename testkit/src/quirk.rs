@@ -13,7 +13,7 @@ pub(crate) const PROXY_BUFFER_BYTES: usize = 4096;
 /// A peculiarity of a server, or of a proxy in front of it, for
 /// [`Server::set_quirk`](crate::Server::set_quirk).
 ///
-/// The first three imitate aggregated API servers, and also make the server refuse watch-lists.
+/// The first four imitate aggregated API servers, and also make the server refuse watch-lists.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Quirk {
@@ -23,6 +23,11 @@ pub enum Quirk {
     NoVersions,
     /// The `resourceVersion` of a request is ignored, so every watch starts by replaying all objects.
     IgnoresVersions,
+    /// A list for one namespace has the objects of all namespaces. Watches keep to the namespace.
+    ListsIgnoreNamespace,
+    /// The changes that a watch sends are not filtered by its label selector. Its initial events
+    /// are, and so are lists.
+    WatchIgnoresLabels,
     /// A `DELETED` event has the version of the object's last write, as with Calico.
     DeletesKeepVersion,
     /// A request that prefers protobuf gets 406, though it accepts JSON too, as with Karmada.
@@ -76,7 +81,9 @@ impl Quirks {
     }
 
     pub(crate) fn is_aggregated(self) -> bool {
-        !self.lists_have_versions() || self.has(Quirk::IgnoresVersions)
+        !self.lists_have_versions()
+            || self.has(Quirk::IgnoresVersions)
+            || self.has(Quirk::ListsIgnoreNamespace)
     }
 
     pub(crate) fn buffers(self) -> bool {

@@ -5,7 +5,10 @@ use std::time::Duration;
 use http::header::{AUTHORIZATION, PROXY_AUTHORIZATION};
 use http::request::Parts;
 use http::{HeaderMap, Method, Uri};
+use jiff::SignedDuration;
 use percent_encoding::percent_decode_str;
+
+use crate::Error;
 
 /// A request that the server received, from [`Server::requests`](crate::Server::requests).
 #[derive(Clone, Debug)]
@@ -127,6 +130,23 @@ impl Request {
     /// A parameter for which empty is the same as absent.
     pub(crate) fn text(&self, name: &str) -> &str {
         self.param(name).unwrap_or_default()
+    }
+
+    /// The `timeout` of a write, which is a Go duration. Zero is the same as none.
+    pub(crate) fn write_timeout(&self) -> Result<Option<Duration>, Error> {
+        let is_write = matches!(
+            self.verb,
+            Verb::Create | Verb::Update | Verb::Patch | Verb::Delete
+        );
+        match self.text("timeout") {
+            text if !is_write || matches!(text, "" | "0") => Ok(None),
+            text => match text.parse::<SignedDuration>() {
+                Ok(timeout) => Ok(timeout.is_positive().then(|| timeout.unsigned_abs())),
+                Err(_) => Err(Error::bad_request(format!(
+                    "invalid timeout specified in the request URL: {text:?}"
+                ))),
+            },
+        }
     }
 
     pub(crate) fn flag(&self, name: &str) -> Option<bool> {

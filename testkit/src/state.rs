@@ -95,6 +95,12 @@ impl State {
 
     /// Sets or removes an object at the next revision, and tells the watchers.
     pub(crate) fn commit(&mut self, id: &str, key: String, new: Option<Arc<Object>>) {
+        self.storage.revision += 1;
+        self.commit_also(id, key, new);
+    }
+
+    /// The same at the current revision, for one of several changes in a transaction of etcd.
+    pub(crate) fn commit_also(&mut self, id: &str, key: String, new: Option<Arc<Object>>) {
         let change = self
             .storage
             .commit(id, key, new, self.settings.history_limit);

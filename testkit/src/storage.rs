@@ -92,7 +92,7 @@ impl Storage {
         })
     }
 
-    /// Sets or removes an object at the next revision.
+    /// Sets or removes an object at the current revision, which the caller has raised.
     pub(crate) fn commit(
         &mut self,
         id: &str,
@@ -100,7 +100,6 @@ impl Storage {
         new: Option<Arc<Object>>,
         history_limit: usize,
     ) -> Change {
-        self.revision += 1;
         let table = self.tables.entry(id.to_owned()).or_default();
         let old = match &new {
             Some(new) => table.objects.insert(key.clone(), Arc::clone(new)),

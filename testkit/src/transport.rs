@@ -4,7 +4,7 @@ use bytes::Bytes;
 use http::Request;
 use kinformer_client::{Body, Client, ResponseFuture, Transport};
 
-use crate::Server;
+use crate::{Server, api};
 
 struct InProcess(Server);
 
@@ -18,6 +18,9 @@ impl Server {
 
 impl Transport for InProcess {
     fn send(&self, request: Request<Bytes>) -> ResponseFuture<'_> {
-        Box::pin(async move { Ok(self.0.handle(request).await.map(Body::new)) })
+        Box::pin(async move {
+            let response = api::deliver(self.0.handle(request).await)?;
+            Ok(response.map(Body::new))
+        })
     }
 }

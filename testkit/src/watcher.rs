@@ -123,8 +123,12 @@ impl Watcher {
             return;
         }
         self.last_change = change.revision;
+        let matches = match self.quirks.has(Quirk::WatchIgnoresLabels) {
+            true => Filter::matches_apart_from_labels,
+            false => Filter::matches,
+        };
         let visible =
-            |object: &Option<Arc<Object>>| object.clone().filter(|o| self.filter.matches(o));
+            |object: &Option<Arc<Object>>| object.clone().filter(|o| matches(&self.filter, o));
         let event = match (visible(&change.old), visible(&change.new)) {
             (None, None) => return,
             (None, Some(new)) => Event::Added(new),

@@ -42,7 +42,7 @@ impl State {
         effect: Option<&Effect>,
     ) -> Result<Page, Error> {
         validate(request)?;
-        let filter = Filter::parse(resource, request, self.settings.sharding)?;
+        let mut filter = Filter::parse(resource, request, self.settings.sharding)?;
         let wanted = version(request)
             .map_err(|why| Error::bad_request(format!("invalid resource version: {why}")))?;
         let quirks = self.settings.quirks;
@@ -80,10 +80,12 @@ impl State {
         };
         let limit = limit.filter(|_| !matches!(effect, Some(Effect::IgnoreLimit)));
 
-        let namespace = &request.target.namespace;
+        if quirks.has(Quirk::ListsIgnoreNamespace) {
+            filter.namespace.clear();
+        }
         let mut rest = self
             .storage
-            .objects_at(&resource.id, revision, namespace, &start)
+            .objects_at(&resource.id, revision, &filter.namespace, &start)
             .into_iter();
         let matching = rest.by_ref().filter(|object| filter.matches(object));
         let mut items: Vec<_> = matching.take(limit.unwrap_or(usize::MAX)).collect();

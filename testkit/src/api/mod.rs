@@ -12,6 +12,7 @@ mod route;
 mod watch;
 mod write;
 
+use std::io;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -47,17 +48,64 @@ struct Reply {
     is_protobuf: bool,
 }
 
+/// Marks a response in whose place a transport breaks the connection.
+#[derive(Clone)]
+struct Lost;
+
+/// Fails if the response is one that the client must not get.
+pub(crate) fn deliver(response: Response<Body>) -> io::Result<Response<Body>> {
+    match response.extensions().get::<Lost>() {
+        Some(Lost) => Err(io::ErrorKind::ConnectionReset.into()),
+        None => Ok(response),
+    }
+}
+
 pub(crate) async fn handle(shared: Shared, request: http::Request<Bytes>) -> Response<Body> {
     let (parts, content) = request.into_parts();
-    let (request, fault, mut body) = {
+    let (request, fault, body) = {
         let mut state = shared.lock();
         let request = Request::new(parts, state.started.elapsed());
         let fault = state.receive(&request);
         (request, fault, Body::open(&shared, &mut state))
     };
+    let Some(Effect::LandsAfter(delay)) = fault.as_ref().map(|fault| &fault.effect) else {
+        return answer(shared, request, content, fault, body).await;
+    };
+    let mut lost = {
+        let mut state = shared.lock();
+        let broken = Body::open(&shared, &mut state);
+        state.streams.remove(&broken.id());
+        Response::new(broken)
+    };
+    *lost.status_mut() = StatusCode::SERVICE_UNAVAILABLE;
+    lost.extensions_mut().insert(Lost);
+    tokio::spawn(answer(
+        shared,
+        request,
+        content,
+        Some(Fault::delay(*delay)),
+        body,
+    ));
+    lost
+}
+
+async fn answer(
+    shared: Shared,
+    request: Request,
+    content: Bytes,
+    mut fault: Option<Fault>,
+    mut body: Body,
+) -> Response<Body> {
     match fault.as_ref().map(|fault| &fault.effect) {
         Some(Effect::Hang) => body.cut().await,
-        Some(Effect::Delay(delay)) => _ = tokio::time::timeout(*delay, body.cut()).await,
+        Some(&Effect::Delay(delay)) => {
+            let timeout = request.write_timeout().ok().flatten();
+            let timeout = timeout.filter(|timeout| *timeout <= delay);
+            _ = tokio::time::timeout(timeout.unwrap_or(delay), body.cut()).await;
+            if timeout.is_some() {
+                fault = Some(Fault::status(504));
+            }
+        }
         _ => {}
     }
     let mut retries = 0..FUTURE_VERSION_RETRIES;

@@ -43,6 +43,7 @@ impl State {
             subresource,
         } = &request.target;
         self.settings.quirks.screen(request)?;
+        request.write_timeout()?;
         match request.verb() {
             Verb::Discovery => return Ok(self.discover(request.uri().path())),
             Verb::Other => return Err(method_not_allowed()),

@@ -190,3 +190,44 @@ async fn the_request_log_is_bounded_and_hides_credentials() {
     server.clear_requests();
     assert!(server.requests().is_empty());
 }
+
+fn create(query: &str) -> Request<Bytes> {
+    let body = json!({"metadata": {"name": "a"}}).to_string();
+    Request::post(format!("{MAPS}?{query}"))
+        .body(body.into())
+        .unwrap()
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_write_that_is_delayed_past_its_timeout_never_lands() {
+    for (query, code, seconds) in [
+        ("timeout=3s", 504, 3),
+        ("timeout=4500ms", 504, 4),
+        ("timeout=1m0s", 201, 5),
+        ("timeout=0s", 201, 5),
+        ("timeout=soon", 400, 5),
+        ("", 201, 5),
+    ] {
+        let server = server_with(&[]);
+        let start = Instant::now();
+        server.inject(Verb::Create, Fault::delay(Duration::from_secs(5)));
+        assert_eq!(server.handle(create(query)).await.status(), code, "{query}");
+        assert_eq!(start.elapsed().as_secs(), seconds, "{query}");
+        sleep(Duration::from_secs(60)).await;
+        assert_eq!(server.get("configmaps", "a").is_ok(), code == 201);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_write_can_land_after_its_connection_broke_but_not_after_its_timeout() {
+    for (query, lands) in [("timeout=6s", true), ("", true), ("timeout=4s", false)] {
+        let server = server_with(&[]);
+        server.inject(Verb::Create, Fault::lands_after(Duration::from_secs(5)));
+        let error = server.client().send(create(query)).await.unwrap_err();
+        assert!(error.status().is_none(), "{error}");
+        sleep(Duration::from_millis(4900)).await;
+        assert!(server.get("configmaps", "a").is_err());
+        sleep(Duration::from_millis(200)).await;
+        assert_eq!(server.get("configmaps", "a").is_ok(), lands, "{query}");
+    }
+}

@@ -1,6 +1,6 @@
 use std::io::Read;
 
-use kinformer_testkit::WatchList;
+use kinformer_testkit::{Quirk, WatchList};
 use tokio::time::{Instant, advance};
 
 use crate::*;
@@ -182,4 +182,47 @@ async fn dropping_either_side_ends_a_watch() {
     assert_eq!(server.open_watches(), 1);
     drop(server);
     assert_eq!(events(&mut second).await, "Reset");
+}
+
+#[tokio::test(start_paused = true)]
+async fn expired_objects_go_at_one_revision() {
+    let server = server_with(&["a", "b", "c"]);
+    let mut open = get(&server, "watch=1&resourceVersion=4").await;
+    server.expire("configmaps", &["a", "missing"]).unwrap_err();
+    server
+        .expire("configmaps", &["a", "c", "default/a"])
+        .unwrap();
+    let both = "DELETED a 5, DELETED c 5, Open";
+    assert_eq!(events(&mut open).await, both);
+    for (version, expected) in [(4, both), (5, "Open")] {
+        let mut resumed = get(&server, &format!("watch=1&resourceVersion={version}")).await;
+        assert_eq!(events(&mut resumed).await, expected);
+    }
+    assert_eq!(server.list("configmaps").unwrap().len(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_watch_can_ignore_labels_after_its_initial_events() {
+    let server = server_with(&["a"]);
+    server.set_quirk(Quirk::WatchIgnoresLabels, true);
+    let mut watch = get(&server, &format!("{WATCH_LIST}&labelSelector=app")).await;
+    add(&server, "b");
+    assert_eq!(events(&mut watch).await, "BOOKMARK 2 end, ADDED b 3, Open");
+    let list = value(get(&server, "labelSelector=app").await).await;
+    assert_eq!(list["items"], json!([]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_list_can_ignore_its_namespace() {
+    let server = server_with(&["a"]);
+    server.set_quirk(Quirk::ListsIgnoreNamespace, true);
+    let foreign = json!({"metadata": {"namespace": "shop", "name": "b"}});
+    server.create("configmaps", foreign).unwrap();
+    let list = value(get(&server, "").await).await;
+    assert_eq!(list["items"][1]["metadata"]["namespace"], "shop");
+    assert_eq!(
+        events(&mut get(&server, "watch=1").await).await,
+        "ADDED a 2, Open"
+    );
+    assert_eq!(get(&server, WATCH_LIST).await.status(), 422);
 }
