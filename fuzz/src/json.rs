@@ -26,6 +26,9 @@ pub fn json_watch(body: &[u8]) {
                 assert_eq!(event_type, *seen_type);
                 compare(seen, object, &[]);
             }
+            ("ADDED" | "MODIFIED" | "DELETED", Some(Seen::Nameless(_))) => {
+                assert!(is_nameless(object, false), "left out {event}");
+            }
             ("BOOKMARK", Some(Seen::Bookmark(bookmark))) => {
                 let metadata = &object["metadata"];
                 if metadata.is_object() {
@@ -47,7 +50,7 @@ pub fn json_watch(body: &[u8]) {
             (_, Some(other)) => panic!("{other:?} came from {event}"),
             (_, None) => {
                 let is_change = matches!(event_type, "ADDED" | "MODIFIED" | "DELETED");
-                assert!(!is_change || identity(object).is_none(), "refused {event}");
+                assert!(!is_change || !is_object(object), "refused {event}");
                 return assert!(transcript.end.is_err(), "skipped {event}");
             }
         }
@@ -89,12 +92,16 @@ pub fn json_list(body: &[u8]) {
     for item in items.into_iter().flatten() {
         match frames.next() {
             Some(Seen::Object(_, seen)) => compare(seen, item, &["kind", "apiVersion"]),
+            Some(Seen::Nameless(_)) => {
+                let has_kind = text(&list["kind"]).ends_with("List");
+                assert!(is_nameless(item, has_kind), "left out {item}");
+            }
             Some(other) => panic!("{other:?} came in place of {item}"),
             None => {
-                assert!(
-                    identity(item).is_none() || !has_plain_metadata,
-                    "refused {item}"
-                );
+                // Such a list gives its kind to a nameless item, which is then no object.
+                let is_other = matches!(text(&list["kind"]), "StatusList" | "TableList");
+                let is_excused = !has_plain_metadata || (is_other && identity(item).is_none());
+                assert!(!is_object(item) || is_excused, "refused {item}");
                 return assert!(transcript.end.is_err(), "skipped {item}");
             }
         }
@@ -116,6 +123,28 @@ pub fn json_list(body: &[u8]) {
         Some(other) => panic!("{other:?} was made up"),
         None => assert!(transcript.end.is_err() && (items.is_none() || !has_plain_metadata)),
     }
+}
+
+/// Whether `object` must come as a frame, with a name or without.
+fn is_object(object: &Value) -> bool {
+    identity(object).is_some() || is_nameless(object, false)
+}
+
+/// Whether `object` lacks only its name. `has_kind` says that its list gives it a kind.
+fn is_nameless(object: &Value, has_kind: bool) -> bool {
+    let metadata = &object["metadata"];
+    let is_text = |field: &str| metadata[field].is_null() || metadata[field].is_string();
+    let is_readable = object.is_object()
+        && (metadata.is_null() || metadata.is_object())
+        && ["namespace", "name", "uid", "resourceVersion"]
+            .into_iter()
+            .all(is_text);
+    let is_of_a_resource = match text(&object["kind"]) {
+        "Status" | "Table" => false,
+        "" => has_kind || object.get("metadata").is_some(),
+        _ => true,
+    };
+    is_readable && is_of_a_resource && text(&metadata["name"]).is_empty()
 }
 
 /// `implied` names the members that the decoder may add from the envelope.

@@ -15,6 +15,7 @@ pub(crate) struct Transcript<T> {
 #[derive(Debug, PartialEq)]
 pub(crate) enum Seen<T> {
     Object(&'static str, T),
+    Nameless(Error),
     Bookmark(Bookmark),
     Error(Status),
     ListEnd(ListMeta),
@@ -65,6 +66,10 @@ fn read_chunks<T>(
                 Ok(Some(Frame::Added(raw))) => Seen::Object("ADDED", inspect(raw)),
                 Ok(Some(Frame::Modified(raw))) => Seen::Object("MODIFIED", inspect(raw)),
                 Ok(Some(Frame::Deleted(raw))) => Seen::Object("DELETED", inspect(raw)),
+                Ok(Some(Frame::Nameless(error))) => {
+                    assert_printable(&error);
+                    Seen::Nameless(error)
+                }
                 Ok(Some(Frame::Bookmark(bookmark))) => Seen::Bookmark(bookmark),
                 Ok(Some(Frame::ListEnd(meta))) => Seen::ListEnd(meta),
                 Ok(Some(Frame::Error(status))) => {

@@ -19,6 +19,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
                 Frame::Added(raw) => println!("added {}", raw.key()),
                 Frame::Modified(raw) => println!("modified {}", raw.key()),
                 Frame::Deleted(raw) => println!("deleted {}", raw.key()),
+                Frame::Nameless(error) => eprintln!("{error}"),
                 Frame::Error(status) => return Err(status.to_string().into()),
                 _ => {}
             }

@@ -9,7 +9,7 @@ use foldhash::quality::RandomState;
 
 use crate::model::content::Content;
 use crate::model::header::{Details, Identity};
-use crate::{Encoding, Error, Header, KeyRef, ResourceVersion, json, protobuf};
+use crate::{Encoding, Error, Frame, Header, KeyRef, ResourceVersion, json, protobuf};
 
 /// An object's wire bytes and identity: enough to decide whether it is worth decoding.
 pub struct RawObject<'a> {
@@ -23,15 +23,8 @@ pub struct RawObject<'a> {
 }
 
 impl<'a> RawObject<'a> {
+    /// Reads the identity, in which the name may be empty.
     pub(crate) fn new(content: Content<'a>, bytes: &'a [u8]) -> Result<Self, Error> {
-        let raw = Self::maybe_nameless(content, bytes)?;
-        if raw.identity.name.is_empty() {
-            return Err(Error::malformed("an object has no metadata.name"));
-        }
-        Ok(raw)
-    }
-
-    pub(crate) fn maybe_nameless(content: Content<'a>, bytes: &'a [u8]) -> Result<Self, Error> {
         let (identity, common_at) = match content.encoding {
             Encoding::Json => json::peek(bytes)?,
             Encoding::Protobuf => (protobuf::peek(bytes)?, 0),
@@ -42,6 +35,49 @@ impl<'a> RawObject<'a> {
             common_at,
             keep_managed_fields: true,
             like: None,
+        })
+    }
+
+    /// Fails if the object has no name, with whatever else identifies it.
+    pub(crate) fn check_name(&self) -> Result<(), Error> {
+        if !self.identity.name.is_empty() {
+            return Ok(());
+        }
+        let fields = [
+            ("namespace", &self.identity.namespace),
+            ("uid", &self.identity.uid),
+            ("resourceVersion", &self.identity.version),
+        ];
+        let known: Vec<_> = (fields.iter().filter(|(_, value)| !value.is_empty()))
+            .map(|(field, value)| format!("{field} {value:?}"))
+            .collect();
+        Err(Error::malformed(match known.is_empty() {
+            true => "an object has no metadata.name".into(),
+            false => format!("an object has no metadata.name ({})", known.join(", ")),
+        }))
+    }
+
+    /// Wraps the object in `frame`, or gives [`Frame::Nameless`] if it has no name.
+    pub(crate) fn into_frame(self, frame: fn(Self) -> Frame<'a>) -> Result<Frame<'a>, Error> {
+        match self.check_name() {
+            Ok(()) => Ok(frame(self)),
+            Err(error) if self.is_of_a_resource()? => Ok(Frame::Nameless(error)),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// False for a `Status`, a `Table`, and JSON with neither a kind nor metadata. Those have no
+    /// name either, but mean that the whole response is something else than was asked for. To skip
+    /// each one would empty the cache.
+    fn is_of_a_resource(&self) -> Result<bool, Error> {
+        let (own_kind, has_metadata) = match self.content.encoding {
+            Encoding::Json => json::outline(&self.content.bytes)?,
+            Encoding::Protobuf => (None, true),
+        };
+        Ok(match own_kind.as_deref().unwrap_or(self.content.kind) {
+            "Status" | "Table" => false,
+            "" => has_metadata,
+            _ => true,
         })
     }
 

@@ -30,6 +30,7 @@ pub struct ListOptions {
 pub struct List<T> {
     objects: Vec<Object<T>>,
     undecodable: Vec<Undecodable>,
+    nameless: Vec<kinformer_watch::Error>,
     resource_version: Option<ResourceVersion>,
 }
 
@@ -48,8 +49,8 @@ impl ListOptions {
         self
     }
 
-    /// Leaves out the objects that do not fit the type, instead of failing the list.
-    /// [`List::undecodable`] reports them.
+    /// Leaves out the objects that do not fit the type or have no name, instead of failing the
+    /// list. [`List::undecodable`] and [`List::nameless`] report them.
     #[must_use]
     pub fn skip_undecodable(mut self) -> Self {
         self.skips_undecodable = true;
@@ -71,6 +72,12 @@ impl<T> List<T> {
     /// The objects that were [left out](ListOptions::skip_undecodable), each with the reason.
     pub fn undecodable(&self) -> &[Undecodable] {
         &self.undecodable
+    }
+
+    /// An error for each item that was [left out](ListOptions::skip_undecodable) because the server
+    /// sent it without a name.
+    pub fn nameless(&self) -> &[kinformer_watch::Error] {
+        &self.nameless
     }
 
     /// The version of the list. Resources that cannot be watched may have none.
@@ -96,6 +103,7 @@ impl<T: Cacheable> Api<T> {
         let mut list = List {
             objects: Vec::new(),
             undecodable: Vec::new(),
+            nameless: Vec::new(),
             resource_version: None,
         };
         let (mut token, mut seen) = (String::new(), HashSet::new());
@@ -112,6 +120,9 @@ impl<T: Cacheable> Api<T> {
             let page = with_body_deadline(read_page(body, &mut list)).await?;
             if let Some(bad) = (list.undecodable.first()).filter(|_| !options.skips_undecodable) {
                 return Err(undecodable(bad.error().clone()).context(bad.header().key()));
+            }
+            if let Some(error) = (list.nameless.first()).filter(|_| !options.skips_undecodable) {
+                return Err(undecodable(error.clone()));
             }
             let Some(next) = page.continue_token() else {
                 list.resource_version = page.resource_version();
@@ -138,6 +149,7 @@ async fn read_page<T: Cacheable>(mut body: Body, list: &mut List<T>) -> Result<L
                     Ok(object) => list.objects.push(object),
                     Err(bad) => list.undecodable.push(bad),
                 },
+                Frame::Nameless(error) => list.nameless.push(error),
                 Frame::ListEnd(meta) => end = Some(meta),
                 _ => {}
             }

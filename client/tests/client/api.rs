@@ -185,6 +185,19 @@ async fn a_list_names_what_does_not_fit_and_skips_it_when_asked_to() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_list_reports_an_item_without_a_name() {
+    let items = [json!({"metadata": {"uid": "u-1"}}), object("good")];
+    let (client, _) = scripted(move |_| json(200, json!({"metadata": {}, "items": items})));
+    let api = client.api::<Value>(config_maps());
+    let error = api.list(&ListOptions::default()).await.unwrap_err();
+    assert_says(&error, &["metadata.name", "u-1"]);
+    let options = ListOptions::default().skip_undecodable();
+    let list = api.list(&options).await.unwrap();
+    assert_eq!((list.objects().len(), list.nameless().len()), (1, 1));
+    assert!(list.nameless()[0].to_string().contains("u-1"));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_nameless_answer_counts_only_if_it_is_a_servers_success() {
     for (answer, problem) in [
         (json!({"kind": "TokenReview", "metadata": {}}), None),

@@ -56,6 +56,22 @@ fn read_identity(bytes: &[u8]) -> Result<(Identity<'_>, usize), Error> {
     Ok((identity, common_at.unwrap_or_default()))
 }
 
+/// The object's `kind` if that is a string, and whether it has a `metadata` member.
+pub(crate) fn outline(bytes: &[u8]) -> Result<(Option<Cow<'_, str>>, bool), Error> {
+    let (mut kind, mut has_metadata) = (None, false);
+    let mut cursor = Cursor::new(bytes);
+    cursor.enter(b'{', "an object")?;
+    while let Some(key) = cursor.member()? {
+        let value = cursor.value()?;
+        match &*key {
+            b"kind" if value.starts_with(b"\"") => kind = text(value, "kind").ok(),
+            b"metadata" => has_metadata = true,
+            _ => {}
+        }
+    }
+    Ok((kind, has_metadata))
+}
+
 const IDENTITY: [&str; 4] = ["namespace", "name", "uid", "resourceVersion"];
 
 fn identity_field(key: &[u8]) -> Option<usize> {

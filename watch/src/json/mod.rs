@@ -15,7 +15,7 @@ pub(crate) mod token;
 mod value;
 mod walk;
 
-pub(crate) use metadata::{open, peek};
+pub(crate) use metadata::{open, outline, peek};
 pub use value::from_json;
 pub(crate) use value::{decode, is_valid, measure};
 pub(crate) use walk::Walker;

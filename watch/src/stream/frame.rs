@@ -1,6 +1,6 @@
 //! The units that a list or watch response is split into.
 
-use crate::{Bookmark, ListMeta, RawObject, Status};
+use crate::{Bookmark, Error, ListMeta, RawObject, Status};
 
 /// One watch event, or one piece of a list.
 #[derive(Debug)]
@@ -12,6 +12,10 @@ pub enum Frame<'a> {
     Modified(RawObject<'a>),
     /// A `DELETED` event, with the object's final state.
     Deleted(RawObject<'a>),
+    /// An item or an event whose object has no `metadata.name`, as a faulty aggregated server may
+    /// send. No cache can hold it, but the rest of the response is sound. The error has whatever
+    /// else identifies the object.
+    Nameless(Error),
     /// A `BOOKMARK` event.
     Bookmark(Bookmark),
     /// An `ERROR` event, after which the server ends the watch.

@@ -120,11 +120,11 @@ impl Framer {
             item_kind,
             ..
         } = &self.envelope;
-        let raw = || raw_object(bytes, api_version, item_kind, value.depth);
+        let raw = || RawObject::new(content(bytes, api_version, item_kind, value.depth), bytes);
         Ok(Some(match event_type {
-            EventType::Added => Frame::Added(raw()?),
-            EventType::Modified => Frame::Modified(raw()?),
-            EventType::Deleted => Frame::Deleted(raw()?),
+            EventType::Added => raw()?.into_frame(Frame::Added)?,
+            EventType::Modified => raw()?.into_frame(Frame::Modified)?,
+            EventType::Deleted => raw()?.into_frame(Frame::Deleted)?,
             EventType::Bookmark => Frame::Bookmark(bookmark(bytes)?),
             EventType::Error => Frame::Error(parse::<status::Wire>(bytes, "a Status")?.into()),
         }))
@@ -349,20 +349,11 @@ pub(crate) fn standalone(bytes: &[u8], needs_name: bool) -> Result<RawObject<'_>
     if token.advance(bytes)?.is_none() {
         return Err(Error::new(ErrorKind::Truncated, "the object is incomplete"));
     }
-    let content = content(bytes, "", "", token.unusual_depth());
-    match needs_name {
-        true => RawObject::new(content, bytes),
-        false => RawObject::maybe_nameless(content, bytes),
+    let raw = RawObject::new(content(bytes, "", "", token.unusual_depth()), bytes)?;
+    if needs_name {
+        raw.check_name()?;
     }
-}
-
-fn raw_object<'a>(
-    bytes: &'a [u8],
-    api_version: &'a str,
-    kind: &'a str,
-    depth: usize,
-) -> Result<RawObject<'a>, Error> {
-    RawObject::new(content(bytes, api_version, kind, depth), bytes)
+    Ok(raw)
 }
 
 fn content<'a>(bytes: &'a [u8], api_version: &'a str, kind: &'a str, depth: usize) -> Content<'a> {

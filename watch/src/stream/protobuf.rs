@@ -114,9 +114,9 @@ fn next_event<'a, 'i: 'a>(
     }
     let raw = || RawObject::new(envelope.content()?, payload);
     Ok(Some(match event_type {
-        b"ADDED" => Frame::Added(raw()?),
-        b"MODIFIED" => Frame::Modified(raw()?),
-        b"DELETED" => Frame::Deleted(raw()?),
+        b"ADDED" => raw()?.into_frame(Frame::Added)?,
+        b"MODIFIED" => raw()?.into_frame(Frame::Modified)?,
+        b"DELETED" => raw()?.into_frame(Frame::Deleted)?,
         b"BOOKMARK" => {
             let bookmark = metadata::bookmark(small(payload, "a bookmark")?);
             Frame::Bookmark(bookmark.map_err(broken("a bookmark"))?)
@@ -199,10 +199,8 @@ impl List {
                     return Ok(None);
                 };
                 self.record = None;
-                return Ok(Some(Frame::Added(RawObject::new(
-                    envelope::content(kind, item),
-                    item,
-                )?)));
+                let raw = RawObject::new(envelope::content(kind, item), item)?;
+                return raw.into_frame(Frame::Added).map(Some);
             }
             let Some(bytes) = buffer.take(input, length) else {
                 return Ok(None);

@@ -33,6 +33,7 @@ fn frames(mut decoder: Decoder, body: &str, size: usize) -> (Vec<Value>, Result<
             frames.push(match frame {
                 Frame::Added(raw) => object(raw),
                 Frame::Modified(raw) => json!({"modified": object(raw)}),
+                Frame::Nameless(error) => json!(error.to_string()),
                 other => json!(format!("{other:?}")),
             });
         }
@@ -142,6 +143,8 @@ fn only_a_list_is_an_empty_list() {
     for body in [
         "{}",
         r#"{"kind":"Status"}"#,
+        r#"{"kind":"Table","metadata":{},"rows":[]}"#,
+        r#"{"items":[{"id":1}]}"#,
         r#"{"items":{}}"#,
         r#"{"items":[]}x"#,
         "<html>",
@@ -233,7 +236,9 @@ fn garbage_is_malformed() {
         r#"{"type":"RENAMED","object":{}}"#,
         &added("null"),
         &added("7"),
-        &added(r#"{"metadata":{}}"#),
+        &added(r#"{"error":"no route"}"#),
+        &added(r#"{"kind":"Status","metadata":{},"code":500}"#),
+        &added(r#"{"metadata":{"resourceVersion":"7"},"rows":[],"kind":"Table"}"#),
         &added(r#"{"metadata":{"name":7}}"#),
     ] {
         assert_eq!(
@@ -241,6 +246,37 @@ fn garbage_is_malformed() {
             (vec![], Err(ErrorKind::Malformed)),
             "{body}"
         );
+    }
+}
+
+#[test]
+fn an_object_without_a_name_is_reported_and_the_rest_is_read() {
+    let named = r#"{"metadata":{"name":"a"}}"#;
+    for (nameless, identity) in [
+        (r#"{"metadata":{}}"#, ""),
+        (r#"{"kind":"Pod"}"#, ""),
+        (
+            r#"{"metadata":{"name":"","namespace":"shop","uid":"u","resourceVersion":"7"}}"#,
+            r#" (namespace "shop", uid "u", resourceVersion "7")"#,
+        ),
+    ] {
+        let mut bodies = vec![(
+            list as fn() -> _,
+            format!(r#"{{"items":[{nameless},{named}]}}"#),
+        )];
+        for verb in ["ADDED", "MODIFIED", "DELETED"] {
+            bodies.push((
+                watch,
+                added(nameless).replace("ADDED", verb) + &added(named),
+            ));
+        }
+        for (decoder, body) in bodies {
+            let (frames, end) = frames(decoder(), &body, 5);
+            assert_eq!(end, Ok(()), "{body}");
+            let message = format!("malformed response: an object has no metadata.name{identity}");
+            assert_eq!(frames[0], message);
+            assert_eq!(frames[1]["metadata"]["name"], "a");
+        }
     }
 }
 

@@ -18,6 +18,7 @@ const NOT_FOUND: &[u8] = include_bytes!("../../fixtures/error-404-protobuf.bin")
 enum Seen {
     Object(&'static str, Object<Value>, u64),
     Bookmark(String, bool),
+    Nameless(String),
     Error(Status),
     ListEnd(kinformer_watch::ListMeta),
 }
@@ -42,6 +43,7 @@ fn read(mut decoder: Decoder, body: &[u8], chunk_size: usize) -> Result<Vec<Seen
                 Frame::Bookmark(b) => {
                     Seen::Bookmark(b.resource_version().to_string(), b.ends_initial_events())
                 }
+                Frame::Nameless(error) => Seen::Nameless(error.to_string()),
                 Frame::Error(status) => Seen::Error(status),
                 Frame::ListEnd(meta) => Seen::ListEnd(meta),
                 other => panic!("{other:?}"),
@@ -200,7 +202,6 @@ fn what_is_not_a_list_or_an_event_is_malformed() {
     let twice = [LIST, &field(2, "")].concat();
     let overlong_item = envelope("v1", "PodList", &[vec![0x12, 0x05]]);
     let untyped = [b"k8s\0", &field(2, "")[..]].concat();
-    let nameless = envelope("v1", "PodList", &[message(2, &[named("")])]);
     let endless_varint = [&b"k8s\0"[..], &[0xff; 30]].concat();
     let json = br#"{"items":[]}"#;
     for body in [
@@ -210,15 +211,40 @@ fn what_is_not_a_list_or_an_event_is_malformed() {
         &twice,
         &overlong_item,
         &untyped,
-        &nameless,
         &endless_varint,
     ] {
         let error = read_whole(list(), body).unwrap_err();
         assert_eq!(error.kind(), ErrorKind::Malformed, "{error}");
     }
-    for body in [vec![0; 4], event("RENAMED", POD), event("ADDED", POD_JSON)] {
+    for body in [
+        vec![0; 4],
+        event("RENAMED", POD),
+        event("ADDED", POD_JSON),
+        event("ADDED", NOT_FOUND),
+    ] {
         let error = read_whole(watch(), &body).unwrap_err();
         assert_eq!(error.kind(), ErrorKind::Malformed, "{error}");
+    }
+}
+
+#[test]
+fn an_object_without_a_name_is_reported_and_the_rest_is_read() {
+    let nameless = [message(1, &[field(3, "shop"), field(5, "u")])];
+    let items = [message(2, &nameless), message(2, &[named("a")])];
+    let mut bodies = vec![(list as fn() -> _, envelope("v1", "PodList", &items))];
+    for verb in ["ADDED", "MODIFIED", "DELETED"] {
+        let first = event(verb, &envelope("v1", "Pod", &nameless));
+        bodies.push((watch, [first, event("ADDED", POD)].concat()));
+    }
+    for (decoder, body) in bodies {
+        let seen = read(decoder(), &body, 5).unwrap();
+        let [Seen::Nameless(message), Seen::Object(..), ..] = &seen[..] else {
+            panic!("{seen:?}");
+        };
+        assert!(
+            message.ends_with(r#"no metadata.name (namespace "shop", uid "u")"#),
+            "{message}"
+        );
     }
 }
 
