@@ -205,7 +205,7 @@ impl<T> Buffer for Batches<T> {
     type Item = Batch<T>;
 
     fn is_full(&self, capacity: usize) -> bool {
-        self.lists > 0 || self.len >= capacity
+        self.lists > 0 || self.len - usize::from(self.resync_waits) >= capacity
     }
 
     fn pop(&mut self) -> Option<Batch<T>> {

@@ -125,7 +125,7 @@ impl<T> Buffer for Groups<T> {
     type Item = Deltas<T>;
 
     fn is_full(&self, capacity: usize) -> bool {
-        self.line.head < self.last_list_end || self.line.deltas >= capacity
+        self.line.head < self.last_list_end || self.line.changes >= capacity
     }
 
     fn pop(&mut self) -> Option<Deltas<T>> {
@@ -141,7 +141,7 @@ impl<T> Default for Groups<T> {
                 groups: VecDeque::new(),
                 places: HashMap::default(),
                 head: 0,
-                deltas: 0,
+                changes: 0,
             },
             first_list_end: None,
             last_list_end: 0,
@@ -156,7 +156,9 @@ struct Line<T> {
     places: HashMap<Key, u64>,
     /// The place of the oldest group.
     head: u64,
-    deltas: usize,
+    /// How many deltas are queued, apart from `Sync`s. If those counted against the capacity,
+    /// resyncs that outpace the consumer would keep the sink waiting for ever. A key has at most one.
+    changes: usize,
 }
 
 impl<T> Line<T> {
@@ -174,20 +176,20 @@ impl<T> Line<T> {
     }
 
     fn push(&mut self, delta: Delta<T>) {
+        self.changes += usize::from(is_change(&delta));
         let end = self.end();
         let place = *self.places.entry(delta.key().clone()).or_insert(end);
         match self.groups.get_mut((place - self.head) as usize) {
             Some(group) => group.0.push(delta),
             None => self.groups.push_back(Deltas(vec![delta])),
         }
-        self.deltas += 1;
     }
 
     fn pop(&mut self) -> Option<Deltas<T>> {
         let group = self.groups.pop_front()?;
         self.places.remove(group.key());
         self.head += 1;
-        self.deltas -= group.len();
+        self.changes -= group.iter().filter(|delta| is_change(delta)).count();
         if self.groups.is_empty() {
             // Free the memory that a list or a resync took. Nothing else needs more room than this.
             self.groups.shrink_to(DEFAULT_CAPACITY);
@@ -195,6 +197,10 @@ impl<T> Line<T> {
         }
         Some(group)
     }
+}
+
+fn is_change<T>(delta: &Delta<T>) -> bool {
+    !matches!(delta, Delta::Sync(_))
 }
 
 fn is_same<T>(object: &Object<T>, header: &Header) -> bool {

@@ -70,8 +70,8 @@ impl<T> DeltaFifo<T> {
         Self::with_capacity(DEFAULT_CAPACITY)
     }
 
-    /// Makes a FIFO whose sink waits once `capacity` deltas are queued. A list or a resync is
-    /// queued whole, whatever its size.
+    /// Makes a FIFO whose sink waits once `capacity` deltas are queued. A list is queued whole,
+    /// whatever its size. So is a resync, whose deltas do not count.
     ///
     /// # Panics
     ///

@@ -67,6 +67,15 @@ fn a_resync_is_one_marker_in_order_and_at_most_one_waits() {
 }
 
 #[test]
+fn a_resync_takes_no_room_from_changes() {
+    let (mut sink, mut fifo) = AtomicFifo::with_capacity(1);
+    sink.push(put("a:1@1"));
+    fifo.handle().resync();
+    assert!(now(fifo.pop()).is_ready());
+    assert!(now(ready(&mut sink)).is_ready());
+}
+
+#[test]
 fn a_full_queue_holds_the_sink_until_a_pop() {
     let (mut sink, mut fifo) = AtomicFifo::with_capacity(2);
     let producer = Wakes::new();

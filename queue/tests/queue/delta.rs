@@ -2,9 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::task::Poll;
+use std::time::Duration;
 
 use kinformer_queue::{Delta, DeltaFifo};
 use kinformer_watch::{Change, Object, Sink, Snapshot};
+use tokio::time::{sleep, timeout};
 
 use crate::support::{brief, delete, list, now, object, put, ready, undecodable};
 
@@ -169,6 +171,51 @@ fn the_sink_waits_for_a_list_and_for_deltas_piled_on_one_key() {
         }
         assert!(now(ready(&mut sink)).is_pending());
         drain(&mut fifo);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn resyncs_that_outpace_the_consumer_hold_no_change_back() {
+    let (mut sink, mut fifo) = DeltaFifo::new();
+    let objects = (0..3000).map(|n| object(&format!("o{n}:1@1"))).collect();
+    sink.push(Change::Replace(Snapshot::new(objects, "1".into())));
+    let handle = fifo.handle();
+    tokio::spawn(async move {
+        loop {
+            sleep(Duration::from_secs(30)).await;
+            handle.resync();
+        }
+    });
+    tokio::spawn(async move {
+        for n in 0..20 {
+            sleep(Duration::from_secs(10)).await;
+            ready(&mut sink).await.unwrap();
+            sink.push(put(&format!("o{n}:1@2")));
+        }
+    });
+    let mut updates = 0;
+    let consumer = async {
+        while let Some(deltas) = fifo.pop().await {
+            updates += usize::from(matches!(deltas.newest(), Delta::Updated(_)));
+            sleep(Duration::from_millis(20)).await;
+        }
+    };
+    _ = timeout(Duration::from_mins(6), consumer).await;
+    assert_eq!(updates, 20);
+}
+
+#[test]
+fn changes_that_join_a_resyncs_deltas_still_fill_the_queue() {
+    let (mut sink, mut fifo) = DeltaFifo::with_capacity(2);
+    sink.push(list(&["a:1@1", "b:2@2"]));
+    for _ in 0..2 {
+        drain(&mut fifo);
+        fifo.handle().resync();
+        for change in [put("a:1@3"), put("a:1@4")] {
+            assert!(now(ready(&mut sink)).is_ready());
+            sink.push(change);
+        }
+        assert!(now(ready(&mut sink)).is_pending());
     }
 }
 
