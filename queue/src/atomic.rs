@@ -10,6 +10,7 @@ use futures_core::Stream;
 use kinformer_watch::{Change, Closed, Sink};
 
 use crate::pipe::{Buffer, Consumer, DEFAULT_CAPACITY, Pipe, Producer, pipe};
+use crate::trim::Trim;
 
 /// Hands out changes in the order in which they were pushed, a [`Batch`] at a time.
 ///
@@ -210,6 +211,7 @@ impl<T> Buffer for Batches<T> {
 
     fn pop(&mut self) -> Option<Batch<T>> {
         let batch = self.queue.pop_front()?;
+        self.queue.trim();
         match &batch {
             Batch::Changes(changes) => {
                 self.len -= changes.len();

@@ -50,6 +50,7 @@ mod atomic;
 mod delta;
 mod histogram;
 mod pipe;
+mod trim;
 mod work;
 
 pub use kinformer_watch as watch;

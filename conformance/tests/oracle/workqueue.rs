@@ -1,10 +1,12 @@
 //! `WorkQueue` against the rate-limiting work queue, both on virtual time.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 use fastrand::Rng;
 use kinformer_queue::{Histogram, Work, WorkQueue, WorkQueueConfig};
 use serde::Serialize;
+use tokio::time::Instant;
 
 use crate::oracle::{Oracle, pick};
 
@@ -61,9 +63,10 @@ fn work_queue_agrees_with_client_go() {
     let runtime = runtime.enable_time().start_paused(true).build().unwrap();
     let outcomes = ["got a", "delay 5000,", "delay 1000000000,", "len 5"];
     Oracle::run("workqueue", &outcomes, |oracle, rng| {
-        let steps = generate(rng);
+        let mut steps = generate(rng);
+        let ours = runtime.block_on(ours(&mut steps));
         let theirs = oracle.ask(&steps);
-        oracle.compare(&steps, &runtime.block_on(ours(&steps)), &theirs);
+        oracle.compare(&steps, &ours, &theirs);
     });
 }
 
@@ -77,10 +80,15 @@ fn generate(rng: &mut Rng) -> Vec<Step> {
         interval: pick(rng, &[7, 21, 77]) * MILLISECOND,
         burst: rng.u32(1..4),
     });
-    // Only a storm of failures empties the default bucket.
+    // Only a long storm of failures empties the default bucket. A short one reaches the longest
+    // backoff, since its retries may merge.
     let is_storm = rng.u8(..50) == 0;
     let mut ops = vec![Op::New { limits }];
-    for _ in 0..if is_storm { 400 } else { rng.u16(..80) } {
+    for _ in 0..if is_storm {
+        pick(rng, &[160, 400])
+    } else {
+        rng.u16(..80)
+    } {
         let key = rng.char('a'..='e');
         ops.push(match rng.u8(..100) {
             0 if !is_storm && rng.bool() => Op::ShutDown,
@@ -116,7 +124,13 @@ fn generate(rng: &mut Rng) -> Vec<Step> {
     ops.into_iter().map(step).collect()
 }
 
-async fn ours(steps: &[Step]) -> Vec<String> {
+/// A retry that merges with an earlier delay takes a token in client-go, and none here. So if the
+/// bucket can run dry, this rewrites each retry of a key that is still delayed to name a new key.
+async fn ours(steps: &mut [Step]) -> Vec<String> {
+    let retries = (steps.iter()).filter(|step| matches!(step.op, Op::AddRateLimited { .. }));
+    let can_run_dry = retries.count() > 100 || matches!(steps[0].op, Op::New { limits: Some(_) });
+    let mut new_keys = '\u{100}'..;
+    let mut due = HashMap::new();
     let mut queue = WorkQueue::new();
     let (mut held, mut answers) = (Vec::new(), Vec::new());
     for Step { after, op } in steps {
@@ -131,18 +145,44 @@ async fn ours(steps: &[Step]) -> Vec<String> {
                 .rate_limit(nanos(limits.interval), limits.burst);
             queue = WorkQueue::with_config(config);
         }
-        let answer = apply(op, &queue, &mut held).unwrap_or_default();
+        due.retain(|_, due| *due > Instant::now());
+        if let Op::AddRateLimited { key } = op
+            && can_run_dry
+            && due.contains_key(key)
+        {
+            *key = new_keys.next().unwrap();
+        }
+        let answer = apply(op, &queue, &mut held, &mut due).unwrap_or_default();
         answers.push(format!("{answer}; len {}", queue.len()));
     }
     answers
 }
 
-fn apply(op: &Op, queue: &WorkQueue<char>, held: &mut Vec<Work<char>>) -> Option<String> {
+/// `due` has the time at which each delayed key is added.
+fn apply(
+    op: &Op,
+    queue: &WorkQueue<char>,
+    held: &mut Vec<Work<char>>,
+    due: &mut HashMap<char, Instant>,
+) -> Option<String> {
+    let mut note = |key, delay: Duration| {
+        if !delay.is_zero() {
+            let time = Instant::now() + delay;
+            let earliest = due.entry(key).or_insert(time);
+            *earliest = time.min(*earliest);
+        }
+    };
     match *op {
         Op::Add { key } => queue.add(key),
-        Op::AddAfter { key, delay } => queue.add_after(key, Duration::from_nanos(delay)),
+        Op::AddAfter { key, delay } => {
+            let delay = Duration::from_nanos(delay);
+            queue.add_after(key, delay);
+            note(key, delay);
+        }
         Op::AddRateLimited { key } => {
-            let delay = queue.add_rate_limited(key).as_micros();
+            let delay = queue.add_rate_limited(key);
+            note(key, delay);
+            let delay = delay.as_micros();
             return Some(format!("delay {delay}, failures {}", queue.failures(&key)));
         }
         Op::Forget { key } => queue.forget(&key),

@@ -9,7 +9,8 @@ use foldhash::HashMap;
 use kinformer_watch::{Change, Deletion, Header, Key, Object, Snapshot};
 
 use super::{Delta, Deltas};
-use crate::pipe::{Buffer, DEFAULT_CAPACITY};
+use crate::pipe::Buffer;
+use crate::trim::Trim;
 
 pub(super) struct Groups<T> {
     /// The objects that the consumer will have once it has applied every queued delta. A new list
@@ -43,6 +44,7 @@ impl<T> Groups<T> {
             Change::Replace(snapshot) => self.replace(&snapshot),
             Change::Progress(_) => {}
         }
+        self.known.trim();
     }
 
     pub(super) fn resync(&mut self) {
@@ -190,11 +192,8 @@ impl<T> Line<T> {
         self.places.remove(group.key());
         self.head += 1;
         self.changes -= group.iter().filter(|delta| is_change(delta)).count();
-        if self.groups.is_empty() {
-            // Free the memory that a list or a resync took. Nothing else needs more room than this.
-            self.groups.shrink_to(DEFAULT_CAPACITY);
-            self.places.shrink_to(DEFAULT_CAPACITY);
-        }
+        self.groups.trim();
+        self.places.trim();
         Some(group)
     }
 }

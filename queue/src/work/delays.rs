@@ -9,6 +9,7 @@ use std::time::Duration;
 use foldhash::HashMap;
 
 use super::Priority;
+use crate::trim::Trim;
 
 /// When a key is due, and a serial number that breaks ties.
 type Slot = (Duration, u64);
@@ -34,6 +35,10 @@ impl<K: Clone + Eq + Hash> Delays<K> {
 
     pub(super) fn next_due(&self) -> Option<Duration> {
         self.by_time.first_key_value().map(|((due, _), _)| *due)
+    }
+
+    pub(super) fn due(&self, key: &K) -> Option<Duration> {
+        self.by_key.get(key).map(|((due, _), _)| *due)
     }
 
     /// Keeps the earlier time and the higher priority of a key that is already here.
@@ -62,6 +67,7 @@ impl<K: Clone + Eq + Hash> Delays<K> {
         let first = self.by_time.first_entry()?;
         let ((due, _), key) = (first.key().0 <= now).then(|| first.remove_entry())?;
         let (_, priority) = self.by_key.remove(&key)?;
+        self.by_key.trim();
         Some((key, priority, due))
     }
 }

@@ -8,6 +8,7 @@ use std::time::Duration;
 use foldhash::HashMap;
 
 use super::WorkQueueConfig;
+use crate::trim::Trim;
 
 /// How long a key's count of failures is kept after its last retry was due. Without a limit, keys
 /// that are never passed to `forget` would pile up.
@@ -36,20 +37,35 @@ impl<K: Eq + Hash> Limiter<K> {
         }
     }
 
-    /// Counts a failure, and returns the delay before the retry.
-    pub(super) fn fail(&mut self, key: K, now: Duration) -> Duration {
+    /// Drops the counts that have expired, at most once in each [`MEMORY`].
+    pub(super) fn sweep(&mut self, now: Duration) {
         if now >= self.next_sweep {
             self.failures.retain(|_, failures| now < failures.expires);
+            self.failures.trim();
             self.next_sweep = now + MEMORY;
         }
+    }
+
+    /// When [`sweep`](Self::sweep) may next have something to drop.
+    pub(super) fn next_sweep(&self) -> Option<Duration> {
+        (!self.failures.is_empty()).then_some(self.next_sweep)
+    }
+
+    /// Counts a failure, and returns the delay before the retry. The delay assumes the bucket's next
+    /// token, which the caller [takes](Self::take_token) unless the retry merges with another add.
+    pub(super) fn fail(&mut self, key: K, now: Duration) -> Duration {
         let earlier = self.failures(&key, now);
-        let delay = self.backoff(earlier).max(self.reserve_token(now));
+        let delay = self.backoff(earlier).max(self.wait_for_token(now));
         let failures = Failures {
             count: earlier.saturating_add(1),
             expires: (now + MEMORY).saturating_add(delay),
         };
         self.failures.insert(key, failures);
         delay
+    }
+
+    pub(super) fn take_token(&mut self, now: Duration) {
+        self.full_at = self.full_after_a_retry(now);
     }
 
     pub(super) fn failures<Q: Eq + Hash + ?Sized>(&self, key: &Q, now: Duration) -> u32
@@ -66,6 +82,7 @@ impl<K: Eq + Hash> Limiter<K> {
         K: Borrow<Q>,
     {
         self.failures.remove(key);
+        self.failures.trim();
     }
 
     fn backoff(&self, earlier_failures: u32) -> Duration {
@@ -74,9 +91,12 @@ impl<K: Eq + Hash> Limiter<K> {
         Duration::from_nanos_u128(nanos.min(self.config.longest_backoff.as_nanos()))
     }
 
-    fn reserve_token(&mut self, now: Duration) -> Duration {
-        let interval = self.config.interval;
-        self.full_at = self.full_at.max(now).saturating_add(interval);
-        (self.full_at - now).saturating_sub(interval.saturating_mul(self.config.burst))
+    fn wait_for_token(&self, now: Duration) -> Duration {
+        let saved = self.config.interval.saturating_mul(self.config.burst);
+        (self.full_after_a_retry(now) - now).saturating_sub(saved)
+    }
+
+    fn full_after_a_retry(&self, now: Duration) -> Duration {
+        self.full_at.max(now).saturating_add(self.config.interval)
     }
 }

@@ -1,9 +1,9 @@
 //! [`WorkQueue`], the rate-limited queue of keys that a controller's workers share. This file has
 //! the lock and the wake-ups, and [`schedule`] decides which key comes next.
 
-mod alarm;
 mod config;
 mod delays;
+mod idle;
 mod limiter;
 mod ready;
 mod schedule;
@@ -20,8 +20,8 @@ use tokio::sync::Notify;
 use tokio::task::coop;
 use tokio::time::Instant;
 
-use self::alarm::{Alarm, Bell};
 pub use self::config::WorkQueueConfig;
+use self::idle::IdleWorkers;
 pub use self::ready::Priority;
 use self::schedule::Schedule;
 pub use self::stats::WorkQueueStats;
@@ -33,7 +33,8 @@ pub use self::stats::WorkQueueStats;
 /// - Keys of one [`Priority`] come out in the order in which they became ready.
 ///
 /// Clones share the queue. It spawns no task, and only [`get`](Self::get) needs a tokio runtime
-/// with timers. Its size is bounded by the number of distinct keys, so adding never waits.
+/// with timers. Workers may be on different runtimes. Its size is bounded by the number of distinct
+/// keys, so adding never waits, and it gives memory back as they leave.
 ///
 /// ```
 /// use kinformer_queue::WorkQueue;
@@ -74,10 +75,9 @@ impl<K: Clone + Eq + Hash> WorkQueue<K> {
         let shared = Shared {
             state: Mutex::new(State {
                 schedule: Schedule::new(config),
-                alarm: Alarm::default(),
+                idle: IdleWorkers::default(),
             }),
             epoch: Instant::now(),
-            bell: Arc::default(),
             drained: Notify::new(),
         };
         Self {
@@ -113,6 +113,9 @@ impl<K: Clone + Eq + Hash> WorkQueue<K> {
     /// Counts a failure of this key, and adds it after the longer of its own
     /// [backoff](WorkQueueConfig::backoff) and the wait for the
     /// [overall limit](WorkQueueConfig::rate_limit). Returns that delay.
+    ///
+    /// If the key already has a delay that ends no later, the retry merges with that one, and does
+    /// not count against the overall limit.
     pub fn add_rate_limited(&self, key: K) -> Duration {
         self.add_rate_limited_after(key, Duration::ZERO)
     }
@@ -153,18 +156,21 @@ impl<K: Clone + Eq + Hash> WorkQueue<K> {
     pub async fn get(&self) -> Option<Work<K>> {
         // Yield now and then, so that a worker which never has to wait cannot starve other tasks.
         coop::consume_budget().await;
-        let Shared { bell, epoch, .. } = &*self.shared;
         loop {
-            // Created before the schedule is checked, so that a shutdown in between is not missed.
-            let rung = bell.notified();
-            let (started, is_exhausted) = self.shared.update(|State { schedule, alarm }| {
-                alarm.set(*epoch, schedule.next_due(), bell);
-                (schedule.start(), schedule.is_exhausted())
-            });
-            if started.is_some() || is_exhausted {
-                return self.guard(started);
+            // `Ok` is the answer, and `Err` a wake-up to wait for. That is made under the lock, so
+            // that nothing which happens after this look at the schedule is missed.
+            let attempt = self
+                .shared
+                .update(|State { schedule, idle }| match schedule.start() {
+                    None if !schedule.is_exhausted() => {
+                        Err(idle.join(self.shared.epoch, schedule.next_due()))
+                    }
+                    started => Ok(started),
+                });
+            match attempt {
+                Ok(started) => return self.guard(started),
+                Err(wake_up) => wake_up.await,
             }
-            rung.await;
         }
     }
 
@@ -286,34 +292,37 @@ struct Shared<K> {
     state: Mutex<State<K>>,
     /// The schedule counts time from here, so that no delay can overflow an `Instant`.
     epoch: Instant,
-    bell: Arc<Bell>,
     drained: Notify,
 }
 
 struct State<K> {
     schedule: Schedule<K>,
-    alarm: Alarm,
+    idle: IdleWorkers,
 }
 
 impl<K: Clone + Eq + Hash> Shared<K> {
     /// Adds the delayed keys that are due, applies `update`, and wakes any task that can now
     /// proceed.
     ///
-    /// Only one worker is woken at a time. That worker calls this function too, and so wakes the
-    /// next if more keys are ready.
+    /// Only one worker of each runtime is woken at a time. That worker calls this function too, and
+    /// so wakes the next if more keys are ready.
     fn update<R>(&self, update: impl FnOnce(&mut State<K>) -> R) -> R {
         let mut state = self.state.lock();
         state.schedule.advance(self.epoch.elapsed());
         let result = update(&mut state);
-        let State { schedule, alarm } = &*state;
-        let needs_worker = schedule.ready_len() > 0 || alarm.would_miss(schedule.next_due());
+        let State { schedule, idle } = &*state;
         let (is_exhausted, is_drained) = (schedule.is_exhausted(), schedule.is_drained());
+        let to_wake = idle.to_wake(
+            is_exhausted || schedule.ready_len() > 0,
+            schedule.next_due(),
+        );
         drop(state);
 
-        if is_exhausted {
-            self.bell.notify_waiters();
-        } else if needs_worker {
-            self.bell.notify_one();
+        for workers in to_wake {
+            match is_exhausted {
+                true => workers.notify_waiters(),
+                false => workers.notify_one(),
+            }
         }
         if is_drained {
             self.drained.notify_waiters();

@@ -12,6 +12,7 @@ use super::delays::Delays;
 use super::limiter::Limiter;
 use super::ready::{Ready, Ticket};
 use super::{Priority, WorkQueueConfig, WorkQueueStats};
+use crate::trim::Trim;
 
 /// A key is in `ready` exactly when it is in `wanted` and not in `running`.
 pub(super) struct Schedule<K> {
@@ -53,6 +54,7 @@ impl<K: Clone + Eq + Hash> Schedule<K> {
     /// other operation, so the outcome is as if a timer had added them punctually.
     pub(super) fn advance(&mut self, now: Duration) {
         self.now = self.now.max(now);
+        self.limiter.sweep(self.now);
         while let Some((key, priority, due)) = self.delays.pop_due(self.now) {
             self.want(key, priority, due);
         }
@@ -84,8 +86,19 @@ impl<K: Clone + Eq + Hash> Schedule<K> {
         shortest: Duration,
     ) -> Duration {
         let delay = self.limiter.fail(key.clone(), self.now).max(shortest);
+        if !self.would_merge(&key, delay) {
+            self.limiter.take_token(self.now);
+        }
         self.add_after(key, priority, delay);
         delay
+    }
+
+    /// Whether an earlier add stands for one with this delay, which then causes no work.
+    fn would_merge(&self, key: &K, delay: Duration) -> bool {
+        match delay.is_zero() {
+            true => self.wanted.contains_key(key),
+            false => (self.delays.due(key)).is_some_and(|due| due - self.now <= delay),
+        }
     }
 
     fn want(&mut self, key: K, priority: Priority, since: Duration) {
@@ -114,6 +127,7 @@ impl<K: Clone + Eq + Hash> Schedule<K> {
     pub(super) fn start(&mut self) -> Option<(K, Priority)> {
         let key = self.ready.pop(self.now)?;
         let (twin, want) = self.wanted.remove_entry(&key)?;
+        self.wanted.trim();
         self.running.insert(twin, self.now);
         self.totals.queue_duration.observe(self.now - want.since);
         Some((key, want.priority))
@@ -123,6 +137,7 @@ impl<K: Clone + Eq + Hash> Schedule<K> {
         let Some((key, started)) = self.running.remove_entry(key) else {
             return;
         };
+        self.running.trim();
         self.totals.work_duration.observe(self.now - started);
         if let Some(want) = self.wanted.get_mut(&key) {
             want.ticket = Some(self.ready.push(key, want.priority, self.now));
@@ -165,8 +180,10 @@ impl<K: Clone + Eq + Hash> Schedule<K> {
         self.ready.len()
     }
 
+    /// When [`advance`](Self::advance) next has something to do.
     pub(super) fn next_due(&self) -> Option<Duration> {
-        self.delays.next_due()
+        let times = [self.delays.next_due(), self.limiter.next_sweep()];
+        times.into_iter().flatten().min()
     }
 
     pub(super) fn stats(&self) -> WorkQueueStats {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kinformer_queue::{WorkQueue, WorkQueueConfig};
+use tokio::runtime::{Builder, Runtime};
 use tokio::task::{JoinSet, yield_now};
 use tokio::time::{Instant, advance, sleep, timeout};
 
@@ -58,12 +59,33 @@ async fn a_delay_outlives_the_worker_that_set_its_timer() {
     assert_eq!(worker.await.unwrap(), [('a', 1)]);
 }
 
+/// It runs only within `block_on`. At other times it is like one whose thread is busy.
+fn runtime() -> Runtime {
+    let mut builder = Builder::new_current_thread();
+    builder.enable_time().start_paused(true).build().unwrap()
+}
+
+#[test]
+fn a_busy_runtime_keeps_no_key_from_a_worker_on_another() {
+    for (busy_waits_first, delay) in [(true, 0), (true, 60), (false, 0), (false, 60)] {
+        let (queue, busy, idle) = (WorkQueue::new(), runtime(), runtime());
+        let wait_on = |runtime: &Runtime| {
+            let queue = queue.clone();
+            let worker = runtime.spawn(async move { queue.get().await.map(|work| *work.key()) });
+            runtime.block_on(yield_now());
+            worker
+        };
+        let _early = busy_waits_first.then(|| wait_on(&busy));
+        let worker = wait_on(&idle);
+        queue.add_after('a', SECOND * delay);
+        let _late = (delay > 0).then(|| wait_on(&busy));
+        let key = idle.block_on(async { timeout(SECOND * 600, worker).await });
+        assert_eq!(key.unwrap().unwrap(), Some('a'), "after {delay} s");
+    }
+}
+
 #[test]
 fn a_delay_outlives_the_runtime_that_set_its_timer() {
-    let runtime = || {
-        let mut builder = tokio::runtime::Builder::new_current_thread();
-        builder.enable_time().start_paused(true).build().unwrap()
-    };
     let queue = WorkQueue::new();
     queue.add_after('a', SECOND * 600);
     runtime().block_on(async { assert!(now(queue.get()).is_pending()) });
@@ -117,6 +139,39 @@ async fn all_keys_share_a_burst_of_100_and_then_10_a_second() {
         assert!(delays.eq([5; 100].into_iter().chain([100, 200, 300])));
         advance(SECOND * 60).await;
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn retries_that_merge_share_one_token() {
+    let config = WorkQueueConfig::default().rate_limit(SECOND, 1);
+    for forgets in [false, true] {
+        let queue = WorkQueue::with_config(config.clone());
+        for _ in 0..1000 {
+            queue.add_rate_limited('a');
+            if forgets {
+                queue.forget(&'a');
+            }
+        }
+        queue.add_rate_limited('b');
+        assert_eq!(timeline(queue).await, [('a', 0), ('b', 1)]);
+    }
+
+    // Without a backoff, a retry is added at once, and merges with the key that waits.
+    let config = config.backoff(Duration::ZERO, Duration::ZERO);
+    let queue = WorkQueue::with_config(config.rate_limit(SECOND, 2));
+    assert!((0..1000).all(|_| queue.add_rate_limited('a').is_zero()));
+    assert!(queue.add_rate_limited('b').is_zero());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_retry_takes_a_token_only_if_it_brings_its_key_forward() {
+    let queue = WorkQueue::with_config(WorkQueueConfig::default().rate_limit(SECOND * 10, 0));
+    queue.add_after('a', SECOND);
+    queue.add_after('b', SECOND * 100);
+    "abc"
+        .chars()
+        .for_each(|key| _ = queue.add_rate_limited(key));
+    assert_eq!(timeline(queue).await, [('a', 1), ('b', 10), ('c', 20)]);
 }
 
 #[tokio::test(start_paused = true)]
