@@ -74,6 +74,17 @@ impl<T> Subscription<T> {
         self
     }
 
+    /// Sets how many bytes the waiting events may hold before they are merged by key. The default is
+    /// 16 MiB, or 4 KiB for each event of the [backlog](Self::backlog) if that is more.
+    ///
+    /// It counts the states that the cache no longer has, by their
+    /// [encoded size](crate::watch::Header::encoded_size). A decoded object can take several times
+    /// that much memory, and a packed one a fraction.
+    pub fn backlog_bytes(self, bytes: usize) -> Self {
+        self.mailbox.lock().backlog.byte_bound = Some(bytes);
+        self
+    }
+
     /// The next event, or `None` once the informer has stopped.
     ///
     /// Cancel safety: safe. An event leaves the backlog only when this returns it, or when a

@@ -139,7 +139,7 @@ impl<'a> RawObject<'a> {
             Encoding::Json => json::open(&self.content, self.keep_managed_fields)?,
             Encoding::Protobuf => protobuf::open(&self.content.bytes, self.keep_managed_fields)?,
         };
-        let header = Header::new(&self.identity, details, self.like);
+        let header = Header::new(&self.identity, details, bytes.len(), self.like);
         Ok((
             header,
             Content {
@@ -152,7 +152,14 @@ impl<'a> RawObject<'a> {
     /// The header, or the identity alone if the rest of the metadata is unreadable.
     pub(crate) fn header_or_identity(&self) -> Header {
         self.open().map_or_else(
-            |_| Header::new(&self.identity, Details::default(), None),
+            |_| {
+                Header::new(
+                    &self.identity,
+                    Details::default(),
+                    self.content.bytes.len(),
+                    None,
+                )
+            },
             |(header, _)| header,
         )
     }

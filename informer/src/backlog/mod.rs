@@ -1,8 +1,9 @@
 //! The events that wait for one subscriber. The [`hub`](crate::hub) pushes them, and the
 //! [`Subscription`](crate::Subscription) pops them.
 //!
-//! Up to a bound, every event is kept. Beyond it, the events of each key are merged into their net
-//! effect, so a slow subscriber costs memory by the number of objects, not of changes.
+//! Up to a bound in events and in bytes, every event is kept. Beyond it, the events of each key are
+//! merged into their net effect, so a slow subscriber costs memory by the number of objects, not of
+//! changes.
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 
@@ -15,12 +16,22 @@ use crate::{Event, Object};
 /// further behind decodes for itself, so that its backlog stays as small as the cache's objects.
 const DECODED: usize = 128;
 
+/// The default bound in bytes is this much for each event of the bound in events, so that a
+/// subscriber which raises that one to lose nothing is not stopped by this one.
+const BYTES_PER_EVENT: usize = 4 << 10;
+/// The least that the default bound in bytes is.
+const DEFAULT_BYTES: usize = 16 << 20;
+
 pub(crate) struct Backlog<T> {
     /// How many events are kept as they are, before further ones are merged.
     pub(crate) bound: usize,
+    /// The same in bytes, if the subscriber has chosen a bound.
+    pub(crate) byte_bound: Option<usize>,
     wants_notices: bool,
     /// The events that are kept as they are. All are older than those in `overflow`.
     lossless: VecDeque<Event<T>>,
+    /// The sum of [`weight`] over `lossless`.
+    bytes: u64,
     /// How many events in `lossless` are not counted against the bound, because a replay of the
     /// cache added that many.
     replayed: usize,
@@ -57,8 +68,10 @@ impl<T> Backlog<T> {
     pub(crate) fn new(bound: usize, wants_notices: bool) -> Self {
         Self {
             bound,
+            byte_bound: None,
             wants_notices,
             lossless: VecDeque::new(),
+            bytes: 0,
             replayed: 0,
             overflow: BTreeMap::new(),
             position_of: HashMap::default(),
@@ -92,6 +105,7 @@ impl<T> Backlog<T> {
                 0 => self.lossless = events.collect::<Vec<_>>().into(),
                 _ => self.lossless.extend(events),
             }
+            self.bytes += self.lossless.range(before..).map(weight).sum::<u64>();
             self.replayed += self.lossless.len() - before;
         } else {
             events.into_iter().for_each(|event| _ = self.push(event));
@@ -108,7 +122,8 @@ impl<T> Backlog<T> {
         let Some(event) = translate(event, self.wants_notices) else {
             return false;
         };
-        if self.overflow.is_empty() && self.lossless.len() - self.replayed < self.bound {
+        if self.has_room() {
+            self.bytes += weight(&event);
             self.lossless.push_back(ration(event, self.lossless.len()));
             return false;
         }
@@ -122,6 +137,14 @@ impl<T> Backlog<T> {
             self.push_notice(Event::Merged);
         }
         merged
+    }
+
+    /// Whether the next event can be kept as it is.
+    fn has_room(&self) -> bool {
+        let default = DEFAULT_BYTES.max(self.bound.saturating_mul(BYTES_PER_EVENT));
+        self.overflow.is_empty()
+            && self.lossless.len() - self.replayed < self.bound
+            && self.bytes < self.byte_bound.unwrap_or(default) as u64
     }
 
     /// Appends an event without an object to the overflow, and removes the earlier one of its kind.
@@ -196,6 +219,7 @@ impl<T> Backlog<T> {
 
     pub(crate) fn pop(&mut self) -> Option<Event<T>> {
         if let Some(event) = self.lossless.pop_front() {
+            self.bytes -= weight(&event);
             self.replayed = self.replayed.saturating_sub(1);
             return Some(event);
         }
@@ -219,7 +243,10 @@ impl<T> Backlog<T> {
         });
         let mut events = first.into_iter().chain(second);
         let event = events.next()?;
-        self.lossless.extend(events);
+        for event in events {
+            self.bytes += weight(&event);
+            self.lossless.push_back(event);
+        }
         if let Some(object) = event.object() {
             self.position_of.remove(object.key());
         } else if let Some(notice) = Notice::of(&event)
@@ -242,6 +269,19 @@ impl Notice {
             }
             _ => None,
         }
+    }
+}
+
+/// The encoded size of the states that would be freed without this event. A new state is not among
+/// them: the cache has it, until a later event takes it as its old state.
+fn weight<T>(event: &Event<T>) -> u64 {
+    let size = |object: &Object<T>| object.header().encoded_size() as u64;
+    match event {
+        Event::Updated { old, .. } => size(old),
+        // The final state, and the one before it, which an earlier event may hold as its new state.
+        Event::Deleted { object, .. } => 2 * size(object),
+        Event::Released(object) => size(object),
+        _ => 0,
     }
 }
 

@@ -40,6 +40,7 @@ fn events_add_up_to_the_store_at_any_pace_in_bounded_space() {
         let (store, mut writer) = Store::new();
         let (mut backlog, mut seen, pace) =
             (Backlog::new(rng.usize(..6), false), Seen::new(), rng.f32());
+        backlog.byte_bound = rng.bool().then(|| rng.usize(..300));
         for version in 1..200 {
             let object = object(rng.usize(..5), rng.usize(..2), version);
             let change = match rng.usize(..3) {
@@ -55,6 +56,7 @@ fn events_add_up_to_the_store_at_any_pace_in_bounded_space() {
             }
         }
         std::iter::from_fn(|| backlog.pop()).for_each(|event| follow(&mut seen, event));
+        assert_eq!(backlog.bytes, 0, "seed {seed}");
         let cached = store.list().into_iter().map(|o| (o.key().clone(), o));
         assert_eq!(seen, cached.collect(), "seed {seed}");
     }

@@ -2,6 +2,7 @@
 
 mod limits;
 mod packed;
+mod queues;
 mod steady;
 
 use std::convert::Infallible;

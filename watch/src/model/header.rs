@@ -20,6 +20,8 @@ pub struct Header {
     owners: Texts,
     generation: i64,
     deleting: bool,
+    /// Fits in the padding after `deleting`, so it costs no memory.
+    encoded_size: u32,
 }
 
 /// The fifth string of an entry in `Header::owners` that is a finalizer and not an owner.
@@ -28,7 +30,12 @@ const FINALIZER: &str = "f";
 impl Header {
     /// Makes a header whose key, labels and owners share memory with those of `like` wherever they
     /// are equal.
-    pub(crate) fn new(identity: &Identity<'_>, details: Details<'_>, like: Option<&Self>) -> Self {
+    pub(crate) fn new(
+        identity: &Identity<'_>,
+        details: Details<'_>,
+        encoded_size: usize,
+        like: Option<&Self>,
+    ) -> Self {
         let owners = details.owners.iter().flat_map(|owner| {
             let controller = if owner.controller { "c" } else { "" };
             [
@@ -50,6 +57,7 @@ impl Header {
             labels: Labels::new(details.labels, like.map(Self::labels)),
             generation: details.generation,
             deleting: details.deleting,
+            encoded_size: encoded_size.try_into().unwrap_or(u32::MAX),
         }
     }
 
@@ -109,6 +117,12 @@ impl Header {
     pub fn is_deleting(&self) -> bool {
         self.deleting
     }
+
+    /// How many bytes of JSON or protobuf the object was read from, less any `managedFields` that
+    /// were cut. It depends on the encoding, so `==` ignores it.
+    pub fn encoded_size(&self) -> usize {
+        self.encoded_size as usize
+    }
 }
 
 impl PartialEq for Header {
@@ -131,7 +145,7 @@ impl fmt::Debug for Header {
             .field("finalizers", &self.finalizers().collect::<Vec<_>>())
             .field("generation", &self.generation)
             .field("deleting", &self.deleting)
-            .finish()
+            .finish_non_exhaustive()
     }
 }
 
@@ -221,4 +235,15 @@ pub(crate) struct OwnerFields<'a> {
     pub(crate) name: Cow<'a, str>,
     pub(crate) uid: Cow<'a, str>,
     pub(crate) controller: bool,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_encoded_size_takes_no_memory() {
+        type Rest = (Key, ResourceVersion, Labels, Texts, i64, bool);
+        assert_eq!(size_of::<Header>(), size_of::<Rest>());
+    }
 }
