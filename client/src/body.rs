@@ -8,6 +8,7 @@ use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use http_body::Frame;
+use tokio::time::Instant;
 
 use crate::{Error, ErrorKind};
 
@@ -52,7 +53,7 @@ impl Body {
         while let Some(chunk) = self.chunk().await? {
             if chunk.len() > limit - all.len() {
                 let message = format!("the response is larger than {limit} bytes");
-                return Err(Error::new(ErrorKind::Decode, message));
+                return Err(Error::new(ErrorKind::Decode, message).landing_by(Instant::now()));
             }
             all.extend_from_slice(&chunk);
         }
@@ -64,6 +65,8 @@ impl Body {
             return Poll::Ready(Err(failure.clone()));
         }
         let chunk = ready!(self.chunks.as_mut().poll_data(cx));
+        // The server has acted on a write by the time that it sends a body.
+        let chunk = chunk.map_err(|error| error.landing_by(Instant::now()));
         Poll::Ready(chunk.inspect_err(|error| self.failure = Some(error.clone())))
     }
 }

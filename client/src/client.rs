@@ -14,7 +14,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::gzip::Gunzip;
 use crate::transport::WithDeadline;
-use crate::{Body, Error, ErrorKind, Transport, path, warnings};
+use crate::{Body, Error, ErrorKind, Transport, deadline, path, warnings};
 #[cfg(feature = "connect")]
 use crate::{Config, connect::HttpTransport};
 
@@ -104,7 +104,8 @@ impl Client {
     /// Sends `request`, whose URI is a path and query, and waits up to 75 s for the response's head.
     ///
     /// Any status but 2xx is an error. gzip is asked for and undone. `Accept` defaults to JSON.
-    /// Each of the server's warnings is logged once.
+    /// Each of the server's warnings is logged once. A write's `timeout=` counts from this call; see
+    /// [`limit_write`](crate::limit_write).
     ///
     /// Cancel safety: safe for a read. Cancelling abandons the request and leaves the client
     /// usable, but the server may still apply a write that was already sent.
@@ -121,6 +122,17 @@ impl Client {
             headers.entry(ACCEPT_ENCODING).or_insert(gzip);
         }
 
+        let is_write = !request.method().is_safe();
+        let lands_by = deadline::count_down(&mut request)?;
+        self.exchange(request)
+            .await
+            .map_err(|error| match is_write {
+                true => error.landing_by(lands_by.unwrap_or_else(deadline::without_timeout)),
+                false => error,
+            })
+    }
+
+    async fn exchange(&self, request: Request<Bytes>) -> Result<Response<Body>, Error> {
         let response = self.transport.send(request).await;
         let response = decompressed(response.map_err(Error::from_transport)?);
         warnings::log(response.headers());
@@ -132,8 +144,8 @@ impl Client {
     }
 
     /// Like `send`, but retries a few times when the answer has `Retry-After`. A read is retried
-    /// after a 429 or a 5xx. A write is retried only after a 429, since only then is it certain
-    /// that the server did not act.
+    /// after a 429 or a 5xx. A write is retried only after a 429, or if signing in used up its
+    /// timeout, since only then is it certain that the server did not act.
     pub(crate) async fn send_patiently(&self, request: Request<Bytes>) -> Result<Body, Error> {
         let mut retries = 0;
         loop {
@@ -141,8 +153,10 @@ impl Client {
                 Ok(response) => return Ok(response.into_body()),
                 Err(error) => error,
             };
-            let is_safe = error.kind() == ErrorKind::TooManyRequests
-                || error.kind() == ErrorKind::Server && request.method().is_safe();
+            let is_safe = matches!(
+                error.kind(),
+                ErrorKind::TooManyRequests | ErrorKind::Connect
+            ) || error.kind() == ErrorKind::Server && request.method().is_safe();
             let busy = is_safe && retries < MAX_BUSY_RETRIES;
             match error.retry_after() {
                 Some(wait) if busy && wait <= MAX_BUSY_WAIT => {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kinformer_watch::Status;
+use tokio::time::Instant;
 
 pub(crate) type BoxError = Box<dyn StdError + Send + Sync>;
 
@@ -21,6 +22,7 @@ struct Inner {
     message: String,
     status: Option<Status>,
     retry_after: Option<Duration>,
+    lands_by: Option<Instant>,
 }
 
 /// The class of an [`Error`].
@@ -79,7 +81,8 @@ impl Error {
         self.0.status.as_ref()
     }
 
-    /// How long the server asked us to wait before trying again.
+    /// How long the server asked us to wait before trying again. It is zero for a write that was not
+    /// sent because its timeout had nearly passed.
     pub fn retry_after(&self) -> Option<Duration> {
         self.0.retry_after
     }
@@ -92,12 +95,36 @@ impl Error {
         matches!(self.kind(), Transport | Timeout | Decode | Server)
     }
 
+    /// The moment after which a write that failed this way cannot land any more, or `None` if it
+    /// certainly was not applied. A read that begins after that moment shows whether it was.
+    ///
+    /// It is a second after the end of the write's [timeout](crate::Api::write_timeout). If the
+    /// server had begun to answer with success, it has passed already.
+    pub fn may_land_until(&self) -> Option<Instant> {
+        self.may_have_been_applied()
+            .then(|| self.0.lands_by.unwrap_or_else(Instant::now))
+    }
+
+    /// Notes the moment for `may_land_until`, unless a client nearer to the server has.
+    pub(crate) fn landing_by(self, moment: Instant) -> Self {
+        let mut inner = Arc::unwrap_or_clone(self.0);
+        inner.lands_by.get_or_insert(moment);
+        Self(Arc::new(inner))
+    }
+
+    pub(crate) fn retry_at_once(self) -> Self {
+        let mut inner = Arc::unwrap_or_clone(self.0);
+        inner.retry_after = Some(Duration::ZERO);
+        Self(Arc::new(inner))
+    }
+
     pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
         Self(Arc::new(Inner {
             kind,
             message: printable(&message.into()),
             status: None,
             retry_after: None,
+            lands_by: None,
         }))
     }
 
@@ -142,6 +169,7 @@ impl Error {
             message: printable(&format!("{status}{advice}")),
             status: Some(status),
             retry_after,
+            lands_by: None,
         }))
     }
 

@@ -30,6 +30,7 @@ mod client;
 mod config;
 #[cfg(feature = "connect")]
 mod connect;
+mod deadline;
 mod discovery;
 mod error;
 mod gzip;
@@ -44,6 +45,7 @@ pub use body::Body;
 pub use client::Client;
 #[cfg(feature = "connect")]
 pub use config::Config;
+pub use deadline::limit_write;
 pub use discovery::{ApiResource, Discovery, KindEvent, Kinds};
 pub use error::{Error, ErrorKind};
 pub use transport::{ResponseFuture, Transport};

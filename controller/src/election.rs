@@ -17,7 +17,7 @@ use kinformer_group::internal::{Timing, host_name, micro_time};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 
-use crate::fence::Fence;
+use crate::fence::{Fence, Term};
 use crate::settings::ElectionSettings;
 use crate::shared::Shared;
 use crate::{Error, ErrorKind, names};
@@ -69,6 +69,9 @@ impl LeaderElection {
     ///
     /// Others take over `lease_duration` after the last renewal that they saw. The leader stops
     /// `renew_deadline` after it sent its last successful one. All try once per `retry_period`.
+    ///
+    /// The server is told to give up on a write before the Lease ends. So `lease_duration`, less
+    /// `retry_period` and a second, must cover your slowest admission webhooks.
     pub fn timing(
         mut self,
         lease_duration: Duration,
@@ -160,9 +163,9 @@ impl Elector {
         let (fence, shards) = (&shared.fence, Vec::from_iter(shared.shards.lock().clone()));
         self.shards = (!shards.is_empty()).then(|| format!("{:016x}", hash(&shards.join(" "))));
         let Timing {
+            lease_duration,
             renew_deadline,
             retry_period,
-            ..
         } = self.config.timing;
         let (mut deadline, mut misfit_since): (Option<Instant>, Option<Instant>) = (None, None);
         let cause = loop {
@@ -184,9 +187,13 @@ impl Elector {
                 Err(_) => Err("the server did not answer in time".to_owned()),
             };
             self.trouble.store(outcome.is_err(), Ordering::Relaxed);
+            let term = Term {
+                deadline: started + renew_deadline,
+                takeover: started + lease_duration,
+            };
             match &outcome {
-                Ok(Outcome::Ours) if fence.extend(Some(started + renew_deadline)) => {
-                    if deadline.replace(started + renew_deadline).is_none() {
+                Ok(Outcome::Ours) if fence.extend(Some(term)) => {
+                    if deadline.replace(term.deadline).is_none() {
                         tracing::info!(lease = self.config.name, "leading");
                     }
                 }
@@ -197,7 +204,7 @@ impl Elector {
                 Ok(Outcome::Theirs { until }) => next = next.min(*until),
                 Ok(Outcome::OfAnotherShard)
                     if misfit_since.get_or_insert(started).elapsed()
-                        < self.config.timing.lease_duration * OTHER_SHARD_PATIENCE =>
+                        < lease_duration * OTHER_SHARD_PATIENCE =>
                 {
                     let lease = &self.config.name;
                     tracing::warn!(lease, "waiting for a replica with another shard to stop");
@@ -228,9 +235,8 @@ impl Elector {
     /// Lets a standby take over at once. The fence must be closed.
     pub(crate) async fn release(&self, fence: &Fence) {
         let config = &self.config;
-        // If a write may still reach the server, let the Lease expire instead. That gives the write
-        // time to land before a new leader starts.
-        if !fence.is_quiet_for(config.timing.lease_duration - config.timing.renew_deadline) {
+        // If a write may still land, let the Lease expire instead. The write's timeout ends first.
+        if !fence.is_quiet() {
             return;
         }
         let release = async {

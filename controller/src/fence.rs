@@ -6,7 +6,6 @@
 use std::future::poll_fn;
 use std::pin::pin;
 use std::task::Poll;
-use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::watch;
@@ -24,19 +23,30 @@ pub(crate) struct Fence {
 enum State {
     #[default]
     Standby,
-    Open(Option<Instant>),
+    /// Without a term if there is no election.
+    Open(Option<Term>),
     Closed,
+}
+
+/// How far the last renewal of the Lease reaches.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Term {
+    /// When this replica stops: the renew deadline.
+    pub(crate) deadline: Instant,
+    /// The first moment at which another replica may lead: the lease duration.
+    pub(crate) takeover: Instant,
 }
 
 #[derive(Default)]
 struct Writes {
     in_flight: usize,
-    last_unanswered: Option<Instant>,
+    /// After this, none of those that have ended can land.
+    land_by: Option<Instant>,
 }
 
 impl State {
     fn is_open(self) -> bool {
-        matches!(self, Self::Open(end) if end.is_none_or(|end| Instant::now() < end))
+        matches!(self, Self::Open(term) if term.is_none_or(|term| Instant::now() < term.deadline))
     }
 }
 
@@ -45,12 +55,12 @@ impl Fence {
         self.state.borrow().is_open()
     }
 
-    /// Opens, or stays open, until `deadline`. Fails once an earlier deadline has passed.
-    pub(crate) fn extend(&self, deadline: Option<Instant>) -> bool {
+    /// Opens, or stays open, for `term`. Fails once an earlier deadline has passed.
+    pub(crate) fn extend(&self, term: Option<Term>) -> bool {
         self.state.send_if_modified(|state| {
             let allowed = *state == State::Standby || state.is_open();
             if allowed {
-                *state = State::Open(deadline);
+                *state = State::Open(term);
             }
             allowed
         })
@@ -80,21 +90,24 @@ impl Fence {
         .await
     }
 
-    pub(crate) fn write_began(&self) {
+    /// Returns the moment by which the write must have landed, if there is a Lease.
+    pub(crate) fn write_began(&self) -> Option<Instant> {
         self.writes.lock().in_flight += 1;
-    }
-
-    pub(crate) fn write_ended(&self, answered: bool) {
-        let mut writes = self.writes.lock();
-        writes.in_flight -= 1;
-        if !answered {
-            writes.last_unanswered = Some(Instant::now());
+        match *self.state.borrow() {
+            State::Open(term) => term.map(|term| term.takeover),
+            State::Standby | State::Closed => Some(Instant::now()),
         }
     }
 
-    /// Whether no write is on its way, nor went unanswered within `period`.
-    pub(crate) fn is_quiet_for(&self, period: Duration) -> bool {
+    pub(crate) fn write_ended(&self, lands_by: Instant) {
+        let mut writes = self.writes.lock();
+        writes.in_flight -= 1;
+        writes.land_by = writes.land_by.max(Some(lands_by));
+    }
+
+    /// Whether no write of ours can land any more.
+    pub(crate) fn is_quiet(&self) -> bool {
         let writes = self.writes.lock();
-        writes.in_flight == 0 && (writes.last_unanswered).is_none_or(|at| at.elapsed() >= period)
+        writes.in_flight == 0 && writes.land_by.is_none_or(|moment| moment <= Instant::now())
     }
 }

@@ -1,5 +1,6 @@
 //! The `Transport` under a context's client. It refuses a write unless this replica leads, or owns
-//! the reconciled object, and records each write so that later reads can wait for it.
+//! the reconciled object, and records each write so that later reads can wait for it. A write's
+//! `timeout=` ends before another replica may take over.
 //!
 //! It works on HTTP requests, so it covers every verb and subresource, including those that `Api`
 //! lacks.
@@ -15,6 +16,7 @@ use kinformer::client::{self, Body, ResponseFuture, Transport};
 use kinformer::watch::{Header, Key, Resource};
 use kinformer_group::internal::{PendingWrite, Permit};
 use serde::de::IgnoredAny;
+use tokio::time::Instant;
 
 use crate::cause::Run;
 use crate::consistency::Attempt;
@@ -142,11 +144,7 @@ impl Guard {
         let Some(mut flight) = Flight::begin(self, attempt) else {
             return Ok(refusal(StatusCode::FORBIDDEN, NOT_OURS));
         };
-        let response = self.forward(request).await.inspect_err(|error| {
-            if !error.may_have_been_applied() {
-                flight.changed_nothing();
-            }
-        })?;
+        let response = flight.send(request).await?;
         let Some(attempt) = &flight.attempt else {
             flight.changed_nothing();
             return Ok(response);
@@ -181,18 +179,22 @@ struct Flight<'a> {
     attempt: Option<Attempt>,
     /// In a sharded controller, what keeps the object's slot from being handed over meanwhile.
     in_slot: Option<PendingWrite>,
+    /// When another replica may take over, if there is a Lease.
+    takeover: Option<Instant>,
+    /// After this the write cannot land. It has passed if the write was applied or refused.
+    lands_by: Instant,
     answered: bool,
 }
 
 impl<'a> Flight<'a> {
     /// `None` if the reconcile's slot is no longer ours.
     fn begin(guard: &'a Guard, attempt: Option<Attempt>) -> Option<Self> {
-        let in_slot = match guard.permit() {
-            Some(permit) => Some(permit.begin_write(attempt.as_ref().map(|a| &a.resource))?),
-            None => {
-                guard.user.shared.fence.write_began();
-                None
+        let (takeover, in_slot) = match guard.permit() {
+            Some(permit) => {
+                let write = permit.begin_write(attempt.as_ref().map(|a| &a.resource))?;
+                (Some(write.takeover()), Some(write))
             }
+            None => (guard.user.shared.fence.write_began(), None),
         };
         if let (Some(journal), Some(attempt)) = (&guard.user.journal, &attempt) {
             journal.write_began(&guard.owner, attempt);
@@ -201,12 +203,27 @@ impl<'a> Flight<'a> {
             guard,
             attempt,
             in_slot,
+            takeover,
+            lands_by: Instant::now(),
             answered: false,
         })
     }
 
+    async fn send(&mut self, mut request: Request<Bytes>) -> Result<Response<Body>, client::Error> {
+        self.lands_by = client::limit_write(&mut request, self.takeover)
+            .inspect_err(|_| self.changed_nothing())?;
+        let outcome = self.guard.forward(request).await;
+        match outcome.as_ref().map_err(client::Error::may_land_until) {
+            Ok(_) => self.lands_by = Instant::now(),
+            Err(Some(moment)) => self.lands_by = moment,
+            Err(None) => self.changed_nothing(),
+        }
+        outcome
+    }
+
     fn changed_nothing(&mut self) {
         self.answered = true;
+        self.lands_by = Instant::now();
         self.in_slot
             .take()
             .into_iter()
@@ -219,8 +236,11 @@ impl Drop for Flight<'_> {
         if let Some(attempt) = self.attempt.as_ref().filter(|_| !self.answered) {
             self.guard.record(attempt, None);
         }
+        if let Some(write) = self.in_slot.take() {
+            write.unanswered(self.lands_by);
+        }
         if self.guard.permit().is_none() {
-            self.guard.user.shared.fence.write_ended(self.answered);
+            self.guard.user.shared.fence.write_ended(self.lands_by);
         }
     }
 }

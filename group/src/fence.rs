@@ -25,7 +25,7 @@ pub(crate) fn now() -> Instant {
 #[derive(Debug)]
 pub struct Fence {
     field: ShardField,
-    /// How long a write that got no answer may still land.
+    /// From the gate's deadline to the end of our Lease.
     margin: Duration,
     pub(crate) gate: Mutex<Gate>,
     /// Rung when a slot opens or closes, and when our Lease lapses.
@@ -43,12 +43,15 @@ pub struct Permit {
     pass: Pass,
 }
 
-/// A write on its way. If it is dropped without an answer, it is taken to land later.
+/// A write on its way. If it is dropped without an answer, it is taken to land as late as
+/// [`takeover`](Self::takeover).
 #[derive(Debug)]
 pub struct PendingWrite {
     permit: Permit,
     resource: Option<String>,
-    is_answered: bool,
+    takeover: Instant,
+    /// Until when it may land, unless it was answered.
+    lands_by: Option<Instant>,
 }
 
 /// Tells of the slots that open, whose objects must then be reconciled.
@@ -153,40 +156,52 @@ impl Permit {
 
     /// `None` if the write must not be sent. `resource` is `None` if it stores nothing.
     pub fn begin_write(&self, resource: Option<&Resource>) -> Option<PendingWrite> {
-        let is_allowed = self.fence.gate.lock().begin_write(self.pass, now());
-        is_allowed.then(|| PendingWrite {
+        let deadline = self.fence.gate.lock().begin_write(self.pass, now())?;
+        let takeover = deadline + self.fence.margin;
+        Some(PendingWrite {
             permit: self.clone(),
             resource: resource.map(resource_name),
-            is_answered: false,
+            takeover,
+            lands_by: Some(takeover),
         })
     }
 }
 
 impl PendingWrite {
+    /// The first moment at which another replica may take the slot, if this one dies now. The
+    /// write's `timeout=` must end before it.
+    pub fn takeover(&self) -> tokio::time::Instant {
+        self.takeover.into()
+    }
+
+    /// The outcome is unknown, and the write cannot land after `lands_by`.
+    pub fn unanswered(mut self, lands_by: tokio::time::Instant) {
+        self.lands_by = Some(lands_by.into_std());
+    }
+
     /// The server has made the write. `version` is the one that its watch event has, if known.
     pub fn applied(mut self, version: Option<&ResourceVersion>) {
         if let Some(resource) = &self.resource {
             let mut gate = self.permit.fence.gate.lock();
             gate.log.note(resource, version, now());
         }
-        self.is_answered = true;
+        self.lands_by = None;
     }
 
     /// The server has certainly not made the write.
     pub fn refused(mut self) {
-        self.is_answered = true;
+        self.lands_by = None;
     }
 }
 
 impl Drop for PendingWrite {
     fn drop(&mut self) {
         let Permit { fence, pass } = &self.permit;
-        let lands_by = (!self.is_answered).then(|| now() + fence.margin);
         let mut gate = fence.gate.lock();
-        if let (Some(resource), Some(lands_by)) = (&self.resource, lands_by) {
+        if let (Some(resource), Some(lands_by)) = (&self.resource, self.lands_by) {
             gate.log.note(resource, None, lands_by);
         }
-        gate.end_write(*pass, lands_by);
+        gate.end_write(*pass, self.lands_by);
     }
 }
 

@@ -171,7 +171,7 @@ impl Member {
             if (outcome.is_err() || quit.is_terminated()) && !is_quitting {
                 is_quitting = true;
                 self.advance(|replica, gate| replica.quit(gate, now()));
-                // Long enough for a write without an answer to settle. Then the Lease just expires.
+                // If a write without an answer can still land by then, the Lease just expires.
                 given_up.set(sleep(timing.margin() + timing.retry_period).fuse());
             }
             let (actions, has_stopped) =

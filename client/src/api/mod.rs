@@ -10,6 +10,7 @@ mod subresource;
 
 use std::fmt;
 use std::marker::PhantomData;
+use std::time::Duration;
 
 use bytes::Bytes;
 use http::header::CONTENT_TYPE;
@@ -22,7 +23,7 @@ pub use self::list::{List, ListOptions};
 pub use self::patch::Patch;
 pub use self::subresource::Subresource;
 use crate::client::read_document;
-use crate::{Client, Error, ErrorKind, path};
+use crate::{Client, Error, ErrorKind, deadline, path};
 
 const JSON: &str = "application/json";
 
@@ -38,8 +39,8 @@ const JSON: &str = "application/json";
 /// # Cancel safety
 ///
 /// Cancelling any call abandons its request, and leaves the handle and the client usable. A
-/// cancelled read has no effect. A cancelled write may or may not be applied, even some time later,
-/// and its answer is lost. Treat it like an error that [may have been
+/// cancelled read has no effect. A cancelled write may or may not be applied, until its
+/// [timeout](Self::write_timeout) ends, and its answer is lost. Treat it like an error that [may have been
 /// applied](Error::may_have_been_applied).
 pub struct Api<T> {
     client: Client,
@@ -50,6 +51,7 @@ pub struct Api<T> {
     field_manager: Option<String>,
     dry_run: bool,
     is_strict: bool,
+    write_timeout: Duration,
     answer: PhantomData<fn() -> T>,
 }
 
@@ -79,6 +81,7 @@ impl<T> Api<T> {
             field_manager: None,
             dry_run: false,
             is_strict: false,
+            write_timeout: deadline::DEFAULT_TIMEOUT,
             answer: PhantomData,
         }
     }
@@ -113,6 +116,18 @@ impl<T> Api<T> {
         self
     }
 
+    /// When the server is to give up on a write. The default of 34 s is the most that
+    /// kube-apiserver gives its admission webhooks and etcd.
+    ///
+    /// A shorter one brings [`Error::may_land_until`] nearer. A busy server queues a write for a
+    /// quarter of it, and then answers 429.
+    #[must_use]
+    #[doc(alias = "timeout")]
+    pub fn write_timeout(mut self, timeout: Duration) -> Self {
+        self.write_timeout = timeout;
+        self
+    }
+
     /// Not part of the API. For kinformer-controller: the same handle, with another type for its
     /// answers.
     #[doc(hidden)]
@@ -125,6 +140,7 @@ impl<T> Api<T> {
             field_manager: self.field_manager.clone(),
             dry_run: self.dry_run,
             is_strict: self.is_strict,
+            write_timeout: self.write_timeout,
             answer: PhantomData,
         }
     }
@@ -147,10 +163,14 @@ impl<T> Api<T> {
         if let Target::Part(_, subresource) = target {
             path::push(&mut uri, "subresource", subresource)?;
         }
-        if !query.is_empty() {
+        let timeout =
+            (!method.is_safe()).then(|| ("timeout", deadline::format(self.write_timeout)));
+        if !query.is_empty() || timeout.is_some() {
             uri.push('?');
             let start = uri.len();
-            form_urlencoded::Serializer::for_suffix(&mut uri, start).extend_pairs(query);
+            form_urlencoded::Serializer::for_suffix(&mut uri, start)
+                .extend_pairs(query)
+                .extend_pairs(timeout);
         }
         let request = Request::builder().method(method).uri(uri);
         let request = match content {

@@ -58,7 +58,10 @@ impl HttpTransport {
         let outcome = attempt(&session, request.clone()).await;
         let trigger = match &outcome {
             Ok(response) if response.status() == StatusCode::UNAUTHORIZED => Trigger::Unauthorized,
-            Err(error) if error.kind() == ErrorKind::Connect => Trigger::NoConnection,
+            // A write that only ran out of time did get its connection.
+            Err(error) if error.kind() == ErrorKind::Connect && error.retry_after().is_none() => {
+                Trigger::NoConnection
+            }
             _ => return outcome,
         };
         let renewed = self.credentials.renew(&session, trigger).await?;

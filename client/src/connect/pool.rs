@@ -29,7 +29,7 @@ use tokio::time::{Instant, sleep, timeout};
 use super::dial::{Io, Route};
 use super::tls;
 use crate::error::BoxError;
-use crate::{Body, Error, ErrorKind};
+use crate::{Body, Error, ErrorKind, deadline};
 
 const CONNECT_DEADLINE: Duration = Duration::from_secs(30);
 /// A connection to a silent peer is closed after the sum of these two durations.
@@ -246,6 +246,7 @@ impl Connection {
 
     fn launch(&mut self, route: &Route, request: &Request<Bytes>) -> Result<Flight, Error> {
         let mut request = request.clone();
+        deadline::count_down(&mut request)?;
         route
             .address(&mut request, matches!(self.sender, Sender::Http2(..)))
             .map_err(|error| Error::caused_by(ErrorKind::InvalidRequest, &error))?;

@@ -195,3 +195,20 @@ async fn a_missing_plugin_gives_its_install_hint() {
         &["absent", "brew install it"],
     );
 }
+
+#[tokio::test]
+async fn a_write_that_waited_for_a_sign_in_starts_afresh_or_has_less_time() {
+    for (timeout, left) in [(2, 1.5..=2.0), (60, 31.0..=59.0)] {
+        let scene = Scene::new("sleep 1; cat answer").await;
+        scene.answer(json!({"token": "t"}));
+        let api = scene.client.api::<Value>(crate::support::config_maps());
+        let api = api
+            .namespace("a")
+            .write_timeout(Duration::from_secs(timeout));
+        api.delete("a", &Default::default()).await.unwrap();
+        assert_eq!((scene.server.state().requests, scene.runs().len()), (1, 1));
+        let uri = scene.server.state().last_uri.clone();
+        let seconds = uri.split_once("timeout=").unwrap().1.trim_end_matches('s');
+        assert!(left.contains(&seconds.parse::<f64>().unwrap()), "{uri}");
+    }
+}

@@ -3,6 +3,7 @@
 
 mod api;
 mod connections;
+mod deadlines;
 mod discovery;
 #[cfg(unix)]
 mod exec;

@@ -11,6 +11,7 @@ mod endings;
 mod events;
 mod explaining;
 mod harness;
+mod late_writes;
 mod load;
 mod manager;
 mod names;

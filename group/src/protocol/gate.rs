@@ -85,10 +85,11 @@ impl Gate {
         self.is_held(pass.slot, now) && self.slots[pass.slot].term == pass.term
     }
 
-    pub(crate) fn begin_write(&mut self, pass: Pass, now: Instant) -> bool {
+    /// Returns the deadline under which the write is made, or `None` if it must not be sent.
+    pub(crate) fn begin_write(&mut self, pass: Pass, now: Instant) -> Option<Instant> {
         let is_allowed = self.honours(pass, now) || !keeps(Safeguard::CheckEachWrite);
         self.slots[pass.slot].writes += usize::from(is_allowed);
-        is_allowed
+        is_allowed.then(|| self.deadline.unwrap_or(now))
     }
 
     /// `unsettled_until` is set if the write got no answer.

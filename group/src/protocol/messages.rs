@@ -33,8 +33,7 @@ impl Default for Timing {
 }
 
 impl Timing {
-    /// How long a write that got no answer is taken to be able to land. Leader election allows a
-    /// leader that has stopped the same time.
+    /// From when a replica that cannot renew stops, to when others may take over.
     pub(crate) fn margin(&self) -> Duration {
         self.lease_duration - self.renew_deadline
     }

@@ -61,6 +61,7 @@ pub(crate) struct State {
     pub(crate) required_token: Option<&'static str>,
     pub(crate) connections: usize,
     pub(crate) requests: usize,
+    pub(crate) last_uri: String,
 }
 
 impl Server {
@@ -81,6 +82,7 @@ impl Server {
                 required_token: None,
                 connections: 0,
                 requests: 0,
+                last_uri: String::new(),
             }),
             freeze: Notify::new(),
         });
@@ -206,6 +208,7 @@ impl Shared {
         }
         let mut state = self.state.lock();
         state.requests += 1;
+        state.last_uri = request.uri().to_string();
         if (state.required_token)
             .is_some_and(|token| echo["authorization"] != format!("Bearer {token}"))
         {

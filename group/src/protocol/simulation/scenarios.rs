@@ -127,7 +127,8 @@ pub(super) fn crashes(world: &mut World, replicas: usize) {
 
 /// Everything at once. Only safety is promised, and that the group recovers afterwards.
 fn chaos(world: &mut World, replicas: usize) {
-    (world.drift, world.longest_lag) = (DRIFT, 3000);
+    world.drift = [0.0, DRIFT, DRIFT][world.rng.usize(..3)];
+    world.longest_lag = 3000;
     world.loss = [0.0, 0.02, 0.2][world.rng.usize(..3)];
     // Whoever deletes the record and a cut-off replica's Lease leaves no trace of that replica. The
     // same defeats leader election.

@@ -22,7 +22,8 @@ pub(super) const TIMING: Timing = Timing {
 };
 const TICK: Millis = 100;
 /// Clocks run up to 15% fast or slow. That leaves 15 / 1.15 - 10 / 0.85 = 1.28 s between a replica's
-/// stop and its eviction, within which leader election, too, needs its last write to land.
+/// stop and its eviction, within which a write must then land. With true clocks it may take all of
+/// its timeout.
 pub(super) const DRIFT: f64 = 0.15;
 const LATEST_LANDING: Millis = 1200;
 pub(super) const LONGEST_LIST: Millis = 3000;
@@ -54,8 +55,8 @@ enum Event {
     },
     /// A reconcile goes on: it sends this many more writes, and then ends.
     Reconcile(Pass, usize, u32),
-    /// With the time at which the write landed, if it was answered.
-    WriteEnded(Pass, Option<Millis>),
+    /// With the time at which the write landed if it was answered, and else the end of its timeout.
+    WriteEnded(Pass, Result<Millis, Instant>),
 }
 
 impl World {
@@ -190,9 +191,9 @@ impl World {
             Event::Reconcile(pass, probe, writes) => return self.go_on(index, pass, probe, writes),
             Event::WriteEnded(pass, landed) => {
                 // A version is the time at which the write landed. A deletion's is not told.
-                let version = landed.filter(|_| self.rng.u8(..20) > 0);
+                let version = landed.ok().filter(|_| self.rng.u8(..20) > 0);
                 let version = version.map(|time| time.to_string().as_str().into());
-                let lands_by = landed.is_none().then(|| now + TIMING.margin());
+                let lands_by = landed.err();
                 (process.gate.log).note("children", version.as_ref(), lands_by.unwrap_or(now));
                 return process.gate.end_write(pass, lands_by);
             }
@@ -324,23 +325,30 @@ impl World {
     /// Like code that blocks, a reconcile is never cancelled. Only the check of each write stops it.
     fn go_on(&mut self, index: usize, pass: Pass, probe: usize, writes: u32) {
         let process = &mut self.processes[index];
-        if writes == 0 || !process.gate.begin_write(pass, process.clock.at(self.time)) {
+        let now = process.clock.at(self.time);
+        let began = (writes > 0).then(|| process.gate.begin_write(pass, now));
+        let Some(deadline) = began.flatten() else {
             process.reconciles -= 1;
             return process.gate.end_reconcile(pass);
-        }
+        };
+        let takeover = deadline + TIMING.margin();
+        let latest = match self.drift > 0.0 {
+            true => LATEST_LANDING,
+            false => takeover.saturating_duration_since(now).as_millis() as Millis,
+        };
         let is_answered = self.rng.f64() >= self.loss;
         let (flight, wait) = (self.rng.u64(2..40), self.rng.u64(..20));
         let lands = self.time
             + if is_answered {
                 flight / 2
             } else {
-                self.rng.u64(1..LATEST_LANDING)
+                self.rng.u64(1..latest.max(2))
             };
         self.judge.write_sent(index, probe, self.time, lands);
         self.schedule(
             flight,
             index,
-            Event::WriteEnded(pass, is_answered.then_some(lands)),
+            Event::WriteEnded(pass, is_answered.then_some(lands).ok_or(takeover)),
         );
         let thought = if wait == 0 {
             self.rng.u64(..3000)
