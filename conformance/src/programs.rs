@@ -13,18 +13,21 @@ pub fn kubectl() -> PathBuf {
     asset("kubectl")
 }
 
-/// The path of the Go command `conformance/cmd/NAME`, which is brought up to date on first use.
+/// The path of the Go command `cmd/NAME` of `conformance` or `conformance/peers`, which is brought
+/// up to date on first use. Go fetches the toolchain that the module names, if its own is older.
 ///
 /// This blocks, for minutes if Go's build cache is cold: call it before any deadline starts.
 pub fn go_command(name: &str) -> PathBuf {
     static BUILT: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
 
-    let module = Path::new(env!("CARGO_MANIFEST_DIR"));
+    let servers = Path::new(env!("CARGO_MANIFEST_DIR"));
+    let peers = Some(servers.join("peers")).filter(|peers| peers.join("cmd").join(name).exists());
     let path = target().join("go").join(name);
     let mut built = BUILT.lock();
     if !built.contains(&path) {
         let output = Command::new("go")
-            .current_dir(module)
+            .current_dir(peers.as_deref().unwrap_or(servers))
+            .env("GOTOOLCHAIN", "auto")
             .args(["build", "-o"])
             .arg(&path)
             .arg(format!("./cmd/{name}"))

@@ -19,15 +19,25 @@ pub(crate) struct Oracle {
 }
 
 impl Oracle {
-    /// Calls `sequence` once for each seed. Each of `outcomes` must be part of some answer, so
-    /// that a generator which no longer reaches a case fails the test.
+    /// [`run_program`](Self::run_program) for a subject of `cmd/oracle`.
     pub(crate) fn run(
         subject: &str,
         outcomes: &[&'static str],
-        mut sequence: impl FnMut(&mut Self, &mut Rng),
+        sequence: impl FnMut(&mut Self, &mut Rng),
     ) {
         let mut command = Command::new(go_command("oracle"));
-        command.arg(subject).stdin(Stdio::piped());
+        command.arg(subject);
+        Self::run_program(command, outcomes, sequence);
+    }
+
+    /// Calls `sequence` once for each seed. Each of `outcomes` must be part of some answer, so
+    /// that a generator which no longer reaches a case fails the test.
+    pub(crate) fn run_program(
+        mut command: Command,
+        outcomes: &[&'static str],
+        mut sequence: impl FnMut(&mut Self, &mut Rng),
+    ) {
+        command.stdin(Stdio::piped());
         let mut child = command.stdout(Stdio::piped()).spawn().unwrap();
         let mut oracle = Self {
             answers: BufReader::new(child.stdout.take().unwrap()),
