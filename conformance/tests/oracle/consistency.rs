@@ -93,6 +93,7 @@ fn consistency_store_waits_wherever_client_gos_does() {
 fn generate(rng: &mut Rng) -> Vec<Step> {
     let mut cluster = rng.u64(1..100);
     let mut reached = [0; RESOURCES.len()];
+    let mut is_listed = [false; RESOURCES.len()];
     let mut steps = Vec::new();
     for _ in 0..rng.u8(..80) {
         let (owner, index) = (pick(rng, &OWNERS), rng.usize(..RESOURCES.len()));
@@ -116,11 +117,13 @@ fn generate(rng: &mut Rng) -> Vec<Step> {
                 resource,
                 version: catch_up(),
             },
-            8 => Step::Bookmark {
+            // A reflector withdraws only a version that it has given.
+            8 if is_listed[index] => Step::Bookmark {
                 resource,
                 version: String::new(),
             },
-            9..12 => {
+            8..12 => {
+                is_listed[index] = true;
                 if choice == 9 {
                     cluster = cluster.saturating_sub(rng.u64(..10)).max(1);
                 }
@@ -185,7 +188,7 @@ async fn ours(steps: &[Step]) -> Vec<String> {
                 version,
             } => {
                 let version = ResourceVersion::from(version.as_str());
-                _ = consistency.wrote_at(&key(owner), uid, &resource_of(resource), &version);
+                consistency.wrote_at(&key(owner), uid, &resource_of(resource), &version);
             }
             Step::Clear { owner, uid } => consistency.clear(&key(owner), uid),
             Step::EnsureReady { owner } => {
