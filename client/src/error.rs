@@ -92,7 +92,12 @@ impl Error {
     /// If so, read the object before sending the write again, unless it is idempotent.
     pub fn may_have_been_applied(&self) -> bool {
         use ErrorKind::{Decode, Server, Timeout, Transport};
+        // Admission comes before storage, so this 500 is as final as a denial.
+        let is_webhooks = |status: &Status| {
+            (status.message()).starts_with("Internal error occurred: failed calling webhook ")
+        };
         matches!(self.kind(), Transport | Timeout | Decode | Server)
+            && !self.status().is_some_and(is_webhooks)
     }
 
     /// The moment after which a write that failed this way cannot land any more, or `None` if it

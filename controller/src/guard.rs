@@ -99,10 +99,12 @@ impl Guard {
         self.run.as_ref()?.permit.as_ref()
     }
 
-    fn record(&self, attempt: &Attempt, answer: Option<&[u8]>) {
+    fn record(&self, attempt: &Attempt, answer: Option<&[u8]>, lands_by: Instant) {
         if let Some(journal) = &self.user.journal {
+            let mut write = None;
             for cache in self.user.shared.caches.of_resource(&attempt.resource) {
-                journal.record(&self.owner, cache, attempt, answer);
+                let write = write.get_or_insert_with(|| attempt.describe(answer, lands_by));
+                journal.record(&self.owner, &cache, write.clone());
             }
         }
     }
@@ -151,7 +153,7 @@ impl Guard {
         };
         let (head, body) = response.into_parts();
         let answer = Bytes::from(body.read_to_end(MAX_ANSWER).await?);
-        self.record(attempt, Some(&answer));
+        self.record(attempt, Some(&answer), flight.lands_by);
         let is_needed = before.is_some() || flight.in_slot.is_some();
         let written = is_needed.then(|| Object::<IgnoredAny>::from_json(&answer).ok());
         let written = written
@@ -234,7 +236,7 @@ impl<'a> Flight<'a> {
 impl Drop for Flight<'_> {
     fn drop(&mut self) {
         if let Some(attempt) = self.attempt.as_ref().filter(|_| !self.answered) {
-            self.guard.record(attempt, None);
+            self.guard.record(attempt, None, self.lands_by);
         }
         if let Some(write) = self.in_slot.take() {
             write.unanswered(self.lands_by);

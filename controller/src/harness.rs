@@ -13,7 +13,6 @@ use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
-use crate::consistency::await_server;
 use crate::rig::Rig;
 use crate::shared::Shared;
 use crate::{BoxError, Error, ErrorKind, Manager, Next, Written};
@@ -182,14 +181,12 @@ impl Harness {
         }
         let mut was_behind = false;
         for cache in self.shared.caches.all() {
-            let caught_up = async {
-                let was_behind = await_server(&self.shared.client, &cache).await?;
-                cache.delivered().await;
-                Ok::<_, BoxError>(was_behind)
-            };
             let what = format!("the cache of {}", cache.query());
             let failed = |error| Error::new(ErrorKind::NotSynced, format!("{what}: {error}"));
-            was_behind |= self.patiently(&what, caught_up).await?.map_err(failed)?;
+            was_behind |= self
+                .patiently(&what, cache.catch_up())
+                .await?
+                .map_err(failed)?;
         }
         self.rig.feed().await?;
         Ok(was_behind)

@@ -1,6 +1,6 @@
 //! Keeps a manager from sending requests for as long as a busy server has asked.
 //!
-//! The guard, the journal and the Event recorder all ask here before they send. API Priority and
+//! The guard and the Event recorder ask here before they send. API Priority and
 //! Fairness throttles a user, not an object: if each key backed off alone, a thousand keys would go
 //! on asking a server that has just said it is overloaded.
 

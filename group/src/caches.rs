@@ -1,45 +1,25 @@
 //! The informers that follow this replica's share, or that must be fresh before it opens a slot.
 
-use std::cmp::Ordering;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use bytes::Bytes;
-use futures_util::FutureExt;
 use futures_util::future::join_all;
-use http::header::ACCEPT;
-use kinformer::client::ErrorKind;
 use kinformer::sharding::ShardField;
-use kinformer::watch::ResourceVersion;
-use kinformer::{Client, Informer, Scope};
+use kinformer::store::Monitor;
+use kinformer::watch::{CacheState, Goal};
+use kinformer::{Informer, Scope};
 use parking_lot::Mutex;
-use serde_json::Value;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
-use crate::marks::{Goal, Goals, resource_name};
+use crate::marks::{Goals, resource_name};
 use crate::slots::SlotSet;
 
-/// How long a cache gets to reach a version through its watch, before it is listed again. A watch
-/// that has no event at that version would otherwise take until its next bookmark, a minute later.
-const WATCH_PATIENCE: Duration = Duration::from_millis(500);
-/// How long each step of a sync waits for a cache that the program can do without.
+/// How long a sync waits for a cache that the program can do without.
 const OPTIONAL_PATIENCE: Duration = Duration::from_secs(2);
-/// The pauses before a busy server is asked again for its version, unless it names a longer one.
-const PROBE_PAUSES: [Duration; 3] = [
-    Duration::from_millis(500),
-    Duration::from_secs(1),
-    Duration::from_secs(2),
-];
-const MAX_RETRY_AFTER: Duration = Duration::from_secs(60);
-/// A server that ignores `limit` is cut off here.
-const MAX_PROBE: usize = 4 << 20;
-const METADATA: &str =
-    "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
 
 pub(crate) struct Caches {
     field: ShardField,
-    client: Client,
     state: Mutex<(SlotSet, Vec<Arc<Cache>>)>,
 }
 
@@ -47,7 +27,7 @@ struct Cache {
     scope: Scope,
     /// Whether it holds only our share.
     is_shared: bool,
-    version: Box<dyn Fn() -> Option<ResourceVersion> + Send + Sync>,
+    store: Monitor,
     role: Role,
 }
 
@@ -62,10 +42,9 @@ pub(crate) enum Role {
 }
 
 impl Caches {
-    pub(crate) fn new(client: &Client, field: ShardField) -> Self {
+    pub(crate) fn new(field: ShardField) -> Self {
         Self {
             field,
-            client: client.clone(),
             state: Mutex::default(),
         }
     }
@@ -76,12 +55,10 @@ impl Caches {
         is_shared: bool,
         role: Role,
     ) {
-        let store = informer.store().clone();
-        let version = move || store.last_store_sync_resource_version();
         let cache = Cache {
             scope: informer.scope(),
             is_shared,
-            version: Box::new(version),
+            store: informer.store().monitor().clone(),
             role,
         };
         // Under the lock, so that no change of share comes between.
@@ -92,13 +69,9 @@ impl Caches {
         caches.push(Arc::new(cache));
     }
 
-    /// Lets go of the stores of informers that have stopped.
+    /// Forgets the informers that have stopped.
     pub(crate) fn prune(&self) {
-        let mut state = self.state.lock();
-        let stopped: Vec<_> = (state.1.extract_if(.., |cache| cache.scope.has_stopped())).collect();
-        // Freeing a large store takes a while.
-        drop(state);
-        drop(stopped);
+        (self.state.lock().1).retain(|cache| cache.store.status().state != CacheState::Stopped);
     }
 
     pub(crate) fn set_share(&self, slots: SlotSet) {
@@ -117,8 +90,12 @@ impl Caches {
         join_all(caches.iter().map(async |cache| {
             let goal = goals.of(&resource_name(cache.scope.query().resource()));
             // A new share has just started a consistent list.
-            let goal = goal.filter(|_| !(cache.is_shared && share.is_some()));
-            self.refresh(cache, goal).await;
+            let goal = match goal.filter(|_| !(cache.is_shared && share.is_some())) {
+                None => &Goal::Listed,
+                Some(_) if matches!(cache.role, Role::Attached) => &Goal::Present,
+                Some(goal) => goal,
+            };
+            cache.refresh(goal).await;
         }))
         .await;
     }
@@ -127,84 +104,38 @@ impl Caches {
     pub(crate) fn have_listed(&self) -> bool {
         let caches = self.state.lock().1.clone();
         let mut attached = (caches.iter()).filter(|cache| matches!(cache.role, Role::Attached));
-        attached.all(|cache| cache.scope.partly_readable().now_or_never().is_some())
+        attached.all(|cache| cache.is_of_use())
     }
+}
 
-    /// Waits until no reader can find a cache behind `goal`, or with an earlier share.
-    async fn refresh(&self, cache: &Cache, goal: Option<&Goal>) {
-        let scope = &cache.scope;
-        let followed = async || match goal {
-            Some(goal) => self.follow(cache, goal).await.is_some(),
-            None => true,
+impl Cache {
+    /// Waits until no reader can find the cache behind `goal`, or with an earlier share.
+    async fn refresh(&self, goal: &Goal) {
+        let is_optional =
+            matches!(&self.role, Role::Managed { is_vital } if !is_vital.load(Relaxed));
+        if matches!(self.role, Role::Attached) {
+            // Its readers do not wait for a namespace that has yet to sync.
+            drop(self.scope.synced().await);
+        }
+        let catching_up = self.store.catch_up(None, goal);
+        let patience = if is_optional {
+            OPTIONAL_PATIENCE
+        } else {
+            Duration::MAX
         };
-        match &cache.role {
-            Role::Attached => {
-                if goal.is_some() {
-                    scope.relist();
-                }
-                // One forbidden namespace holds up no other.
-                drop(scope.synced().await);
-                scope.partly_readable().await;
-            }
-            Role::Managed { is_vital } if is_vital.load(Relaxed) => {
-                if !followed().await {
-                    scope.relist();
-                }
-                scope.relisted().await;
-                scope.partly_readable().await;
-            }
-            // If its API is down, only its own readers are to wait.
-            Role::Managed { .. } => {
-                if timeout(OPTIONAL_PATIENCE, followed()).await != Ok(true) {
-                    scope.relist();
-                }
-                if timeout(OPTIONAL_PATIENCE, scope.relisted()).await.is_err() {
-                    scope.withhold().await;
-                }
-            }
+        drop(timeout(patience, catching_up.wait_for_listed()).await);
+        // A namespace that is forbidden, or a cache whose API is down, holds up only its own readers.
+        catching_up.withhold();
+        if !is_optional {
+            self.store.wait_for(|_| self.is_of_use()).await;
         }
     }
 
-    /// Waits briefly for a cache's watch to bring it to `goal`. `None` if it has not, or if
-    /// versions cannot tell.
-    async fn follow(&self, cache: &Cache, goal: &Goal) -> Option<()> {
-        let goal = match goal {
-            Goal::Version(version) => version.clone(),
-            Goal::Present => self.present_version(&cache.scope).await?,
-        };
-        let reached = async {
-            while (cache.version)()?.compare(&goal)? == Ordering::Less {
-                sleep(Duration::from_millis(5)).await;
-            }
-            Some(())
-        };
-        timeout(WATCH_PATIENCE, reached).await.ok()?
-    }
-
-    /// The version of a consistent list of one item, which needs no right that the cache lacks.
-    async fn present_version(&self, scope: &Scope) -> Option<ResourceVersion> {
-        let query = scope.query();
-        let namespace = match query.selected_namespaces() {
-            Some(mut namespaces) => Some(namespaces.next()?),
-            None => None,
-        };
-        let path = self.client.collection_path(query.resource(), namespace);
-        let request = http::Request::get(path.ok()? + "?limit=1").header(ACCEPT, METADATA);
-        let (request, mut pauses) = (request.body(Bytes::new()).ok()?, PROBE_PAUSES.into_iter());
-        let response = loop {
-            match self.client.send(request.clone()).await {
-                // The caller's alternative is a whole list, which a busy server needs even less.
-                Err(error)
-                    if matches!(error.kind(), ErrorKind::TooManyRequests | ErrorKind::Server) =>
-                {
-                    let asked = error.retry_after().unwrap_or_default();
-                    sleep(pauses.next()?.max(asked.min(MAX_RETRY_AFTER))).await;
-                }
-                response => break response.ok()?,
-            }
-        };
-        let body = response.into_body().read_to_end(MAX_PROBE).await;
-        let list: Value = serde_json::from_slice(&body.ok()?).ok()?;
-        Some(list["metadata"]["resourceVersion"].as_str()?.into())
+    /// Whether some namespace can be read, or there is none to wait for.
+    fn is_of_use(&self) -> bool {
+        let state = self.store.status().state;
+        state.is_readable()
+            || state == CacheState::Stopped
+            || (self.store.statuses().iter()).any(|(_, status)| status.state.is_readable())
     }
 }

@@ -7,7 +7,7 @@ use std::cmp::Ordering;
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use kinformer::watch::{Resource, ResourceVersion};
+use kinformer::watch::{Goal, Resource, ResourceVersion};
 use serde::{Deserialize, Serialize};
 
 /// Bounds a report. Writes to further resources are all noted under [`ANY`].
@@ -33,14 +33,6 @@ pub(crate) type Marks = BTreeMap<String, Mark>;
 /// The writes that this replica has made.
 #[derive(Debug, Default)]
 pub(crate) struct WriteLog(BTreeMap<String, (Option<ResourceVersion>, Option<Instant>)>);
-
-/// What the caches of one resource must reach.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Goal {
-    Version(ResourceVersion),
-    /// The server's present state.
-    Present,
-}
 
 /// By [`resource_name`]. A resource that is absent needs nothing.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -105,11 +97,10 @@ impl Goals {
                 _ if mark.unversioned_age_ms.is_some_and(is_recent) => Goal::Present,
                 (None, _) | (_, Some(Goal::Present)) => continue,
                 (Some(new), None) => Goal::Version(new),
-                (Some(new), Some(Goal::Version(old))) => match new.compare(old) {
-                    Some(Ordering::Greater) => Goal::Version(new),
-                    Some(_) => continue,
-                    None => Goal::Present,
-                },
+                (Some(new), Some(Goal::Version(old))) if let Some(order) = new.compare(old) => {
+                    Goal::Version(if order.is_gt() { new } else { old.clone() })
+                }
+                _ => Goal::Present,
             };
             self.0.insert(name.clone(), goal);
         }

@@ -47,7 +47,7 @@ impl Member {
         let (field, timing) = (group.field, group.timing);
         Ok(Self(Arc::new(Inner {
             leases: Leases::new(client, group)?,
-            caches: Caches::new(client, field),
+            caches: Caches::new(field),
             has_run: AtomicBool::new(false),
             replica: Mutex::new(Replica::new(field, timing, fastrand::u64(..), now())),
             fence: Arc::new(Fence::new(field, timing.margin())),

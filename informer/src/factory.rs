@@ -96,7 +96,8 @@ impl Factory {
 
     /// The informer for this type and query, made on first request.
     ///
-    /// After [`start`](Self::start), a new one starts at once. After [`shutdown`](Self::shutdown),
+    /// One whose [scope](Informer::scope) has been changed no longer is that query's, so the next
+    /// caller gets another. After [`start`](Self::start), a new one starts at once. After [`shutdown`](Self::shutdown),
     /// a new one is already stopped.
     pub fn informer<T: Cacheable>(&self, query: Query) -> Informer<T> {
         let key = (TypeId::of::<T>(), query);
@@ -131,12 +132,13 @@ impl Factory {
     /// Stops an informer for everyone who has it, and forgets it. Returns whether it was this
     /// factory's. Its memory is freed once the last handle to it, or to its store, is dropped.
     pub fn remove<T: Cacheable>(&self, informer: &Informer<T>) -> bool {
-        let key = (TypeId::of::<T>(), informer.query().clone());
         let mut state = self.state.lock();
-        if !state.find(&key).is_some_and(|known| informer.is(&known)) {
+        let is_it = |member: &Member| member.typed().is_some_and(|known| informer.is(known));
+        let Some((&number, _)) = state.members.iter().find(|(_, member)| is_it(member)) else {
             return false;
-        }
-        let member = (state.numbers.remove(&key)).and_then(|number| state.members.remove(&number));
+        };
+        state.numbers.retain(|_, other| *other != number);
+        let member = state.members.remove(&number);
         drop(state);
         member
             .and_then(|member| member.task)
@@ -204,7 +206,13 @@ impl Factory {
 impl State {
     fn find<T: Cacheable>(&self, key: &(TypeId, Query)) -> Option<Informer<T>> {
         let member = self.members.get(self.numbers.get(key)?)?;
-        (&*member.informer as &dyn Any).downcast_ref().cloned()
+        member.typed().filter(|known| known.is_as_built()).cloned()
+    }
+}
+
+impl Member {
+    fn typed<T: Cacheable>(&self) -> Option<&Informer<T>> {
+        (&*self.informer as &dyn Any).downcast_ref()
     }
 }
 

@@ -10,6 +10,7 @@ use std::task::Waker;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use tokio::sync::oneshot;
 use tokio::time::Instant;
 
 use crate::Event;
@@ -47,8 +48,8 @@ struct Order<T> {
     put_off: Vec<(Arc<Mutex<Mailbox<T>>>, Replay)>,
     /// Kept between batches, for its capacity.
     events: Vec<Event<T>>,
-    /// False until the first sync, since a resync of a partial cache would mislead.
-    may_resync: bool,
+    /// Those who wait for the end of the batch, which dropping these tells them of.
+    waiting: Vec<oneshot::Sender<()>>,
 }
 
 #[derive(Clone, Copy)]
@@ -85,7 +86,7 @@ impl<T> Hub<T> {
                 is_applying: false,
                 put_off: Vec::new(),
                 events: Vec::new(),
-                may_resync: false,
+                waiting: Vec::new(),
             }),
             audience: Mutex::new(Audience {
                 mailboxes: BTreeMap::new(),
@@ -118,7 +119,9 @@ impl<T> Hub<T> {
         events.shrink_to(256);
 
         let order = &mut *self.order.lock();
-        (order.is_applying, order.events) = (false, events);
+        order.is_applying = false;
+        order.events = events;
+        order.waiting.clear();
         for (mailbox, replay) in std::mem::take(&mut order.put_off) {
             self.replay(&mailbox, replay);
         }
@@ -127,19 +130,27 @@ impl<T> Hub<T> {
 
     /// Sends `Synced` the first time, and `ScopeSynced` after that.
     pub(crate) fn announce_synced(&self) {
-        let (mut order, mut audience) = (self.order.lock(), self.audience.lock());
+        let (_order, mut audience) = (self.order.lock(), self.audience.lock());
         let event = if audience.has_synced {
             Event::ScopeSynced
         } else {
             Event::Synced
         };
         audience.deliver(&mut vec![event]);
-        (audience.has_synced, order.may_resync) = (true, true);
+        audience.has_synced = true;
     }
 
-    /// Allows resyncs without `Synced`, which a refused namespace may hold up for ever.
-    pub(crate) fn allow_resyncs(&self) {
-        self.order.lock().may_resync = true;
+    /// Waits until the mailboxes have the events for all that the store shows now.
+    pub(crate) async fn delivered(&self) {
+        let (sender, batch_ended) = oneshot::channel();
+        {
+            let mut order = self.order.lock();
+            if !order.is_applying {
+                return;
+            }
+            order.waiting.push(sender);
+        }
+        drop(batch_ended.await);
     }
 
     /// Adds a subscriber, and replays the store to it. Returns its id for `unsubscribe`, and its
@@ -166,10 +177,7 @@ impl<T> Hub<T> {
 
     /// Queues every object again, unless the subscriber is still busy with a backlog.
     pub(crate) fn resync(&self, mailbox: &Arc<Mutex<Mailbox<T>>>) {
-        let mut order = self.order.lock();
-        if order.may_resync {
-            self.replay_in_turn(&mut order, mailbox, Replay::Resync);
-        }
+        self.replay_in_turn(&mut self.order.lock(), mailbox, Replay::Resync);
     }
 
     /// Ends every subscription, once it has delivered what it holds.
@@ -206,8 +214,11 @@ impl<T> Hub<T> {
             Replay::First => {
                 let undecodable = self.store.undecodable().into_iter().map(Event::Undecodable);
                 let synced = has_synced.then_some(Event::Synced);
-                (mailbox.backlog)
-                    .replay(objects.map(Event::Added).chain(undecodable).chain(synced));
+                let troubles = (self.store.monitor().statuses().into_iter())
+                    .filter(|(_, status)| status.cause.is_some())
+                    .map(|(namespace, status)| Event::Status(namespace, Box::new(status)));
+                let events = objects.map(Event::Added).chain(undecodable).chain(synced);
+                mailbox.backlog.replay(events.chain(troubles));
                 mailbox.awaits_replay = false;
             }
             Replay::Resync if mailbox.closed || mailbox.backlog.is_behind() => {}
@@ -221,8 +232,12 @@ impl<T> Audience<T> {
     fn deliver(&mut self, events: &mut Vec<Event<T>>) {
         // A first list is queued as a replay, so that a large one does not overflow the backlogs.
         let is_first_list = !self.has_synced
-            && (events.iter())
-                .all(|e| matches!(e, Event::Added(_) | Event::Undecodable(_) | Event::Synced));
+            && (events.iter()).all(|e| {
+                matches!(
+                    e,
+                    Event::Added(_) | Event::Undecodable(_) | Event::Synced | Event::Status(..)
+                )
+            });
         if events.is_empty() {
             return;
         }

@@ -1,6 +1,5 @@
 //! [`Informer`], the handle that users hold. It reads the store, subscribes at the
-//! [`hub`](crate::hub), and learns of the sync from the scope's [`Plan`]. The [`Driver`] does the
-//! work.
+//! [`hub`](crate::hub), and shares a [`Plan`] with the driver. The [`Driver`] does the work.
 
 use std::fmt;
 use std::sync::Arc;
@@ -9,10 +8,10 @@ use std::time::Duration;
 use futures_util::{StreamExt, stream};
 
 use crate::hub::Hub;
+use crate::plan::{LaneView, Phase, Plan};
 use crate::reflector::{self, Audit, Reflector};
-use crate::scope::{Leader, Phase, Plan, Status};
 use crate::store::{Store, Subject};
-use crate::watch::{Cacheable, Codec};
+use crate::watch::{CacheState, CacheStatus, Cacheable, Codec, Goal, ResourceVersion};
 use crate::{Client, Driver, Error, ErrorKind, Query, Scope, Stats, Subscription};
 
 /// How many namespaces are audited at once.
@@ -60,10 +59,12 @@ impl<T: Send + Sync + 'static> Informer<T> {
         has_wire_bytes: bool,
         codec: impl Fn() -> Codec<T> + Send + 'static,
     ) -> (Self, Driver) {
+        let plan = Arc::new(Plan::new(&query));
         let store = Store::without_partitions(Some(Subject {
             resource: query.resource().clone(),
             has_wire_bytes,
             is_metadata_only: query.is_metadata_only(),
+            source: plan.clone(),
         }));
         let (client, hub) = (client.clone(), Arc::new(Hub::new(store.clone())));
         let reflector_for = move |query| {
@@ -71,11 +72,13 @@ impl<T: Send + Sync + 'static> Informer<T> {
             codec.set_hook(Box::new(move |arrival| store.foresee(arrival)));
             Reflector::with_codec(&client, query, codec)
         };
-        let plan = Arc::new(Plan::new(&query));
         let driver = Driver::new(Arc::clone(&hub), Arc::clone(&plan), reflector_for);
         let informer = Self {
+            scope: Scope {
+                plan,
+                store: hub.store.monitor().clone(),
+            },
             hub,
-            scope: Scope(plan),
             query: Arc::new(query),
         };
         (informer, driver)
@@ -104,12 +107,27 @@ impl<T> Informer<T> {
     }
 
     /// Like [`subscribe`](Self::subscribe), with notices too: `Released`, `Relisted`, `Merged`,
-    /// `Undecodable`, `UndecodableGone` and `ScopeSynced`. See [`Event`](crate::Event).
+    /// `Undecodable`, `UndecodableGone`, `ScopeSynced` and `Status`. See [`Event`](crate::Event).
     pub fn subscribe_with_notices(&self) -> Subscription<T> {
         Subscription::new(&self.hub, true)
     }
 
-    /// Waits until the cache holds a complete list of its scope. Any number of tasks may wait.
+    /// Whether the cache can be trusted for its scope now, and if not, why. With several namespaces
+    /// it is that of the worst, at the same cost: [`Store::monitor`] has each.
+    pub fn status(&self) -> CacheStatus {
+        self.scope.status()
+    }
+
+    /// Waits until `accepts` takes the [`status`](Self::status), and returns that. It looks again
+    /// when a state changes, and not at each version.
+    ///
+    /// Cancel safety: safe, since this only waits.
+    pub async fn wait_for(&self, accepts: impl Fn(&CacheStatus) -> bool) -> CacheStatus {
+        self.scope.wait_for(accepts).await
+    }
+
+    /// Waits until the cache holds a complete list of its scope, and is
+    /// [readable](CacheState::is_readable). Any number of tasks may wait.
     ///
     /// After `timeout`, the error tells what the reflector last ran into, such as a 403. It
     /// fails at once if the informer has stopped, even after a sync, since its cache is then stale.
@@ -120,28 +138,55 @@ impl<T> Informer<T> {
     /// Cancel safety: safe, since this only waits.
     #[doc(alias("WaitForCacheSync", "HasSynced"))]
     pub async fn wait_for_sync(&self, timeout: Duration) -> Result<(), Error> {
-        if let Ok(result) = tokio::time::timeout(timeout, self.scope.0.synced()).await {
-            return result;
+        let is_over = |s: &CacheStatus| s.state.is_readable() || s.state == CacheState::Stopped;
+        if tokio::time::timeout(timeout, self.wait_for(is_over))
+            .await
+            .is_ok()
+        {
+            return self.scope.plan.state.read().stopped();
         }
-        let query = &self.scope.query();
-        Err(match self.scope.0.status() {
-            Status::Stopped(error) => error,
-            Status::NotStarted => {
-                Error::new(ErrorKind::Timeout, query, "its driver is not running")
+        let stats = self.stats();
+        let late = |detail: String| Error::new(ErrorKind::Timeout, &stats.query, detail);
+        let received: u64 = stats.reflectors.iter().map(|r| r.received).sum();
+        Err(match (stats.last_error(), &stats.status.cause) {
+            (Some(cause), _) => Error::caused_by(ErrorKind::Timeout, &stats.query, cause.clone()),
+            (None, Some(cause)) => self.scope.error(ErrorKind::Timeout, cause),
+            _ if matches!(self.scope.plan.state.read().phase, Phase::Unstarted) => {
+                late("its driver is not running".into())
             }
-            Status::Running => {
-                let stats = self.stats();
-                let received: u64 = stats.reflectors.iter().map(|r| r.received).sum();
-                match stats.last_error() {
-                    Some(cause) => Error::caused_by(ErrorKind::Timeout, query, cause.clone()),
-                    None => Error::new(
-                        ErrorKind::Timeout,
-                        query,
-                        format!("{received} objects so far"),
-                    ),
-                }
-            }
+            _ => late(format!("{received} objects so far")),
         })
+    }
+
+    /// Waits until the cache shows all that the server has now, and subscribers have the events.
+    ///
+    /// For each watch, a large cache asks for the server's version and waits for that, while a small
+    /// or quiet one is compared with a list. A watch that does not bring the difference within 5 s is
+    /// replaced by a new list. It fails if the informer has stopped, or once the other namespaces have
+    /// caught up if one is refused. Other failures are retried, so give it a timeout.
+    ///
+    /// Cancel safety: safe. The request is withdrawn.
+    pub async fn catch_up(&self) -> Result<(), Error> {
+        self.reach(Goal::Present).await
+    }
+
+    /// Like [`catch_up`](Self::catch_up), but only to a version that the server has given out. That
+    /// costs no request if the watch has passed it, or does within 500 ms.
+    ///
+    /// Cancel safety: safe. The request is withdrawn.
+    pub async fn catch_up_to(&self, version: &ResourceVersion) -> Result<(), Error> {
+        self.reach(Goal::Version(version.clone())).await
+    }
+
+    pub(crate) async fn reach(&self, goal: Goal) -> Result<(), Error> {
+        let leader = self.scope.plan.state.read().leader.clone();
+        if let Some(leader) = leader {
+            leader.reach(Goal::Present).await?;
+        }
+        self.scope.plan.applied().await?;
+        let reached = self.scope.store.catch_up(None, &goal).wait().await;
+        self.hub.delivered().await;
+        reached.map_err(|cause| self.scope.error(ErrorKind::Refused, &cause))
     }
 
     /// Compares the cache with a fresh list, and returns the keys that were missing, extra or stale.
@@ -154,57 +199,53 @@ impl<T> Informer<T> {
     /// Cancel safety: safe. The audits that have begun still finish and repair, but their findings
     /// are not returned. Namespaces whose turn has not come are not audited.
     pub async fn audit(&self) -> Result<Audit, reflector::Error> {
-        let controls: Vec<_> = (self.scope.0).inspect(|lanes, _| {
-            let named = lanes
-                .iter()
-                .map(|(name, l)| (Arc::clone(name), l.control.clone()));
-            named.collect()
-        });
-        let audits = stream::iter(controls)
-            .map(|(name, control)| async move { (name, control.audit().await) });
+        let plan = &self.scope.plan;
+        let has_stopped = |lane: &LaneView| lane.monitor.status().state == CacheState::Stopped;
+        let has_stopped = || plan.state.read().lanes.values().any(has_stopped);
+        drop(plan.applied().await);
+        let controls: Vec<_> = (plan.state.read().lanes.values())
+            .map(|lane| lane.control.clone())
+            .collect();
+        let audits = stream::iter(controls).map(|control| async move { control.audit().await });
         let (mut all, mut failure) = (Audit::default(), None);
-        for (name, result) in audits.buffered(CONCURRENT_AUDITS).collect::<Vec<_>>().await {
+        for result in audits.buffered(CONCURRENT_AUDITS).collect::<Vec<_>>().await {
             match result {
                 Ok(audit) => {
                     all.missing.extend(audit.missing);
                     all.extra.extend(audit.extra);
                     all.stale.extend(audit.stale);
                 }
-                // Its namespace has left the scope meanwhile.
-                Err(error)
-                    if error.kind() == reflector::ErrorKind::Stopped
-                        && !self.scope.0.inspect(|lanes, _| lanes.contains_key(&name)) => {}
+                // Its lane has left the scope meanwhile, or has been replaced by one that lists anew.
+                Err(error) if error.kind() == reflector::ErrorKind::Stopped && !has_stopped() => {}
                 Err(error) => failure = failure.or(Some(error)),
             }
         }
         failure.map_or(Ok(all), Err)
     }
 
-    /// A snapshot of the counters. [`Metrics`](crate::Metrics) prints it for Prometheus.
+    /// A snapshot of the counters, at a cost in proportion to the namespaces.
+    /// [`Metrics`](crate::Metrics) prints it for Prometheus.
     pub fn stats(&self) -> Stats {
-        let (store, plan) = (self.store(), &self.scope.0);
-        let stopped = match plan.status() {
-            Status::Stopped(error) => Some(error),
-            _ => None,
-        };
-        let (queued, unsynced, reflectors, retired) = plan.inspect(|lanes, retired| {
-            let reflectors: Vec<_> = lanes.values().map(|lane| lane.monitor.stats()).collect();
-            let unsynced = (lanes.values().zip(&reflectors))
-                .filter(|(lane, _)| !matches!(lane.phase, Phase::Synced))
-                .filter_map(|(_, stats)| stats.namespace.clone());
-            let queued = lanes.values().map(|lane| (lane.queued)()).sum();
-            (queued, unsynced.collect(), reflectors, retired.clone())
-        });
-        let (query, scope_error) = (plan.query(), plan.leaders_trouble().1);
+        let (store, state) = (self.store(), self.scope.plan.state.read());
+        let reflectors: Vec<_> = state.lanes.values().map(|l| l.monitor.stats()).collect();
+        let queued = state.lanes.values().map(|lane| (lane.queued)()).sum();
+        let (stopped, leader) = (state.stopped().err(), state.leader.clone());
+        let mut retired = state.retired.clone();
+        (state.outdated.iter()).for_each(|lane| retired += &lane.stats());
+        drop(state);
+        let unsynced = reflectors.iter().filter(|stats| stats.lists == 0);
+        let scope_error = leader.and_then(|leader| leader.stats().last_error().cloned());
+        let (query, status) = (self.scope.query(), self.status());
         let (objects, undecodable) = (store.len(), store.undecodable_count());
         let resource_version = store.last_store_sync_resource_version();
         let audience = self.hub.audience.lock();
         let lags = audience.mailboxes.values().map(|m| m.lock().backlog.len());
         Stats {
             query,
+            status,
             synced: audience.has_synced && stopped.is_none(),
             stopped,
-            unsynced_namespaces: unsynced,
+            unsynced_namespaces: unsynced.filter_map(|r| r.namespace.clone()).collect(),
             objects,
             undecodable,
             resource_version,
@@ -219,21 +260,15 @@ impl<T> Informer<T> {
         }
     }
 
+    /// Whether its scope is still that of its query.
+    pub(crate) fn is_as_built(&self) -> bool {
+        let is_following = self.scope.plan.state.read().leader.is_some();
+        !is_following && self.scope.query() == *self.query
+    }
+
     /// Whether both are handles of one informer.
     pub(crate) fn is(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.hub, &other.hub)
-    }
-}
-
-impl Scope {
-    /// From now on caches the namespaces that `namespaces` holds, such as those with a label. See
-    /// [`Factory::namespaces`](crate::Factory::namespaces).
-    ///
-    /// If the driver has yet to run, it asks for nothing until `namespaces` has synced. Errors of
-    /// `namespaces` show in this informer's stats, and if it stops, so does this one.
-    pub fn follow<U: Send + Sync + 'static>(&self, namespaces: &Informer<U>) {
-        let (source, events) = (Arc::clone(&namespaces.scope.0), namespaces.subscribe());
-        self.0.follow(Leader::new(events, move || source.trouble()));
     }
 }
 

@@ -35,6 +35,7 @@ mod hub;
 mod informer;
 mod metadata;
 mod metrics;
+mod plan;
 pub mod predicate;
 mod scope;
 mod stats;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::queue::Histogram;
-use crate::watch::ResourceVersion;
+use crate::watch::{CacheStatus, ResourceVersion};
 use crate::{Error, Query, reflector};
 
 /// A snapshot of an [`Informer`](crate::Informer).
@@ -12,6 +12,8 @@ use crate::{Error, Query, reflector};
 pub struct Stats {
     /// What the informer follows now.
     pub query: Query,
+    /// Whether the cache can be trusted now.
+    pub status: CacheStatus,
     /// Whether it has synced, and has not stopped since.
     pub synced: bool,
     /// Why it has stopped for good, if it has. The cache is then frozen.
@@ -36,7 +38,7 @@ pub struct Stats {
     pub coalesced: u64,
     /// One reflector for each namespace in scope, in order of name, or one for all.
     pub reflectors: Vec<reflector::Stats>,
-    /// The counters of reflectors whose namespaces have left the scope, added up.
+    /// The counters of reflectors of earlier scopes, added up.
     pub(crate) retired: reflector::Stats,
     /// The `last_error` of the informer of namespaces that the scope follows.
     pub(crate) scope_error: Option<reflector::Error>,
@@ -50,8 +52,11 @@ impl Stats {
             .or_else(|| self.reflectors.iter().find_map(|r| r.last_error.as_ref()))
     }
 
-    /// The longest time since any reflector heard from the server, once they all have.
+    /// The longest time since any reflector was known to follow the server, once they all have been.
     pub fn last_heard(&self) -> Option<Duration> {
+        if self.reflectors.is_empty() && !self.synced {
+            return None;
+        }
         (self.reflectors.iter()).try_fold(Duration::ZERO, |longest, r| {
             Some(longest.max(r.last_heard?))
         })

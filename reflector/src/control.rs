@@ -1,28 +1,30 @@
-//! [`Control`], through which other tasks ask a running reflector for an audit or a relist.
+//! [`Control`], through which other tasks ask a running reflector for an audit, a relist or a
+//! catch-up.
 
-use kinformer_watch::Key;
+use std::sync::{Arc, Weak};
+
+use kinformer_watch::{CatchUp, Header, Key, Source};
 use tokio::sync::{mpsc, oneshot};
 
 use crate::{Error, Query};
 
 /// Gives orders to a reflector from any task. Made by [`Reflector::control`](crate::Reflector::control).
+///
+/// It is also the [`Source`] that the reflector's lists name, so a store asks it for catch-ups.
 #[derive(Clone, Debug)]
 pub struct Control {
-    audits: mpsc::UnboundedSender<Reply>,
+    query: Arc<Query>,
     orders: mpsc::UnboundedSender<Order>,
 }
 
-/// The reflector's end of a [`Control`].
-pub(crate) struct Inbox {
-    pub(crate) audits: mpsc::UnboundedReceiver<Reply>,
-    pub(crate) orders: mpsc::UnboundedReceiver<Order>,
-}
-
-/// A command that cancels the reflector's current request. An audit, by contrast, runs beside it.
 pub(crate) enum Order {
     Relist,
-    Query(Box<Query>),
+    Audit(Reply),
+    CatchUp(Weak<CatchUp>),
 }
+
+/// The reflector's end of a [`Control`].
+pub(crate) type Inbox = mpsc::UnboundedReceiver<Order>;
 
 /// How a cache differed from the server. Each list is in order of key.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -40,28 +42,14 @@ pub struct Audit {
 pub(crate) type Reply = oneshot::Sender<Result<Audit, Error>>;
 
 impl Control {
-    pub(crate) fn new() -> (Self, Inbox) {
-        let (audits, orders) = (mpsc::unbounded_channel(), mpsc::unbounded_channel());
-        let inbox = Inbox {
-            audits: audits.1,
-            orders: orders.1,
-        };
-        let (audits, orders) = (audits.0, orders.0);
-        (Self { audits, orders }, inbox)
+    pub(crate) fn new(query: Arc<Query>) -> (Self, Inbox) {
+        let (orders, inbox) = mpsc::unbounded_channel();
+        (Self { query, orders }, inbox)
     }
 
-    /// Makes the reflector list again, as soon as any backoff is over.
+    /// Makes the reflector list again, once any backoff, and any list under way, is over.
     pub fn relist(&self) {
         drop(self.orders.send(Order::Relist));
-    }
-
-    /// Not part of the API. For an informer's change of shard: makes the reflector follow another
-    /// query. The next change that it emits is the list for that query.
-    ///
-    /// An object that both select stays the same allocation. An invalid query stops the reflector.
-    #[doc(hidden)]
-    pub fn set_query(&self, query: Query) {
-        drop(self.orders.send(Order::Query(Box::new(query))));
     }
 
     /// Compares what the reflector has emitted with a fresh list, while the watch stays open.
@@ -75,8 +63,22 @@ impl Control {
     pub async fn audit(&self) -> Result<Audit, Error> {
         let (reply, result) = oneshot::channel();
         // A reflector that is gone drops the reply, which the next line notices.
-        drop(self.audits.send(reply));
+        drop(self.orders.send(Order::Audit(reply)));
         result.await.unwrap_or_else(|_| Err(Error::stopped()))
+    }
+}
+
+impl Source for Control {
+    fn may_hold(&self, namespace: &str) -> bool {
+        self.query.has_namespace((namespace, "").into())
+    }
+
+    fn selects(&self, header: &Header) -> Option<bool> {
+        self.query.selects(header)
+    }
+
+    fn catch_up(&self, request: &Arc<CatchUp>) {
+        drop(self.orders.send(Order::CatchUp(Arc::downgrade(request))));
     }
 }
 

@@ -5,7 +5,6 @@ use std::collections::HashSet;
 use std::hash::BuildHasher;
 use std::ops::ControlFlow;
 use std::sync::Arc;
-use std::time::Duration;
 
 use foldhash::fast::FixedState;
 use kinformer_client::{Body, Client};
@@ -16,14 +15,9 @@ use tokio::time::timeout;
 use crate::fault::Fault;
 use crate::request::{self, Ask, Dialect};
 use crate::sighting::resumable;
+use crate::timing::{GRACE, LIST_SILENCE, WATCH_LIST_STALL};
 use crate::{Monitor, Query, ShardFiltering};
 
-/// The longest silence in a list.
-const LIST_SILENCE: Duration = Duration::from_secs(90);
-/// The longest that a watch-list may go without getting nearer to its end.
-pub(crate) const WATCH_LIST_STALL: Duration = Duration::from_secs(15);
-/// How late a watch may begin, or end. Priority and Fairness queues a request for up to 15 s.
-pub(crate) const GRACE: Duration = Duration::from_secs(20);
 const MAX_PAGES: usize = 1_000_000;
 
 /// One query on one server. A check that runs beside the watch has a clone.
@@ -60,7 +54,6 @@ impl Endpoint {
             None => Fault::Unreachable(error),
         })?;
         let encoding = request::encoding_of(response.headers());
-        self.monitor.heard();
         self.monitor.update(|stats| stats.encoding = Some(encoding));
         let decoder = match ask.timeout() {
             Some(_) => Decoder::watch(encoding),
@@ -90,11 +83,15 @@ impl Endpoint {
                 .map_err(|_| Fault::Silent(patience))?
                 .map_err(Fault::Broken)?
             {
-                self.monitor.heard();
                 let mut input = &chunk[..];
                 while let Some(frame) = response.decoder.decode(&mut input)? {
-                    if let Frame::Error(status) = frame {
-                        return Err(status.into());
+                    match frame {
+                        Frame::Error(status) => return Err(status.into()),
+                        Frame::Nameless(error) => {
+                            self.nameless(error);
+                            continue;
+                        }
+                        _ => {}
                     }
                     if each(frame, response.encoding)?.is_break() {
                         return Ok(());
@@ -110,6 +107,12 @@ impl Endpoint {
             }
             None => reading.await,
         }
+    }
+
+    /// Reports an item that no cache can hold, since it has no key.
+    pub(crate) fn nameless(&self, error: kinformer_watch::Error) {
+        tracing::warn!("{}: skipping an item: {error}", self.query);
+        self.monitor.update(|stats| stats.nameless += 1);
     }
 
     /// Gives `each` the objects of one page, and returns the page's metadata.

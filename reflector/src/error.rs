@@ -99,7 +99,7 @@ impl Error {
                 ErrorKind::Server,
                 format!("the server's history is not the one that was cached: {cause}"),
             ),
-            Fault::Unproven | Fault::Drift => {
+            Fault::Unproven(_) | Fault::Drift | Fault::Relist => {
                 (ErrorKind::Server, "the cache needs a new list".into())
             }
             Fault::Ended => (
@@ -122,6 +122,12 @@ impl Error {
             message: message.into(),
             fault: Fault::Query(message.into()),
         }))
+    }
+
+    /// Whether it will last until someone mends a permission, a credential or a CRD.
+    pub(crate) fn is_refusal(&self) -> bool {
+        use ErrorKind::{Forbidden, NotFound, Unauthorized};
+        matches!(self.kind(), Forbidden | NotFound | Unauthorized)
     }
 
     /// The class of this error.

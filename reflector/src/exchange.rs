@@ -1,7 +1,8 @@
-//! Carries out one step of the [`protocol`](crate::protocol): sends its requests, gives their
-//! frames to the [`feed`](crate::feed), and hands the changes to the sink. While it waits for the
-//! server, it runs the [`checks`](crate::checks).
+//! The reflector's main loop. It carries out each step that the [`protocol`](crate::protocol)
+//! chooses: sends its requests, gives their frames to the [`feed`](crate::feed), and hands the
+//! changes to the sink. While it waits for the server, it runs the [`checks`](crate::checks).
 
+use std::cmp::Ordering;
 use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;
@@ -10,56 +11,45 @@ use std::time::Duration;
 
 use kinformer_client::Client;
 use kinformer_watch::{Closed, Frame, ResourceVersion, Sink};
-use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::task::coop::consume_budget;
 use tokio::time::{Instant, sleep_until, timeout};
 
-use crate::Monitor;
+use crate::Error;
 use crate::alarm::Alarm;
-use crate::checks::{Checks, Scene, Watching};
-use crate::control::{Order, Reply};
-use crate::endpoint::{Endpoint, GRACE, Response, WATCH_LIST_STALL};
+use crate::checks::{Answer, Checks, Scene, Watching};
+use crate::endpoint::{Endpoint, Response};
 use crate::fault::Fault;
 use crate::feed::Feed;
+use crate::listing::Listing;
 use crate::mirror::Mirror;
 use crate::pace::Pace;
 use crate::probe::{Probe, Proof};
-use crate::protocol::{Outcome, Protocol, Step};
+use crate::protocol::{Ending, Link, Outcome, Protocol, Step, Verdict};
+use crate::report::Report;
 use crate::request::Ask;
-
-/// Ranges of `timeoutSeconds`. It is random, so that clients that started together do not reconnect
-/// together.
-const LONG_WATCH: std::ops::Range<u64> = 300..600;
-const SHORT_WATCH: std::ops::Range<u64> = 10..20;
-/// A gap too short for a restore of etcd. So a watch needs no probe if it starts this soon after a
-/// list, or after a watch that ended this near to its timeout.
-const MOMENT: Duration = Duration::from_secs(2);
-/// A watch that is past its timeout but still brings events is cut only once it pauses for this
-/// long.
-const OVERDUE_PAUSE: Duration = Duration::from_secs(5);
-/// If a probe got 429, the audit that makes up for it waits a random number of seconds in this
-/// range, so that an overloaded server does not get every client's list at once.
-const AFTER_OVERLOAD: std::ops::Range<u64> = 60..300;
+use crate::sighting::resumable;
+use crate::timing::{GRACE, LONG_WATCH, MOMENT, OVERDUE_PAUSE, SHORT_WATCH, WATCH_LIST_STALL};
 
 /// All the state of a running reflector.
 pub(crate) struct Exchange<T, S> {
-    pub(crate) endpoint: Endpoint,
-    pub(crate) protocol: Protocol,
-    pub(crate) feed: Feed<T>,
-    pub(crate) checks: Checks,
+    endpoint: Endpoint,
+    protocol: Protocol,
+    feed: Feed<T>,
+    checks: Checks,
+    report: Report<T>,
     sink: S,
     pace: Pace,
-    /// Whether the server closed the last watch before its timeout.
-    was_closed: bool,
-    /// Whether the last probe failed or was inconclusive, so that the next watch needs an audit.
-    is_unprobed: bool,
-    /// Whether that was because the server answered 429.
-    was_turned_away: bool,
-    /// Whether the cache is distrusted only because a watch opened without its probe, and that
-    /// watch has yet to bring anything.
-    lacks_only_a_probe: bool,
     /// When the last response ended.
     idle_since: Instant,
+}
+
+/// A list under way.
+struct List<T> {
+    listing: Listing<T>,
+    /// When it began, if it is a consistent read.
+    current_at: Option<Instant>,
+    /// The version that it cannot be below, unless the cluster was rewound.
+    reached: Option<ResourceVersion>,
 }
 
 /// A watch request under way.
@@ -86,143 +76,164 @@ impl<T, S: Sink<T>> Exchange<T, S> {
     pub(crate) fn new(
         client: Client,
         mirror: Mirror<T>,
-        monitor: Monitor,
-        audits: UnboundedReceiver<Reply>,
+        checks: Checks,
+        report: Report<T>,
         sink: S,
     ) -> Self {
-        let query = Arc::clone(&mirror.query);
-        let protocol = Protocol::new(&query, mirror.best_encoding());
+        let (query, (learnt, _)) = (Arc::clone(mirror.query()), mirror.seeds.knowledge());
+        let protocol = Protocol::new(&query, mirror.best_encoding(), learnt);
         Self {
-            feed: Feed::new(mirror, monitor.clone()),
-            checks: Checks::new(audits, query.audit_period, monitor.clone()),
             endpoint: Endpoint {
                 client,
                 query,
-                monitor,
+                monitor: report.monitor.clone(),
                 dialect: protocol.options.dialect,
             },
             protocol,
+            feed: Feed::new(mirror),
+            checks,
+            report,
             sink,
             pace: Pace::default(),
-            was_closed: false,
-            is_unprobed: false,
-            was_turned_away: false,
-            lacks_only_a_probe: false,
             idle_since: Instant::now(),
         }
     }
 
-    /// Applies an order from `Control`. The caller has cancelled the step that was under way.
-    pub(crate) fn obey(&mut self, order: Order) {
-        match order {
-            Order::Relist => self.protocol.list_promptly(),
-            Order::Query(query) => {
-                self.endpoint.monitor.follow(&query);
-                self.endpoint.query = query.into();
-                self.feed.mirror.set_query(Arc::clone(&self.endpoint.query));
-                self.feed.restart();
-                self.checks.restart(self.endpoint.query.audit_period);
-                (self.protocol).restart(&self.endpoint.query, self.feed.mirror.best_encoding());
+    /// Runs until the sink closes, or the query turns out to be invalid.
+    pub(crate) async fn run(mut self) -> Result<(), Error> {
+        loop {
+            // Waiting here keeps a second list from being built while the first is still queued.
+            if self.flush().await.is_err() || self.ready().await.is_err() {
+                return Ok(());
+            }
+            let (began, mut outcome) = (Instant::now(), Outcome::default());
+            match self.perform(&mut outcome).await {
+                Ok(()) => {}
+                Err(Interrupt::Fault(fault)) => outcome.fault = Some(fault),
+                Err(Interrupt::Closed) => return Ok(()),
+            }
+            outcome.lasted = began.elapsed();
+            let until = match self.conclude(outcome) {
+                Ok(delay) => Instant::now() + delay,
+                Err(error) => {
+                    self.report.stop(&self.protocol, &error);
+                    drop(self.flush().await);
+                    return Err(error);
+                }
+            };
+            // Checks run during the pause, but a list that one calls for waits for its end.
+            while Instant::now() < until {
+                match self.attend(None, sleep_until(until)).await {
+                    Ok(()) => {}
+                    Err(Interrupt::Fault(_)) => self.protocol.list_promptly(),
+                    Err(Interrupt::Closed) => return Ok(()),
+                }
             }
         }
     }
 
-    /// Performs the protocol's current step, and returns how it went.
-    pub(crate) async fn perform(&mut self) -> Result<Outcome, Closed> {
-        // Waiting here keeps a second list from being built while the first is still queued.
-        self.flush().await.map_err(|_| Closed)?;
-        poll_fn(|cx| self.sink.poll_ready(cx)).await?;
+    /// Performs the protocol's current step.
+    async fn perform(&mut self, outcome: &mut Outcome) -> Result<(), Interrupt> {
         // Backoff or a slow sink may have left a gap, in which etcd could have been restored.
-        if self.idle_since.elapsed() > MOMENT && !self.is_unprobed {
+        if self.idle_since.elapsed() > MOMENT {
             self.protocol.probe_before_watching();
         }
         self.endpoint.dialect = self.protocol.options.dialect;
-        let (began, mut outcome) = (Instant::now(), Outcome::default());
-        let result = match (self.feed.mirror.check(), self.protocol.step()) {
-            (Err(mistake), _) => Err(mistake.into()),
-            (_, Step::WatchList | Step::Watch) => self.watch(&mut outcome).await,
-            (_, Step::List) => self.list(&mut outcome).await,
-            (_, Step::Probe) => self.probe().await,
+        self.feed.mirror.check()?;
+        let result = match self.protocol.step() {
+            Step::List => return self.list(outcome).await,
+            Step::WatchList | Step::Watch => self.watch(outcome).await,
+            Step::Probe => self.probe(outcome).await,
         };
-        outcome.lasted = began.elapsed();
-        if self.protocol.step() != Step::List {
-            self.idle_since = Instant::now();
-        }
-        match result {
-            Ok(()) => Ok(outcome),
-            Err(Interrupt::Closed) => Err(Closed),
-            Err(Interrupt::Fault(fault)) => {
-                // The server may be reusing version numbers. Until the next list, a
-                // `ConsistencyStore` must not take our version as proof that the cache has a write.
-                if fault.discredits_history() && self.feed.has_synced {
-                    self.lacks_only_a_probe = false;
-                    self.feed.withdraw_version();
-                    self.flush().await.map_err(|_| Closed)?;
-                }
-                outcome.fault = Some(fault);
-                Ok(outcome)
-            }
-        }
+        self.idle_since = Instant::now();
+        result
     }
 
-    /// Waits between two steps. Audits run meanwhile, but a relist that one asks for waits too.
-    pub(crate) async fn pause(&mut self, until: Instant) -> Result<(), Closed> {
-        while Instant::now() < until {
-            match self.attend(None, sleep_until(until)).await {
-                Ok(()) => {}
-                Err(Interrupt::Fault(_)) => self.protocol.list_again(),
-                Err(Interrupt::Closed) => return Err(Closed),
-            }
+    /// Reports how a step ended, and returns the delay before the next.
+    fn conclude(&mut self, outcome: Outcome) -> Result<Duration, Error> {
+        let (query, step) = (&self.endpoint.query, self.protocol.step());
+        let was_listing = self.protocol.is_listing() && !outcome.listed;
+        tracing::debug!(%query, ?step, fault = ?outcome.fault, "a request ended");
+        let verdict = self.protocol.advance(outcome);
+        (self.endpoint.monitor).update(|stats| stats.fallbacks = self.protocol.fallbacks());
+        let (fault, delay) = match verdict {
+            Verdict::Proceed(delay) => return Ok(delay),
+            Verdict::Retry(fault, delay) => (fault, Some(delay)),
+            Verdict::Stop(fault) => (fault, None),
+        };
+        let verb = if step == Step::List { "list" } else { "watch" };
+        let error = Error::new(query, verb, fault, delay.is_none());
+        if was_listing && error.is_refusal() {
+            self.protocol.trust.link = Link::Refused;
         }
-        Ok(())
+        self.endpoint.monitor.update(|stats| stats.errors += 1);
+        self.checks.failed(&error, was_listing);
+        self.report.set_error(Some(error.clone()));
+        self.report.update(&self.protocol, self.feed.position());
+        let delay = delay.ok_or_else(|| error.clone())?;
+        match delay.is_zero() {
+            true => tracing::warn!("{error}"),
+            false => tracing::warn!("{error} (retrying in {delay:.1?})"),
+        }
+        Ok(delay)
+    }
+
+    fn begin_list(&mut self) -> List<T> {
+        self.checks.list_began();
+        List {
+            listing: self.feed.mirror.begin(),
+            current_at: Some(Instant::now()),
+            reached: (self.feed.position().cloned()).or(self.feed.mirror.seeds.knowledge().1),
+        }
     }
 
     async fn list(&mut self, outcome: &mut Outcome) -> Result<(), Interrupt> {
-        let (limit, mut listing) = (self.page_size(), self.feed.mirror.begin());
-        let first = self.recent_enough();
-        let first = match &first {
-            Some(reached) => Ask::Recent { reached },
-            None => Ask::Page { limit, token: None },
+        let (limit, mut list) = (self.protocol.options.page_size(), self.begin_list());
+        let first = match &list.reached {
+            Some(reached) if self.may_list_from_watch_cache() => {
+                list.current_at = None;
+                Ask::Recent { reached }
+            }
+            _ => Ask::Page { limit, token: None },
         };
         let listed = self.endpoint.list(first, limit, |raw, encoding| {
-            self.feed.mirror.stage(&mut listing, raw, encoding)
+            outcome.arrival.any_bytes = true;
+            self.feed.mirror.stage(&mut list.listing, raw, encoding)
         });
         let version = listed.await;
         // Count the gap before the next watch from here: a slow sink can take long over the list.
         self.idle_since = Instant::now();
         outcome.encoding = self.endpoint.monitor.stats().encoding;
-        self.feed.replace(listing, version?)?;
-        self.deliver_list(outcome).await
+        self.deliver_list(list, version?, outcome).await
     }
 
-    /// If the next list may come from the server's watch cache, the version that it must not be
-    /// older than. `None` calls for a consistent list.
+    /// Whether the next list need only be no older than our version.
     ///
     /// This is for a small, selected list after an ordinary 410. A restart of the server makes all
     /// its clients relist at once, and on etcd 3.4 each consistent list scans the whole resource,
     /// however little the selectors leave of it.
-    fn recent_enough(&self) -> Option<ResourceVersion> {
+    fn may_list_from_watch_cache(&self) -> bool {
         let query = &self.endpoint.query;
         let is_narrow = !(query.fields.is_empty() && query.labels.is_empty());
-        let fits_a_page = (self.feed.mirror.sightings().nth(query.page_size as usize)).is_none();
-        // A probe would only have met the same 410.
-        let is_trusted = self.feed.is_trusted() || self.lacks_only_a_probe;
-        let is_routine = self.protocol.has_only_expired() && is_trusted;
-        (self.feed.position().cloned()).filter(|_| is_routine && is_narrow && fits_a_page)
+        let fits_a_page = self.feed.mirror.listing().0.len() <= query.page_size as usize;
+        self.protocol.has_only_expired() && is_narrow && fits_a_page && !self.checks.is_awaited()
     }
 
-    async fn probe(&mut self) -> Result<(), Interrupt> {
-        self.is_unprobed = true;
-        if let Some(probe) = Probe::new(&self.feed, self.was_closed) {
-            let proof = probe.run(&self.endpoint, self.checks.contact.elapsed());
-            let proof = proof.await;
-            self.was_turned_away = proof.as_ref().is_err_and(|fault| fault.code() == Some(429));
-            self.is_unprobed = proof? == Proof::Weak;
-            if !self.is_unprobed {
-                self.checks.contact = Instant::now();
-            }
+    async fn probe(&mut self, outcome: &mut Outcome) -> Result<(), Interrupt> {
+        self.flush().await?;
+        let probe = Probe::new(&self.feed, self.protocol.last_ending == Ending::Early);
+        let Some(probe) = probe.filter(|_| self.protocol.trust.is_ordered()) else {
+            outcome.ending = Ending::Inconclusive;
+            return Ok(());
+        };
+        let absence = self.endpoint.monitor.stats().last_heard.unwrap_or_default();
+        match probe.run(&self.endpoint, absence).await? {
+            Proof::Weak => outcome.ending = Ending::Inconclusive,
+            Proof::Enough => self
+                .endpoint
+                .monitor
+                .heard(self.feed.position(), Instant::now()),
         }
-        self.was_closed = false;
         Ok(())
     }
 
@@ -242,10 +253,14 @@ impl<T, S: Sink<T>> Exchange<T, S> {
             },
             overdue: Alarm::default(),
         };
+        let list = is_list.then(|| self.begin_list());
         let mut response = if is_list {
             self.endpoint.open(Ask::WatchList { timeout }).await?
         } else {
-            let (endpoint, from) = (self.endpoint.clone(), self.feed.position().cloned());
+            let (endpoint, from) = (
+                self.endpoint.clone(),
+                self.feed.complete_to(self.protocol.trust),
+            );
             let from = from.as_ref();
             let opening = endpoint.open(Ask::Watch { from, timeout });
             self.attend(Some(&mut watch), opening).await??
@@ -254,31 +269,25 @@ impl<T, S: Sink<T>> Exchange<T, S> {
         outcome.arrival.headers_before_timeout = watch.watching.sent.elapsed() < timeout;
         self.endpoint.monitor.update(|stats| stats.watches += 1);
 
-        if is_list {
-            self.read_initial_events(&mut response, outcome).await?;
+        if let Some(list) = list {
+            self.read_initial_events(list, &mut response, outcome)
+                .await?;
         } else {
-            self.clear_error();
-            self.feed.watch_began();
-            if std::mem::take(&mut self.is_unprobed) {
-                self.lacks_only_a_probe |= self.feed.is_trusted();
-                (self.feed).distrust("the server's history could not be checked");
-                if std::mem::take(&mut self.was_turned_away) {
-                    (self.checks).doubt(Duration::from_secs(fastrand::u64(AFTER_OVERLOAD)));
-                }
+            if self.protocol.watch_began() {
+                self.checks.spare_the_server(self.protocol.trust);
             }
+            self.clear_error();
         }
         self.read_events(&mut response, &mut watch, outcome).await?;
 
         let lasted = watch.watching.sent.elapsed();
-        self.was_closed = lasted + MOMENT / 2 < timeout;
-        outcome.on_time = !self.was_closed && lasted < timeout + MOMENT;
-        if outcome.on_time {
-            self.checks.contact = Instant::now();
-            self.feed.watch_completed();
-        } else if self.was_closed && !self.endpoint.query.resource.is_built_in() {
-            // A CRD's new defaults change objects without events or new versions. The only sign is
-            // that the server closes their watches.
-            self.feed.doubt = Some("the watch ended early, as it does when a CRD changes");
+        if lasted + MOMENT / 2 < timeout {
+            outcome.ending = Ending::Early;
+        } else if lasted < timeout + MOMENT {
+            outcome.ending = Ending::OnTime;
+            self.endpoint
+                .monitor
+                .heard(self.feed.position(), Instant::now());
         }
         Ok(())
     }
@@ -286,11 +295,12 @@ impl<T, S: Sink<T>> Exchange<T, S> {
     /// Reads a watch-list up to the chunk that holds the end of its list.
     async fn read_initial_events(
         &mut self,
+        mut list: List<T>,
         response: &mut Response,
         outcome: &mut Outcome,
     ) -> Result<(), Interrupt> {
-        let (mut listing, mut live_since) = (self.feed.mirror.begin(), None);
-        while !outcome.listed {
+        let mut live_since = None;
+        loop {
             let chunk = (timeout(WATCH_LIST_STALL, response.body.chunk()).await)
                 .map_err(|_| Fault::Silent(WATCH_LIST_STALL))?
                 .map_err(Fault::Broken)?;
@@ -298,26 +308,34 @@ impl<T, S: Sink<T>> Exchange<T, S> {
                 response.decoder.finish()?;
                 return Err(Fault::Ended.into());
             };
-            let (now, mut input) = (self.endpoint.monitor.heard(), &chunk[..]);
+            let (now, mut input) = (Instant::now(), &chunk[..]);
             outcome.arrival.any_bytes = true;
-            while !outcome.listed
-                && let Some(frame) = response.decoder.decode(&mut input)?
-            {
-                // A server that ignored `sendInitialEvents` never sends the closing bookmark. Give
-                // up if other events have been coming for a while without it.
-                if !matches!(frame, Frame::Added(_)) {
+            while let Some(frame) = response.decoder.decode(&mut input)? {
+                if !matches!(frame, Frame::Added(_) | Frame::Nameless(_)) {
                     live_since.get_or_insert(now);
                 }
-                if (self.feed).initial_event(&mut listing, frame, response.encoding)? {
-                    self.deliver_list(outcome).await?;
-                } else if live_since.is_some_and(|since| now > since + WATCH_LIST_STALL) {
+                match frame {
+                    Frame::Added(raw) | Frame::Modified(raw) => {
+                        (self.feed.mirror).stage(&mut list.listing, raw, response.encoding)?
+                    }
+                    Frame::Deleted(raw) => drop(list.listing.take(raw.key())),
+                    Frame::Bookmark(bookmark) if bookmark.ends_initial_events() => {
+                        let version = resumable(bookmark.resource_version().clone());
+                        self.deliver_list(list, version, outcome).await?;
+                        return self.apply(response, input, now, outcome).await;
+                    }
+                    Frame::Nameless(error) => self.endpoint.nameless(error),
+                    Frame::Error(status) => return Err(status.into()),
+                    _ => {}
+                }
+                // A server that ignored `sendInitialEvents` never sends the closing bookmark. Give
+                // up if other events have been coming for a while without it.
+                if live_since.is_some_and(|since| now > since + WATCH_LIST_STALL) {
                     return Err(Fault::Ended.into());
                 }
                 consume_budget().await;
             }
-            self.apply(response, input, outcome).await?;
         }
-        Ok(())
     }
 
     /// Reads a watch to its clean end.
@@ -328,23 +346,22 @@ impl<T, S: Sink<T>> Exchange<T, S> {
         outcome: &mut Outcome,
     ) -> Result<(), Interrupt> {
         // Count silence from the request, not from the headers, which a proxy may have delayed.
-        watch.watching.heard = Some(if outcome.listed {
-            Instant::now()
-        } else {
-            watch.watching.sent
+        watch.watching.heard = Some(match outcome.listed {
+            true => Instant::now(),
+            false => watch.watching.sent,
         });
         loop {
             let chunk = self.attend(Some(watch), response.body.chunk()).await?;
             let Some(chunk) = chunk.map_err(Fault::Broken)? else {
                 return Ok(response.decoder.finish()?);
             };
-            let now = self.endpoint.monitor.heard();
+            let arrived = Instant::now();
             outcome.arrival.any_bytes = true;
-            self.apply(response, &chunk, outcome).await?;
-            self.checks.contact = now;
+            self.apply(response, &chunk, arrived, outcome).await?;
             // Count silence from here, so that time spent blocked on the sink is not taken for it.
             watch.watching.heard = Some(Instant::now());
-            if !outcome.arrival.event_before_timeout && now < watch.watching.sent + watch.timeout {
+            let is_early = arrived < watch.watching.sent + watch.timeout;
+            if !outcome.arrival.event_before_timeout && is_early {
                 outcome.arrival.event_before_timeout = response.decoder.finish().is_ok();
             }
         }
@@ -355,12 +372,27 @@ impl<T, S: Sink<T>> Exchange<T, S> {
         &mut self,
         response: &mut Response,
         mut input: &[u8],
+        arrived: Instant,
         outcome: &mut Outcome,
     ) -> Result<(), Interrupt> {
         let mut unread = input.len();
         while let Some(frame) = response.decoder.decode(&mut input)? {
-            outcome.had_news |= self.feed.event(frame, response.encoding)?;
-            self.lacks_only_a_probe = false;
+            if let Frame::Nameless(error) = frame {
+                self.endpoint.nameless(error);
+                continue;
+            }
+            let effect = self.feed.event(frame, response.encoding)?;
+            outcome.had_news |= effect.is_news;
+            // A loss of trust goes first, so that the change cannot move the sink's version.
+            self.protocol.trust.event(effect.anomaly);
+            if effect.anomaly.is_some() {
+                self.report.update(&self.protocol, self.feed.position());
+            }
+            self.report.outbox.extend(effect.change);
+            if effect.needs_progress {
+                self.report.progress(self.feed.position());
+            }
+            self.endpoint.monitor.heard(self.feed.position(), arrived);
             self.flush().await?;
             // Do not yield after a chunk's last event: reading the next chunk will probably wait.
             let carries_value = self.endpoint.query.packed && !input.is_empty();
@@ -378,19 +410,20 @@ impl<T, S: Sink<T>> Exchange<T, S> {
         future: F,
     ) -> Result<F::Output, Interrupt> {
         let mut future = pin!(future);
-        let page_size = self.page_size();
         loop {
             let ended = poll_fn(|cx| {
                 let scene = &mut Scene {
                     feed: &mut self.feed,
+                    protocol: &mut self.protocol,
+                    report: &mut self.report,
                     endpoint: &self.endpoint,
-                    page_size,
                     watch: watch.as_ref().map(|watch| watch.watching),
                 };
-                if let Poll::Ready(fault) = self.checks.poll(cx, scene) {
+                if let Err(fault) = self.checks.poll(cx, scene) {
                     return Poll::Ready(Err(fault));
                 }
-                if !self.feed.outbox.is_empty() {
+                self.report.update(&self.protocol, self.feed.position());
+                if !self.report.outbox.is_empty() {
                     return Poll::Ready(Ok(None));
                 }
                 if let Poll::Ready(output) = future.as_mut().poll(cx) {
@@ -410,24 +443,50 @@ impl<T, S: Sink<T>> Exchange<T, S> {
         }
     }
 
-    /// Hands a new list to the sink, and then answers those who waited for it.
-    async fn deliver_list(&mut self, outcome: &mut Outcome) -> Result<(), Interrupt> {
-        (outcome.listed, self.was_closed, self.is_unprobed) = (true, false, false);
-        self.lacks_only_a_probe = false;
-        self.protocol.listed();
-        self.publish_fallbacks();
+    /// Hands a complete list to the sink, and answers those who waited for it.
+    async fn deliver_list(
+        &mut self,
+        list: List<T>,
+        version: Option<ResourceVersion>,
+        outcome: &mut Outcome,
+    ) -> Result<(), Interrupt> {
+        if self.feed.mirror.seeds.knowledge().1.is_none() && !self.protocol.has_listed() {
+            self.feed.mirror.check_first(&list.listing)?;
+        }
+        let is_lower =
+            |(new, old): &(&ResourceVersion, _)| new.compare(old) == Some(Ordering::Less);
+        let rewind = version.as_ref().zip(list.reached).filter(is_lower);
+        if let Some((new, old)) = &rewind {
+            let query = &self.endpoint.query;
+            tracing::warn!("{query}: the cluster went back from version {old} to {new}");
+        }
+        self.endpoint.monitor.update(|stats| {
+            stats.lists += 1;
+            stats.rewinds += u64::from(rewind.is_some());
+        });
+        outcome.listed = true;
+        self.protocol.listed(version.is_some(), rewind.is_some());
+        self.endpoint
+            .monitor
+            .heard(version.as_ref(), Instant::now());
         self.clear_error();
+        list.current_at.inspect(|&at| self.report.proven(at));
+        let audits = self.checks.listed();
+        let snapshot = self.feed.replace(list.listing, version);
+        self.report.list(snapshot, &self.protocol);
         self.flush().await?;
         // A FIFO is not ready again until the list has been taken out of it.
         self.ready().await?;
-        self.checks.listed(&mut self.feed);
+        audits.into_iter().for_each(Answer::send);
         Ok(())
     }
 
+    /// Hands the sink every change so far, and the status that they add up to.
     async fn flush(&mut self) -> Result<(), Interrupt> {
-        while !self.feed.outbox.is_empty() {
+        self.report.update(&self.protocol, self.feed.position());
+        while !self.report.outbox.is_empty() {
             self.ready().await?;
-            if let Some(change) = self.feed.outbox.pop_front() {
+            if let Some(change) = self.report.outbox.pop_front() {
                 self.sink.push(change);
             }
         }
@@ -439,24 +498,11 @@ impl<T, S: Sink<T>> Exchange<T, S> {
         ready.map_err(|Closed| Interrupt::Closed)
     }
 
-    pub(crate) fn publish_fallbacks(&self) {
-        (self.endpoint.monitor).update(|stats| stats.fallbacks = self.protocol.fallbacks());
-    }
-
-    /// Clears `last_error`, unless only lists refresh the cache. Then it stays until a watch has
+    /// Clears the last error, unless only lists refresh the cache. Then it stays until a watch has
     /// been seen to work.
-    fn clear_error(&self) {
+    fn clear_error(&mut self) {
         if !self.protocol.is_lists_only() {
-            self.endpoint
-                .monitor
-                .update(|stats| stats.last_error = None);
-        }
-    }
-
-    fn page_size(&self) -> u32 {
-        match self.protocol.options.is_paged {
-            true => self.endpoint.query.page_size,
-            false => 0,
+            self.report.set_error(None);
         }
     }
 }

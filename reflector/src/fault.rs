@@ -32,10 +32,12 @@ pub(crate) enum Fault {
     Withheld,
     /// The server's history is not the one that the cache was built from.
     Diverged(&'static str),
-    /// The server was away for long, and nothing shows that its history is still the same.
-    Unproven,
+    /// A probe could not show that resuming is safe, for this reason.
+    Unproven(&'static str),
     /// An audit found that the cache differs from the server.
     Drift,
+    /// A new list was asked for, or is the only way to keep a catch-up's promise.
+    Relist,
 }
 
 impl Fault {
@@ -112,14 +114,14 @@ impl Fault {
 
     /// Whether the server may have lost writes that we saw, as after a restore of etcd.
     pub(crate) fn discredits_history(&self) -> bool {
-        matches!(self, Self::Diverged(_) | Self::Unproven) || self.is_future_version()
+        matches!(self, Self::Diverged(_)) || self.is_future_version()
     }
 
     /// Whether only a new list can make the cache right.
     pub(crate) fn rules_out_resuming(&self) -> bool {
         match self {
             Self::Decode(error) => error.kind() != DecodeKind::Truncated,
-            Self::Diverged(_) | Self::Unproven | Self::Drift => true,
+            Self::Diverged(_) | Self::Unproven(_) | Self::Drift => true,
             _ => self.is_expiry() || self.is_future_version(),
         }
     }

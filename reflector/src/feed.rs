@@ -1,35 +1,36 @@
-//! Turns decoded frames into changes for the sink, and tracks the version to resume from. No I/O
-//! and no clock. The [`mirror`](crate::mirror) keeps the objects themselves.
+//! Turns the frames of a watch into changes, and tracks the version to resume from. No I/O and no
+//! clock. The [`mirror`](crate::mirror) keeps the objects themselves.
 //!
-//! Every event is applied, whatever its version. One that contradicts the earlier ones also raises
-//! a *doubt*, which [`checks`](crate::checks) settles by an audit. Until then the sink is told that
-//! the cache is at no version, so that nobody takes it for proof that a write has arrived.
+//! An event is applied whatever its version. If it contradicts the earlier ones, that is reported
+//! with it, and the protocol's [`Trust`] falls.
 
 use std::cmp::Ordering;
-use std::collections::{HashSet, VecDeque};
 
-use kinformer_watch::{Change, Encoding, Frame, Key, RawObject, ResourceVersion};
+use kinformer_watch::{Change, Encoding, Frame, Key, RawObject, ResourceVersion, Snapshot};
 
-use crate::Monitor;
+use crate::checks::Focus;
 use crate::fault::Fault;
 use crate::listing::Listing;
 use crate::mirror::{Applied, Mirror, Prior};
+use crate::protocol::{Anomaly, Trust};
 use crate::sighting::{Sighting, resumable};
+
+/// More promises than this merge into one about every object.
+const MAX_PROMISES: usize = 256;
 
 pub(crate) struct Feed<T> {
     pub(crate) mirror: Mirror<T>,
-    monitor: Monitor,
-    /// Changes that the sink has yet to take.
-    pub(crate) outbox: VecDeque<Change<T>>,
-    /// The highest version seen since the last list, from which a watch resumes.
+    /// The highest version seen since the last list.
     position: Option<ResourceVersion>,
+    /// Whether a deletion set the position. etcd deletes all the keys of an expired lease, such as
+    /// those of Events, at one version, so more deletions with it may follow.
+    may_be_partial: bool,
     landmark: Option<Landmark>,
-    trust: Trust,
-    /// The cause of a doubt that the checks have yet to hear of.
-    pub(crate) doubt: Option<&'static str>,
-    /// While an audit runs, the keys that have had an event since it last looked.
-    pub(crate) touched: Option<HashSet<Key>>,
-    pub(crate) has_synced: bool,
+    /// While checks run, the keys that have had an event since they last looked.
+    pub(crate) touched: Option<Vec<Key>>,
+    /// Catch-ups have found these objects to be as they were at these versions, which the watch has
+    /// yet to reach. An object that came and went before then must not appear now.
+    promises: Vec<(Focus, ResourceVersion)>,
 }
 
 /// The last event, and the version before it. A [`probe`](crate::probe) watches from that version,
@@ -41,19 +42,14 @@ pub(crate) struct Landmark {
     pub(crate) event: Option<Sighting>,
 }
 
-/// Whether the cache holds every change up to the position, and why not.
-#[derive(Default)]
-struct Trust {
-    /// Whether the sink was last told a version, rather than that the cache is at none.
-    is_announced: bool,
-    /// The cache may have missed a change. A clean audit clears this.
-    is_doubted: bool,
-    /// Events came out of order, or twice. A whole watch in good order clears this.
-    is_disordered: bool,
-    /// Whether that happened in the current watch.
-    this_watch_is_disordered: bool,
-    /// The list or an event had no version. Only a new list clears this.
-    is_unversioned: bool,
+/// What one frame of a watch comes to.
+pub(crate) struct Effect<T> {
+    pub(crate) change: Option<Change<T>>,
+    /// Whether the position must be told apart, since no change carries it.
+    pub(crate) needs_progress: bool,
+    pub(crate) anomaly: Option<Anomaly>,
+    /// Whether it was progress, rather than a repeat.
+    pub(crate) is_news: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -64,17 +60,14 @@ enum Verb {
 }
 
 impl<T> Feed<T> {
-    pub(crate) fn new(mirror: Mirror<T>, monitor: Monitor) -> Self {
+    pub(crate) fn new(mirror: Mirror<T>) -> Self {
         Self {
             mirror,
-            monitor,
-            outbox: VecDeque::new(),
             position: None,
+            may_be_partial: false,
             landmark: None,
-            trust: Trust::default(),
-            doubt: None,
             touched: None,
-            has_synced: false,
+            promises: Vec::new(),
         }
     }
 
@@ -86,126 +79,63 @@ impl<T> Feed<T> {
         self.landmark.as_ref()
     }
 
-    /// Whether this server's watches start at the version asked for, and go on in order.
-    pub(crate) fn is_ordered(&self) -> bool {
-        !self.trust.is_disordered && !self.trust.is_unversioned
+    /// The last version of which every event has certainly come. A watch resumes from there.
+    pub(crate) fn complete_to(&self, trust: Trust) -> Option<ResourceVersion> {
+        match self.position.as_ref().and_then(ResourceVersion::number) {
+            Some(at @ 2..) if self.may_be_partial && trust.is_ordered() => {
+                Some((at - 1).to_string().as_str().into())
+            }
+            _ => self.position.clone(),
+        }
     }
 
-    /// Forgets the position, for a new query. The mirror keeps its objects, so that unchanged ones
-    /// are not decoded again.
-    pub(crate) fn restart(&mut self) {
-        self.outbox.clear();
-        (self.position, self.landmark, self.doubt, self.has_synced) = (None, None, None, false);
+    /// Notes that the objects of `focus` are as the server had them at `version`.
+    pub(crate) fn promise(&mut self, focus: Focus, version: ResourceVersion) {
+        self.promises.retain(|(other, _)| !focus.covers(other));
+        if self.promises.len() < MAX_PROMISES {
+            self.promises.push((focus, version));
+        } else {
+            self.promises = vec![(Focus::default(), version)];
+        }
     }
 
-    /// Emits a complete list, resumes from its version, and clears every doubt.
+    /// Takes a complete list, and resumes from its version.
     pub(crate) fn replace(
         &mut self,
         listing: Listing<T>,
         version: Option<ResourceVersion>,
-    ) -> Result<(), Fault> {
-        if self.monitor.stats().lists == 0 {
-            self.mirror.check_first(&listing)?;
-        }
-        if let (Some(new), Some(old)) = (&version, &self.position)
-            && new.compare(old) == Some(Ordering::Less)
-        {
-            let query = &self.mirror.query;
-            tracing::warn!("{query}: the cluster went back from version {old} to {new}");
-            self.monitor.update(|stats| stats.rewinds += 1);
-        }
-        let change = (self.mirror).finish(listing, version.clone().unwrap_or_else(no_version));
-        self.outbox.push_back(change);
-        self.trust = Trust {
-            is_announced: version.is_some(),
-            is_unversioned: version.is_none(),
-            ..Trust::default()
-        };
+    ) -> Snapshot<T> {
         self.landmark = version.clone().map(|before| Landmark {
             before,
             event: None,
         });
-        (self.position, self.doubt, self.has_synced) = (version, None, true);
-        self.monitor.update(|stats| stats.lists += 1);
-        Ok(())
+        self.position = version.clone();
+        self.may_be_partial = false;
+        self.promises.clear();
+        (self.mirror).finish(listing, version.unwrap_or_else(|| "".into()))
     }
 
-    /// Takes a frame from the start of a watch-list. Returns whether it completed the list.
-    pub(crate) fn initial_event(
+    /// Takes a frame from a watch.
+    pub(crate) fn event(
         &mut self,
-        listing: &mut Listing<T>,
         frame: Frame<'_>,
         encoding: Encoding,
-    ) -> Result<bool, Fault> {
-        match frame {
-            Frame::Added(raw) | Frame::Modified(raw) => {
-                self.mirror.stage(listing, raw, encoding)?
-            }
-            Frame::Deleted(raw) => drop(listing.take(raw.key())),
-            Frame::Bookmark(bookmark) if bookmark.ends_initial_events() => {
-                let version = resumable(bookmark.resource_version().clone());
-                self.replace(std::mem::take(listing), version)?;
-                return Ok(true);
-            }
+    ) -> Result<Effect<T>, Fault> {
+        let is_news = match frame {
+            Frame::Added(raw) => return self.object_event(Verb::Added, raw, encoding),
+            Frame::Modified(raw) => return self.object_event(Verb::Modified, raw, encoding),
+            Frame::Deleted(raw) => return self.object_event(Verb::Deleted, raw, encoding),
             Frame::Error(status) => return Err(status.into()),
-            _ => {}
-        }
-        Ok(false)
-    }
-
-    /// Takes a frame from a watch. Returns whether it was progress, rather than a repeat.
-    pub(crate) fn event(&mut self, frame: Frame<'_>, encoding: Encoding) -> Result<bool, Fault> {
-        match frame {
-            Frame::Added(raw) => self.object_event(Verb::Added, raw, encoding),
-            Frame::Modified(raw) => self.object_event(Verb::Modified, raw, encoding),
-            Frame::Deleted(raw) => self.object_event(Verb::Deleted, raw, encoding),
-            Frame::Bookmark(bookmark) => {
-                let version = resumable(bookmark.resource_version().clone());
-                let is_later = version.is_some_and(|version| self.advance(version).is_ok());
-                self.progress();
-                Ok(is_later)
-            }
-            Frame::Error(status) => Err(status.into()),
-            _ => Ok(false),
-        }
-    }
-
-    /// Call when a watch has opened, other than a watch-list.
-    pub(crate) fn watch_began(&mut self) {
-        self.trust.this_watch_is_disordered = false;
-        if !self.is_ordered() {
-            self.distrust("this server's watches do not tell what was deleted between them");
-        }
-    }
-
-    /// Call when a watch has run to its timeout.
-    pub(crate) fn watch_completed(&mut self) {
-        self.trust.is_disordered = self.trust.this_watch_is_disordered;
-        self.announce();
-    }
-
-    /// Raises a doubt, and tells the sink that the cache is at no version until that is settled.
-    pub(crate) fn distrust(&mut self, cause: &'static str) {
-        self.doubt = Some(cause);
-        self.withdraw_version();
-    }
-
-    /// Tells the sink that the cache is at no known version, until a clean audit or a list.
-    pub(crate) fn withdraw_version(&mut self) {
-        self.trust.is_doubted = true;
-        self.announce();
-    }
-
-    /// Whether the cache is known to hold every change up to the position.
-    pub(crate) fn is_trusted(&self) -> bool {
-        self.is_ordered() && !self.trust.is_doubted
-    }
-
-    /// Restores the version. Call when an audit found nothing, and no doubt has come since it
-    /// began.
-    pub(crate) fn vindicate(&mut self) {
-        self.trust.is_doubted = false;
-        self.announce();
+            Frame::Bookmark(bookmark) => resumable(bookmark.resource_version().clone())
+                .is_some_and(|version| self.advance(version, false).is_ok()),
+            _ => false,
+        };
+        Ok(Effect {
+            change: None,
+            needs_progress: true,
+            anomaly: None,
+            is_news,
+        })
     }
 
     fn object_event(
@@ -213,57 +143,67 @@ impl<T> Feed<T> {
         verb: Verb,
         raw: RawObject<'_>,
         encoding: Encoding,
-    ) -> Result<bool, Fault> {
+    ) -> Result<Effect<T>, Fault> {
         let version = resumable(raw.resource_version());
+        if verb != Verb::Deleted && self.breaks_a_promise(&raw) {
+            return Err(Fault::Relist);
+        }
         let applied = match verb {
             Verb::Deleted => self.mirror.delete(raw, encoding)?,
             _ => self.mirror.put(raw, encoding)?,
         };
-        let moved = version.map(|version| self.advance(version));
+        let moved = version.map(|version| self.advance(version, verb == Verb::Deleted));
         if moved.is_none() {
-            (self.position, self.trust.is_unversioned) = (None, true);
-            self.announce();
+            self.position = None;
         }
-        let is_later = matches!(moved, Some(Ok(_)));
+        let mut effect = Effect {
+            change: None,
+            needs_progress: true,
+            anomaly: moved.is_none().then_some(Anomaly::Unversioned),
+            is_news: matches!(moved, Some(Ok(_))),
+        };
+        // A watch that resumes before a partial version repeats the deletions that have come.
+        let may_repeat = self.may_be_partial && moved == Some(Err(Ordering::Equal));
+        let is_repeat =
+            |a: &Applied<T>| may_repeat && verb == Verb::Deleted && a.prior == Prior::Nothing;
         let Some(Applied {
             change,
             prior,
             sighting,
-        }) = applied
+        }) = applied.filter(|applied| !is_repeat(applied))
         else {
-            // Another shard's event only moves the version.
-            self.progress();
-            return Ok(is_later);
+            return Ok(effect);
         };
 
         // Some servers, such as Calico's, give a deleted object the version of its last write.
         let is_last_write = verb == Verb::Deleted && prior == Prior::SameState;
-        match (verb, prior) {
-            (Verb::Added, Prior::SameState | Prior::OtherState) => {
-                self.disorder("an object that is cached was added again");
-            }
-            _ if moved == Some(Err(Ordering::Less)) && !is_last_write => {
-                self.disorder("an event has a lower version than an earlier one");
-            }
-            (_, Prior::AnotherUid) => self.distrust("an event has another uid than the cache"),
-            // An object that gets a controller in the shard arrives as `MODIFIED`.
-            (Verb::Modified, Prior::Nothing) if self.mirror.query.is_sharded_by_controller() => {}
-            (Verb::Modified | Verb::Deleted, Prior::Nothing) => {
-                self.distrust("an object that is not cached was modified or deleted");
-            }
-            _ => {}
-        }
-        self.outbox.push_back(change);
+        let anomaly = match (verb, prior) {
+            (Verb::Added, Prior::SameState | Prior::OtherState) => Some(Anomaly::Disorder(
+                "an object that is cached was added again",
+            )),
+            _ if moved == Some(Err(Ordering::Less)) && !is_last_write => Some(Anomaly::Disorder(
+                "an event has a lower version than an earlier one",
+            )),
+            (_, Prior::AnotherUid) => Some(Anomaly::Contradiction(
+                "an event has another uid than the cache",
+            )),
+            (Verb::Modified, Prior::Nothing) if self.mirror.is_entered_by_change() => None,
+            (Verb::Modified | Verb::Deleted, Prior::Nothing) => Some(Anomaly::Contradiction(
+                "an object that is not cached was modified or deleted",
+            )),
+            _ => None,
+        };
+        effect.anomaly = anomaly.or(effect.anomaly);
+        effect.change = Some(change);
+        effect.is_news |= is_last_write || may_repeat;
+        // The emitted deletion of a departed object has its old version.
+        effect.needs_progress = prior == Prior::Departed;
         if let Some(touched) = &mut self.touched {
-            touched.insert(sighting.key.clone());
+            touched.push(sighting.key.clone());
         }
         match moved {
-            // The emitted deletion has the object's old version, so the new one is sent apart. The
-            // event cannot be a landmark, because a probe skips other shards' events.
-            _ if prior == Prior::Departed => {
-                self.landmark = None;
-                self.progress();
-            }
+            // A probe skips the events of objects that are not ours, so this one is no landmark.
+            _ if prior == Prior::Departed => self.landmark = None,
             Some(Ok(Some(before))) => {
                 let event = Some(sighting);
                 self.landmark = Some(Landmark { before, event });
@@ -273,50 +213,34 @@ impl<T> Feed<T> {
             _ if is_last_write => self.landmark = None,
             _ => {}
         }
-        Ok(is_later || is_last_write)
+        Ok(effect)
+    }
+
+    /// Whether an event shows a state from before one that a catch-up has vouched for.
+    fn breaks_a_promise(&mut self, raw: &RawObject<'_>) -> bool {
+        if self.promises.is_empty() {
+            return false;
+        }
+        let version = raw.resource_version();
+        (self.promises).retain(|(_, at)| version.compare(at).is_some_and(Ordering::is_le));
+        self.promises.iter().any(|(focus, _)| focus.has(raw.key()))
+            && self.mirror.query().takes(raw)
     }
 
     /// Moves the position to `version`, and returns the old one. If `version` is not later, returns
     /// how it compares instead. Versions that are not numbers are taken to come in order.
-    fn advance(&mut self, version: ResourceVersion) -> Result<Option<ResourceVersion>, Ordering> {
+    fn advance(
+        &mut self,
+        version: ResourceVersion,
+        is_deletion: bool,
+    ) -> Result<Option<ResourceVersion>, Ordering> {
         match self.position.as_ref().map(|at| (version.compare(at), at)) {
             Some((Some(Ordering::Less), _)) => Err(Ordering::Less),
             Some((_, at)) if *at == version => Err(Ordering::Equal),
-            _ => Ok(self.position.replace(version)),
+            _ => {
+                self.may_be_partial = is_deletion;
+                Ok(self.position.replace(version))
+            }
         }
     }
-
-    /// Raises a doubt for an event that came out of order, or twice.
-    fn disorder(&mut self, cause: &'static str) {
-        (
-            self.trust.is_disordered,
-            self.trust.this_watch_is_disordered,
-        ) = (true, true);
-        self.distrust(cause);
-    }
-
-    /// Tells the sink if the cache has gained or lost its version.
-    fn announce(&mut self) {
-        let is_known = self.is_trusted();
-        match (
-            std::mem::replace(&mut self.trust.is_announced, is_known),
-            is_known,
-        ) {
-            (false, true) => self.progress(),
-            (true, false) => self.outbox.push_back(Change::Progress(no_version())),
-            _ => {}
-        }
-    }
-
-    /// Tells the sink the position, unless the version is withdrawn.
-    fn progress(&mut self) {
-        if self.trust.is_announced {
-            (self.outbox).extend(self.position.clone().map(Change::Progress));
-        }
-    }
-}
-
-/// The empty version, which tells a sink that the cache is at no known version.
-fn no_version() -> ResourceVersion {
-    "".into()
 }

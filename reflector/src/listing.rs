@@ -7,7 +7,7 @@ use foldhash::fast::RandomState;
 use indexmap::{Equivalent, IndexSet};
 use kinformer_watch::{Header, KeyRef, Object, Undecodable};
 
-use crate::sighting::{Digest, Sighting};
+use crate::sighting::{Digest, Fingerprint, Sighting};
 
 /// Objects by key, in the server's order.
 pub(crate) struct Listing<T>(pub(crate) IndexSet<Entry<T>, RandomState>);
@@ -24,6 +24,15 @@ pub(crate) enum State<T> {
 }
 
 impl<T> Listing<T> {
+    pub(crate) fn fingerprint(&self, key: KeyRef<'_>) -> Option<Fingerprint> {
+        Some(self.0.get(&key)?.sighting().fingerprint)
+    }
+
+    /// Every object, undecodable ones too.
+    pub(crate) fn sightings(&self) -> impl Iterator<Item = Sighting> {
+        self.0.iter().map(Entry::sighting)
+    }
+
     pub(crate) fn take(&mut self, key: KeyRef<'_>) -> Option<Entry<T>> {
         let entry = self.0.swap_take(&key);
         if self.0.len() < self.0.capacity() / 8 {

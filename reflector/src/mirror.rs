@@ -9,20 +9,33 @@ use foldhash::fast::RandomState;
 use indexmap::IndexSet;
 use indexmap::set::MutableValues;
 use kinformer_watch::{
-    Change, Codec, Deletion, Encoding, Header, KeyRef, RawObject, ResourceVersion, Snapshot,
+    Change, Codec, Deletion, Encoding, Header, RawObject, ResourceVersion, Snapshot,
 };
+use parking_lot::{Mutex, MutexGuard};
 
 use crate::fault::Fault;
 use crate::listing::{Entry, Listing, State};
-use crate::sighting::{Digest, Fingerprint, Sighting};
-use crate::{Handover, Monitor, Query, ShardFiltering, mistakes};
+use crate::seed::{Seed, Seeds};
+use crate::sighting::{Digest, Sighting};
+use crate::{Monitor, Query, ShardFiltering, mistakes};
 
 pub(crate) struct Mirror<T> {
+    /// Shared with the reflectors that this one seeds.
+    emitted: Arc<Mutex<Listing<T>>>,
+    /// Empty after the first list.
+    pub(crate) seeds: Seeds<T>,
+    decoder: Decoder<T>,
+}
+
+/// Turns wire bytes into entries.
+struct Decoder<T> {
     codec: Codec<T>,
-    pub(crate) query: Arc<Query>,
+    query: Arc<Query>,
     monitor: Monitor,
-    emitted: Listing<T>,
-    handover: Handover<T>,
+    /// Whether the list under way has an object that was emitted in another encoding.
+    has_new_encoding: bool,
+    /// Whether the server has sent an object without the selected labels.
+    ignores_labels: bool,
 }
 
 /// What one event did.
@@ -40,46 +53,49 @@ pub(crate) enum Prior {
     /// The same object, at another version or with other bytes.
     OtherState,
     SameState,
-    /// An object that this event moves out of the shard, by changing or removing its controller.
+    /// An object that this event moves out of the query, unknown to the server: by a change of its
+    /// controller, or of labels that the server does not heed.
     Departed,
 }
 
 impl<T> Mirror<T> {
-    pub(crate) fn new(
-        codec: Codec<T>,
-        query: Arc<Query>,
-        monitor: Monitor,
-        handover: Handover<T>,
-    ) -> Self {
-        let inherited = handover.take(query.only_namespace());
+    pub(crate) fn new(codec: Codec<T>, own: Seed<T>, seeds: Seeds<T>) -> Self {
         Self {
-            codec,
-            query,
-            monitor,
-            emitted: Listing(inherited.into_iter().collect()),
-            handover,
+            emitted: own.listing,
+            seeds,
+            decoder: Decoder {
+                codec,
+                query: own.query,
+                monitor: own.monitor,
+                has_new_encoding: false,
+                ignores_labels: false,
+            },
         }
     }
 
-    pub(crate) fn set_query(&mut self, query: Arc<Query>) {
-        // A cached object cannot be reused if it was decoded with `managedFields` and is now wanted
-        // without, or the reverse.
-        if query.managed_fields != self.query.managed_fields {
-            self.emitted = Listing::default();
-        }
-        self.query = query;
+    pub(crate) fn query(&self) -> &Arc<Query> {
+        &self.decoder.query
+    }
+
+    pub(crate) fn listing(&self) -> MutexGuard<'_, Listing<T>> {
+        self.emitted.lock()
+    }
+
+    /// Whether an object that enters the query arrives as `MODIFIED`, since we do the filtering.
+    pub(crate) fn is_entered_by_change(&self) -> bool {
+        self.decoder.ignores_labels || self.query().is_sharded_by_controller()
     }
 
     /// Fails if the query, or the type for it, cannot be right.
     pub(crate) fn check(&self) -> Result<(), Fault> {
-        mistakes::check(&self.query, &self.codec)
+        mistakes::check(self.query(), &self.decoder.codec)
     }
 
     /// Fails if the reflector's first list shows that the type is wrong.
     pub(crate) fn check_first(&self, listing: &Listing<T>) -> Result<(), Fault> {
         match listing.0.first().map(|entry| &entry.state) {
             Some(State::Bad(bad)) if listing.0.iter().all(|e| e.last_good().is_none()) => {
-                mistakes::check_unfit_list(&self.query, &self.codec, &bad.0)
+                mistakes::check_unfit_list(self.query(), &self.decoder.codec, &bad.0)
             }
             _ => Ok(()),
         }
@@ -87,18 +103,16 @@ impl<T> Mirror<T> {
 
     /// The format to ask for first.
     pub(crate) fn best_encoding(&self) -> Encoding {
-        (self.query.encoding).unwrap_or_else(|| self.codec.best_encoding(&self.query.resource))
+        let Decoder { query, codec, .. } = &self.decoder;
+        (query.encoding).unwrap_or_else(|| codec.best_encoding(&query.resource))
     }
 
     /// Starts a list. Dropping it unfinished leaves no trace.
-    pub(crate) fn begin(&self) -> Listing<T> {
-        self.monitor
-            .update(|stats| stats.shard_filtering = ShardFiltering::Unknown);
-        let expected = self.emitted.0.len();
-        Listing(IndexSet::with_capacity_and_hasher(
-            expected,
-            RandomState::default(),
-        ))
+    pub(crate) fn begin(&mut self) -> Listing<T> {
+        (self.decoder.monitor).update(|stats| stats.shard_filtering = ShardFiltering::Unknown);
+        self.decoder.has_new_encoding = false;
+        let (expected, hasher) = (self.listing().0.len(), RandomState::default());
+        Listing(IndexSet::with_capacity_and_hasher(expected, hasher))
     }
 
     /// Adds an object to a list. Of two with one key, the later counts.
@@ -108,82 +122,93 @@ impl<T> Mirror<T> {
         raw: RawObject<'_>,
         encoding: Encoding,
     ) -> Result<(), Fault> {
-        if !self.admits(&raw) {
+        if !self.decoder.admits(&raw) {
             // A watch-list can name an object twice, with a change of controller in between.
-            if self.query.by_controller {
+            if self.query().by_controller {
                 listing.take(raw.key());
             }
-        } else {
-            let raw = self.cut(raw);
-            let neighbour = listing.0.last().map(Entry::header);
-            // A relist mostly has the order of the list before, so this spares a search.
-            let guess = self.emitted.0.get_index(listing.0.len());
-            let known = match guess.filter(|entry| *entry.header().key() == raw.key()) {
-                Some(_) => Some(listing.0.len()),
-                None => self.emitted.0.get_index_of(&raw.key()),
-            };
-            let (entry, _) = self.entry(raw, encoding, known, neighbour)?;
-            listing.0.replace(entry.undecoded());
+            return Ok(());
+        }
+        let (emitted, seeded) = (self.emitted.lock(), self.seeds.entry(raw.key()));
+        // A relist mostly has the order of the list before, so this spares a search.
+        let guess = emitted.0.get_index(listing.0.len());
+        let known = (guess.filter(|entry| *entry.header().key() == raw.key()))
+            .or_else(|| emitted.0.get(&raw.key()).or(seeded.as_ref()));
+        let neighbour = listing.0.last().or(emitted.0.last()).map(Entry::header);
+        let (entry, _) = self.decoder.entry(raw, encoding, known, neighbour)?;
+        match self.decoder.has_labels(&entry) {
+            true => drop(listing.0.replace(entry.undecoded())),
+            false => drop(listing.take(entry.header().key().into())),
         }
         Ok(())
     }
 
-    /// Makes a complete list the record, and returns the `Replace` for it.
-    pub(crate) fn finish(&mut self, listing: Listing<T>, version: ResourceVersion) -> Change<T> {
-        self.emitted = listing;
-        let (mut objects, mut undecodable) = (Vec::with_capacity(self.emitted.0.len()), Vec::new());
-        for entry in &self.emitted.0 {
+    /// Makes a complete list the record, and returns it for the sink.
+    pub(crate) fn finish(&mut self, listing: Listing<T>, version: ResourceVersion) -> Snapshot<T> {
+        let (mut objects, mut undecodable) = (Vec::with_capacity(listing.0.len()), Vec::new());
+        for entry in &listing.0 {
             objects.extend(entry.last_good().cloned());
             if let State::Bad(bad) = &entry.state {
                 undecodable.push(bad.0.clone());
             }
         }
-        Change::Replace(Snapshot::new(objects, version).with_undecodable(undecodable))
+        *self.listing() = listing;
+        self.seeds = Seeds::default();
+        let mut snapshot = Snapshot::new(objects, version).with_undecodable(undecodable);
+        snapshot.has_new_encoding = self.decoder.has_new_encoding;
+        snapshot
     }
 
-    /// Applies an `ADDED` or `MODIFIED` event, unless it is another shard's.
+    /// Applies an `ADDED` or `MODIFIED` event. `None` if it concerns no object of ours.
     pub(crate) fn put(
         &mut self,
         raw: RawObject<'_>,
         encoding: Encoding,
     ) -> Result<Option<Applied<T>>, Fault> {
-        if !self.admits(&raw) {
-            return Ok(self.depart(&raw, encoding));
+        if !self.decoder.admits(&raw) {
+            return Ok(self.depart_from_shard(&raw, encoding));
         }
-        let raw = self.cut(raw);
-        let known = self.emitted.0.get_index_of(&raw.key());
-        let (entry, prior) = self.entry(raw, encoding, known, None)?;
-        let applied = Applied {
-            change: match &entry.state {
-                State::Good(object) => Change::Put(object.clone()),
-                State::Bad(bad) => Change::Undecodable(bad.0.clone()),
-            },
-            prior,
-            sighting: entry.sighting(),
+        let mut emitted = self.emitted.lock();
+        let position = emitted.0.get_index_of(&raw.key());
+        let known = position.map(|position| &emitted.0[position]);
+        let neighbour = known.or(emitted.0.last()).map(Entry::header);
+        let (entry, prior) = self.decoder.entry(raw, encoding, known, neighbour)?;
+        let sighting = entry.sighting();
+        if !self.decoder.has_labels(&entry) {
+            drop(emitted);
+            return Ok(self.depart(sighting));
+        }
+        let change = match &entry.state {
+            State::Good(object) => Change::Put(object.clone()),
+            State::Bad(bad) => Change::Undecodable(bad.0.clone()),
         };
-        let entry = entry.undecoded();
-        match known.and_then(|position| self.emitted.0.get_index_mut2(position)) {
-            Some(old) => *old = entry,
-            None => _ = self.emitted.0.insert(entry),
+        match position.and_then(|position| emitted.0.get_index_mut2(position)) {
+            Some(old) => *old = entry.undecoded(),
+            None => _ = emitted.0.insert(entry.undecoded()),
         }
-        Ok(Some(applied))
+        Ok(Some(Applied {
+            change,
+            prior,
+            sighting,
+        }))
     }
 
-    /// Applies a `DELETED` event, unless it is another shard's.
+    /// Applies a `DELETED` event. `None` if it concerns no object of ours.
     pub(crate) fn delete(
         &mut self,
         raw: RawObject<'_>,
         encoding: Encoding,
     ) -> Result<Option<Applied<T>>, Fault> {
-        if !self.admits(&raw) {
-            return Ok(self.depart(&raw, encoding));
+        if !self.decoder.admits(&raw) {
+            return Ok(self.depart_from_shard(&raw, encoding));
         }
-        let raw = self.cut(raw);
-        let mut deletion =
-            (self.codec.decode_last(&raw)?).map_or_else(Deletion::from, Deletion::from);
+        let raw = self.decoder.cut(raw);
+        let last = self.decoder.codec.decode_last(&raw)?;
+        let mut deletion = last.map_or_else(Deletion::from, Deletion::from);
         let sighting = Sighting::from_header(deletion.header(), Digest::of(&raw, encoding));
-        let removed = self.emitted.take(raw.key());
+        let removed = self.listing().take(raw.key());
         let prior = match removed.as_ref().map(Entry::header) {
+            None if !self.query().takes(&raw) => return Ok(None),
             None => Prior::Nothing,
             // The name is free now, whichever object had it. A sink removes only the uid that a
             // deletion names, so name the cached one.
@@ -201,27 +226,48 @@ impl<T> Mirror<T> {
         }))
     }
 
-    pub(crate) fn fingerprint(&self, key: KeyRef<'_>) -> Option<Fingerprint> {
-        Some(self.emitted.0.get(&key)?.sighting().fingerprint)
+    /// Handles an event for an object outside the shard. If the shard goes by controller, the
+    /// object may have been inside until now.
+    fn depart_from_shard(&self, raw: &RawObject<'_>, encoding: Encoding) -> Option<Applied<T>> {
+        (self.query().by_controller).then(|| self.depart(Sighting::of(raw, encoding)))?
     }
 
-    /// Every object, undecodable ones too.
-    pub(crate) fn sightings(&self) -> impl Iterator<Item = Sighting> {
-        self.emitted.0.iter().map(Entry::sighting)
+    /// Deletes an object that the query no longer selects, if it was emitted.
+    fn depart(&self, sighting: Sighting) -> Option<Applied<T>> {
+        let known = self.listing().take((&sighting.key).into())?;
+        Some(Applied {
+            change: Change::Delete(known.header().clone().into()),
+            prior: Prior::Departed,
+            sighting,
+        })
     }
+}
 
-    /// Counts a received object, and returns whether it is in the shard. This is checked even if
-    /// the server was asked to filter, since a watch never says whether it did.
+impl<T> Decoder<T> {
+    /// Counts a received object, and returns whether it is in the namespace and the shard. This is
+    /// checked even if the server was asked to filter, since a watch never says whether it did.
     fn admits(&self, raw: &RawObject<'_>) -> bool {
-        let ours = self.query.shard_has(raw);
+        let is_in_shard = self.query.shard_has(raw);
         self.monitor.update(|stats| {
             stats.received += 1;
-            if !ours {
+            if !is_in_shard {
                 stats.dropped_by_shard += 1;
                 stats.shard_filtering = ShardFiltering::Client;
             }
         });
-        ours
+        is_in_shard && self.query.has_namespace(raw.key())
+    }
+
+    /// Whether an object has the selected labels. An undecodable one without any passes, since they
+    /// may be what could not be read.
+    fn has_labels(&mut self, entry: &Entry<T>) -> bool {
+        let (query, labels) = (&self.query, entry.header().labels());
+        let has_labels = query.labels.matches(labels)
+            || matches!(entry.state, State::Bad(_)) && labels.iter().next().is_none();
+        if !has_labels && !std::mem::replace(&mut self.ignores_labels, true) {
+            tracing::warn!("{query}: the server ignores the label selector; filtering here");
+        }
+        has_labels
     }
 
     /// Removes `managedFields`, if the query says so.
@@ -232,28 +278,17 @@ impl<T> Mirror<T> {
         }
     }
 
-    /// Handles an event for an object outside the shard. If the shard goes by controller, the
-    /// object may have been inside until now, and is then deleted.
-    fn depart(&mut self, raw: &RawObject<'_>, encoding: Encoding) -> Option<Applied<T>> {
-        let known = (self.query.by_controller).then(|| self.emitted.take(raw.key()))??;
-        Some(Applied {
-            change: Change::Delete(known.header().clone().into()),
-            prior: Prior::Departed,
-            sighting: Sighting::of(raw, encoding),
-        })
-    }
-
-    /// Decodes an object, or reuses the emitted one if it is unchanged. `position` is the index of
-    /// its key in `emitted`. `neighbour` is a header with which it may share labels and owners.
+    /// Decodes an object, or reuses the one that is `known` under its key if that is unchanged.
+    /// `neighbour` is a header with which it may share labels and owners.
     fn entry(
         &mut self,
         raw: RawObject<'_>,
         encoding: Encoding,
-        position: Option<usize>,
+        known: Option<&Entry<T>>,
         neighbour: Option<&Header>,
     ) -> Result<(Entry<T>, Prior), Fault> {
-        let digest = Digest::of(&raw, encoding);
-        let (previous, prior) = match position.map(|position| &self.emitted.0[position]) {
+        let (digest, raw) = (Digest::of(&raw, encoding), self.cut(raw));
+        let (previous, prior) = match known {
             None => (None, Prior::Nothing),
             Some(known) if known.header().uid() != raw.uid() => (None, Prior::AnotherUid),
             // An equal version is not enough: defaulting and conversion change content under it.
@@ -264,10 +299,12 @@ impl<T> Mirror<T> {
                 self.monitor.update(|stats| stats.reused += 1);
                 return Ok((known.clone(), Prior::SameState));
             }
-            known => (known, Prior::OtherState),
+            Some(known) => {
+                self.has_new_encoding |= !known.digest.is_comparable(digest);
+                (Some(known), Prior::OtherState)
+            }
         };
-        let last = || self.emitted.0.last().map(Entry::header);
-        let raw = raw.sharing_with(previous.map(Entry::header).or(neighbour).or_else(last));
+        let raw = raw.sharing_with(previous.map(Entry::header).or(neighbour));
         let state = match self.codec.decode(&raw)? {
             Ok(object) => State::Good(object),
             Err(undecodable) => {
@@ -277,11 +314,5 @@ impl<T> Mirror<T> {
             }
         };
         Ok((Entry { digest, state }, prior))
-    }
-}
-
-impl<T> Drop for Mirror<T> {
-    fn drop(&mut self) {
-        self.handover.leave(self.emitted.0.drain(..));
     }
 }

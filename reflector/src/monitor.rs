@@ -1,19 +1,36 @@
-//! [`Monitor`] and [`Stats`]: the counters and the current error of a running reflector, which
-//! other tasks can read.
+//! [`Monitor`] and [`Stats`]: the status and the counters of a running reflector, which other tasks
+//! can read.
 
 use std::fmt;
+use std::ops::AddAssign;
 use std::sync::Arc;
 use std::time::Duration;
 
-use kinformer_watch::Encoding;
+use kinformer_watch::{CacheState, CacheStatus, Encoding, ResourceVersion};
 use parking_lot::Mutex;
+use tokio::sync::Notify;
 use tokio::time::Instant;
 
+use crate::protocol::Learnt;
 use crate::{Error, Query};
 
-/// Reads a reflector's [`Stats`] from any task. Made by [`Reflector::monitor`](crate::Reflector::monitor).
-#[derive(Clone, Debug, Default)]
-pub struct Monitor(Arc<Mutex<(Stats, Option<Instant>)>>);
+/// Reads a reflector's status and [`Stats`] from any task. Made by
+/// [`Reflector::monitor`](crate::Reflector::monitor).
+#[derive(Clone, Debug)]
+pub struct Monitor(Arc<(Mutex<Shared>, Notify)>);
+
+#[derive(Debug)]
+struct Shared {
+    stats: Stats,
+    /// Its version is that of the last report. `position` is the present one.
+    status: CacheStatus,
+    position: Option<ResourceVersion>,
+    heard_at: Option<Instant>,
+    learnt: Learnt,
+}
+
+/// Marks a monitor as stopped when it is dropped.
+pub(crate) struct Running(pub(crate) Monitor);
 
 /// What a reflector has done since it started.
 #[derive(Clone, Debug, Default)]
@@ -39,7 +56,8 @@ pub struct Stats {
     pub shard_filtering: ShardFiltering,
     /// The wire format of the latest response.
     pub encoding: Option<Encoding>,
-    /// How long ago the server last sent any part of a 2xx response.
+    /// How long ago the cache was last known to follow the server: by an event or a bookmark, or by a
+    /// list or a check that was complete.
     pub last_heard: Option<Duration>,
     /// Why the reflector is not watching now. Cleared once it is again.
     pub last_error: Option<Error>,
@@ -49,8 +67,13 @@ pub struct Stats {
     pub in_doubt: bool,
     /// Completed audits, whether asked for, periodic, or caused by a doubt.
     pub audits: u64,
-    /// Objects that audits found missing, extra or stale.
+    /// Objects whose events were lost: an audit or a catch-up found them missing, extra or stale.
     pub drifted: u64,
+    /// Objects that audits found with other content under the same version, as defaults give it. No
+    /// event tells of that, so none was lost.
+    pub amended: u64,
+    /// Received items that had no name, and so could not be cached.
+    pub nameless: u64,
 }
 
 /// A plainer way to follow a server, taken because the better one failed.
@@ -71,6 +94,23 @@ pub enum Fallback {
     ShortWatches,
     /// No watch works, so lists refresh the cache. `last_error` says why.
     ListsOnly,
+}
+
+/// Adds the counters of another reflector.
+impl AddAssign<&Self> for Stats {
+    fn add_assign(&mut self, other: &Self) {
+        self.lists += other.lists;
+        self.watches += other.watches;
+        self.errors += other.errors;
+        self.rewinds += other.rewinds;
+        self.received += other.received;
+        self.reused += other.reused;
+        self.dropped_by_shard += other.dropped_by_shard;
+        self.audits += other.audits;
+        self.drifted += other.drifted;
+        self.amended += other.amended;
+        self.nameless += other.nameless;
+    }
 }
 
 /// A name for logs and metric labels, such as `short-watches`.
@@ -103,26 +143,82 @@ pub enum ShardFiltering {
 }
 
 impl Monitor {
-    /// A snapshot of the counters.
-    pub fn stats(&self) -> Stats {
-        let (stats, heard_at) = self.0.lock().clone();
-        Stats {
-            last_heard: heard_at.map(|at| at.elapsed()),
-            ..stats
+    pub(crate) fn new(query: &Query) -> Self {
+        let shared = Shared {
+            stats: Stats {
+                namespace: query.only_namespace().map(String::from),
+                ..Stats::default()
+            },
+            status: CacheStatus::new(CacheState::Listing),
+            position: None,
+            heard_at: None,
+            learnt: Learnt::default(),
+        };
+        Self(Arc::new((Mutex::new(shared), Notify::new())))
+    }
+
+    /// Whether a sink that has taken every change so far can be trusted. A store that is behind a
+    /// queue has a status of its own, which comes to it among the changes.
+    pub fn status(&self) -> CacheStatus {
+        let shared = self.0.0.lock();
+        let mut status = shared.status.clone();
+        status.version = status.version.and(shared.position.clone());
+        status
+    }
+
+    /// Waits until `accepts` takes the status, and returns that. It looks again when the trust
+    /// changes, and not at each version.
+    ///
+    /// Cancel safety: safe, since this only waits.
+    pub async fn wait_for(&self, accepts: impl Fn(&CacheStatus) -> bool) -> CacheStatus {
+        loop {
+            let (changed, status) = (self.0.1.notified(), self.status());
+            if accepts(&status) {
+                return status;
+            }
+            changed.await;
         }
     }
 
-    /// Records the namespace of a new query.
-    pub(crate) fn follow(&self, query: &Query) {
-        self.update(|stats| stats.namespace = query.only_namespace().map(String::from));
+    /// A snapshot of the counters.
+    pub fn stats(&self) -> Stats {
+        let shared = self.0.0.lock();
+        Stats {
+            last_heard: shared.heard_at.map(|at| at.elapsed()),
+            ..shared.stats.clone()
+        }
     }
 
     pub(crate) fn update(&self, update: impl FnOnce(&mut Stats)) {
-        update(&mut self.0.lock().0);
+        update(&mut self.0.0.lock().stats);
     }
 
-    /// Notes that the server has just sent something, and returns the time.
-    pub(crate) fn heard(&self) -> Instant {
-        *self.0.lock().1.insert(Instant::now())
+    /// Notes that the cache followed the server at this moment, and is at `position`.
+    pub(crate) fn heard(&self, position: Option<&ResourceVersion>, at: Instant) {
+        let mut shared = self.0.0.lock();
+        shared.position = position.cloned();
+        shared.heard_at = shared.heard_at.max(Some(at));
+    }
+
+    pub(crate) fn publish(&self, status: &CacheStatus, learnt: Learnt) {
+        let mut shared = self.0.0.lock();
+        shared.position = status.version.clone().or(shared.position.take());
+        shared.status = status.clone();
+        shared.learnt = learnt;
+        self.0.1.notify_waiters();
+    }
+
+    /// What a reflector that this one seeds starts from.
+    pub(crate) fn knowledge(&self) -> (Learnt, Option<ResourceVersion>) {
+        let shared = self.0.0.lock();
+        (shared.learnt, shared.position.clone())
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        let (shared, changed) = &*self.0.0;
+        shared.lock().status.state = CacheState::Stopped;
+        changed.notify_waiters();
     }
 }

@@ -19,16 +19,8 @@ use crate::endpoint::Endpoint;
 use crate::fault::Fault;
 use crate::feed::{Feed, Landmark};
 use crate::request::Ask;
-use crate::sighting::{Fingerprint, Sighting};
-
-/// After this long out of contact, samples are not enough: unless our last write is replayed, the
-/// reflector lists again. The server's watch cache aims to hold 75 s, so client-go mostly lists
-/// again by then too.
-const LONG_ABSENCE: Duration = Duration::from_secs(150);
-/// A replay that expects an event stops as soon as one comes. One that expects none has to wait for
-/// its timeout, which is therefore shorter.
-const REPLAY_TIMEOUT: Duration = Duration::from_secs(5);
-const EMPTY_REPLAY_TIMEOUT: Duration = Duration::from_secs(1);
+use crate::sighting::{Fingerprint, Likeness, Sighting};
+use crate::timing::{EMPTY_REPLAY, LONG_ABSENCE, REPLAY};
 
 /// What the server must still agree with.
 pub(crate) struct Probe {
@@ -61,23 +53,22 @@ enum Replay {
 }
 
 impl Probe {
-    /// Chooses what to ask. `None` if there is no landmark, or the server's versions are
-    /// unreliable.
+    /// Chooses what to ask. `None` if there is no landmark.
     ///
     /// A watch that `was_closed` by the server may mean an upgrade, which can bring new defaults.
     /// The oldest object is the likeliest to show them.
     pub(crate) fn new<T>(feed: &Feed<T>, was_closed: bool) -> Option<Self> {
-        let landmark = feed.landmark().filter(|_| feed.is_ordered())?.clone();
+        let landmark = feed.landmark()?.clone();
         let by_age =
             |a: &Sighting, b: &Sighting| a.version.compare(&b.version).unwrap_or(Ordering::Equal);
         let sample = |seen: &Sighting| {
             (
                 seen.key.clone(),
-                feed.mirror.fingerprint((&seen.key).into()),
+                feed.mirror.listing().fingerprint((&seen.key).into()),
             )
         };
-        let newest = feed.mirror.sightings().max_by(by_age);
-        let oldest = was_closed.then(|| feed.mirror.sightings().min_by(by_age));
+        let newest = feed.mirror.listing().sightings().max_by(by_age);
+        let oldest = was_closed.then(|| feed.mirror.listing().sightings().min_by(by_age));
         let mut samples: Vec<_> = newest.iter().chain(&landmark.event).map(sample).collect();
         samples.dedup_by(|a, b| a.0 == b.0);
         Some(Self {
@@ -103,7 +94,7 @@ impl Probe {
                 (self.samples.iter()).any(|(key, cached)| *key == event.key && cached.is_none())
             };
             if replay != Replay::Same || self.landmark.event.as_ref().is_some_and(is_deletion) {
-                return Err(Fault::Unproven);
+                return Err(Fault::Unproven("the server was away for long"));
             }
             // Our position may be a bookmark after that event. Check that the server has no write
             // between the two.
@@ -162,14 +153,14 @@ impl Probe {
         expected: Option<&Sighting>,
     ) -> Result<Replay, Fault> {
         let timeout = match expected {
-            Some(_) => REPLAY_TIMEOUT,
-            None if from.compare(&self.position) == Some(Ordering::Less) => EMPTY_REPLAY_TIMEOUT,
+            Some(_) => REPLAY,
+            None if from.compare(&self.position) == Some(Ordering::Less) => EMPTY_REPLAY,
             None => return Ok(Replay::Unavailable),
         };
         let (from, mut first) = (Some(from), None);
         let reading = endpoint.read(Ask::Watch { from, timeout }, |frame, encoding| {
             if let Frame::Added(raw) | Frame::Modified(raw) | Frame::Deleted(raw) = frame
-                && endpoint.query.shard_has(&raw)
+                && endpoint.query.takes(&raw)
             {
                 first = Some(Sighting::of(&raw, encoding));
                 return Ok(ControlFlow::Break(()));
@@ -180,8 +171,12 @@ impl Probe {
         match (first, expected) {
             (None, None) => Ok(Replay::Unavailable),
             (None, Some(_)) => Ok(Replay::Omitted),
-            (Some(first), Some(expected)) if first.fingerprint.matches(expected.fingerprint) => {
-                Ok(Replay::Same)
+            (Some(first), Some(expected))
+                if let likeness =
+                    Likeness::of(Some(first.fingerprint), Some(expected.fingerprint))
+                    && likeness != Likeness::Different =>
+            {
+                same_content(likeness).map(|()| Replay::Same)
             }
             (Some(first), None) if !self.has_passed(&first.version) => Ok(Replay::Unavailable),
             _ => Err(Fault::Diverged("it replays other events")),
@@ -201,7 +196,7 @@ impl Probe {
                 Some(key) if *key != raw.key() => {
                     return Err(Fault::Inconsistent("the server ignores field selectors"));
                 }
-                Some(_) if endpoint.query.shard_has(&raw) => {
+                Some(_) if endpoint.query.takes(&raw) => {
                     found = Some(Sighting::of(&raw, encoding));
                 }
                 _ => {}
@@ -240,8 +235,10 @@ impl Probe {
         // position. Otherwise it may be a later write, which the watch will bring.
         let is_telling = version.as_ref() == at
             || (found.as_ref()).is_some_and(|found| self.has_passed(&found.version));
-        match found.map(|found| found.fingerprint) {
-            served if Fingerprint::agree(cached, served) => Ok(Proof::Enough),
+        let served = found.map(|found| found.fingerprint);
+        let likeness = Likeness::of(cached, served);
+        match served {
+            _ if likeness != Likeness::Different => same_content(likeness).map(|()| Proof::Enough),
             _ if is_telling => Err(Fault::Diverged("an object differs at the same version")),
             // It may have been deleted since, or never have existed in this history.
             None => Ok(Proof::Weak),
@@ -252,6 +249,14 @@ impl Probe {
     /// Whether the cache has already reached this version.
     fn has_passed(&self, version: &ResourceVersion) -> bool {
         version.compare(&self.position).is_some_and(Ordering::is_le)
+    }
+}
+
+/// Fails if an object has other content under the same version, as new defaults give it.
+fn same_content(likeness: Likeness) -> Result<(), Fault> {
+    match likeness {
+        Likeness::Amended => Err(Fault::Unproven("an object has changed under its version")),
+        _ => Ok(()),
     }
 }
 

@@ -10,6 +10,8 @@ use kinformer_watch::{
     Decoder, Encoding, FieldSelector, Header, KeyRef, LabelSelector, RawObject, Resource,
 };
 
+use crate::timing::AUDIT_PERIOD;
+
 /// A resource, the part of it that is wanted, and how to fetch it.
 ///
 /// ```
@@ -151,8 +153,8 @@ impl Query {
         self
     }
 
-    /// [Audits](crate::Control::audit) the cache once a period, give or take a quarter. Zero, the
-    /// default, means never. Each audit costs the server as much as a list.
+    /// [Audits](crate::Control::audit) the cache once a period, give or take a quarter. The
+    /// default is ten hours, and zero means never. Each is one list from the server's watch cache.
     pub fn audit_every(mut self, period: Duration) -> Self {
         self.audit_period = period;
         self
@@ -198,11 +200,11 @@ impl Query {
     /// Whether an object lies within the namespaces and the shard. Unlike a match of the label and
     /// field selectors, this never changes during an object's life.
     pub fn covers<'a>(&self, key: impl Into<KeyRef<'a>>, uid: &str) -> bool {
-        let namespace = key.into().namespace().unwrap_or_default();
+        let key = key.into();
+        let namespace = key.namespace().unwrap_or_default();
         // A shard by controller rules no key or uid out, since any object may be adopted.
         let shard = self.shard.as_ref().filter(|_| !self.by_controller);
-        (self.namespaces.as_ref()).is_none_or(|set| set.contains(namespace))
-            && shard.is_none_or(|shard| shard.matches(namespace, uid))
+        self.has_namespace(key) && shard.is_none_or(|shard| shard.matches(namespace, uid))
     }
 
     /// Not part of the API. Whether an object, as it is now, belongs to the shard.
@@ -215,6 +217,28 @@ impl Query {
             true => (header.controller()).is_some_and(|owner| shard.contains(hash(owner.uid()))),
             false => shard.matches(header.key().namespace().unwrap_or_default(), header.uid()),
         }
+    }
+
+    /// Whether the query selects an object in this state. `None` if that depends on its fields.
+    pub fn selects(&self, header: &Header) -> Option<bool> {
+        let may_select = self.has_namespace(header.key().into())
+            && self.shard_holds(header)
+            && self.labels.matches(header.labels());
+        (!may_select || self.fields.is_empty()).then_some(may_select)
+    }
+
+    pub(crate) fn has_namespace(&self, key: KeyRef<'_>) -> bool {
+        let namespace = key.namespace().unwrap_or_default();
+        (self.namespaces.as_ref()).is_none_or(|set| set.contains(namespace))
+    }
+
+    /// Whether an object that the server has sent belongs in the cache. Not every server heeds the
+    /// namespace, the shard or the labels.
+    pub(crate) fn takes(&self, raw: &RawObject<'_>) -> bool {
+        let has_labels = || (raw.header()).map_or(true, |h| self.labels.matches(h.labels()));
+        self.has_namespace(raw.key())
+            && self.shard_has(raw)
+            && (self.labels.is_empty() || has_labels())
     }
 
     /// Whether an object can enter or leave the shard during its life.
@@ -255,7 +279,7 @@ impl From<Resource> for Query {
             watch_list: true,
             page_size: 500,
             max_object_size: Decoder::DEFAULT_MAX_OBJECT_SIZE,
-            audit_period: Duration::ZERO,
+            audit_period: AUDIT_PERIOD,
         }
     }
 }

@@ -1,34 +1,35 @@
-//! [`Reflector`] and its main loop: the [`protocol`](crate::protocol) chooses a step, the
-//! [`exchange`](crate::exchange) performs it, and an order from [`Control`] can interrupt it.
+//! [`Reflector`], which gathers what the [`exchange`](crate::exchange) needs to run.
 
 use std::fmt;
-use std::future::poll_fn;
-use std::pin::pin;
 use std::sync::Arc;
-use std::task::Poll;
-use std::time::Duration;
 
 use kinformer_client::Client;
 use kinformer_watch::{Cacheable, Codec, Sink};
-use tokio::time::Instant;
+use tokio::sync::Semaphore;
 
+use crate::checks::Checks;
 use crate::control::Inbox;
 use crate::exchange::Exchange;
 use crate::mirror::Mirror;
-use crate::protocol::{Outcome, Step, Verdict};
-use crate::{Control, Error, Handover, Monitor, Query, mistakes};
+use crate::monitor::Running;
+use crate::report::Report;
+use crate::seed::Seeds;
+use crate::{Control, Error, Monitor, Query, Seed, mistakes};
 
 /// Lists and watches a [`Query`], and emits every change in order.
 ///
-/// The first change is a `Replace`, and so is the outcome of each relist. An object that a
-/// relist finds unchanged is not decoded again: it is the same allocation as before.
+/// The objects begin with a `Replace`, and each relist is one too. An object that a relist finds
+/// unchanged is not decoded again: it is the same allocation as before. A `Progress` tells of each
+/// change in the cache's [status](kinformer_watch::CacheStatus).
 #[must_use = "a reflector does nothing until it is run"]
 pub struct Reflector<T> {
     client: Client,
-    query: Query,
     codec: Codec<T>,
-    monitor: Monitor,
+    own: Seed<T>,
+    seeds: Seeds<T>,
     control: (Control, Inbox),
+    turns: Arc<Semaphore>,
+    running: Running,
 }
 
 impl<T: Cacheable> Reflector<T> {
@@ -41,14 +42,15 @@ impl<T: Cacheable> Reflector<T> {
 impl<T: Send + Sync + 'static> Reflector<T> {
     /// Makes a reflector that decodes objects with `codec`, and packs them if the query says so.
     pub fn with_codec(client: &Client, query: Query, codec: Codec<T>) -> Self {
-        let monitor = Monitor::default();
-        monitor.follow(&query);
+        let (monitor, query) = (Monitor::new(&query), Arc::new(query));
         Self {
             client: client.clone(),
             codec: if query.packed { codec.packed() } else { codec },
-            query,
-            monitor,
-            control: Control::new(),
+            control: Control::new(Arc::clone(&query)),
+            own: Seed::new(query, monitor.clone()),
+            seeds: Seeds::default(),
+            turns: Arc::new(Semaphore::new(1)),
+            running: Running(monitor),
         }
     }
 }
@@ -60,32 +62,54 @@ impl<T: 'static> Reflector<T> {
     /// are not packed: for that, give [`with_codec`](Self::with_codec) a codec with the transform.
     #[doc(alias = "TransformFunc")]
     pub fn transform<U>(self, transform: impl Fn(T) -> U + Send + Sync + 'static) -> Reflector<U> {
-        if self.query.packed {
+        if self.own.query.packed {
             tracing::warn!(
-                query = %self.query,
+                query = %self.own.query,
                 "the results of Reflector::transform are not packed; use Reflector::with_codec"
             );
         }
         Reflector {
             client: self.client,
-            query: self.query,
             codec: self.codec.transform(transform),
-            monitor: self.monitor,
+            own: Seed::new(self.own.query, self.own.monitor),
+            seeds: Seeds::default(),
             control: self.control,
+            turns: self.turns,
+            running: self.running,
         }
+    }
+
+    /// Starts from other reflectors of the resource, which may still run and must have the same
+    /// transform. An object that one of them has unchanged stays the same allocation, and what they
+    /// have learnt about the server and its proxies need not be found again.
+    pub fn seeded(mut self, seeds: impl IntoIterator<Item = Seed<T>>) -> Self {
+        self.seeds = Seeds::new(&self.own.query, seeds);
+        self
+    }
+
+    /// Makes each [periodic audit](Query::audit_every) hold a permit while it lists, so that the
+    /// reflectors which share `turns` take turns.
+    pub fn auditing_in_turn(mut self, turns: Arc<Semaphore>) -> Self {
+        self.turns = turns;
+        self
+    }
+
+    /// The handle with which another reflector is [`seeded`](Self::seeded). It keeps the objects alive.
+    pub fn seed(&self) -> Seed<T> {
+        self.own.clone()
     }
 
     /// Finds, without a request, the mistakes for which [`run`](Self::run) fails at once: a namespace
     /// or a resource that no server can have, a type for another kind, and a field whose name
     /// differs from the kind's in case or underscores. See [`check_type`](kinformer_watch::check_type).
     pub fn check(&self) -> Result<(), Error> {
-        mistakes::check(&self.query, &self.codec)
-            .map_err(|fault| Error::new(&self.query, "list", fault, true))
+        mistakes::check(&self.own.query, &self.codec)
+            .map_err(|fault| Error::new(&self.own.query, "list", fault, true))
     }
 
-    /// A handle that shows counters and the current error while the reflector runs.
+    /// A handle that shows the status and the counters while the reflector runs.
     pub fn monitor(&self) -> Monitor {
-        self.monitor.clone()
+        self.own.monitor.clone()
     }
 
     /// A handle that asks for an audit or a relist while the reflector runs.
@@ -102,88 +126,18 @@ impl<T: 'static> Reflector<T> {
     /// Cancel safety: dropping the future is how a reflector is stopped. The sink never gets part
     /// of a list or of a change. A new reflector starts with a new list.
     pub async fn run(self, sink: impl Sink<T>) -> Result<(), Error> {
-        self.run_with(Handover::default(), sink).await
+        let (_running, (control, inbox)) = (self.running, self.control);
+        let checks = Checks::new(inbox, self.own.query.audit_period, self.turns);
+        let report = Report::new(self.own.monitor.clone(), control);
+        let mirror = Mirror::new(self.codec, self.own, self.seeds);
+        (Exchange::new(self.client, mirror, checks, report, sink).run()).await
     }
-
-    /// Not part of the API. Like `run`, but reuses the objects that dropped reflectors have left in
-    /// `handover`. It takes them when it is called, not when it is first polled.
-    #[doc(hidden)]
-    pub fn run_with<S: Sink<T>>(
-        self,
-        handover: Handover<T>,
-        sink: S,
-    ) -> impl Future<Output = Result<(), Error>> {
-        let (monitor, Inbox { audits, mut orders }) = (self.monitor, self.control.1);
-        let mirror = Mirror::new(self.codec, Arc::new(self.query), monitor.clone(), handover);
-        async move {
-            let mut exchange = Exchange::new(self.client, mirror, monitor, audits, sink);
-            let mut resume_at = Instant::now();
-            loop {
-                let ended = {
-                    let mut step = pin!(async {
-                        exchange.pause(resume_at).await?;
-                        exchange.perform().await
-                    });
-                    poll_fn(|cx| match orders.poll_recv(cx) {
-                        Poll::Ready(Some(order)) => Poll::Ready(Err(order)),
-                        // `poll_recv` is also pending when tokio's budget is spent. An order that
-                        // waits must be obeyed before the step emits any more changes.
-                        Poll::Pending if !orders.is_empty() => Poll::Pending,
-                        _ => step.as_mut().poll(cx).map(Ok),
-                    })
-                    .await
-                };
-                match ended {
-                    Ok(Ok(outcome)) => {
-                        resume_at = Instant::now() + conclude(&mut exchange, outcome)?
-                    }
-                    Ok(Err(_closed)) => return Ok(()),
-                    Err(order) => exchange.obey(order),
-                }
-            }
-        }
-    }
-}
-
-/// Reports how a step ended, and returns the delay before the next.
-fn conclude<T, S: Sink<T>>(
-    exchange: &mut Exchange<T, S>,
-    outcome: Outcome,
-) -> Result<Duration, Error> {
-    let (query, step) = (
-        Arc::clone(&exchange.endpoint.query),
-        exchange.protocol.step(),
-    );
-    let was_listing = matches!(step, Step::List | Step::WatchList) && !outcome.listed;
-    tracing::debug!(%query, ?step, fault = ?outcome.fault, "a request ended");
-    let verdict = exchange.protocol.advance(outcome);
-    exchange.publish_fallbacks();
-    let (fault, delay) = match verdict {
-        Verdict::Proceed(delay) => return Ok(delay),
-        Verdict::Retry(fault, delay) => (fault, Some(delay)),
-        Verdict::Stop(fault) => (fault, None),
-    };
-    let verb = if step == Step::List { "list" } else { "watch" };
-    let error = Error::new(&query, verb, fault, delay.is_none());
-    exchange.endpoint.monitor.update(|stats| {
-        stats.errors += 1;
-        stats.last_error = Some(error.clone());
-    });
-    if was_listing {
-        (exchange.checks).list_failed(&error, exchange.feed.has_synced);
-    }
-    let delay = delay.ok_or_else(|| error.clone())?;
-    match delay.is_zero() {
-        true => tracing::warn!("{error}"),
-        false => tracing::warn!("{error} (retrying in {delay:.1?})"),
-    }
-    Ok(delay)
 }
 
 impl<T> fmt::Debug for Reflector<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Reflector")
-            .field("query", &self.query)
+            .field("query", &self.own.query)
             .finish_non_exhaustive()
     }
 }

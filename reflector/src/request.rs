@@ -18,6 +18,8 @@ pub(crate) enum Ask<'a> {
     Page { limit: u32, token: Option<&'a str> },
     /// A whole list from the server's watch cache, no older than `reached`.
     Recent { reached: &'a ResourceVersion },
+    /// A whole list from the server's watch cache, however old. A server without one sends a page.
+    Cached { limit: u32 },
     /// The current objects as events, a bookmark that ends them, and then the changes.
     WatchList { timeout: Duration },
     /// The changes after a version, or from wherever the server likes.
@@ -55,7 +57,7 @@ impl Ask<'_> {
         match self {
             Self::WatchList { timeout } | Self::Watch { timeout, .. } => Some(timeout),
             Self::WatchedSample { .. } => Some(WATCHED_SAMPLE_TIMEOUT),
-            Self::Page { .. } | Self::Recent { .. } | Self::Sample { .. } => None,
+            _ => None,
         }
     }
 }
@@ -83,6 +85,10 @@ pub(crate) fn build(
         Ask::Recent { reached } => {
             add("resourceVersion", reached.as_str());
             add("resourceVersionMatch", "NotOlderThan");
+        }
+        Ask::Cached { limit } => {
+            add("resourceVersion", "0");
+            add("limit", &limit.to_string());
         }
         Ask::Watch { from, .. } => add("resourceVersion", from.map_or("", |v| v.as_str())),
         Ask::Sample { key: wanted, at } => {

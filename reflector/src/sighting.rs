@@ -25,6 +25,17 @@ pub(crate) struct Fingerprint {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Digest(u64);
 
+/// How two states under one key relate.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Likeness {
+    Same,
+    /// They have the same uid and version, and other encodings.
+    Incomparable,
+    /// They have the same uid and version, and other content. No event tells of that.
+    Amended,
+    Different,
+}
+
 impl Sighting {
     pub(crate) fn of(raw: &RawObject<'_>, encoding: Encoding) -> Self {
         Self {
@@ -45,7 +56,9 @@ impl Sighting {
 
 impl Fingerprint {
     pub(crate) fn new(uid: &str, version: &ResourceVersion, digest: Digest) -> Self {
-        let identity = FixedState::default().hash_one((uid, version));
+        // Without a version, only the content tells one state from another.
+        let content = version.as_str().is_empty().then_some(digest.0);
+        let identity = FixedState::default().hash_one((uid, version, content));
         Self { identity, digest }
     }
 
@@ -53,21 +66,28 @@ impl Fingerprint {
         let digest = Digest::of(raw, encoding);
         Self::new(raw.uid(), &raw.resource_version(), digest)
     }
+}
 
-    /// Whether both are the same state. The bytes are compared only if they have the same encoding.
-    pub(crate) fn matches(self, other: Self) -> bool {
-        let are_comparable = (self.digest.0 ^ other.digest.0) & 1 == 0;
-        self.identity == other.identity && (!are_comparable || self.digest == other.digest)
-    }
-
-    /// Like `matches`, where `None` is an object that does not exist.
-    pub(crate) fn agree(a: Option<Self>, b: Option<Self>) -> bool {
-        a.zip(b)
-            .map_or(a.is_none() && b.is_none(), |(a, b)| a.matches(b))
+impl Likeness {
+    /// Compares two states, where `None` is an object that does not exist.
+    pub(crate) fn of(a: Option<Fingerprint>, b: Option<Fingerprint>) -> Self {
+        match (a, b) {
+            (None, None) => Self::Same,
+            (Some(a), Some(b)) if a.identity == b.identity => match a.digest == b.digest {
+                true => Self::Same,
+                false if a.digest.is_comparable(b.digest) => Self::Amended,
+                false => Self::Incomparable,
+            },
+            _ => Self::Different,
+        }
     }
 }
 
 impl Digest {
+    pub(crate) fn is_comparable(self, other: Self) -> bool {
+        (self.0 ^ other.0) & 1 == 0
+    }
+
     pub(crate) fn of(raw: &RawObject<'_>, encoding: Encoding) -> Self {
         Self(raw.digest() << 1 | u64::from(encoding == Encoding::Json))
     }

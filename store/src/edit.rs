@@ -22,6 +22,8 @@ pub(crate) struct Edit<'a, T> {
     changed: Vec<&'a Object<T>>,
     no_longer_undecodable: Vec<Key>,
     undecodable: Vec<&'a Undecodable>,
+    /// See [`Snapshot::has_new_encoding`].
+    has_new_encoding: bool,
 }
 
 impl<'a, T> Edit<'a, T> {
@@ -61,6 +63,7 @@ impl<'a, T> Edit<'a, T> {
             undecodable: (list.undecodable().iter())
                 .filter(|new| contents.undecodable.get(key_of(new)) != Some(new))
                 .collect(),
+            has_new_encoding: list.has_new_encoding,
         }
     }
 
@@ -85,6 +88,7 @@ impl<'a, T> Edit<'a, T> {
             changed: Vec::new(),
             no_longer_undecodable: bad.filter(leaves).cloned().collect(),
             undecodable: Vec::new(),
+            has_new_encoding: false,
         }
     }
 
@@ -123,7 +127,13 @@ impl<'a, T> Edit<'a, T> {
                 stage(indexers, object);
             }
             let old = contents.put(object, indexers);
-            describe(old, object.clone(), |event| events.push(event));
+            let is_same = |old: &Object<T>| {
+                old.header() == object.header()
+                    && !old.header().resource_version().as_str().is_empty()
+            };
+            if !(self.has_new_encoding && old.as_ref().is_some_and(is_same)) {
+                describe(old, object.clone(), |event| events.push(event));
+            }
         }
         for key in &self.no_longer_undecodable {
             events.extend(contents.undecodable.remove(key).map(Event::UndecodableGone));

@@ -1,70 +1,99 @@
-//! The error of a `ConsistencyStore`: a cache has not yet caught up with a recorded write.
+//! The error of a `ConsistencyStore`: a cache is not known to reflect a write.
 
 use std::fmt;
 
-use kinformer_watch::{Key, Resource, ResourceVersion};
+use kinformer_watch::{CacheStatus, Resource, ResourceVersion};
 
-/// A cache does not reflect a write that a [`ConsistencyStore`](crate::ConsistencyStore) recorded.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Error(pub(crate) Box<Lag>);
+use crate::Write;
+use crate::write::Effect;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Lag {
-    pub(crate) kind: ErrorKind,
-    pub(crate) resource: Resource,
-    pub(crate) read: Option<ResourceVersion>,
-    pub(crate) written: Option<ResourceVersion>,
-    pub(crate) undeleted: Option<Key>,
+/// A cache is not known to reflect a write that a [`ConsistencyStore`](crate::ConsistencyStore) was
+/// told of.
+#[derive(Clone, Debug)]
+pub struct Error(Box<Lag>);
+
+#[derive(Clone, Debug)]
+struct Lag {
+    resource: Resource,
+    /// `None` if no cache of the resource is tracked.
+    status: Option<CacheStatus>,
+    write: Write,
 }
 
 /// The class of an [`Error`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ErrorKind {
-    /// The cache has yet to see the write.
+    /// The cache has yet to see the write. Waiting will help.
     Stale,
-    /// During a wait, the cluster went back to an earlier version, as after a restore of etcd. The
-    /// write may be lost.
-    Rewound,
+    /// The cache is refused or has stopped, so waiting will not help.
+    Unavailable,
+    /// No store of the resource is tracked, so nothing will wait for the write.
+    Untracked,
 }
 
 impl Error {
-    /// The class of this error.
-    pub fn kind(&self) -> ErrorKind {
-        self.0.kind
+    pub(crate) fn new(resource: &Resource, status: Option<CacheStatus>, write: &Write) -> Self {
+        Self(Box::new(Lag {
+            resource: resource.clone(),
+            status,
+            write: write.clone(),
+        }))
     }
 
-    /// The resource whose cache is behind.
+    /// The class of this error.
+    pub fn kind(&self) -> ErrorKind {
+        match self.status() {
+            None => ErrorKind::Untracked,
+            Some(status) if status.state.is_stuck() => ErrorKind::Unavailable,
+            Some(_) => ErrorKind::Stale,
+        }
+    }
+
+    /// The resource that was written.
     pub fn resource(&self) -> &Resource {
         &self.0.resource
     }
 
-    /// The version that the cache is at, if it has one yet.
-    pub fn read_version(&self) -> Option<&ResourceVersion> {
-        self.0.read.as_ref()
+    /// The status of the cache, in the namespace of the write.
+    pub fn status(&self) -> Option<&CacheStatus> {
+        self.0.status.as_ref()
     }
 
-    /// The highest version written. `None` if no recorded write had a numeric version, as with
-    /// deletes.
+    /// The version that the cache is at, if it has one.
+    pub fn read_version(&self) -> Option<&ResourceVersion> {
+        self.status()?.version.as_ref()
+    }
+
+    /// The version of the write, if it has one.
     pub fn written_version(&self) -> Option<&ResourceVersion> {
-        self.0.written.as_ref()
+        self.0.write.version.as_ref()
     }
 }
 
+impl PartialEq for Error {
+    fn eq(&self, other: &Self) -> bool {
+        self.to_string() == other.to_string()
+    }
+}
+
+impl Eq for Error {}
+
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let lag = &self.0;
-        write!(f, "the cache of {} ", lag.resource)?;
-        match (lag.kind, &lag.read) {
-            (ErrorKind::Rewound, _) => write!(f, "was rewound with the cluster")?,
-            (_, Some(read)) => write!(f, "is at version {read}")?,
-            (_, None) => write!(f, "is at no known version")?,
-        }
-        match (&lag.undeleted, &lag.written) {
-            (Some(key), _) => write!(f, ", and has not seen the deletion of {key}"),
-            (_, Some(written)) => write!(f, ", and has not seen the write at version {written}"),
-            (None, None) => Ok(()),
-        }
+        let (resource, write) = (self.resource(), &self.0.write);
+        let Some(status) = self.status() else {
+            let api_version = resource.api_version();
+            return write!(f, "no store of {resource} in {api_version} is tracked");
+        };
+        write!(f, "the cache of {resource} has not seen ")?;
+        match (&write.effect, write.key(), &write.version) {
+            (Effect::Deleted | Effect::Removed, Some(key), _) => write!(f, "the deletion of {key}"),
+            (Effect::Excluded(_), Some(key), _) => write!(f, "{key} leave its selectors"),
+            (Effect::Stored, _, Some(version)) => write!(f, "the write at version {version}"),
+            _ => write!(f, "the outcome of a write"),
+        }?;
+        write!(f, ", and is {status}")
     }
 }
 

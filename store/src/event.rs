@@ -4,7 +4,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use kinformer_watch::{Object, Undecodable};
+use kinformer_watch::{CacheStatus, Object, Undecodable};
 
 /// Something that happened to a cache. The cache has already changed when an event is seen.
 ///
@@ -30,13 +30,15 @@ pub enum Event<T> {
         /// fit `T`.
         #[doc(alias = "DeletedFinalStateUnknown")]
         tombstone: bool,
+        /// Whether it has only left the informer's namespaces or shard, and may well still exist.
+        released: bool,
     },
     /// An unchanged object, shown again to a subscriber that asked for periodic resyncs.
     Resynced(Object<T>),
     /// The events so far add up to a complete list. This comes once.
     Synced,
     /// An object left the informer's namespaces or shard, and may well still exist. A subscriber
-    /// without notices gets a `Deleted` tombstone in its place.
+    /// without notices gets a `Deleted` in its place, with `released` set.
     Released(Object<T>),
     /// The informer has listed again, as it does after a gap in its watch. The events before this
     /// gave only the net effect of the gap, so an object may have come and gone without ever being
@@ -53,6 +55,10 @@ pub enum Event<T> {
     /// The informer's namespaces or shard changed after `Synced`, and the cache now holds a
     /// complete list for the new scope.
     ScopeSynced,
+    /// The status of a namespace, or of the one watch for all, has changed its state: it has run into
+    /// trouble, or come out of it. A watch that is renewed at once gives none.
+    #[doc(alias = "WatchErrorHandler")]
+    Status(Option<Arc<str>>, Box<CacheStatus>),
 }
 
 impl<T> Event<T> {
@@ -112,6 +118,7 @@ pub(crate) fn tombstone<T>(object: Object<T>) -> Event<T> {
     Event::Deleted {
         object,
         tombstone: true,
+        released: false,
     }
 }
 
@@ -123,9 +130,14 @@ impl<T> Clone for Event<T> {
                 old: old.clone(),
                 new: new.clone(),
             },
-            Self::Deleted { object, tombstone } => Self::Deleted {
+            &Self::Deleted {
+                ref object,
+                tombstone,
+                released,
+            } => Self::Deleted {
                 object: object.clone(),
-                tombstone: *tombstone,
+                tombstone,
+                released,
             },
             Self::Resynced(object) => Self::Resynced(object.clone()),
             Self::Synced => Self::Synced,
@@ -135,6 +147,7 @@ impl<T> Clone for Event<T> {
             Self::Undecodable(state) => Self::Undecodable(state.clone()),
             Self::UndecodableGone(state) => Self::UndecodableGone(state.clone()),
             Self::ScopeSynced => Self::ScopeSynced,
+            Self::Status(namespace, status) => Self::Status(namespace.clone(), status.clone()),
         }
     }
 }
@@ -144,12 +157,14 @@ impl<T> fmt::Debug for Event<T> {
         match self {
             Self::Added(object) => write!(f, "Added({object:?})"),
             Self::Updated { old, new } => write!(f, "Updated {{ old: {old:?}, new: {new:?} }}"),
-            Self::Deleted { object, tombstone } => {
-                write!(
-                    f,
-                    "Deleted {{ object: {object:?}, tombstone: {tombstone} }}"
-                )
-            }
+            Self::Deleted {
+                object,
+                tombstone,
+                released,
+            } => write!(
+                f,
+                "Deleted {{ object: {object:?}, tombstone: {tombstone}, released: {released} }}"
+            ),
             Self::Resynced(object) => write!(f, "Resynced({object:?})"),
             Self::Synced => f.write_str("Synced"),
             Self::Merged => f.write_str("Merged"),
@@ -158,6 +173,7 @@ impl<T> fmt::Debug for Event<T> {
             Self::Undecodable(state) => write!(f, "Undecodable({state})"),
             Self::UndecodableGone(state) => write!(f, "UndecodableGone({state})"),
             Self::ScopeSynced => f.write_str("ScopeSynced"),
+            Self::Status(namespace, status) => write!(f, "Status({namespace:?}, {status})"),
         }
     }
 }

@@ -30,9 +30,9 @@ mod error;
 mod event;
 mod index;
 mod indexer;
+mod monitor;
 mod objects;
 mod partition;
-mod position;
 mod rule;
 mod shared;
 mod store;
@@ -47,6 +47,7 @@ pub use consistency::ConsistencyStore;
 pub use error::{Error, ErrorKind};
 pub use event::Event;
 pub use index::Index;
+pub use monitor::{CatchingUp, Monitor};
 #[doc(hidden)]
 pub use shared::Subject;
 pub use store::Store;

@@ -1,29 +1,25 @@
 //! The state that a store's readers, writers and index handles share, and the locks on it.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 
-use kinformer_watch::Resource;
 use kinformer_watch::arrival::Arrival;
+use kinformer_watch::{Resource, Source};
 use parking_lot::{Mutex, MutexGuard, RwLock};
 
+use crate::Monitor;
 use crate::contents::Contents;
 use crate::indexer::{IndexId, Indexer, Indexers, stage};
-use crate::partition::Partition;
+use crate::partition::Partitions;
 use crate::table::AnyTable;
 
-/// Locks must be taken in the order of these fields. A partition's `progress` lock comes last.
+/// Locks must be taken in the order of these fields. Of the partitions', `layout` comes
+/// first, and then a partition's `progress`.
 pub(crate) struct Shared<T> {
     /// Held for the whole of a change. Readers never take it.
     indexers: Mutex<Indexers<T>>,
     /// Written only with `indexers` held, and only briefly.
     pub(crate) contents: RwLock<Contents<T>>,
-    pub(crate) layout: RwLock<Layout>,
-    /// How many partitions have yet to apply a list.
-    pub(crate) unsynced: AtomicUsize,
-    /// How many times a list has taken a partition back to an earlier version.
-    pub(crate) rewinds: AtomicU64,
+    pub(crate) monitor: Monitor,
     pub(crate) subject: Option<Subject>,
 }
 
@@ -38,14 +34,8 @@ pub struct Subject {
     pub has_wire_bytes: bool,
     /// Whether the objects have nothing but their metadata.
     pub is_metadata_only: bool,
-}
-
-/// The store's partitions: either one for all namespaces, or one for each. Both kinds exist
-/// together only while an informer's scope changes from one to the other.
-#[derive(Default)]
-pub(crate) struct Layout {
-    pub(crate) whole: Option<Arc<Partition>>,
-    pub(crate) named: BTreeMap<Arc<str>, Arc<Partition>>,
+    /// The informer, which is asked for every catch-up.
+    pub source: Arc<dyn Source>,
 }
 
 impl<T> Shared<T> {
@@ -53,9 +43,9 @@ impl<T> Shared<T> {
         Self {
             indexers: Mutex::default(),
             contents: RwLock::default(),
-            layout: RwLock::default(),
-            unsynced: AtomicUsize::new(0),
-            rewinds: AtomicU64::new(0),
+            monitor: Monitor(Arc::new(Partitions::new(
+                subject.as_ref().map(|subject| Arc::clone(&subject.source)),
+            ))),
             subject,
         }
     }
@@ -90,46 +80,5 @@ impl<T> Shared<T> {
         }
         indexers.push(indexer);
         self.contents.write().tables.push((id, table));
-    }
-
-    /// Adds an unsynced partition for a namespace, or for all. There must not be one for it
-    /// already.
-    pub(crate) fn add_partition(&self, namespace: Option<&str>) -> Arc<Partition> {
-        let partition = Arc::new(Partition::new(namespace.map(Arc::from)));
-        self.unsynced.fetch_add(1, Ordering::AcqRel);
-        let mut layout = self.layout.write();
-        match &partition.namespace {
-            None => layout.whole = Some(Arc::clone(&partition)),
-            Some(name) => drop(
-                layout
-                    .named
-                    .insert(Arc::clone(name), Arc::clone(&partition)),
-            ),
-        }
-        partition
-    }
-
-    pub(crate) fn remove_partition(&self, partition: &Partition) {
-        let mut layout = self.layout.write();
-        match &partition.namespace {
-            None => layout.whole = None,
-            Some(name) => drop(layout.named.remove(name)),
-        }
-        let mut progress = partition.progress.lock();
-        if !progress.is_synced {
-            self.unsynced.fetch_sub(1, Ordering::AcqRel);
-        }
-        progress.waiters.wake_all();
-    }
-}
-
-impl Layout {
-    /// The partition that holds a namespace.
-    pub(crate) fn find(&self, namespace: &str) -> Option<&Arc<Partition>> {
-        self.named.get(namespace).or(self.whole.as_ref())
-    }
-
-    pub(crate) fn iter(&self) -> impl Iterator<Item = &Arc<Partition>> {
-        self.whole.iter().chain(self.named.values())
     }
 }

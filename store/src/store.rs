@@ -8,12 +8,13 @@ use std::sync::{Arc, atomic};
 
 use kinformer_watch::arrival::{Arrival, is_packed_type};
 use kinformer_watch::{
-    Cacheable, FieldPath, KeyRef, LabelSelector, Object, Resource, ResourceVersion, Undecodable,
+    CacheStatus, Cacheable, FieldPath, KeyRef, LabelSelector, Object, Resource, ResourceVersion,
+    Undecodable,
 };
 
 use crate::rule::{ByFunction, ByPath};
 use crate::shared::{Shared, Subject};
-use crate::{Index, Writer};
+use crate::{Index, Monitor, Writer};
 
 /// A shared, indexed cache of objects. Clones read the same cache.
 ///
@@ -196,9 +197,20 @@ impl<T> Store<T> {
         undecodable.get(&key.into().into()).cloned()
     }
 
-    /// Whether a complete list has been applied, for every namespace.
+    /// Whether the store can be trusted now, and up to which version.
+    pub fn status(&self) -> CacheStatus {
+        self.monitor().status()
+    }
+
+    /// The handle that gives the status of each namespace, waits for one, or asks for a catch-up.
+    pub fn monitor(&self) -> &Monitor {
+        &self.shared.monitor
+    }
+
+    /// Whether a complete list has been applied, for every namespace. That stays true whatever the
+    /// [`status`](Self::status) becomes.
     pub fn has_synced(&self) -> bool {
-        self.shared.unsynced.load(atomic::Ordering::Acquire) == 0
+        self.monitor().0.unlisted.load(atomic::Ordering::Acquire) == 0
     }
 
     /// The version up to which every change is in the store: with several namespaces, the
@@ -210,10 +222,10 @@ impl<T> Store<T> {
     pub fn last_store_sync_resource_version(&self) -> Option<ResourceVersion> {
         // A writer changes the contents and then the version, both under the contents' lock. Taking
         // that lock here keeps this from reading between the two.
-        let (_contents, layout) = (self.shared.contents.read(), self.shared.layout.read());
+        let (_contents, layout) = (self.shared.contents.read(), self.monitor().0.layout.read());
         let mut versions = layout
             .iter()
-            .map(|p| p.progress.lock().position.version().cloned());
+            .map(|p| p.progress.lock().reported.version.clone());
         let first = versions.next()??;
         versions.try_fold(first, |lowest, version| {
             let version = version?;

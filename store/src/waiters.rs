@@ -1,5 +1,5 @@
-//! The `ConsistencyStore::wait_ready` calls that are waiting for a partition to reflect a write.
-//! Each is filed under the change that it needs, so a change wakes only the calls that it concerns.
+//! The tasks that wait for a partition. Each is filed under the changes that it needs, so a change
+//! wakes only the tasks that it concerns.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -7,62 +7,80 @@ use std::sync::Arc;
 use kinformer_watch::{Key, ResourceVersion};
 use tokio::sync::Notify;
 
+use crate::partition::Partition;
+
 #[derive(Default)]
 pub(crate) struct Waiters {
-    /// The number makes each entry unique, since many calls can wait for the same cue.
+    /// The number makes each entry unique, since many tasks can wait for the same cue.
     waiting: BTreeMap<(Cue, u64), Arc<Notify>>,
     next_number: u64,
 }
 
-/// The change that wakes a waiter. A new list wakes every waiter, whatever its cue.
+/// A change that wakes a waiter. A list, or another state or history, wakes every one.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Cue {
-    /// The partition reaches this version. The length comes before the digits, so that versions
-    /// sort as numbers.
-    Version(usize, Box<str>),
+    /// The partition reaches this version.
+    Version(u128),
     /// The object with this key changes.
     Key(Key),
-    /// Only a new list.
-    List,
+    /// The source reports a status.
+    Status,
+    /// Nothing more.
+    State,
 }
 
-impl Cue {
-    pub(crate) fn version(version: &ResourceVersion) -> Self {
-        Self::Version(version.as_str().len(), version.as_str().into())
-    }
+/// A task's entries among a partition's waiters. Dropping it removes them.
+pub(crate) struct Listening {
+    partition: Arc<Partition>,
+    cues: Vec<Cue>,
+    number: u64,
 }
 
 impl Waiters {
-    /// Adds a waiter, and returns the key with which to `remove` it.
-    pub(crate) fn add(&mut self, cue: Cue, bell: &Arc<Notify>) -> (Cue, u64) {
+    /// Rings `bell` at any of `cues`. These are the waiters of `partition`, whose lock the caller
+    /// must give up before it drops the result.
+    pub(crate) fn listen(
+        &mut self,
+        partition: &Arc<Partition>,
+        cues: Vec<Cue>,
+        bell: &Arc<Notify>,
+    ) -> Listening {
         self.next_number += 1;
-        let name = (cue, self.next_number);
-        self.waiting.insert(name.clone(), Arc::clone(bell));
-        name
+        let (partition, number) = (Arc::clone(partition), self.next_number);
+        let entry = |cue: &Cue| ((cue.clone(), number), Arc::clone(bell));
+        self.waiting.extend(cues.iter().map(entry));
+        Listening {
+            partition,
+            cues,
+            number,
+        }
     }
 
-    pub(crate) fn remove(&mut self, name: &(Cue, u64)) {
-        self.waiting.remove(name);
-    }
-
-    /// Wakes the waiters for any version up to `version`, and those for a change to the object with
-    /// `key`.
-    pub(crate) fn wake(&mut self, version: Option<&ResourceVersion>, key: Option<&Key>) {
-        let reached = version.map(|version| (version.as_str().len(), version.as_str()));
+    /// Wakes the waiters for any version up to `version`, and those for one other cue.
+    pub(crate) fn wake(&mut self, version: Option<&ResourceVersion>, cue: impl FnOnce() -> Cue) {
+        if self.waiting.is_empty() {
+            return;
+        }
+        let (reached, cue) = (version.and_then(ResourceVersion::number), cue());
         while let Some(first) = self.waiting.first_entry()
-            && matches!(&first.key().0, Cue::Version(len, text) if Some((*len, &**text)) <= reached)
+            && matches!(first.key().0, Cue::Version(needed) if Some(needed) <= reached)
         {
             first.remove().notify_waiters();
         }
-        if let Some(key) = key.filter(|_| !self.waiting.is_empty()) {
-            let [first, last] = [0, u64::MAX].map(|number| (Cue::Key(key.clone()), number));
-            (self.waiting.range(first..=last)).for_each(|entry| entry.1.notify_waiters());
-        }
+        let concerned = self.waiting.range((cue.clone(), 0)..=(cue, u64::MAX));
+        concerned.for_each(|(_, bell)| bell.notify_waiters());
     }
 
     pub(crate) fn wake_all(&mut self) {
-        std::mem::take(&mut self.waiting)
-            .values()
-            .for_each(|bell| bell.notify_waiters());
+        (std::mem::take(&mut self.waiting).values()).for_each(|bell| bell.notify_waiters());
+    }
+}
+
+impl Drop for Listening {
+    fn drop(&mut self) {
+        let waiting = &mut self.partition.progress.lock().waiters.waiting;
+        for cue in self.cues.drain(..) {
+            waiting.remove(&(cue, self.number));
+        }
     }
 }

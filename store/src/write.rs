@@ -2,54 +2,68 @@
 //! a cache reflects it.
 
 use kinformer_watch::{Header, Key, ResourceVersion};
+use tokio::time::Instant;
 
 /// A write that a [`ConsistencyStore`](crate::ConsistencyStore) waits to see in a cache.
 ///
-/// Convert the [`Header`] of the object that the server returned, or use
-/// [`deletion`](Self::deletion) or [`removal`](Self::removal). A bare [`ResourceVersion`] converts
-/// too, and stands for a write in the owner's namespace.
+/// Convert the [`Header`] of the object that the server returned, or use a constructor. A bare
+/// [`ResourceVersion`] converts too, and stands for a write in the owner's namespace. It says less:
+/// if the cache gets no event with that version, only a list can show that it is not behind.
 #[derive(Clone, Debug)]
 pub struct Write {
-    /// The key and uid.
-    pub(crate) object: Option<(Key, String)>,
+    pub(crate) target: Target,
+    /// The version that was written, or for a delete the last one that the object is known to have
+    /// had.
     pub(crate) version: Option<ResourceVersion>,
-    pub(crate) end: Option<End>,
-    /// A version at which a list lacked the object. If the cache has the object at a later version,
-    /// the object has returned, and the cache is up to date.
-    pub(crate) absent_at: Option<ResourceVersion>,
+    /// What the server answered with, which tells whether a cache's selectors take the object.
+    pub(crate) answer: Option<Header>,
+    pub(crate) effect: Effect,
 }
 
-/// Whether a deleted object must be gone from the cache, or may still be there as terminating.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum End {
-    Begun,
-    Complete,
+/// What was written. Of an owner's writes with one target, only the last is kept.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Target {
+    /// An object, by key and uid.
+    Object(Key, String),
+    /// Whatever has this key, or with an empty name anything in its namespace.
+    Unknown(Key),
+    /// Something unnamed. A version that is no number is held here, since it covers no other.
+    Version(Option<String>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Effect {
+    Stored,
+    /// The object is gone or terminating.
+    Deleted,
+    Removed,
+    /// The object left one cache's selectors at this version. It may come back at a later one.
+    Excluded(ResourceVersion),
+    /// If there is any, it has come about by this moment.
+    Unknown(Instant),
 }
 
 impl Write {
     /// A delete or an eviction, whose reply has no version of its own.
     ///
     /// A cache reflects it once it has reached `last_known`, the latest version at which the object
-    /// was seen, and shows that uid as gone or terminating. Without `last_known`, a cache that has
-    /// not yet seen the object's creation is mistaken for one that has seen its deletion.
+    /// was seen, and shows that uid as gone or terminating. Without `last_known`, or an earlier write
+    /// of the object for the same owner, a cache that has not yet seen its creation is mistaken for
+    /// one that has seen its deletion.
     pub fn deletion(key: &Key, uid: &str, last_known: Option<&ResourceVersion>) -> Self {
         Self {
-            object: Some((key.clone(), uid.into())),
+            target: Target::Object(key.clone(), uid.into()),
             version: last_known.cloned(),
-            end: Some(End::Begun),
-            absent_at: None,
+            answer: None,
+            effect: Effect::Deleted,
         }
     }
 
-    /// Not part of the API. For kinformer-controller: the disappearance of a cached object that a
-    /// live list at version `listed` lacked. The object may only have left the cache's selectors
-    /// and then returned, so a cache that has it at a version after `listed` also reflects this.
-    #[doc(hidden)]
-    pub fn departure(cached: &Header, listed: Option<&ResourceVersion>) -> Self {
+    /// A delete that the server answered with the object.
+    pub fn deletion_of(answer: &Header) -> Self {
         Self {
-            end: Some(End::Complete),
-            absent_at: listed.cloned(),
-            ..Self::deletion(cached.key(), cached.uid(), None)
+            effect: Effect::Deleted,
+            ..answer.into()
         }
     }
 
@@ -59,8 +73,29 @@ impl Write {
     /// has reached that version, and no longer has the uid.
     pub fn removal(answer: &Header) -> Self {
         Self {
-            end: Some(End::Complete),
+            effect: Effect::Removed,
             ..answer.into()
+        }
+    }
+
+    /// A write whose answer was lost, or does not show the object, as that of a `scale` does not.
+    ///
+    /// `key` has an empty name if it is not known, as with `generateName`. `lands_by` is the moment
+    /// after which the server can no longer apply it: the client's `Error::may_land_until`. A cache
+    /// reflects it once it agrees with a consistent read that began after that.
+    pub fn unknown(key: &Key, lands_by: Instant) -> Self {
+        Self {
+            target: Target::Unknown(key.clone()),
+            version: None,
+            answer: None,
+            effect: Effect::Unknown(lands_by),
+        }
+    }
+
+    pub(crate) fn key(&self) -> Option<&Key> {
+        match &self.target {
+            Target::Object(key, _) | Target::Unknown(key) => Some(key),
+            Target::Version(_) => None,
         }
     }
 }
@@ -68,19 +103,22 @@ impl Write {
 impl From<&Header> for Write {
     fn from(header: &Header) -> Self {
         Self {
-            object: Some((header.key().clone(), header.uid().into())),
-            ..header.resource_version().into()
+            target: Target::Object(header.key().clone(), header.uid().into()),
+            version: Some(header.resource_version().clone()),
+            answer: Some(header.clone()),
+            effect: Effect::Stored,
         }
     }
 }
 
 impl From<&ResourceVersion> for Write {
     fn from(version: &ResourceVersion) -> Self {
+        let text = version.number().is_none().then(|| version.as_str().into());
         Self {
-            object: None,
+            target: Target::Version(text),
             version: Some(version.clone()),
-            end: None,
-            absent_at: None,
+            answer: None,
+            effect: Effect::Stored,
         }
     }
 }

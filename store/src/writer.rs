@@ -1,13 +1,13 @@
 //! [`Writer`], the writing half of a cache. It applies a reflector's changes to one partition, and
 //! reports the resulting events.
 
+use std::cmp::Ordering;
 use std::fmt;
-use std::sync::Arc;
-use std::sync::atomic::Ordering;
+use std::sync::{Arc, Weak, atomic};
 use std::task::{Context, Poll};
 
 use kinformer_watch::{
-    Change, Closed, Header, Object, ResourceVersion, Sink, Snapshot, Undecodable,
+    CacheState, CacheStatus, Change, Closed, Header, Object, Sink, Snapshot, Undecodable,
 };
 
 use crate::Event;
@@ -15,10 +15,12 @@ use crate::contents::Contents;
 use crate::edit::Edit;
 use crate::event::{describe, tombstone};
 use crate::indexer::stage;
-use crate::partition::{Partition, Progress};
+use crate::partition::{Partition, Progress, Stage, cause};
 use crate::shared::Shared;
+use crate::waiters::Cue;
 
-/// The one handle that changes a [`Store`](crate::Store), or one namespace of it.
+/// The one handle that changes a [`Store`](crate::Store), or one namespace of it. Dropping it
+/// leaves that [stopped](CacheState::Stopped).
 pub struct Writer<T> {
     shared: Arc<Shared<T>>,
     partition: Arc<Partition>,
@@ -41,7 +43,7 @@ impl<T> Writer<T> {
     ) -> Self {
         Self {
             shared: Arc::clone(shared),
-            partition: shared.add_partition(namespace),
+            partition: shared.monitor.0.add(namespace),
             is_informers,
         }
     }
@@ -75,13 +77,14 @@ impl<T> Writer<T> {
                     observe(Event::Deleted {
                         object: deletion.object().cloned().unwrap_or(last_known),
                         tombstone: deletion.object().is_none(),
+                        released: false,
                     });
                 }
                 old.undecodable
             }
             Change::Undecodable(bad) => {
                 let (header, indexers) = (bad.header(), self.shared.begin());
-                let old = self.update(header, true, false, |contents| Displaced {
+                let old = self.update(header, true, |contents| Displaced {
                     object: contents.remove_if(header.key(), |uid| uid != header.uid()),
                     undecodable: contents.undecodable.insert(bad.clone()),
                 });
@@ -91,7 +94,7 @@ impl<T> Writer<T> {
                 old.undecodable
             }
             Change::Replace(list) => return self.replace(list).into_iter().for_each(observe),
-            Change::Progress(version) => return self.progress(version),
+            Change::Progress(status) => return self.amend(|progress| report(progress, status)),
         };
         let notices = no_longer_undecodable
             .map(Event::UndecodableGone)
@@ -102,55 +105,65 @@ impl<T> Writer<T> {
     /// Stores an object without moving the store's version, and returns the one that it replaces.
     ///
     /// This is for changes that arrive out of order, as they do from a `DeltaFifo`. A store that is
-    /// fed only this way never [syncs](crate::Store::has_synced), nor satisfies a `ConsistencyStore`.
+    /// fed only this way never [syncs](crate::Store::has_synced). A `ConsistencyStore` accepts a write
+    /// that it holds, and fails at once for any other.
     pub fn insert(&mut self, object: Object<T>) -> Option<Object<T>> {
+        self.disorder();
         self.put(&object, false).object
     }
 
     /// Removes the object with the same key and uid, without moving the store's version.
     pub fn remove(&mut self, object: &Object<T>) -> Option<Object<T>> {
+        self.disorder();
         self.delete(object.header(), false).object
     }
 
-    /// Not part of the API. For kinformer: marks the partition as unsynced and forgets its version,
-    /// because its query has changed and it needs a new list.
-    #[doc(hidden)]
-    pub fn unsync(&mut self) {
-        let mut progress = self.partition.progress.lock();
-        if std::mem::take(&mut progress.is_synced) {
-            self.shared.unsynced.fetch_add(1, Ordering::AcqRel);
-            progress.position = Default::default();
-        }
+    /// The status that this writer was last given, with the version of the latest change.
+    pub fn status(&self) -> CacheStatus {
+        self.partition.progress.lock().reported.clone()
     }
 
     /// Not part of the API. For kinformer: removes the partition, and those of its objects that no
-    /// other partition covers. Returns the events.
+    /// other partition covers. Returns the events. Later changes touch no status.
     #[doc(hidden)]
-    pub fn release(self) -> Vec<Event<T>> {
-        self.shared.remove_partition(&self.partition);
+    pub fn release(&mut self) -> Vec<Event<T>> {
+        let partitions = &self.shared.monitor.0;
+        let mut layout = partitions.layout.write();
+        layout.remove(&self.partition);
+        drop(layout);
         let plan = |contents: &Contents<T>| {
-            let layout = self.shared.layout.read();
-            Edit::clearing(contents, self.namespace(), |name| {
-                layout.find(name).is_some()
-            })
+            let layout = partitions.layout.read();
+            let stays = |name: &str| layout.find(name).is_some();
+            Edit::clearing(contents, self.namespace(), stays)
         };
-        self.rewrite(plan, false, |_, _| {})
+        self.rewrite(plan, false, |progress| progress.stage = Stage::Released)
+    }
+
+    fn amend(&self, change: impl FnOnce(&mut Progress)) {
+        self.shared.monitor.0.amend(&self.partition, change);
+    }
+
+    /// Marks a partition that gets changes out of order, and never a list.
+    fn disorder(&self) {
+        if self.partition.progress.lock().reported.state == CacheState::Listing {
+            let text = "it is fed out of order, as from a DeltaFifo, so it has no version";
+            let refused = self.status().turned(CacheState::Refused, Some(cause(text)));
+            self.amend(|progress| progress.reported = refused);
+        }
     }
 
     fn put(&self, object: &Object<T>, moves_version: bool) -> Displaced<T> {
         let mut indexers = self.shared.begin();
         stage(&mut indexers, object);
-        self.update(object.header(), moves_version, false, |contents| {
-            Displaced {
-                undecodable: contents.undecodable.remove(object.key()),
-                object: contents.put(object, &mut indexers),
-            }
+        self.update(object.header(), moves_version, |contents| Displaced {
+            undecodable: contents.undecodable.remove(object.key()),
+            object: contents.put(object, &mut indexers),
         })
     }
 
     fn delete(&self, header: &Header, moves_version: bool) -> Displaced<T> {
         let (_indexers, key) = (self.shared.begin(), header.key());
-        self.update(header, moves_version, true, |contents| {
+        self.update(header, moves_version, |contents| {
             let bad = contents.undecodable.get(key);
             let is_bad = bad.is_some_and(|bad| bad.header().uid() == header.uid());
             Displaced {
@@ -166,60 +179,43 @@ impl<T> Writer<T> {
         &self,
         header: &Header,
         moves_version: bool,
-        is_deletion: bool,
         change: impl FnOnce(&mut Contents<T>) -> Displaced<T>,
     ) -> Displaced<T> {
         let mut contents = self.shared.contents.write();
         let displaced = change(&mut contents);
-        let Progress {
-            position, waiters, ..
-        } = &mut *self.partition.progress.lock();
-        let was_unordered = position.is_unordered();
-        if moves_version {
-            position.advance(header.resource_version().clone());
+        let progress = &mut *self.partition.progress.lock();
+        let (version, reached) = (header.resource_version(), &mut progress.reported.version);
+        let is_later = match &*reached {
+            Some(reached) => version.compare(reached).is_none_or(Ordering::is_gt),
+            // After a list, no version means that the source has withdrawn it.
+            None => progress.stage == Stage::Unlisted,
+        };
+        if moves_version && is_later {
+            *reached = Some(version.clone()).filter(|version| !version.as_str().is_empty());
         }
-        if was_unordered != position.is_unordered() {
-            waiters.wake_all();
-        }
-        if let Some(old) = displaced.object.as_ref().map(Object::header) {
-            position.retire(old, is_deletion || old.uid() != header.uid());
-        }
-        waiters.wake(position.version(), Some(header.key()));
+        (progress.waiters).wake(reached.as_ref(), || Cue::Key(header.key().clone()));
         displaced
-    }
-
-    fn progress(&self, version: ResourceVersion) {
-        let Progress {
-            position, waiters, ..
-        } = &mut *self.partition.progress.lock();
-        let was_unordered = position.is_unordered();
-        position.progress(version);
-        match was_unordered == position.is_unordered() {
-            true => waiters.wake(position.version(), None),
-            false => waiters.wake_all(),
-        }
     }
 
     /// Not part of the API. For kinformer: applies a list, and returns all its events at once.
     #[doc(hidden)]
     pub fn replace(&self, list: Snapshot<T>) -> Vec<Event<T>> {
-        let mut completes_the_store = false;
+        let (partitions, mut completes_the_store) = (&self.shared.monitor.0, false);
         let plan = |contents: &Contents<T>| Edit::replacing(contents, self.namespace(), &list);
-        let mut events = self.rewrite(plan, self.namespace().is_none(), |progress, events| {
-            if progress.position.restart(list.resource_version().clone()) {
-                progress.rewound_at = self.shared.rewinds.fetch_add(1, Ordering::AcqRel) + 1;
+        let mut events = self.rewrite(plan, self.namespace().is_none(), |progress| {
+            if progress.stage == Stage::Unlisted {
+                progress.stage = Stage::Listed;
+                completes_the_store = partitions.unlisted.load(atomic::Ordering::Acquire) == 1;
             }
-            for event in events {
-                match event {
-                    Event::Updated { old, .. } => progress.position.retire(old.header(), false),
-                    Event::Deleted { object, .. } => {
-                        progress.position.retire(object.header(), true)
-                    }
-                    _ => {}
-                }
+            progress.source = partitions.source.clone().or(list.source.clone());
+            let old = std::mem::replace(&mut progress.reported, (*list.status).clone());
+            // A source counts the rewinds itself.
+            if progress.source.is_none() {
+                let has_fallen = is_lower(&progress.reported, &old);
+                progress.reported.history = old.history + u64::from(has_fallen);
             }
-            completes_the_store = !std::mem::replace(&mut progress.is_synced, true)
-                && self.shared.unsynced.fetch_sub(1, Ordering::AcqRel) == 1;
+            let unsent = std::mem::take(&mut progress.unsent);
+            (unsent.iter().filter_map(Weak::upgrade)).for_each(|request| progress.ask(&request));
             progress.waiters.wake_all();
         });
         if completes_the_store && !self.is_informers {
@@ -235,7 +231,7 @@ impl<T> Writer<T> {
         &self,
         plan: impl FnOnce(&Contents<T>) -> Edit<'a, T>,
         always_copies: bool,
-        finish: impl FnOnce(&mut Progress, &[Event<T>]),
+        finish: impl FnOnce(&mut Progress),
     ) -> Vec<Event<T>>
     where
         T: 'a,
@@ -246,7 +242,7 @@ impl<T> Writer<T> {
             edit.stage(&mut indexers);
             let mut contents = contents.write();
             let events = edit.apply(&mut contents, &mut indexers, true);
-            finish(&mut self.partition.progress.lock(), &events);
+            self.amend(finish);
             return events;
         }
         let mut copy = contents.read().duplicate();
@@ -254,9 +250,29 @@ impl<T> Writer<T> {
         // Swap under the lock, drop outside it: freeing many objects takes long.
         let mut contents = contents.write();
         std::mem::swap(&mut *contents, &mut copy);
-        finish(&mut self.partition.progress.lock(), &events);
+        self.amend(finish);
         drop(contents);
         events
+    }
+}
+
+/// Takes a status that comes without a list, and so cannot take the version or the history back.
+fn report(progress: &mut Progress, status: CacheStatus) {
+    let old = std::mem::replace(&mut progress.reported, status);
+    progress.reported.history = progress.reported.history.max(old.history);
+    if is_lower(&progress.reported, &old) {
+        progress.reported.version = old.version;
+    }
+}
+
+fn is_lower(a: &CacheStatus, b: &CacheStatus) -> bool {
+    let both = a.version.as_ref().zip(b.version.as_ref());
+    both.and_then(|(a, b)| a.compare(b)) == Some(Ordering::Less)
+}
+
+impl<T> Drop for Writer<T> {
+    fn drop(&mut self) {
+        self.amend(|progress| progress.reported.state = CacheState::Stopped);
     }
 }
 

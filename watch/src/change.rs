@@ -5,7 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use crate::{Error, Header, Object, ResourceVersion};
+use crate::{CacheStatus, Error, Header, Object, ResourceVersion, Source};
 
 /// One step in the history of a resource.
 ///
@@ -23,23 +23,31 @@ pub enum Change<T> {
     Delete(Deletion<T>),
     /// A complete list. Every cached object that is not in it has been deleted.
     Replace(Snapshot<T>),
-    /// Nothing else has changed up to this version, as a bookmark reports.
+    /// The status of a cache that has applied every change so far. A bookmark gives one, and so
+    /// does each gain or loss of trust.
     ///
-    /// An empty version means that the cache is at no known version, as on a server that sends no
-    /// versions or sends them out of order. The versions of later objects then say nothing about
-    /// the cache as a whole, until a `Progress` or a `Replace` has a version again.
-    Progress(ResourceVersion),
+    /// If it has no version, the versions of later objects say nothing about the cache as a whole,
+    /// until a `Progress` or a `Replace` has one again.
+    Progress(CacheStatus),
 }
 
 impl<T> Change<T> {
-    /// The version that a cache is at, once it has applied every change up to this one.
-    pub fn resource_version(&self) -> &ResourceVersion {
+    /// The header of the one object that it concerns, unless it is a list or a status.
+    pub fn header(&self) -> Option<&Header> {
         match self {
-            Self::Put(object) => object.header().resource_version(),
-            Self::Undecodable(undecodable) => undecodable.header().resource_version(),
-            Self::Delete(deletion) => deletion.header.resource_version(),
-            Self::Replace(snapshot) => &snapshot.version,
-            Self::Progress(version) => version,
+            Self::Put(object) => Some(object.header()),
+            Self::Undecodable(undecodable) => Some(undecodable.header()),
+            Self::Delete(deletion) => Some(&deletion.header),
+            Self::Replace(_) | Self::Progress(_) => None,
+        }
+    }
+
+    /// The version that a cache is at, once it has applied every change up to this one.
+    pub fn resource_version(&self) -> Option<&ResourceVersion> {
+        match self {
+            Self::Replace(snapshot) => snapshot.status.version.as_ref(),
+            Self::Progress(status) => status.version.as_ref(),
+            _ => self.header().map(Header::resource_version),
         }
     }
 }
@@ -171,19 +179,28 @@ impl fmt::Display for Undecodable {
 /// A snapshot is never a stale read, so a version below that of an earlier change means that
 /// the cluster was rewound, as by a restore of etcd.
 #[derive(Debug)]
+#[non_exhaustive]
 pub struct Snapshot<T> {
     objects: Vec<Object<T>>,
     undecodable: Vec<Undecodable>,
-    version: ResourceVersion,
+    /// The status of a cache that holds this list.
+    pub status: Box<CacheStatus>,
+    /// What such a cache can ask for a catch-up.
+    pub source: Option<Arc<dyn Source>>,
+    /// Whether objects came in another encoding than before. Their bytes then cannot show that they
+    /// are unchanged, so one with the cached uid and version counts as unchanged.
+    pub has_new_encoding: bool,
 }
 
 impl<T> Snapshot<T> {
-    /// Makes a snapshot of objects with distinct keys.
+    /// Makes a snapshot of objects with distinct keys, which is live at `version`.
     pub fn new(objects: Vec<Object<T>>, version: ResourceVersion) -> Self {
         Self {
             objects,
             undecodable: Vec::new(),
-            version,
+            status: Box::new(version.into()),
+            source: None,
+            has_new_encoding: false,
         }
     }
 
@@ -207,6 +224,7 @@ impl<T> Snapshot<T> {
 
     /// The resource version of the list. Empty if the server gave none.
     pub fn resource_version(&self) -> &ResourceVersion {
-        &self.version
+        static NONE: ResourceVersion = ResourceVersion::EMPTY;
+        self.status.version.as_ref().unwrap_or(&NONE)
     }
 }

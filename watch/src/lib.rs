@@ -52,7 +52,9 @@ mod printable;
 mod protobuf;
 mod raw;
 mod selector;
+mod source;
 mod stream;
+mod trust;
 mod varint;
 
 pub use change::{Change, Closed, Deletion, Sink, Snapshot, Undecodable};
@@ -73,9 +75,11 @@ pub use packed::Packed;
 pub use path::FieldPath;
 pub use raw::RawObject;
 pub use selector::{FieldSelector, LabelSelector};
+pub use source::{CatchUp, Goal, Source};
 pub use stream::decoder::Decoder;
 pub use stream::frame::Frame;
 pub use stream::status::Status;
+pub use trust::{CacheState, CacheStatus, Cause};
 
 /// Not part of the API. Lets kinformer-store run its index functions on a packed object as it
 /// arrives, while the object's bytes and decoded value are still in memory.

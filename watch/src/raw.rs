@@ -132,6 +132,11 @@ impl<'a> RawObject<'a> {
         self
     }
 
+    /// Reads the header. Unlike the identity, this takes a walk through the metadata.
+    pub fn header(&self) -> Result<Header, Error> {
+        self.open().map(|(header, _)| header)
+    }
+
     /// Reads the header, and returns it with the bytes to decode. Those lack `managedFields` unless
     /// they are to be kept.
     pub(crate) fn open(&self) -> Result<(Header, Content<'_>), Error> {

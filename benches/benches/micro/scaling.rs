@@ -81,12 +81,14 @@ fn wait_ready(owners: usize) -> Duration {
         let mut waiters = JoinSet::new();
         for (n, name) in names(owners).enumerate() {
             let (owner, consistency) = (Key::new("a", &name), consistency.clone());
-            consistency.wrote_at(&owner, "uid", &maps(), &version(n));
+            consistency
+                .wrote_at(&owner, "uid", &maps(), &version(n))
+                .unwrap();
             waiters.spawn(async move { consistency.wait_ready(&owner, Duration::MAX).await });
         }
         let started = Instant::now();
         for n in 0..owners {
-            writer.push(Change::Progress(version(n)));
+            writer.push(Change::Progress(version(n).into()));
             let woken = waiters.join_next().await.expect("an owner waits");
             woken.expect("it does not panic").expect("its write shows");
         }
@@ -133,7 +135,11 @@ fn wrote_at(namespaces: usize) -> Duration {
         .map(|name| Key::new(&name, "owner"))
         .collect();
     timed(|| {
-        (owners.iter()).for_each(|owner| consistency.wrote_at(owner, "uid", &maps(), &version(1)))
+        (owners.iter()).for_each(|owner| {
+            consistency
+                .wrote_at(owner, "uid", &maps(), &version(1))
+                .unwrap()
+        })
     })
 }
 

@@ -40,7 +40,9 @@ async fn run_controller(stage: &Stage, record_writes: bool) -> usize {
         for _ in store.len()..REPLICAS {
             let created = api.create(&replica).await.unwrap();
             if record_writes {
-                consistency.wrote_at(&owner, "owner-uid", &resource, created.header());
+                consistency
+                    .wrote_at(&owner, "owner-uid", &resource, created.header())
+                    .unwrap();
             }
         }
     };

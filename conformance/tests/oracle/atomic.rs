@@ -92,7 +92,7 @@ fn pop_through_list(fifo: &mut AtomicFifo<Box<RawValue>>) -> Vec<String> {
 }
 
 fn describe(change: &Change<Box<RawValue>>) -> String {
-    let version = change.resource_version();
+    let version = change.resource_version().unwrap();
     match change {
         Change::Put(object) => format!("Put {}", brief(object)),
         Change::Delete(deletion) => format!("Deleted {}", brief(deletion.object().unwrap())),

@@ -188,7 +188,9 @@ async fn ours(steps: &[Step]) -> Vec<String> {
                 version,
             } => {
                 let version = ResourceVersion::from(version.as_str());
-                consistency.wrote_at(&key(owner), uid, &resource_of(resource), &version);
+                consistency
+                    .wrote_at(&key(owner), uid, &resource_of(resource), &version)
+                    .unwrap();
             }
             Step::Clear { owner, uid } => consistency.clear(&key(owner), uid),
             Step::EnsureReady { owner } => {

@@ -10,11 +10,11 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use kinformer::sharding::ShardField;
-use kinformer::store::{ConsistencyStore, Index};
-use kinformer::watch::{Cacheable, Header, Key, KeyRef, Undecodable};
-use kinformer::{Informer, Metadata, Object, Query, Scope, Stats, reflector};
+use kinformer::store::{ConsistencyStore, Index, Monitor};
+use kinformer::watch::{CacheState, CacheStatus, Cacheable, Header, Key, KeyRef, Undecodable};
+use kinformer::{Informer, Metadata, Object, Query, Stats, reflector};
 use tokio::task::AbortHandle;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, timeout};
 
 use super::portion::Share;
 use crate::{Error, ErrorKind};
@@ -26,7 +26,6 @@ pub(crate) struct Cache<T> {
     pub(crate) informer: Informer<T>,
     /// The kind's name, and whether it has namespaces. An informer from outside has neither.
     kind: Option<(Arc<str>, bool)>,
-    scope: Scope,
     /// With `Manager::namespaces_matching`, the informer of namespaces that the scope follows. It
     /// has nothing to do with leader election.
     leader: Option<Informer<Metadata>>,
@@ -43,23 +42,11 @@ pub(crate) trait AnyCache: Any + Send + Sync {
     /// The query that it was built with, which has no namespaces if it follows a selector.
     fn query(&self) -> &Query;
 
-    /// Whether a namespace is in scope, and if so whether it has synced. The empty one stands for all.
-    fn has_synced(&self, namespace: &str) -> Option<bool>;
-
     /// Whether it holds only this replica's share of a group.
     fn is_shared(&self) -> bool;
 
-    /// Whether it picks that share by each object's controller.
-    fn is_by_controller(&self) -> bool;
-
-    /// Whether an object is in its namespaces and its shard or share. Selectors are not looked at.
-    fn admits(&self, header: &Header) -> bool;
-
-    /// The namespaces in scope, once they have synced. The empty one stands for all.
-    fn namespaces(&self) -> BoxFuture<'_, Result<Vec<String>, Error>>;
-
-    /// Waits until subscribers have been handed the events for all that it shows now.
-    fn delivered(&self) -> BoxFuture<'_, ()>;
+    /// Waits until it shows what the server has, and returns whether it was behind.
+    fn catch_up(&self) -> BoxFuture<'_, Result<bool, Error>>;
 
     /// The name of its objects' kind, for a `Cause` or a warning.
     fn kind_name(&self) -> Arc<str>;
@@ -72,8 +59,8 @@ pub(crate) trait AnyCache: Any + Send + Sync {
 
     fn tracked_by(&self, consistency: &ConsistencyStore);
 
-    /// The cached objects in a namespace (or in all, if it is empty), or the one with a name.
-    fn headers(&self, namespace: &str, name: Option<&str>) -> Vec<Header>;
+    /// The header of a cached object, whether or not that fits its type.
+    fn header(&self, key: &Key) -> Option<Header>;
 
     fn stats(&self) -> Stats;
 
@@ -92,7 +79,6 @@ impl<T: Cacheable> Cache<T> {
         driver: Option<AbortHandle>,
     ) -> Self {
         Self {
-            scope: informer.scope(),
             informer,
             kind,
             leader,
@@ -123,8 +109,13 @@ impl<T: Cacheable> Cache<T> {
         self.is_vital.store(true, Ordering::Relaxed);
     }
 
-    pub(crate) fn changing_scope(&self) -> Option<Scope> {
-        self.leader.as_ref().map(|_| self.scope.clone())
+    /// Its monitor, if its namespaces come and go, so that one may have yet to sync.
+    pub(crate) fn monitor_if_changing(&self) -> Option<Monitor> {
+        self.leader.as_ref().map(|_| self.monitor().clone())
+    }
+
+    pub(crate) fn monitor(&self) -> &Monitor {
+        self.informer.store().monitor()
     }
 
     /// Waits until a controller can start on this cache. With `namespaces_matching`, it does not
@@ -136,7 +127,7 @@ impl<T: Cacheable> Cache<T> {
         leader.wait_for_sync(patience).await.map_err(not_synced)?;
         let (started, mut unsynced) = (Instant::now(), usize::MAX);
         loop {
-            match timeout(STRAGGLING, self.scope.synced()).await {
+            match timeout(STRAGGLING, self.informer.scope().synced()).await {
                 Ok(Err(error)) if error.kind() != kinformer::ErrorKind::Refused => {
                     return Err(not_synced(error));
                 }
@@ -159,38 +150,30 @@ impl<T: Cacheable> Cache<T> {
         }
     }
 
-    /// Whether it holds a list of a namespace, or of its whole scope, and has not been refused since.
-    pub(crate) fn is_readable(&self, namespace: Option<&str>) -> bool {
-        self.scope.is_readable()
-            || namespace.is_some_and(|namespace| self.scope.has_synced(namespace) == Some(true))
-    }
-
-    /// Waits until it can answer for a namespace, or for its whole scope. A refusal, such as a 403,
-    /// ends the wait at once, so that it holds no worker.
-    pub(crate) async fn synced(
+    /// Waits until it can be trusted for a namespace, or for its whole scope. A refusal, such as a
+    /// 403, ends the wait at once, so that it holds no worker.
+    pub(crate) async fn trusted(
         &self,
         namespace: Option<&str>,
         patience: Duration,
     ) -> Result<(), Error> {
-        // This stays true during the relist for a new share, when the keys that we had can still be
-        // read.
-        if self.scope.is_readable() {
-            return Ok(());
-        }
-        let waited = match (&self.leader, namespace) {
-            (Some(_), Some(namespace)) => {
-                timeout(patience, self.scope.wait_for(namespace, true)).await
-            }
-            _ => timeout(patience, self.scope.synced()).await,
+        let monitor = self.monitor();
+        let untrusted = || {
+            let status = namespace.map_or(Some(monitor.status()), |name| monitor.status_of(name));
+            status.filter(|status| !status.state.is_readable())
         };
-        match waited {
-            Ok(result) => result.map_err(not_synced),
-            Err(_) => self
-                .informer
-                .wait_for_sync(Duration::ZERO)
-                .await
-                .map_err(not_synced),
+        if untrusted().is_some() {
+            let is_over =
+                |status: &CacheStatus| status.state.is_readable() || status.state.is_stuck();
+            match namespace {
+                Some(name) => {
+                    drop(timeout(patience, monitor.wait_for_namespace(name, is_over)).await)
+                }
+                None => drop(timeout(patience, monitor.wait_for(is_over)).await),
+            }
         }
+        let error = |status| not_synced(format!("the cache of {} is {status}", self.query()));
+        untrusted().map(error).map_or(Ok(()), Err)
     }
 
     /// Looks in the store alone. Unlike with `get`, `None` may mean that the key is out of scope.
@@ -200,13 +183,6 @@ impl<T: Cacheable> Cache<T> {
         store
             .get_undecodable(key)
             .map_or(Ok(found), |bad| Err(self.misfit(&bad)))
-    }
-
-    /// The header of a cached object, whether or not that fits its type.
-    pub(crate) fn header(&self, key: &Key) -> Option<Header> {
-        let store = self.informer.store();
-        let undecodable = store.get_undecodable(key).map(|bad| bad.header().clone());
-        undecodable.or_else(|| Some(store.get(key)?.header().clone()))
     }
 
     /// `None` says that no such object matches the cache's selectors.
@@ -301,15 +277,16 @@ impl<T: Cacheable> Cache<T> {
 
     /// Whether the namespace of a key that it held has left its scope.
     pub(crate) fn has_released(&self, key: &Key) -> bool {
-        (key.namespace()).is_some_and(|namespace| self.scope.has_synced(namespace).is_none())
+        (key.namespace()).is_some_and(|namespace| self.monitor().status_of(namespace).is_none())
     }
 
     /// Whether the key is in the cache's namespaces and fixed shard. A read asks both before and
     /// after, since a namespace may join or leave the scope meanwhile.
     fn covers(&self, key: KeyRef<'_>) -> bool {
         let namespace = key.namespace().unwrap_or_default();
+        let status = self.monitor().status_of(namespace);
         self.query().covers(key, "")
-            && (self.leader.is_none() || self.scope.has_synced(namespace) == Some(true))
+            && (self.leader.is_none() || status.is_some_and(|status| status.state.is_readable()))
     }
 
     fn misfit(&self, bad: &Undecodable) -> Error {
@@ -324,51 +301,17 @@ impl<T: Cacheable> AnyCache for Cache<T> {
         self.informer.query()
     }
 
-    fn has_synced(&self, namespace: &str) -> Option<bool> {
-        match namespace {
-            "" => Some(self.informer.store().has_synced()),
-            _ => self.scope.has_synced(namespace),
-        }
-    }
-
     fn is_shared(&self) -> bool {
         self.share.is_some()
     }
 
-    fn is_by_controller(&self) -> bool {
-        self.share.as_ref().is_some_and(Share::is_by_controller)
-    }
-
-    fn admits(&self, header: &Header) -> bool {
-        self.query().covers(header.key(), header.uid())
-            && (self.share.is_none() || self.scope.shard_holds(header))
-    }
-
-    fn namespaces(&self) -> BoxFuture<'_, Result<Vec<String>, Error>> {
-        Box::pin(async {
-            // Wait until the scope has taken up every namespace that is known to match.
-            if let Some(leader) = &self.leader {
-                for namespace in leader.store().list() {
-                    let name = namespace.key().name();
-                    while self.scope.has_synced(name).is_none()
-                        && leader.store().get(name).is_some()
-                    {
-                        sleep(Duration::from_millis(1)).await;
-                    }
-                }
-            }
-            self.scope.synced().await.map_err(not_synced)?;
-            let query = self.scope.query();
-            let named = query
-                .selected_namespaces()
-                .map(|all| all.map(String::from).collect());
-            Ok(named.unwrap_or_else(|| vec![String::new()]))
+    fn catch_up(&self) -> BoxFuture<'_, Result<bool, Error>> {
+        let received = || -> u64 { self.stats().reflectors.iter().map(|r| r.received).sum() };
+        Box::pin(async move {
+            let before = received();
+            self.informer.catch_up().await.map_err(not_synced)?;
+            Ok(received() != before)
         })
-    }
-
-    /// A new subscriber gets its first event only after the batch that is being applied.
-    fn delivered(&self) -> BoxFuture<'_, ()> {
-        Box::pin(async { drop(self.informer.subscribe().next().await) })
     }
 
     fn kind_name(&self) -> Arc<str> {
@@ -379,7 +322,8 @@ impl<T: Cacheable> AnyCache for Cache<T> {
     }
 
     fn failure(&self) -> Option<Error> {
-        self.stats().stopped.map(not_synced)
+        let status = self.informer.status();
+        (status.cause.filter(|_| status.state == CacheState::Stopped)).map(not_synced)
     }
 
     fn is_vital(&self) -> bool {
@@ -390,14 +334,10 @@ impl<T: Cacheable> AnyCache for Cache<T> {
         consistency.track(self.query().resource(), self.informer.store());
     }
 
-    fn headers(&self, namespace: &str, name: Option<&str>) -> Vec<Header> {
+    fn header(&self, key: &Key) -> Option<Header> {
         let store = self.informer.store();
-        let objects = match name {
-            Some(name) => store.get((namespace, name)).into_iter().collect(),
-            None if namespace.is_empty() => store.list(),
-            None => store.list_namespace(namespace),
-        };
-        objects.iter().map(|o| o.header().clone()).collect()
+        let undecodable = store.get_undecodable(key).map(|bad| bad.header().clone());
+        undecodable.or_else(|| Some(store.get(key)?.header().clone()))
     }
 
     fn stats(&self) -> Stats {
@@ -405,29 +345,25 @@ impl<T: Cacheable> AnyCache for Cache<T> {
     }
 
     fn staleness(&self) -> Option<String> {
-        let stats = self.is_vital().then(|| self.stats())?;
-        let mut errors = stats
-            .reflectors
-            .iter()
-            .filter_map(|r| r.last_error.as_ref());
-        // A 403 in some of the matching namespaces does not count. Otherwise labelling a namespace
-        // without granting access to it would make the whole manager unready.
-        let leaders_error = self
+        let leaders = self
             .leader
             .as_ref()
-            .map(|leader| leader.stats().last_error().cloned());
-        let error = match &leaders_error {
-            Some(Some(error)) => Some(error),
-            Some(None) if errors.clone().count() < stats.reflectors.len() => {
-                errors.find(|error| error.kind() != reflector::ErrorKind::Forbidden)
-            }
-            _ => errors.next(),
-        };
-        let cause = match error {
-            Some(error) => format!("{:?}", error.kind()),
-            None => stats.stopped.as_ref().map(|_| "stopped".to_owned())?,
-        };
-        Some(format!("{}: {cause}", self.query()))
+            .and_then(|leader| trouble(&leader.status()));
+        let cause = leaders.or_else(|| {
+            let statuses = self.monitor().statuses();
+            let troubles: Vec<_> = statuses.iter().filter_map(|(_, s)| trouble(s)).collect();
+            // A 403 in some of the matching namespaces does not count. Otherwise labelling a namespace
+            // without granting access to it would make the whole manager unready.
+            let excuses_some = self.leader.is_some() && troubles.len() < statuses.len();
+            troubles
+                .into_iter()
+                .find(|cause| !(excuses_some && cause == "Forbidden"))
+        });
+        Some(format!(
+            "{}: {}",
+            self.query(),
+            cause.filter(|_| self.is_vital())?
+        ))
     }
 }
 
@@ -437,6 +373,15 @@ impl<T> Drop for Cache<T> {
     }
 }
 
-fn not_synced(error: kinformer::Error) -> Error {
+/// The class of what keeps a watch from following the server, if anything does.
+fn trouble(status: &CacheStatus) -> Option<String> {
+    let failure = || status.cause.as_ref()?.downcast_ref::<reflector::Error>();
+    match status.state {
+        CacheState::Contradicted | CacheState::Stopped => Some(status.state.to_string()),
+        _ => failure().map(|error| format!("{:?}", error.kind())),
+    }
+}
+
+fn not_synced(error: impl std::fmt::Display) -> Error {
     Error::new(ErrorKind::NotSynced, error)
 }

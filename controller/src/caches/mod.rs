@@ -142,8 +142,7 @@ impl Caches {
 
     /// What some cache of a resource has for a key.
     pub(crate) fn header(&self, resource: &Resource, key: &Key) -> Option<Header> {
-        let (namespace, name) = (key.namespace().unwrap_or_default(), Some(key.name()));
-        (self.of_resource(resource).iter()).find_map(|cache| cache.headers(namespace, name).pop())
+        (self.of_resource(resource).iter()).find_map(|cache| cache.header(key))
     }
 
     /// The kind of a resource's objects, if it has a cache.

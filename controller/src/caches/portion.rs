@@ -56,11 +56,6 @@ impl Portion {
 }
 
 impl Share {
-    /// Whether an object can enter or leave the cache by a change of its owner references.
-    pub(super) fn is_by_controller(&self) -> bool {
-        self.by_controller
-    }
-
     /// Whether an object with this key would be cached if it existed. In a group by uid that is
     /// never known, since a key has no uid.
     pub(super) fn covers(&self, key: KeyRef<'_>) -> bool {

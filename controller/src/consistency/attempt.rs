@@ -1,21 +1,17 @@
-//! Reads a write from its HTTP request, and works out from the answer what a cache must show before
-//! it reflects that write.
+//! Reads a write from its HTTP request, and with its answer describes it to a `ConsistencyStore`.
 
-use std::collections::BTreeMap;
 use std::fmt;
 
 use bytes::Bytes;
 use http::{Method, Request};
 use kinformer::Object;
 use kinformer::store::Write;
-use kinformer::watch::{Header, Key, Resource};
+use kinformer::watch::{Key, Resource};
 use percent_encoding::percent_decode_str;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;
-
-use super::doubt::Doubt;
-use crate::caches::AnyCache;
+use tokio::time::Instant;
 
 /// A request that may change stored objects.
 pub(crate) struct Attempt {
@@ -25,13 +21,6 @@ pub(crate) struct Attempt {
     name: Option<String>,
     subresource: Option<String>,
     body: Bytes,
-}
-
-/// What a write means for one cache: nothing, a state that it must show, or something unknown.
-pub(super) enum Effect {
-    Nothing,
-    Show(Write),
-    Unknown(Doubt),
 }
 
 #[derive(Default, Deserialize)]
@@ -44,7 +33,6 @@ struct Upload {
 #[derive(Default, Deserialize)]
 struct UploadMetadata {
     name: Option<String>,
-    labels: Option<BTreeMap<String, String>>,
 }
 
 impl Attempt {
@@ -111,42 +99,26 @@ impl Attempt {
         }
     }
 
-    /// Works out the effect on `cache`. `answer` is the body of a successful answer, if one came.
-    pub(super) fn effect(&self, cache: &dyn AnyCache, answer: Option<&[u8]>) -> Effect {
+    /// `answer` is the body of a successful answer, if one came. After `lands_by` the server can no
+    /// longer apply it.
+    pub(crate) fn describe(&self, answer: Option<&[u8]>, lands_by: Instant) -> Write {
         // Other subresources answer with something else than the object, such as a `Scale`.
         let answer =
             answer.filter(|_| matches!(self.subresource.as_deref(), None | Some("status")));
-        let known = answer.and_then(|answer| match Object::<IgnoredAny>::from_json(answer) {
-            Ok(object) => Some(self.effect_of_object(cache, object.header(), answer)),
-            Err(_) => self.effect_of_status(answer),
+        let known = answer.and_then(|answer| {
+            let Ok(object) = Object::<IgnoredAny>::from_json(answer) else {
+                return self.deletion_in_status(answer);
+            };
+            Some(match object.header() {
+                header if self.method == Method::DELETE => Write::deletion_of(header),
+                header if header.is_deleting() && self.has_removed(answer) => {
+                    Write::removal(header)
+                }
+                header => header.into(),
+            })
         });
-        known.unwrap_or_else(|| Effect::Unknown(self.doubt()))
-    }
-
-    fn effect_of_object(&self, cache: &dyn AnyCache, header: &Header, answer: &[u8]) -> Effect {
-        let (query, is_admitted) = (cache.query(), cache.admits(header));
-        let (key, labels_match) = (
-            header.key(),
-            query.selected_labels().matches(header.labels()),
-        );
-        // Wait for a version only if the cache is sure to get an event with it. Field selectors are
-        // not evaluated here, so with one it is not sure.
-        let is_selected = labels_match && query.selected_fields().is_empty();
-        if !is_admitted && cache.is_by_controller() && self.method != Method::POST {
-            // The write may be what took the object from its controller, and so out of the cache.
-            Effect::Unknown(Doubt::named(&self.namespace, key.name()))
-        } else if !is_admitted || self.method == Method::POST && !labels_match {
-            Effect::Nothing
-        } else if self.method == Method::DELETE {
-            let version = is_selected.then(|| header.resource_version());
-            Effect::Show(Write::deletion(key, header.uid(), version))
-        } else if is_selected && header.is_deleting() && self.has_removed(answer) {
-            Effect::Show(Write::removal(header))
-        } else if is_selected {
-            Effect::Show(header.into())
-        } else {
-            Effect::Unknown(Doubt::named(&self.namespace, key.name()))
-        }
+        let key = || self.key().unwrap_or_else(|| Key::new(&self.namespace, ""));
+        known.unwrap_or_else(|| Write::unknown(&key(), lands_by))
     }
 
     /// Whether this write removed a terminating object, since no finalizer or grace period is left.
@@ -162,7 +134,7 @@ impl Attempt {
             && (self.resource.plural() != "namespaces" || object["spec"]["finalizers"][0].is_null())
     }
 
-    fn effect_of_status(&self, answer: &[u8]) -> Option<Effect> {
+    fn deletion_in_status(&self, answer: &[u8]) -> Option<Write> {
         let name = self
             .name
             .as_ref()
@@ -172,17 +144,7 @@ impl Attempt {
             Key::new(&self.namespace, name),
             status["details"]["uid"].as_str()?,
         );
-        Some(Effect::Show(Write::deletion(&key, uid, None)))
-    }
-
-    fn doubt(&self) -> Doubt {
-        match self.key() {
-            Some(key) => Doubt::named(&self.namespace, key.name()),
-            None => Doubt::labelled(
-                &self.namespace,
-                self.upload().metadata.labels.unwrap_or_default(),
-            ),
-        }
+        Some(Write::deletion(&key, uid, None))
     }
 
     fn upload(&self) -> Upload {

@@ -1,51 +1,40 @@
 //! Read-your-writes: a controller's journal of the writes that its caches may not show yet.
 //!
 //! The guard records each write under its *owner*, the key that was being reconciled. That key's
-//! next reconcile, and its cached reads, wait until the caches show the write. `attempt` works out
-//! what a write means for one cache, `account` keeps that, and `doubt` asks the server when it is
-//! unknown.
+//! next reconcile, and its cached reads, wait until the caches show the write. All the rules for
+//! that are those of `ConsistencyStore`. `attempt` only describes a write to it.
 
-mod account;
 mod attempt;
-mod doubt;
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
-use kinformer::watch::{Key, Resource};
+use kinformer::store::{ConsistencyStore, ErrorKind, Write};
+use kinformer::watch::{CacheState, Key, Resource};
 use parking_lot::{Mutex, RwLock};
 
-pub(crate) use self::account::Account;
 pub(crate) use self::attempt::Attempt;
-use self::attempt::Effect;
-pub(crate) use self::doubt::await_server;
 use crate::caches::{AnyCache, is_same};
+
+/// Records go by the owner's key, not its uid. An owner that is deleted and created again meets
+/// its predecessor's children and names, so it waits for its predecessor's writes too.
+const ANY_UID: &str = "";
 
 #[derive(Default)]
 pub(crate) struct Journal {
-    /// Caches of one resource differ in what they select, so each has an account of its own.
-    accounts: RwLock<Vec<Arc<Account>>>,
+    /// The writes for each cache, apart, so that a read waits for no other cache than its own. A
+    /// write does not keep a cache running which nothing reads.
+    accounts: RwLock<Vec<(Weak<dyn AnyCache>, ConsistencyStore)>>,
     /// The owners that have sent a write since their last reconcile began, and to which resources
     /// in which namespaces.
     writers: Mutex<HashMap<Key, Vec<(Resource, String)>>>,
 }
 
 impl Journal {
-    /// `answer` is the body of a successful answer, or `None` if the outcome is unknown.
-    pub(crate) fn record(
-        &self,
-        owner: &Key,
-        cache: Arc<dyn AnyCache>,
-        attempt: &Attempt,
-        answer: Option<&[u8]>,
-    ) {
-        if cache.has_synced(&attempt.namespace).is_none() {
-            return;
-        }
-        match attempt.effect(&*cache, answer) {
-            Effect::Nothing => {}
-            Effect::Show(write) => self.open(cache).expect(owner, write),
-            Effect::Unknown(doubt) => self.open(cache).doubt(owner, doubt, answer.is_some()),
+    pub(crate) fn record(&self, owner: &Key, cache: &Arc<dyn AnyCache>, write: Write) {
+        let writes = self.account(&**cache).unwrap_or_else(|| self.open(cache));
+        if let Err(error) = writes.wrote_at(owner, ANY_UID, cache.query().resource(), write) {
+            tracing::error!(%owner, %error, "a write will not be waited for");
         }
     }
 
@@ -80,31 +69,33 @@ impl Journal {
         concerned.map(|(owner, _)| owner.clone()).collect()
     }
 
-    /// An account whose cache may not reflect a write for `owner`.
-    pub(crate) fn behind(&self, owner: &Key) -> Option<Arc<Account>> {
-        self.accounts
-            .read()
-            .iter()
-            .find(|a| a.is_behind(owner))
-            .cloned()
+    /// The resource and the writes of a cache that is on its way to showing a write for `owner`.
+    ///
+    /// A cache that is refused, or has never synced, may never show it. That holds up only the
+    /// reconciles that read it.
+    pub(crate) fn behind(&self, owner: &Key) -> Option<(Resource, ConsistencyStore)> {
+        self.accounts.read().iter().find_map(|(_, writes)| {
+            let lag = writes.ensure_ready(owner).err()?;
+            (lag.kind() == ErrorKind::Stale && lag.status()?.state != CacheState::Listing)
+                .then(|| (lag.resource().clone(), writes.clone()))
+        })
     }
 
-    pub(crate) fn account(&self, cache: &dyn AnyCache) -> Option<Arc<Account>> {
-        self.accounts
-            .read()
-            .iter()
-            .find(|a| a.is_for(cache))
-            .cloned()
+    pub(crate) fn account(&self, cache: &dyn AnyCache) -> Option<ConsistencyStore> {
+        let accounts = self.accounts.read();
+        let found = (accounts.iter()).find(|(own, _)| std::ptr::addr_eq(own.as_ptr(), cache));
+        found.map(|(_, writes)| writes.clone())
     }
 
-    fn open(&self, cache: Arc<dyn AnyCache>) -> Arc<Account> {
-        let mut accounts = self.accounts.write();
-        accounts.retain(|account| account.has_cache());
-        if let Some(account) = accounts.iter().find(|a| a.is_for(&*cache)) {
-            return Arc::clone(account);
+    fn open(&self, cache: &Arc<dyn AnyCache>) -> ConsistencyStore {
+        let (mut accounts, weak) = (self.accounts.write(), Arc::downgrade(cache));
+        accounts.retain(|(own, _)| own.strong_count() > 0);
+        if let Some((_, writes)) = accounts.iter().find(|(own, _)| own.ptr_eq(&weak)) {
+            return writes.clone();
         }
-        let account = Arc::new(Account::new(&cache));
-        accounts.push(Arc::clone(&account));
-        account
+        let writes = ConsistencyStore::new();
+        cache.tracked_by(&writes);
+        accounts.push((weak, writes.clone()));
+        writes
     }
 }

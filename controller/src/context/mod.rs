@@ -19,9 +19,8 @@ use kinformer::watch::{Cacheable, FieldSelector, Header, Key, KeyRef, Undecodabl
 use kinformer::{Client, Object};
 use kinformer_group::internal::Permit;
 use serde_json::{Value, json};
-use tokio::time::timeout;
 
-use crate::caches::{AnyCache, Cache};
+use crate::caches::Cache;
 use crate::cause::Run;
 use crate::events::Occurrence;
 use crate::guard::Guard;
@@ -304,17 +303,13 @@ impl Context {
         namespace: Option<&str>,
     ) -> Result<Arc<Cache<T>>, Error> {
         let cache = self.user.cache::<T>(kind).await?;
-        cache
-            .synced(namespace, self.user.shared.sync_timeout)
-            .await?;
-        if let Some(account) = self.user.journal.as_ref().and_then(|j| j.account(&*cache)) {
-            let shared = &self.user.shared;
-            let caught_up = account.catch_up(&shared.client, &shared.pause, &self.owner);
-            if timeout(shared.sync_timeout, caught_up).await.is_err() {
-                let (query, owner) = (cache.query(), &self.owner);
-                let message = format!("the cache of {query} does not yet show a write for {owner}");
-                return Err(Error::new(ErrorKind::Stale, message));
-            }
+        let patience = self.user.shared.sync_timeout;
+        cache.trusted(namespace, patience).await?;
+        if let Some(writes) = self.user.journal.as_ref().and_then(|j| j.account(&*cache)) {
+            let stale = |lag| Error::new(ErrorKind::Stale, format!("for {}, {lag}", self.owner));
+            (writes.wait_ready(&self.owner, patience).await).map_err(stale)?;
+            // The cache may have been contradicted during that wait.
+            cache.trusted(namespace, patience).await?;
         }
         Ok(cache)
     }

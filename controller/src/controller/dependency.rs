@@ -7,9 +7,9 @@ use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 use kinformer::client::ApiResource;
-use kinformer::store::Store;
+use kinformer::store::{Monitor, Store};
 use kinformer::watch::{Cacheable, Header, Key};
-use kinformer::{Informer, Object, Scope};
+use kinformer::{Informer, Object};
 
 use super::feed::{Feed, Role, Subject, Wiring};
 use crate::caches::Cache;
@@ -29,8 +29,8 @@ pub(super) struct Dependency<T> {
 /// A dependency whose cache has synced.
 pub(super) struct Connected {
     pub(super) feed: Feed,
-    /// The cache's scope, if namespaces come and go in it.
-    pub(super) scope: Option<Scope>,
+    /// The cache's monitor, if namespaces come and go in it.
+    pub(super) monitor: Option<Monitor>,
 }
 
 type Connect<T> =
@@ -132,7 +132,7 @@ impl<T: Cacheable> Dependency<T> {
                     let portion = wiring.user.portion::<U>(&kind);
                     let cache = wiring.user.warm::<U>(&kind, portion).await?;
                     Ok(Connected {
-                        scope: cache.changing_scope(),
+                        monitor: cache.monitor_if_changing(),
                         feed: wiring.feed(cache, Role::Dependency, keys_of),
                     })
                 })

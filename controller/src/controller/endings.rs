@@ -10,6 +10,7 @@ use serde_json::json;
 use super::finalizers::{Exit, Loss, Note};
 use super::inbox::Errand;
 use super::running::{Running, Turn};
+use crate::caches::AnyCache;
 use crate::error::is_terminal;
 use crate::{BoxError, Context, Next};
 

@@ -11,7 +11,7 @@ use kinformer::watch::{Cacheable, Header, Key};
 use parking_lot::Mutex;
 
 use super::Controller;
-use crate::caches::Cache;
+use crate::caches::{AnyCache, Cache};
 use crate::events::Occurrence;
 use crate::scheme::Kind;
 use crate::shared::Shared;

@@ -4,9 +4,10 @@
 use std::any::TypeId;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::time::Duration;
 
-use kinformer::Scope;
-use kinformer::watch::{Cacheable, Key};
+use kinformer::store::{ConsistencyStore, Monitor};
+use kinformer::watch::{CacheStatus, Cacheable, Key, Resource};
 use parking_lot::Mutex;
 
 use super::Controller;
@@ -18,7 +19,6 @@ use super::waiting::Waiting;
 use super::watchdog::Watchdog;
 use crate::Next;
 use crate::caches::Cache;
-use crate::consistency::Account;
 use crate::context::Bindings;
 use crate::scheme::Kind;
 use crate::user::User;
@@ -28,9 +28,9 @@ pub(super) struct Running<T> {
     pub(super) user: Arc<User>,
     pub(super) bindings: Bindings,
     pub(super) cache: Arc<Cache<T>>,
-    /// The scopes of the watched caches whose namespaces come and go, and so may not have synced
-    /// yet.
-    scopes: Vec<Scope>,
+    /// The caches that a key waits for without a worker: the controller's own, and the watched ones
+    /// whose namespaces come and go. Any other makes the reads from it wait.
+    monitors: Vec<Monitor>,
     pub(super) inbox: Arc<Inbox<T>>,
     pub(super) finalizers: Arc<Finalizers>,
     pub(super) waiting: Waiting,
@@ -54,8 +54,9 @@ impl<T: Cacheable> Running<T> {
         wiring: Wiring<T>,
         kind: Arc<Kind>,
         cache: Arc<Cache<T>>,
-        scopes: Vec<Scope>,
+        mut monitors: Vec<Monitor>,
     ) -> Self {
+        monitors.push(cache.monitor().clone());
         Self {
             waiting: Waiting::new(controller.max_waiting),
             watchdog: Watchdog::new(controller.workers),
@@ -63,7 +64,7 @@ impl<T: Cacheable> Running<T> {
             user: wiring.user,
             bindings: Arc::new([(TypeId::of::<T>(), kind)]),
             cache,
-            scopes,
+            monitors,
             inbox: wiring.inbox,
             finalizers: Arc::clone(&wiring.rules.finalizers),
             is_draining: AtomicBool::new(false),
@@ -71,27 +72,25 @@ impl<T: Cacheable> Running<T> {
         }
     }
 
-    /// The account of a cache that does not yet show a write for `key`, if there is one.
-    pub(super) fn behind(&self, key: &Key) -> Option<Arc<Account>> {
+    /// The resource and the writes of a cache that does not yet show a write for `key`.
+    pub(super) fn behind(&self, key: &Key) -> Option<(Resource, ConsistencyStore)> {
         self.user.journal.as_ref()?.behind(key)
     }
 
-    /// Waits until every cache shows the writes that were made for `key`.
+    /// Waits until every cache shows the writes that were made for `key`, or cannot.
     pub(super) async fn catch_up(&self, key: &Key) {
-        let shared = &self.user.shared;
-        while let Some(account) = self.behind(key) {
-            account.catch_up(&shared.client, &shared.pause, key).await;
+        while let Some((_, writes)) = self.behind(key) {
+            // If the cache is refused, the next read from it fails with that cause.
+            drop(writes.wait_ready(key, Duration::MAX).await);
         }
     }
 
-    /// The scope of a watched cache that has yet to sync the key's namespace.
-    pub(super) fn late_scope<'a>(&'a self, key: &'a Key) -> Option<(&'a Scope, &'a str)> {
-        let namespace = key.namespace()?;
-        let late = self
-            .scopes
-            .iter()
-            .find(|scope| scope.has_synced(namespace) == Some(false));
-        Some((late?, namespace))
+    /// A cache that cannot be trusted for the key's namespace, and its status there.
+    pub(super) fn untrusted(&self, key: &Key) -> Option<(&Monitor, CacheStatus)> {
+        self.monitors.iter().find_map(|monitor| {
+            let status = monitor.status_of(key.namespace().unwrap_or_default())?;
+            (!status.state.is_readable()).then_some((monitor, status))
+        })
     }
 
     /// Drops what is remembered for a key that is gone, or is another replica's.
@@ -107,9 +106,10 @@ impl<T: Cacheable> Running<T> {
         // The key no longer counts against the bound, even if its namespace never syncs.
         self.waiting.caught_up(&key);
         // A cache that has stopped ends the controller through its feed.
-        while let Some((scope, namespace)) = self.late_scope(&key)
-            && scope.wait_for(namespace, false).await.is_ok()
-        {}
+        while let Some((monitor, _)) = self.untrusted(&key) {
+            let namespace = key.namespace().unwrap_or_default();
+            (monitor.wait_for_namespace(namespace, |status| status.state.is_readable())).await;
+        }
         if self.waiting.release(&key) {
             self.inbox.queue.add(key);
         }

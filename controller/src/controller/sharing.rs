@@ -14,7 +14,7 @@ use super::Controller;
 use super::feed::{Feed, Wiring};
 use super::running::Running;
 use crate::Cause;
-use crate::caches::Portion;
+use crate::caches::{AnyCache, Portion};
 use crate::scheme::Kind;
 use crate::shared::Shared;
 use crate::user::Portions;

@@ -1,5 +1,5 @@
-//! The keys that a worker has *parked*: set aside until the caches show their writes, or have
-//! synced their namespace, so that the worker can take another key.
+//! The keys that a worker has *parked*: set aside until the caches show their writes, or can
+//! be trusted for their namespace, so that the worker can take another key.
 //!
 //! Their number is bounded. Otherwise a controller whose watch lags would go on to write for every
 //! other key, and so load a server that is already behind.
@@ -30,7 +30,7 @@ struct State {
 }
 
 struct Parked {
-    /// Whether it waits for its own writes. Otherwise it waits for its namespace to sync, and does
+    /// Whether it waits for its own writes. Otherwise it waits for its namespace's cache, and does
     /// not count against the bound, so that one slow namespace holds up no other.
     is_behind: bool,
     wants_reconcile: bool,

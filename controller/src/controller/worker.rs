@@ -16,6 +16,7 @@ use tokio::time::{Instant, timeout};
 use tracing::Instrument;
 
 use super::running::{Running, Turn};
+use crate::caches::AnyCache;
 use crate::cause::Run;
 use crate::error::{is_terminal, retry_after};
 use crate::{BoxError, Context, Error, Next};
@@ -50,11 +51,16 @@ impl<T: Cacheable> Running<T> {
             };
             // Checked before anything is read, the object itself included. A cache that shows the
             // key's writes now will still show them during the reconcile.
-            let behind = self.behind(key);
-            if let Some(account) = &behind {
-                self.stats.lock().skip(account.resource());
+            let (behind, untrusted) = (self.behind(key), self.untrusted(key));
+            if let Some((resource, _)) = &behind {
+                self.stats.lock().skip(resource);
             }
-            if behind.is_some() || self.late_scope(key).is_some() {
+            if let Some((_, status)) = untrusted.as_ref().filter(|(_, s)| s.state.is_stuck()) {
+                let (controller, error) = (&self.controller.name, format!("its cache is {status}"));
+                tracing::error!(controller, %key, error, "reconcile failed, and waits for that");
+                self.stats.lock().errors += 1;
+            }
+            if behind.is_some() || untrusted.is_some() {
                 park(key, behind.is_some(), true);
                 continue;
             }
@@ -175,15 +181,6 @@ impl<T: Cacheable> Running<T> {
             if self.inbox.first_deleted(&context.owner).is_some()
                 || header.is_some_and(|header| !permit.covers(&header))
             {
-                return Ok(Turn::Prepared);
-            }
-            // A slot may open before this cache has been refreshed: if the controller is optional,
-            // or the server has refused some of its namespaces.
-            let namespace = context.owner.namespace();
-            if !self.cache.is_readable(namespace) {
-                self.cache
-                    .synced(namespace, self.user.shared.sync_timeout)
-                    .await?;
                 return Ok(Turn::Prepared);
             }
         }

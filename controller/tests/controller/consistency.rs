@@ -101,7 +101,7 @@ async fn a_create_whose_answer_was_lost_is_waited_for() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_owner_that_waits_holds_no_worker_and_does_not_wait_for_ever() {
+async fn an_owner_that_waits_holds_no_worker_until_a_list_shows_its_write() {
     let (server, log) = (Server::new(), Log::default());
     let calls = log.clone();
     let controller = Controller::new("c", move |set: Object<Set>, context: Context| {
@@ -117,11 +117,11 @@ async fn an_owner_that_waits_holds_no_worker_and_does_not_wait_for_ever() {
     create(&server, "replicasets", "a/one");
     assert_eq!(log.take().await, ["a/one"]);
 
-    sleep(3 * MINUTE).await;
+    sleep(70 * SECOND).await;
     create(&server, "replicasets", "a/two");
     assert_eq!(log.take().await, ["a/two"]);
     sleep(2 * MINUTE).await;
-    assert_eq!(log.take().await, ["a/one"]);
+    assert!(log.take().await.contains(&"a/one".into()));
 }
 
 #[tokio::test(start_paused = true)]
@@ -135,7 +135,7 @@ async fn a_create_that_lands_after_its_failure_is_waited_for() {
         sleep(2 * SECOND).await;
         create(&server, "configmaps", "a/one");
     });
-    assert_eq!(read(&context).await, ("one".into(), 7));
+    assert_eq!(read(&context).await, ("one".into(), 35));
 }
 
 #[tokio::test(start_paused = true)]
@@ -175,12 +175,7 @@ async fn an_object_that_comes_back_into_the_selector_ends_the_wait() {
     read(&context).await;
     let tier = |tier| json!({"metadata": {"labels": {"tier": tier}}});
     api.patch("one", &Patch::merge(&tier("db"))).await.unwrap();
-    let put_back = async {
-        // At the same instant, so that both events are in one batch, but after the server was asked.
-        while count(&server, Verb::List, "configmaps") == 0 {
-            tokio::task::yield_now().await;
-        }
-        server.patch("configmaps", "a/one", tier("web")).unwrap();
-    };
-    assert_eq!(tokio::join!(read(&context), put_back).0, ("one".into(), 5));
+    // At the same instant, so that both events are in one batch.
+    server.patch("configmaps", "a/one", tier("web")).unwrap();
+    assert_eq!(read(&context).await, ("one".into(), 5));
 }

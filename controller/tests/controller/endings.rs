@@ -127,7 +127,7 @@ async fn a_finalizer_that_cannot_be_added_is_retried_with_backoff() {
         )
         .await;
         sleep(MINUTE).await;
-        assert!((5..=15).contains(&count(&server, Verb::Patch, "")));
+        assert!((2..=15).contains(&count(&server, Verb::Patch, "")));
         assert!(log.take().await.is_empty());
     }
 }

@@ -52,7 +52,7 @@ async fn settling_waits_for_late_watches_new_namespaces_and_events_but_for_no_ti
             server.list("events").unwrap().len(),
             started.elapsed().as_secs()
         ),
-        (1, 10)
+        (1, 5)
     );
 }
 

@@ -38,7 +38,7 @@ async fn no_key_writes_before_a_retry_after_is_up() {
 async fn a_failing_server_that_says_when_sets_the_keys_backoff() {
     let server = Server::new();
     create(&server, "replicasets", "a/one");
-    server.inject(Verb::Patch, Fault::status(503).retry_after(20));
+    server.inject(Verb::Patch, Fault::status(503).retry_after(50));
     let controller = Controller::new("c", async |_: Object<Set>, context: Context| {
         context
             .api::<Set>()
@@ -48,7 +48,7 @@ async fn a_failing_server_that_says_when_sets_the_keys_backoff() {
         Ok(Next::Done)
     });
     start(manager(&server).controller(controller)).await;
-    for (wait, patches) in [(18, 1), (2, 2)] {
+    for (wait, patches) in [(48, 1), (2, 2)] {
         sleep(wait * SECOND).await;
         assert_eq!(count(&server, Verb::Patch, ""), patches);
     }

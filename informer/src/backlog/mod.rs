@@ -6,6 +6,7 @@
 //! changes.
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::sync::Arc;
 
 use foldhash::fast::RandomState;
 
@@ -51,6 +52,7 @@ enum Notice {
     Merged,
     ScopeSynced,
     Undecodable(Key),
+    Status(Option<Arc<str>>),
 }
 
 /// The net effect of one key's events.
@@ -263,6 +265,7 @@ impl Notice {
         match event {
             Event::Relisted(_) => Some(Self::Relisted),
             Event::Merged => Some(Self::Merged),
+            Event::Status(namespace, _) => Some(Self::Status(namespace.clone())),
             Event::ScopeSynced => Some(Self::ScopeSynced),
             Event::Undecodable(state) | Event::UndecodableGone(state) => {
                 Some(Self::Undecodable(state.header().key().clone()))
@@ -302,6 +305,7 @@ fn translate<T>(event: Event<T>, wants_notices: bool) -> Option<Event<T>> {
         Event::Released(object) => Some(Event::Deleted {
             object,
             tombstone: true,
+            released: true,
         }),
         Event::Synced => Some(event),
         _ => event.object().is_some().then_some(event),

@@ -72,6 +72,7 @@ fn names_that_come_and_go_unseen_leave_nothing_behind() {
         backlog.push(Event::Deleted {
             object,
             tombstone: false,
+            released: false,
         });
     }
     assert_eq!((backlog.len(), backlog.position_of.len()), (1, 0));

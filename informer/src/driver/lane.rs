@@ -1,132 +1,128 @@
-//! A lane: a reflector, its queue, and its partition of the store. The driver has one for each
-//! namespace in scope, or a single one for all namespaces.
+//! A lane: a reflector and its queue, for one namespace or for all. Its query never changes. A new
+//! scope or shard starts a new lane, and the old one works until the new list is complete.
 
-use std::sync::Arc;
+use std::cmp::Ordering;
+use std::collections::BTreeSet;
+use std::pin::Pin;
+use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, Waker};
+use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tokio::task::coop::unconstrained;
+use tokio::time::{Sleep, sleep};
 
-use crate::hub::Hub;
+use crate::plan::LaneView;
 use crate::queue::{AtomicFifo, Batch};
-use crate::reflector::{self, Control, ErrorKind, Handover, Monitor, Reflector};
-use crate::scope::{LaneView, Phase};
-use crate::store::Writer;
-use crate::watch::Change;
+use crate::reflector::{self, Control, Reflector, Seed};
+use crate::store::{Store, Writer};
+use crate::watch::{CacheState, CacheStatus, CatchUp, Change, Header, ResourceVersion};
+use crate::watch::{Snapshot, Source};
 use crate::{Event, Query};
 
 /// Small, so that a batch is still in the processor's cache when it is applied.
 const QUEUE_CAPACITY: usize = 64;
+/// How long a new lane's watch gets to bring what the old one had. Then it lists again.
+const JOINING: Duration = Duration::from_secs(5);
 
 pub(super) struct Lane<T> {
     /// `None` once the reflector has found its query invalid.
     reflecting: Option<BoxFuture<'static, Result<(), reflector::Error>>>,
     fifo: AtomicFifo<T>,
-    writer: Writer<T>,
-    monitor: Monitor,
+    pub(super) query: Query,
+    pub(super) seed: Seed<T>,
     control: Control,
     /// Asks the driver to poll this lane.
     waker: Waker,
-    query: Query,
-    /// Whether the next list is the first for this query.
-    is_listing: bool,
-    /// Whether the lane, or one that it replaced, has had a list. If so, subscribers get `Relisted`
+}
+
+/// A lane of the scope that is wanted, with its partition of the store.
+pub(super) struct Wanted<T> {
+    pub(super) lane: Lane<T>,
+    pub(super) writer: Writer<T>,
+    pub(super) stage: Stage<T>,
+    /// What its reflector last reported.
+    pub(super) status: CacheStatus,
+    /// Whether the lane, or one that it replaces, has had a list. If so, subscribers get `Relisted`
     /// after the next.
-    pub(super) has_listed_before: bool,
-    /// The reflector's count of errors at the last call of `new_refusal`.
-    errors_seen: u64,
+    pub(super) has_listed: bool,
+    /// The catch-ups that it was asked for. Its successor takes over those that are still open.
+    pub(super) requests: Vec<Weak<CatchUp>>,
+}
+
+pub(super) enum Stage<T> {
+    /// Holds the version of the last change that an outdated lane made to its objects meanwhile.
+    Listing(Option<ResourceVersion>),
+    /// Its list is older than that. The store must not go back, so the list is kept aside, and the
+    /// watch brings it up to date there.
+    Joining(Box<Joining<T>>),
+    Serving,
+}
+
+pub(super) struct Joining<T> {
+    floor: ResourceVersion,
+    aside: (Store<T>, Writer<T>),
+    has_new_encoding: bool,
+    deadline: Pin<Box<Sleep>>,
+}
+
+/// A lane of an earlier scope, which feeds the store until the lanes that replace it have listed.
+pub(super) struct Outdated<T> {
+    pub(super) lane: Lane<T>,
+    /// Its released partition. `None` while it feeds that of the wanted lane with its name.
+    pub(super) writer: Option<Writer<T>>,
+    /// For a lane of all namespaces, those that it still feeds, unless that is all of them.
+    pub(super) serves: Option<BTreeSet<String>>,
 }
 
 impl<T: Send + Sync + 'static> Lane<T> {
-    pub(super) fn new(
-        reflector: Reflector<T>,
-        query: Query,
-        writer: Writer<T>,
-        handover: &Handover<T>,
-        waker: Waker,
-    ) -> (Self, LaneView) {
+    pub(super) fn new(reflector: Reflector<T>, query: Query, waker: Waker) -> (Self, LaneView) {
         let (sink, fifo) = AtomicFifo::with_capacity(QUEUE_CAPACITY);
-        let (monitor, control, queue) = (reflector.monitor(), reflector.control(), fifo.handle());
+        let queue = fifo.handle();
         let view = LaneView {
-            monitor: monitor.clone(),
-            control: control.clone(),
+            monitor: reflector.monitor(),
+            control: reflector.control(),
             queued: Box::new(move || queue.len()),
-            phase: Phase::Listing,
-            is_readable: false,
-            changed: Arc::default(),
         };
         let lane = Self {
-            reflecting: Some(Box::pin(reflector.run_with(handover.clone(), sink))),
+            seed: reflector.seed(),
+            control: reflector.control(),
+            reflecting: Some(Box::pin(reflector.run(sink))),
             fifo,
-            writer,
-            monitor,
-            control,
-            waker,
             query,
-            is_listing: true,
-            has_listed_before: false,
-            errors_seen: 0,
+            waker,
         };
         (lane, view)
     }
 
-    /// Makes the reflector list again, with the shard of `base`. That is the informer's query for
-    /// all namespaces, which is narrowed here to the lane's own.
-    pub(super) fn set_shard(&mut self, base: &Query) {
-        self.is_listing = true;
-        // Ignore the old query's errors. But if one has ended the reflector, report it again, since
-        // no list will come.
-        self.errors_seen = self
-            .reflecting
-            .as_ref()
-            .map_or(0, |_| self.monitor.stats().errors);
-        self.writer.unsync();
-        self.query = self
-            .writer
-            .namespace()
-            .into_iter()
-            .fold(base.clone(), Query::namespace);
-        self.control.set_query(self.query.clone());
-        self.waker.wake_by_ref();
-    }
-
-    /// Lets the reflector work, and applies what it brought. Returns the lane's phase if that has
-    /// changed, or the error that has ended it.
-    pub(super) fn poll(&mut self, hub: &Hub<T>) -> Result<Option<Phase>, reflector::Error> {
-        let was_listing = self.is_listing;
+    /// Lets the reflector work. Fails with the error that has ended it.
+    pub(super) fn poll(&mut self) -> Result<(), reflector::Error> {
         let cx = &mut Context::from_waker(&self.waker);
-        let result = self
-            .reflecting
-            .as_mut()
-            .map(|reflecting| reflecting.as_mut().poll(cx));
-        // Only the poll above fills the queue, so draining it here needs no waker, and an event
-        // reaches the store on the wake-up that brought its bytes.
-        while let Some(Some(batch)) = unconstrained(self.fifo.pop()).now_or_never() {
-            if let Batch::Changes(changes) = batch {
-                hub.apply(|events| {
-                    changes
-                        .into_iter()
-                        .for_each(|change| self.apply(change, events))
-                });
+        match self.reflecting.as_mut().map(|run| run.poll_unpin(cx)) {
+            Some(Poll::Ready(ended)) => {
+                self.reflecting = None;
+                ended
             }
+            _ => Ok(()),
         }
-        if let Some(Poll::Ready(ended)) = result {
-            self.reflecting = None;
-            ended?;
-        }
-        Ok(match (was_listing, self.is_listing) {
-            (true, false) => Some(Phase::Synced),
-            (true, true) => self.new_refusal().map(Phase::Refused),
-            _ => None,
-        })
     }
 
-    fn apply(&mut self, change: Change<T>, events: &mut Vec<Event<T>>) {
+    /// Only `poll` fills the queue, so draining it needs no waker, and an event reaches the store on
+    /// the wake-up that brought its bytes.
+    pub(super) fn pop(&mut self) -> Option<Vec<Change<T>>> {
+        match unconstrained(self.fifo.pop()).now_or_never()?? {
+            Batch::Changes(changes) => Some(changes),
+            Batch::Resync => Some(Vec::new()),
+        }
+    }
+
+    /// Applies a change to the store.
+    fn write(&self, writer: &mut Writer<T>, change: Change<T>, events: &mut Vec<Event<T>>) {
         let Change::Replace(list) = change else {
-            return self.writer.apply(change, |event| events.push(event));
+            return writer.apply(change, |event| events.push(event));
         };
-        let mut listed = self.writer.replace(list);
+        let mut listed = writer.replace(list);
         // An object that the list lacks because it is outside the shard may well still exist.
         for event in &mut listed {
             if let Event::Deleted { object, .. } = &*event
@@ -141,25 +137,170 @@ impl<T: Send + Sync + 'static> Lane<T> {
             true => *events = listed,
             false => events.append(&mut listed),
         }
-        if std::mem::replace(&mut self.has_listed_before, true) {
-            events.push(Event::Relisted(self.writer.namespace().map(Arc::from)));
+    }
+}
+
+impl<T: Send + Sync + 'static> Wanted<T> {
+    pub(super) fn ask(&mut self, request: &Arc<CatchUp>) {
+        self.requests.push(Arc::downgrade(request));
+        self.lane.control.catch_up(request);
+    }
+
+    /// Refuses the catch-ups, if the reflector has ended and so cannot.
+    pub(super) fn refuse_if_ended(&mut self) {
+        if let (None, Some(cause)) = (&self.lane.reflecting, &self.status.cause) {
+            let open = self.requests.iter().filter_map(Weak::upgrade);
+            (open.filter(|r| !r.is_answered())).for_each(|r| r.refuse(Arc::clone(cause)));
+            self.writer
+                .apply(Change::Progress(self.writer.status()), drop);
         }
-        self.is_listing = false;
     }
 
-    /// The reflector's latest error, if it is new since the last call, and will last until someone
-    /// fixes a permission, a CRD or the query.
-    fn new_refusal(&mut self) -> Option<reflector::Error> {
-        use ErrorKind::{Forbidden, InvalidQuery, NotFound, Unauthorized};
-        let stats = self.monitor.stats();
-        let is_new = std::mem::replace(&mut self.errors_seen, stats.errors) != stats.errors;
-        (stats.last_error).filter(|e| {
-            is_new && matches!(e.kind(), Forbidden | InvalidQuery | NotFound | Unauthorized)
-        })
+    /// Takes a change from the lane. `is_shared` is whether an outdated lane feeds its partition.
+    pub(super) fn apply(
+        &mut self,
+        mut change: Change<T>,
+        is_shared: bool,
+        events: &mut Vec<Event<T>>,
+    ) {
+        let status = match &mut change {
+            Change::Progress(status) => Some(status),
+            Change::Replace(list) => Some(&mut *list.status),
+            _ => None,
+        };
+        let notice = status.and_then(|status| self.note(status));
+        let change = match self.stage {
+            Stage::Serving => Some(change),
+            _ => self.join(change, is_shared),
+        };
+        let namespace = |writer: &Writer<T>| writer.namespace().map(Arc::from);
+        if let Some(change) = change {
+            let is_list = matches!(change, Change::Replace(_));
+            self.lane.write(&mut self.writer, change, events);
+            if is_list && std::mem::replace(&mut self.has_listed, true) {
+                events.push(Event::Relisted(namespace(&self.writer)));
+            }
+        }
+        events.extend(notice.map(|status| Event::Status(namespace(&self.writer), status)));
     }
 
-    /// Stops the reflector, and gives the partition's writer.
-    pub(super) fn into_writer(self) -> Writer<T> {
-        self.writer
+    /// Lists again if the watch has not brought the list up to date in time.
+    pub(super) fn poll_deadline(&mut self) {
+        let cx = &mut Context::from_waker(&self.lane.waker);
+        if let Stage::Joining(joining) = &mut self.stage
+            && joining.deadline.poll_unpin(cx).is_ready()
+        {
+            self.stage = Stage::Listing(None);
+            self.lane.control.relist();
+        }
+    }
+
+    /// Records a status, and returns it if subscribers are to hear of it.
+    fn note(&mut self, status: &mut CacheStatus) -> Option<Box<CacheStatus>> {
+        // An invalid query ends one lane, and not the informer.
+        if status.state == CacheState::Stopped {
+            status.state = CacheState::Refused;
+        }
+        let trouble = |status: &CacheStatus| status.cause.is_some().then_some(status.state);
+        let old = std::mem::replace(&mut self.status, status.clone());
+        (trouble(&old) != trouble(status)).then(|| Box::new(status.clone()))
+    }
+
+    /// Takes a change before the lane serves, and returns the one for the store.
+    fn join(&mut self, change: Change<T>, is_shared: bool) -> Option<Change<T>> {
+        let shown = self.writer.status();
+        match (&mut self.stage, change) {
+            (Stage::Listing(Some(floor)), Change::Replace(list))
+                if list.resource_version().compare(floor) == Some(Ordering::Less) =>
+            {
+                let mut joining = Box::new(Joining {
+                    floor: floor.clone(),
+                    aside: Store::new(),
+                    has_new_encoding: list.has_new_encoding,
+                    deadline: Box::pin(sleep(JOINING)),
+                });
+                joining.aside.1.apply(Change::Replace(list), drop);
+                self.stage = Stage::Joining(joining);
+                let state = shown.state.max(CacheState::Reconnecting);
+                Some(Change::Progress(shown.turned(state, None)))
+            }
+            (_, list @ Change::Replace(_)) => {
+                self.stage = Stage::Serving;
+                Some(list)
+            }
+            (Stage::Joining(joining), change) => {
+                let (store, writer) = &mut joining.aside;
+                writer.apply(change, drop);
+                let status = writer.status();
+                (status.version.as_ref()?.compare(&joining.floor)).filter(|order| order.is_ge())?;
+                let list = Snapshot::new(store.list(), joining.floor.clone());
+                let mut list = list.with_undecodable(store.undecodable());
+                *list.status = status;
+                list.has_new_encoding = joining.has_new_encoding;
+                self.stage = Stage::Serving;
+                Some(Change::Replace(list))
+            }
+            // Repeating the status makes the store look at the catch-ups that may have been refused.
+            (_, Change::Progress(_)) if is_shared => Some(Change::Progress(shown)),
+            (_, Change::Progress(_)) => {
+                let pending = self.pending();
+                Some(Change::Progress(shown.turned(pending.state, pending.cause)))
+            }
+            _ => None,
+        }
+    }
+
+    /// Its status, for as long as it does not serve.
+    pub(super) fn pending(&self) -> CacheStatus {
+        let state = match self.status.state {
+            CacheState::Refused => CacheState::Refused,
+            _ => CacheState::Listing,
+        };
+        CacheStatus::new(state).turned(state, self.status.cause.clone())
+    }
+
+    /// Notes that an outdated lane has brought an object of this one, or a list, to `version`.
+    pub(super) fn raise_floor(&mut self, header: Option<&Header>, version: &ResourceVersion) {
+        if let Stage::Listing(floor) = &mut self.stage
+            && header.is_none_or(|header| self.lane.query.selects(header) != Some(false))
+            && floor.as_ref().and_then(ResourceVersion::number) < version.number()
+        {
+            *floor = Some(version.clone());
+        }
+    }
+}
+
+impl<T: Send + Sync + 'static> Outdated<T> {
+    pub(super) fn serves(&self, header: &Header) -> bool {
+        let namespace = header.key().namespace().unwrap_or_default();
+        (self.serves.as_ref()).is_none_or(|serves| serves.contains(namespace))
+    }
+
+    /// Applies a change to the objects that it still serves. `shared` is the wanted lane's writer.
+    pub(super) fn apply(
+        &mut self,
+        change: Change<T>,
+        (store, shared): (&Store<T>, Option<&mut Writer<T>>),
+        events: &mut Vec<Event<T>>,
+    ) {
+        let is_list = matches!(change, Change::Replace(_));
+        let change = match change {
+            // What it no longer serves stays as the store has it.
+            Change::Replace(list) if self.serves.is_some() => {
+                let (mut objects, mut undecodable) = (store.list(), store.undecodable());
+                objects.retain(|object| !self.serves(object.header()));
+                undecodable.retain(|bad| !self.serves(bad.header()));
+                let (good, bad) = (list.objects().iter(), list.undecodable().iter());
+                objects.extend(good.filter(|o| self.serves(o.header())).cloned());
+                undecodable.extend(bad.filter(|bad| self.serves(bad.header())).cloned());
+                Change::Replace(Snapshot::new(objects, "".into()).with_undecodable(undecodable))
+            }
+            change if change.header().is_some_and(|header| !self.serves(header)) => return,
+            change => change,
+        };
+        if let Some(writer) = self.writer.as_mut().or(shared) {
+            self.lane.write(writer, change, events);
+            events.extend(is_list.then(|| Event::Relisted(writer.namespace().map(Arc::from))));
+        }
     }
 }

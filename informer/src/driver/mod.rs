@@ -1,26 +1,30 @@
-//! The future that does an informer's work. It makes and drops [lanes](lane) as the [`Plan`] asks,
-//! polls those that were woken, and tells subscribers and waiters when they have synced.
+//! The future that does an informer's work. It has the [`lanes`] follow the [`Plan`], polls those
+//! that were woken, passes catch-ups on to them, and tells subscribers and waiters of a sync.
 
 mod lane;
+mod lanes;
+mod leader;
 mod ready;
 
-use std::collections::HashMap;
+use std::collections::BTreeSet;
 use std::fmt;
 use std::future::poll_fn;
+use std::mem;
 use std::pin::Pin;
-use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, Weak};
+use std::task::{Context, Poll, Waker};
 
-use foldhash::fast::RandomState;
-use tokio::task::coop::has_budget_remaining;
+use tokio::task::coop::{has_budget_remaining, unconstrained};
 
-use self::lane::Lane;
-use self::ready::Ready;
+use self::lanes::Lanes;
+pub(crate) use self::leader::Leader;
+use self::leader::{Following, Lead};
 use crate::hub::Hub;
-use crate::reflector::{Handover, Reflector};
-use crate::scope::{LaneView, Phase, Plan, Work};
-use crate::store::Writer;
-use crate::{Error, ErrorKind, Event, Query};
+use crate::plan::{Phase, Plan};
+use crate::reflector::Reflector;
+use crate::watch::{CacheState, CacheStatus, CatchUp, Cause, Change, Goal};
+use crate::{Error, ErrorKind, Query};
 
 /// Keeps an [`Informer`](crate::Informer) current for as long as it is polled. It spawns nothing.
 ///
@@ -31,17 +35,11 @@ use crate::{Error, ErrorKind, Event, Query};
 pub struct Driver(Pin<Box<dyn Future<Output = Result<(), Error>> + Send>>);
 
 /// The driver's state.
-struct Lanes<T> {
-    hub: Arc<Hub<T>>,
-    plan: Arc<Plan>,
-    reflector_for: Box<dyn Fn(Query) -> Reflector<T> + Send>,
-    lanes: HashMap<Arc<str>, Lane<T>, RandomState>,
-    ready: Arc<Ready>,
-    /// Passes decoded objects from dropped lanes to those that replace them.
-    handover: Handover<T>,
-    /// Whether the lanes may run. A scope that follows an informer of namespaces holds them back
-    /// until that one has synced.
-    has_begun: bool,
+struct Driving<T> {
+    lanes: Lanes<T>,
+    following: Option<Following>,
+    /// The plan's revision that the lanes are for.
+    revision: u64,
     /// Whether `Synced` or `ScopeSynced` has yet to be sent for the present scope.
     owes_synced: bool,
 }
@@ -57,60 +55,68 @@ impl Driver {
         let query = plan.query();
         let checked = (reflector_for(query.clone()).check())
             .map_err(|cause| Error::caused_by(ErrorKind::InvalidQuery, &query, cause));
-        let mut lanes = Lanes {
-            hub,
-            plan,
-            reflector_for: Box::new(reflector_for),
-            lanes: HashMap::default(),
-            ready: Arc::default(),
-            handover: Handover::default(),
-            has_begun: false,
+        plan.signal.is_raised.store(true, Ordering::Release);
+        let mut driving = Driving {
+            lanes: Lanes::new(hub, plan, Box::new(reflector_for)),
+            following: None,
+            revision: 0,
             owes_synced: true,
         };
-        lanes.rearrange();
-        // A store without partitions counts as synced. If there is no lane yet, a placeholder keeps
-        // it unsynced until the driver knows its scope. No namespace is named "/".
-        let placeholder = lanes
-            .lanes
-            .is_empty()
-            .then(|| lanes.hub.store.add_partition(Some("/")));
+        // The lanes exist from now on, for their statistics, though only the driver polls them.
+        let namespaces = driving.lanes.plan.state.read().namespaces.clone();
+        if namespaces.as_ref().is_none_or(|set| !set.is_empty()) {
+            (driving.lanes).rearrange(
+                &query.all_namespaces(),
+                namespaces.as_ref(),
+                &BTreeSet::new(),
+            );
+        }
         Self(Box::pin(async move {
-            let mut placeholder = placeholder;
-            lanes.plan.start();
-            let error = poll_fn(|cx| match lanes.poll(cx, &mut placeholder) {
-                Ok(()) => Poll::Pending,
-                Err(error) => Poll::Ready(error),
+            let error = poll_fn(|cx| {
+                driving
+                    .poll(cx)
+                    .map_or_else(Poll::Ready, |()| Poll::Pending)
             });
             let error = match checked {
                 Ok(()) => error.await,
                 Err(mistake) => mistake,
             };
             tracing::error!("{error}");
-            lanes.plan.stop(error.clone());
+            driving.stop(error.clone());
             Err(error)
         }))
     }
 }
 
-impl<T: Send + Sync + 'static> Lanes<T> {
-    fn poll(
-        &mut self,
-        cx: &mut Context<'_>,
-        placeholder: &mut Option<Writer<T>>,
-    ) -> Result<(), Error> {
-        let mut has_news = self.plan.poll_changed(cx);
+impl<T: Send + Sync + 'static> Driving<T> {
+    /// An error ends the informer.
+    fn poll(&mut self, cx: &mut Context<'_>) -> Result<(), Error> {
+        let signal = &self.lanes.plan.signal;
+        signal.driver.register(cx.waker());
+        let mut has_news = signal.is_raised.swap(false, Ordering::AcqRel);
         if has_news {
-            self.follow_plan(placeholder)?;
+            self.follow_plan()?;
         }
-        self.ready.driver.register(cx.waker());
+        self.lanes.ready.driver.register(cx.waker());
         // A lane that is woken meanwhile waits for the next poll, so that other tasks get a turn.
-        for _ in 0..if self.has_begun { self.ready.len() } else { 0 } {
+        for _ in 0..self.lanes.ready.len() {
             if !has_budget_remaining() {
                 cx.waker().wake_by_ref();
                 break;
             }
-            if let Some(name) = self.ready.pop() {
-                has_news |= self.poll_lane(&name)?;
+            match self.lanes.ready.pop().map(|name| self.lanes.poll(&name)) {
+                None => {}
+                Some(Ok(is_news)) => has_news |= is_news,
+                // The query is invalid. If the scope was set at run time, the bad namespace may have
+                // come from the cluster's data, so only this lane fails.
+                Some(Err(cause)) if self.revision > 0 => {
+                    tracing::error!("{cause}");
+                    has_news = true;
+                }
+                Some(Err(cause)) => {
+                    let query = self.lanes.plan.query();
+                    return Err(Error::caused_by(ErrorKind::InvalidQuery, &query, cause));
+                }
             }
         }
         if has_news {
@@ -119,137 +125,157 @@ impl<T: Send + Sync + 'static> Lanes<T> {
         Ok(())
     }
 
-    /// Applies a change of scope. An error ends the informer.
-    fn follow_plan(&mut self, placeholder: &mut Option<Writer<T>>) -> Result<(), Error> {
-        if !self.plan.listen_to_leader() {
-            let cause = self.plan.leaders_trouble().0.map(|error| error.to_string());
-            let detail = format!("it follows another: {}", cause.unwrap_or_default());
-            return Err(Error::new(ErrorKind::Stopped, &self.plan.query(), detail));
+    /// Applies any change of scope, and then passes the catch-ups on.
+    fn follow_plan(&mut self) -> Result<(), Error> {
+        let plan = Arc::clone(&self.lanes.plan);
+        let mut state = plan.state.write();
+        let (revision, base, leader) = (state.revision, state.base.clone(), state.leader.clone());
+        let is_new = revision != self.revision || self.lanes.placeholder.is_some();
+        let own = (is_new && leader.is_none()).then(|| state.namespaces.clone());
+        let is_unstarted = matches!(state.phase, Phase::Unstarted);
+        let barriers = mem::take(&mut state.barriers);
+        self.lanes.orphans.append(&mut state.catch_ups);
+        drop(state);
+        self.revision = revision;
+
+        let lead = self.listen(leader)?;
+        match (&self.following, own) {
+            (Some(following), _) if following.has_decided => {
+                let namespaces = Some(&following.namespaces);
+                let mut state = plan.state.write();
+                if state.revision == revision && state.namespaces.as_ref() != namespaces {
+                    state.namespaces = namespaces.cloned();
+                    state.phase = Phase::unapplied();
+                }
+                drop(state);
+                self.owes_synced |= self.lanes.rearrange(&base, namespaces, &lead.deleted);
+            }
+            (Some(_), _) if is_unstarted => self.lanes.hold_back(&base),
+            (None, Some(Some(none))) if none.is_empty() && revision == 0 => {
+                let detail = "no namespace is selected";
+                return Err(Error::new(ErrorKind::InvalidQuery, &plan.query(), detail));
+            }
+            (None, Some(own)) => {
+                self.owes_synced |= self.lanes.rearrange(&base, own.as_ref(), &lead.deleted);
+            }
+            _ => {}
         }
-        if !self.has_begun && self.plan.awaits_leader() {
-            return Ok(());
+
+        if self.lanes.placeholder.is_none() {
+            (mem::take(&mut self.lanes.orphans).iter()).for_each(|r| self.route(r, true));
+            (lead.inquiries.iter()).for_each(|request| self.route(request, false));
         }
-        if self.lanes.is_empty() && !self.plan.was_set() {
-            let (query, detail) = (self.plan.query(), "no namespace is selected");
-            return Err(Error::new(ErrorKind::InvalidQuery, &query, detail));
+        self.lanes
+            .orphans
+            .retain(|request| request.strong_count() > 0);
+        match self.following.as_ref().is_none_or(Following::is_settled) {
+            true => drop(barriers),
+            false => plan.state.write().barriers.extend(barriers),
         }
-        self.has_begun = true;
-        self.plan.begin();
-        self.rearrange();
-        drop(placeholder.take().map(Writer::release));
         Ok(())
     }
 
-    /// Makes and drops lanes until they are what the plan wants.
-    fn rearrange(&mut self) {
-        let work = self.plan.take_work();
-        self.owes_synced |= !work.drop.is_empty() || !work.make.is_empty() || work.changes_shard;
-        let (handover, replaces_all) = (self.handover.clone(), work.replaces_all);
-        let leaving = match replaces_all {
-            true => handover.during(|| self.exchange_lanes(work)),
-            false => self.exchange_lanes(work),
+    /// Follows `leader`, if there is one, and takes its news.
+    fn listen(&mut self, leader: Option<Arc<dyn Leader>>) -> Result<Lead, Error> {
+        let is_other = |old: &mut Following| {
+            (leader.as_ref()).is_none_or(|leader| !Arc::ptr_eq(leader, &old.leader))
         };
-        // Release the old partitions only now that the new ones exist. The store then keeps the
-        // objects that a new partition covers.
-        for writer in leaving.writers {
-            self.hub.apply(|events| {
-                events.extend(writer.release().into_iter().map(|event| match event {
-                    Event::Deleted { object, .. } => Event::Released(object),
-                    event => event,
-                }));
-            });
+        if let Some(old) = self.following.take_if(is_other) {
+            self.lanes.orphans.extend(old.asked);
         }
-        if self.lanes.len() < self.lanes.capacity() / 8 {
-            self.lanes.shrink_to_fit();
-        }
-        self.plan.finish(leaving.made);
-    }
-
-    /// Drops, reshards and makes lanes. The objects of dropped lanes stay in the store for now.
-    fn exchange_lanes(&mut self, work: Work) -> Exchanged<T> {
-        let had_listed =
-            work.replaces_all && self.lanes.values().any(|lane| lane.has_listed_before);
-        let dropped = work.drop.iter().filter_map(|name| self.lanes.remove(name));
-        let writers = dropped.map(Lane::into_writer).collect();
-        if work.changes_shard {
-            self.lanes
-                .values_mut()
-                .for_each(|lane| lane.set_shard(&work.base));
-        }
-        let mut made = Vec::with_capacity(work.make.len());
-        for (name, query) in work.make {
-            let namespace = query.selected_namespaces().and_then(|mut one| one.next());
-            let writer = self.hub.store.add_partition(namespace);
-            let waker = self.ready.waker(&name);
-            let (mut lane, view) = Lane::new(
-                (self.reflector_for)(query.clone()),
-                query,
-                writer,
-                &self.handover,
-                waker,
-            );
-            lane.has_listed_before = had_listed;
-            self.lanes.insert(Arc::clone(&name), lane);
-            made.push((name, view));
-        }
-        Exchanged { writers, made }
-    }
-
-    /// Polls one lane, and returns whether its phase has changed.
-    fn poll_lane(&mut self, name: &Arc<str>) -> Result<bool, Error> {
-        let phase = match self.lanes.get_mut(name).map(|lane| lane.poll(&self.hub)) {
-            None | Some(Ok(None)) => return Ok(false),
-            Some(Ok(Some(phase))) => phase,
-            // The query is invalid. If the scope was set at run time, the bad namespace may have
-            // come from the cluster's data, so only this lane fails.
-            Some(Err(cause)) if self.plan.was_set() => {
-                tracing::error!("{cause}");
-                Phase::Refused(cause)
-            }
-            Some(Err(cause)) => {
-                return Err(Error::caused_by(
-                    ErrorKind::InvalidQuery,
-                    &self.plan.query(),
-                    cause,
-                ));
-            }
+        let Some(leader) = leader else {
+            return Ok(Lead::default());
         };
-        // Send `Synced` before `set_phase` wakes the waiters, so that they find it in their
-        // subscriptions.
-        let is_last = matches!(phase, Phase::Synced) && self.hub.store.has_synced();
-        if is_last && std::mem::take(&mut self.owes_synced) {
-            self.hub.announce_synced();
+        let following = self.following.get_or_insert_with(|| Following::new(leader));
+        let (store, plan) = (&self.lanes.hub.store, &self.lanes.plan);
+        let catch_up = |name: &str| {
+            let has_objects = !store.list_namespace(name).is_empty();
+            has_objects.then(|| store.monitor().catch_up(Some(name), &Goal::Present))
+        };
+        // A spent budget would make the leader's mailbox look empty to those who wait at a barrier.
+        let waker = Waker::from(Arc::clone(&plan.signal));
+        let listening = unconstrained(poll_fn(|cx| Poll::Ready(following.poll(cx, catch_up))));
+        match std::pin::pin!(listening).poll(&mut Context::from_waker(&waker)) {
+            Poll::Ready(Some(lead)) => Ok(lead),
+            _ => {
+                let detail = format!("it follows another, which is {}", following.leader.status());
+                Err(Error::new(ErrorKind::Stopped, &plan.query(), detail))
+            }
         }
-        self.plan.set_phase(name, phase);
-        Ok(true)
     }
 
-    /// Publishes a change of scope or of a lane's phase: first to subscribers, then to waiters.
+    /// Passes a catch-up on to its lane. If it has none, the leader may be about to name its
+    /// namespace, and is asked first if `may_inquire`.
+    fn route(&mut self, weak: &Weak<CatchUp>, may_inquire: bool) {
+        let Some(request) = weak.upgrade().filter(|request| !request.is_answered()) else {
+            return;
+        };
+        let namespace = request.namespace.as_deref();
+        match (self.lanes.wanted(namespace), &mut self.following, namespace) {
+            (Some(lane), ..) => {
+                lane.ask(&request);
+                lane.refuse_if_ended();
+            }
+            (None, Some(following), Some(namespace)) if may_inquire => {
+                following.inquire(namespace, Weak::clone(weak));
+                std::task::Wake::wake(Arc::clone(&self.lanes.plan.signal));
+            }
+            (None, ..) => request.answer(),
+        }
+    }
+
+    /// Publishes how far the lanes are with the scope: first to subscribers, then to waiters.
     fn announce(&mut self) {
-        if self.has_begun && self.hub.store.has_synced() && std::mem::take(&mut self.owes_synced) {
-            self.hub.announce_synced();
+        let undecided = self.following.as_ref().filter(|f| !f.has_decided);
+        let pending = undecided.map(|following| match following.leader.status() {
+            status if status.state == CacheState::Refused => status,
+            status => {
+                CacheStatus::new(CacheState::Listing).turned(CacheState::Listing, status.cause)
+            }
+        });
+        if let (Some(placeholder), Some(status)) = (&mut self.lanes.placeholder, &pending) {
+            placeholder.apply(Change::Progress(status.clone()), drop);
         }
-        if self.has_begun {
-            self.plan.announced();
+        let (hub, plan) = (&self.lanes.hub, &self.lanes.plan);
+        let pending = pending.or_else(|| self.lanes.pending());
+        if pending.is_none() && hub.store.has_synced() && mem::take(&mut self.owes_synced) {
+            hub.announce_synced();
         }
-        if self.plan.was_set() && self.plan.is_settled() {
-            self.hub.allow_resyncs();
-        }
-        self.plan.wake_waiters();
+        let mut state = plan.state.write();
+        state.phase = match self.owes_synced || pending.is_some() {
+            _ if state.revision != self.revision => Phase::unapplied(),
+            true => Phase::Changing(pending),
+            false => Phase::Synced,
+        };
+        drop(state);
+        plan.changed.notify_waiters();
     }
 }
 
-/// The partitions of the lanes that were dropped, and the lanes that were made.
-struct Exchanged<T> {
-    writers: Vec<Writer<T>>,
-    made: Vec<(Arc<str>, LaneView)>,
+impl<T> Driving<T> {
+    /// Records that the informer has stopped, and wakes every waiter. The first reason is kept.
+    fn stop(&mut self, reason: Error) {
+        let plan = Arc::clone(&self.lanes.plan);
+        let mut state = plan.state.write();
+        if state.stopped().is_ok() {
+            state.phase = Phase::Stopped(reason.clone());
+            state.barriers.clear();
+            let leader = state.leader.take();
+            drop((state, leader));
+            self.lanes.stop(&(Arc::new(reason) as Cause));
+            plan.changed.notify_waiters();
+        }
+    }
 }
 
-impl<T> Drop for Lanes<T> {
+impl<T> Drop for Driving<T> {
     fn drop(&mut self) {
-        let detail = "its driver was dropped, or panicked";
-        (self.plan).stop(Error::new(ErrorKind::Stopped, &self.plan.query(), detail));
-        self.hub.close();
+        let (query, detail) = (
+            self.lanes.plan.query(),
+            "its driver was dropped, or panicked",
+        );
+        self.stop(Error::new(ErrorKind::Stopped, &query, detail));
+        self.lanes.hub.close();
     }
 }
 

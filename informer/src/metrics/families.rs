@@ -29,7 +29,9 @@ impl Metrics {
             ("informer_errors_total", "Failed lists and watches.", total(|r| r.errors)),
             ("informer_rewinds_total", "Lists that found the cluster at an earlier version.", total(|r| r.rewinds)),
             ("informer_audits_total", "Comparisons of the cache with a fresh list.", total(|r| r.audits)),
-            ("informer_drifted_objects_total", "Objects that audits found missing, extra or stale.", total(|r| r.drifted)),
+            ("informer_drifted_objects_total", "Objects whose events were lost.", total(|r| r.drifted)),
+            ("informer_amended_objects_total", "Objects that audits found with other content under the same version.", total(|r| r.amended)),
+            ("informer_nameless_items_total", "Items received that had no name.", total(|r| r.nameless)),
             ("informer_shard_dropped_total", "Objects received that belong to another shard.", total(|r| r.dropped_by_shard)),
             ("informer_coalesced_events_total", "Events merged for a subscriber that was behind.", stats.coalesced),
         ] {
@@ -44,12 +46,14 @@ impl Metrics {
             ("informer_queued_items", "Changes received but not yet applied.", Some(stats.queued as f64)),
             ("informer_subscriber_lag_events", "Events that wait for the slowest subscriber.", Some(stats.subscriber_lag as f64)),
             ("informer_store_resource_version", "The last 15 digits of the cache's resourceVersion.", stats.resource_version.as_ref().and_then(last_digits)),
-            ("informer_last_heard_seconds", "Time since the server was last heard from.", stats.last_heard().map(|time| time.as_secs_f64())),
+            ("informer_last_heard_seconds", "Time since the cache was last known to follow the server.", stats.last_heard().map(|time| time.as_secs_f64())),
         ] {
             if let Some(value) = value {
                 self.gauge(name, help, labels, value);
             }
         }
+        let state = stats.status.state.to_string();
+        self.gauge("informer_state", "1 for the state that the cache is in.", &[labels, &[("state", &*state)][..]].concat(), 1.0);
         let fallbacks = stats.reflectors.iter().flat_map(|r| &r.fallbacks);
         for fallback in fallbacks.map(ToString::to_string).collect::<BTreeSet<_>>() {
             self.gauge("informer_fallback", "1 for each plainer request that is in use.", &[labels, &[("fallback", &*fallback)][..]].concat(), 1.0);

@@ -194,6 +194,7 @@ async fn a_child_that_leaves_during_a_watch_list_is_not_in_the_list() {
     let reply = Fault::reply(200, "application/json", body.concat());
     server.inject(Verb::Watch, reply);
     server.inject(Verb::Watch, Fault::hang());
+    server.inject(Verb::List, Fault::hang());
     assert_eq!(names(&synced(&server, ours()).await), ["joins"]);
 }
 
@@ -247,10 +248,10 @@ async fn a_new_shard_releases_the_children_of_the_old_one() {
     let (scope, mut events) = (informer.scope(), informer.subscribe_with_notices());
     drain(&mut events).await;
     let x = informer.store().get("a/x").unwrap();
-    assert!(scope.shard_holds(x.header()));
+    assert!(scope.query().shard_holds(x.header()));
 
     let syncing = scope.set_shard(shard(1));
-    assert!(!scope.shard_holds(x.header()));
+    assert!(!scope.query().shard_holds(x.header()));
     syncing.await.unwrap();
     let mut seen = drain(&mut events).await;
     seen.sort();

@@ -4,7 +4,6 @@ mod children;
 mod factory;
 mod mistakes;
 mod packed;
-mod relisting;
 mod scopes;
 mod subscribers;
 mod syncing;
@@ -55,6 +54,7 @@ async fn drain<T>(events: &mut Subscription<T>) -> Vec<String> {
             Event::UndecodableGone(state) => format!("not bad {}", state.header().key()),
             Event::Relisted(_) => "relisted".into(),
             Event::ScopeSynced => "scope synced".into(),
+            Event::Status(_, status) => status.state.to_string(),
             _ => "synced".into(),
         });
     }

@@ -141,7 +141,7 @@ async fn many_informers_follow_one_watch_of_namespaces() {
 
     label(&server, "b", "red");
     label(&server, "a", "blue");
-    assert_eq!(drain(&mut events).await, ["-a/x", "+b/y"]);
+    assert_eq!(drain(&mut events).await, ["+b/y", "-a/x"]);
     assert_eq!(server.open_watches(), 3);
     let is_cluster_wide = |r: &kinformer_testkit::Request| !r.uri().path().contains("/namespaces");
     assert!(!server.requests().iter().any(is_cluster_wide));
@@ -181,7 +181,9 @@ async fn a_namespace_that_joins_later_is_tracked_for_writes() {
     server.set_watch_delay(MAPS, HOUR);
     create(&server, "b/x");
     let version = ResourceVersion::from(&*server.resource_version());
-    consistency.wrote_at(&owner, "u", maps().resource(), &version);
+    consistency
+        .wrote_at(&owner, "u", maps().resource(), &version)
+        .unwrap();
     assert!(consistency.wait_ready(&owner, SECOND).await.is_err());
     drop(informer.scope().set_namespaces(["a"]));
     consistency.wait_ready(&owner, SECOND).await.unwrap();

@@ -223,7 +223,8 @@ impl Run {
             .iter()
             .filter(|r| r.param("continue").is_none())
             .count();
-        let reflectors = self.reflectors().count();
+        // Each may still have the lane that it is to replace.
+        let reflectors = 2 * self.reflectors().count();
         // A watch that opened late, and so escaped the outage, may also have two witnesses.
         let allowed = if retry_after { 6 + 2 } else { 45 };
         assert!(

@@ -15,7 +15,9 @@ fn drain(fifo: &mut AtomicFifo<()>) -> Vec<String> {
         batches.push(match batch {
             Batch::Resync => "resync".to_owned(),
             Batch::Changes(changes) => {
-                let versions = changes.iter().map(|c| c.resource_version().as_str());
+                let versions = changes
+                    .iter()
+                    .map(|c| c.resource_version().unwrap().as_str());
                 versions.collect::<Vec<_>>().join(" ")
             }
         });
@@ -151,7 +153,7 @@ async fn nothing_is_lost_or_reordered_between_threads() {
     while let Some(Batch::Changes(changes)) = fifo.pop().await {
         assert!(changes.len() <= 3);
         for change in changes {
-            versions.push(change.resource_version().as_str().parse().unwrap());
+            versions.push(change.resource_version().unwrap().as_str().parse().unwrap());
         }
     }
     assert!(versions.into_iter().eq(0..CHANGES));

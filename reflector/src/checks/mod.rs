@@ -1,6 +1,5 @@
 //! Checks, while the watch stays open, that the cache still agrees with the server. client-go has
-//! nothing like it. [`exchange`](crate::exchange) polls the checks whenever it waits, and one runs
-//! at a time.
+//! nothing like it. [`exchange`](crate::exchange) polls the checks whenever it waits.
 //!
 //! - An **audit** lists everything. It runs when a user asks, once a period, or after a *doubt*: a
 //!   sign that the cache may be wrong, such as an event for an object that is not cached.
@@ -8,62 +7,59 @@
 //!   A quiet resource and a proxy that buffers the watch look alike, but the proxy releases the
 //!   witness's events when that ends.
 //!
-//! Either gives the keys in which the cache differs. Most are only changes still on their way, so
-//! the check then *settles*: it waits for the watch to bring them. Any that remain are a fault.
+//! One of these runs at a time. [Catch-ups](catch_ups) run beside it.
 
+mod catch_ups;
+mod check;
 mod schedule;
 mod survey;
 
-use std::cmp::Ordering;
-use std::collections::HashSet;
 use std::mem;
-use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use kinformer_watch::ResourceVersion;
-use tokio::sync::mpsc;
+use kinformer_watch::CacheState;
+use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
+use self::catch_ups::CatchUps;
+use self::check::{Check, Findings, Standard, Standing};
 use self::schedule::Schedule;
-use self::survey::{Differences, Survey};
+pub(crate) use self::survey::Focus;
+use self::survey::Reading;
 use crate::alarm::Alarm;
-use crate::control::Reply;
+use crate::control::{Inbox, Order, Reply};
 use crate::endpoint::Endpoint;
 use crate::fault::Fault;
 use crate::feed::Feed;
-use crate::{Audit, Error, Monitor};
-
-/// How long a watch may be silent before a witness is made. Bookmarks, where there are any, come
-/// each minute.
-const SILENCE: Duration = Duration::from_secs(75);
-/// The same for a server whose watches ignore the version. It may send every object to each
-/// witness, so those are rarer.
-const UNORDERED_SILENCE: Duration = Duration::from_secs(300);
-/// A watch that has not failed in this time is taken to be open, even if its headers are held back.
-const ACCEPTANCE: Duration = Duration::from_secs(1);
-const MAX_RETRY_AFTER: Duration = Duration::from_secs(300);
-/// How long a quiet watch is given to bring a change that a check has seen.
-const SETTLING: Duration = Duration::from_secs(5);
+use crate::protocol::{Doubt, Protocol, Trust};
+use crate::report::Report;
+use crate::timing::{
+    ACCEPTANCE, AFTER_OVERLOAD, Backoff, LONG_SETTLING, SETTLING, SILENCE, UNORDERED_SILENCE,
+};
+use crate::{Audit, Error};
 
 pub(crate) struct Checks {
-    /// Requests for an audit, from `Control`.
-    requests: mpsc::UnboundedReceiver<Reply>,
+    inbox: Inbox,
+    catch_ups: CatchUps,
     /// Those who wait for the next audit to begin.
     waiting: Vec<Reply>,
-    schedule: Schedule,
-    running: Option<Running>,
+    running: Option<(Purpose, Check)>,
     /// The findings of an audit that the next list will repair, and the callers who get them then.
-    repair: Option<(Audit, Vec<Reply>)>,
+    repair: Option<Answer>,
+    schedule: Schedule,
+    /// The trust when a doubt was last scheduled.
+    scheduled: Trust,
+    /// Spaces the retries of a failed audit.
+    backoff: Backoff,
+    turns: Arc<Semaphore>,
     /// When the last witness began.
     witnessed: Instant,
     /// When a witness last got 410 Gone. No other is made until the watch has spoken, since it
     /// would get the same.
     expired: Option<Instant>,
-    /// When the cache was last known to follow the server.
-    pub(crate) contact: Instant,
     alarm: Alarm,
-    monitor: Monitor,
 }
 
 /// The watch that the checks run beside.
@@ -80,317 +76,346 @@ pub(crate) struct Watching {
 /// The parts of the `Exchange` that the checks borrow for one poll.
 pub(crate) struct Scene<'a, T> {
     pub(crate) feed: &'a mut Feed<T>,
+    pub(crate) protocol: &'a mut Protocol,
+    pub(crate) report: &'a mut Report<T>,
     pub(crate) endpoint: &'a Endpoint,
-    pub(crate) page_size: u32,
     pub(crate) watch: Option<Watching>,
 }
 
-/// The check that is under way.
-struct Running {
-    kind: Kind,
-    stage: Stage,
-}
-
-enum Kind {
-    Audit {
-        replies: Vec<Reply>,
-        /// Whether a doubt caused it. If the audit fails, the doubt is raised again.
-        for_doubt: bool,
-    },
+enum Purpose {
+    /// An audit for these callers, and for the doubts up to this count.
+    Audit(Vec<Reply>, u64),
+    /// An audit that settles no doubt, since the watch cache may be behind.
+    Periodic,
     Witness,
 }
 
-enum Stage {
-    /// The list, or the second watch, is being read.
-    Asking(Pin<Box<dyn Future<Output = Result<Survey, Fault>> + Send>>),
-    /// The main watch is being given time to bring the differences that were found.
-    Settling(Findings),
-}
-
-struct Findings {
-    differences: Differences,
-    /// The version of the audit's list. A witness has none.
-    version: Option<ResourceVersion>,
-    /// Whether that version is lower than the one that the cache had reached.
-    is_rewound: bool,
-    /// When the server's answer was complete.
-    at: Instant,
-    /// The watch's position, and when the wait for it to move further began.
-    progress: (Option<ResourceVersion>, Instant),
-    /// Whether the wait was already restarted for a new watch. That is done once for each position,
-    /// or watches that keep breaking would prolong it for ever.
-    has_rewatched: bool,
-}
+/// The result of an audit, and who gets it.
+#[derive(Default)]
+pub(crate) struct Answer(Audit, Vec<Reply>);
 
 impl Checks {
-    pub(crate) fn new(
-        requests: mpsc::UnboundedReceiver<Reply>,
-        audit_period: Duration,
-        monitor: Monitor,
-    ) -> Self {
+    pub(crate) fn new(inbox: Inbox, audit_period: Duration, turns: Arc<Semaphore>) -> Self {
         Self {
-            requests,
+            inbox,
+            catch_ups: CatchUps::default(),
             waiting: Vec::new(),
-            schedule: Schedule::new(audit_period),
             running: None,
             repair: None,
+            schedule: Schedule::new(audit_period),
+            scheduled: Trust::default(),
+            backoff: Backoff::default(),
+            turns,
             witnessed: Instant::now(),
             expired: None,
-            contact: Instant::now(),
             alarm: Alarm::default(),
-            monitor,
         }
     }
 
-    /// Starts and advances checks. Ready when one has failed, which ends the watch.
+    /// Takes orders, and starts and advances checks. An error ends the watch.
     pub(crate) fn poll<T>(
         &mut self,
         cx: &mut Context<'_>,
         scene: &mut Scene<'_, T>,
-    ) -> Poll<Fault> {
-        while let Poll::Ready(Some(reply)) = self.requests.poll_recv(cx) {
-            self.waiting.push(reply);
+    ) -> Result<(), Fault> {
+        while let Poll::Ready(Some(order)) = self.inbox.poll_recv(cx) {
+            self.take(order)?;
         }
-        loop {
-            if let Some(cause) = scene.feed.doubt.take() {
-                if !self.schedule.has_doubt() {
-                    tracing::info!("{}: an audit is due: {cause}", scene.endpoint.query);
-                }
-                self.doubt(Duration::ZERO);
-            }
-            let running = match self.running.take() {
-                Some(running) => running,
-                None => ready!(self.poll_start(cx, scene)),
-            };
-            if let Some(fault) = ready!(self.poll_running(cx, running, scene)) {
-                return Poll::Ready(fault);
+        if let Some(keys) = scene.feed.touched.take() {
+            let own = self.running.iter_mut().map(|(_, check)| check);
+            for check in own.chain(self.catch_ups.running.iter_mut().map(|(check, _)| check)) {
+                check.touch(&keys, scene);
+                scene.feed.touched = Some(Vec::new());
             }
         }
+        self.catch_ups.poll(cx, scene)?;
+        while let Poll::Ready(outcome) = self.poll_own(cx, scene) {
+            outcome?;
+        }
+        Ok(())
     }
 
-    /// Call when the sink has taken a new list. That clears every doubt, and answers those who wait
-    /// for a running audit or for a repair.
-    pub(crate) fn listed<T>(&mut self, feed: &mut Feed<T>) {
-        feed.touched = None;
-        self.contact = Instant::now();
-        self.schedule.listed(self.contact);
-        self.monitor.update(|stats| stats.in_doubt = false);
-        if let Some(Kind::Audit { replies, .. }) = self.running.take().map(|check| check.kind) {
-            answer(replies, &Ok(Audit::default()));
-        }
-        if let Some((audit, replies)) = self.repair.take() {
-            answer(replies, &Ok(audit));
-        }
+    /// Whether someone waits for the next list to be a consistent read.
+    pub(crate) fn is_awaited(&self) -> bool {
+        self.catch_ups.is_awaited() || !self.waiting.is_empty()
     }
 
-    /// Call when the query has changed. Abandons the running check. Whoever waited for it gets an
-    /// audit of the new query.
-    pub(crate) fn restart(&mut self, audit_period: Duration) {
-        self.schedule = Schedule::new(audit_period);
-        if let Some(Kind::Audit { replies, .. }) = self.running.take().map(|check| check.kind) {
+    /// Call when a list begins. It serves every order so far, and no other is taken until its end.
+    pub(crate) fn list_began(&mut self) {
+        while let Ok(order) = self.inbox.try_recv() {
+            drop(self.take(order));
+        }
+        self.catch_ups.list_began();
+        if let Some((Purpose::Audit(replies, _), _)) = self.running.take() {
             self.waiting.extend(replies);
         }
     }
 
-    /// Call when a list has failed. Audits that wait for it, as their repair or as the first list,
-    /// fail with its error.
-    pub(crate) fn list_failed(&mut self, error: &Error, has_synced: bool) {
-        let mut replies =
-            (self.repair.as_mut()).map_or(Vec::new(), |repair| mem::take(&mut repair.1));
-        if !has_synced || self.repair.is_some() {
-            replies.append(&mut self.waiting);
-            replies.extend(std::iter::from_fn(|| self.requests.try_recv().ok()));
-        }
-        answer(replies, &Err(error.clone()));
+    /// Call when that list is complete. Returns the answer to send once the sink has taken it.
+    pub(crate) fn listed(&mut self) -> [Answer; 2] {
+        self.schedule.doubted = None;
+        self.schedule.compared(Instant::now());
+        self.catch_ups.listed();
+        let clean = Answer(Audit::default(), mem::take(&mut self.waiting));
+        [self.repair.take().unwrap_or_default(), clean]
     }
 
-    /// Asks for an audit, no sooner than after `delay`, which also holds for one that is already due.
-    pub(crate) fn doubt(&mut self, delay: Duration) {
-        let earliest = Instant::now() + delay;
-        self.schedule.put_off(earliest);
-        self.schedule.doubt(earliest);
-        self.monitor.update(|stats| stats.in_doubt = true);
+    /// Call when a step has failed. If it was a list, the audits that waited for it fail too.
+    pub(crate) fn failed(&mut self, error: &Error, was_listing: bool) {
+        self.schedule.trouble(Instant::now());
+        if was_listing {
+            fail(mem::take(&mut self.waiting), error);
+            (self.repair.iter_mut()).for_each(|repair| fail(mem::take(&mut repair.1), error));
+        }
     }
 
-    /// Ready with the next check, once one is due.
-    fn poll_start<T>(&mut self, cx: &mut Context<'_>, scene: &mut Scene<'_, T>) -> Poll<Running> {
-        if !scene.feed.has_synced || self.repair.is_some() {
-            return Poll::Pending;
-        }
-        let is_audit = !self.waiting.is_empty() || {
-            // While no watch is open the server is probably unwell, so only a user's audit starts.
-            let Some(watch) = scene.watch else {
-                return Poll::Pending;
-            };
-            let audit = (self.schedule.due()).map(|due| due.max(watch.sent + ACCEPTANCE));
-            let is_new = |heard: &Instant| self.expired.is_none_or(|expired| *heard > expired);
-            let silent_since = watch.heard.filter(|at| watch.lag.is_none() && is_new(at));
-            let silence = if scene.feed.is_ordered() {
-                SILENCE
-            } else {
-                UNORDERED_SILENCE
-            };
-            let witness = silent_since.map(|at| at.max(self.witnessed) + silence);
-            let Some(due) = audit.into_iter().chain(witness).min() else {
-                return Poll::Pending;
-            };
-            ready!(self.alarm.poll(cx, due));
-            audit == Some(due)
+    /// Puts the audit for the present doubt off, since the server has turned a probe away.
+    pub(crate) fn spare_the_server(&mut self, trust: Trust) {
+        let seconds = match trust.weighs(Doubt::Contradicted) {
+            true => AFTER_OVERLOAD.start,
+            false => fastrand::u64(AFTER_OVERLOAD),
         };
+        let earliest = Instant::now() + Duration::from_secs(seconds);
+        self.scheduled = trust;
+        self.schedule.doubt(earliest);
+        self.schedule.doubted = self.schedule.doubted.max(Some(earliest));
+    }
 
-        let (endpoint, position) = (scene.endpoint.clone(), scene.feed.position().cloned());
-        let began = Instant::now();
-        Poll::Ready(if is_audit {
-            scene.feed.touched = Some(HashSet::new());
-            Running {
-                kind: Kind::Audit {
-                    replies: mem::take(&mut self.waiting),
-                    for_doubt: self.schedule.audit_began(began),
-                },
-                stage: Stage::Asking(Box::pin(Survey::list(endpoint, scene.page_size, position))),
+    fn take(&mut self, order: Order) -> Result<(), Fault> {
+        match order {
+            Order::Relist => return Err(Fault::Relist),
+            Order::Audit(reply) => self.waiting.push(reply),
+            Order::CatchUp(request) => self.catch_ups.add(request),
+        }
+        Ok(())
+    }
+
+    /// Ready when an audit or a witness has ended.
+    fn poll_own<T>(
+        &mut self,
+        cx: &mut Context<'_>,
+        scene: &mut Scene<'_, T>,
+    ) -> Poll<Result<(), Fault>> {
+        let trust = scene.protocol.trust;
+        if let Some((doubt, cause)) = trust
+            .doubt
+            .filter(|_| trust.doubts != self.scheduled.doubts)
+        {
+            // Nothing acts on a cache that is contradicted, so its audit is not put off for long.
+            if doubt >= Doubt::Contradicted && !self.scheduled.weighs(doubt) {
+                self.schedule.doubted = None;
             }
-        } else {
-            self.witnessed = began;
-            Running {
-                kind: Kind::Witness,
-                stage: Stage::Asking(Box::pin(Survey::witness(endpoint, position))),
+            if self.schedule.doubted.is_none() {
+                tracing::info!("{}: an audit is due: {cause}", scene.endpoint.query);
+            }
+            self.schedule.doubt(Instant::now());
+        }
+        self.scheduled = trust;
+
+        let heard = scene.watch.and_then(|watch| watch.heard);
+        let is_needless = |(purpose, _): &mut (Purpose, Check)| match purpose {
+            Purpose::Witness => heard.is_none_or(|at| at >= self.witnessed),
+            Purpose::Periodic => trust.state() != CacheState::Live || !self.waiting.is_empty(),
+            Purpose::Audit(..) => false,
+        };
+        self.running.take_if(is_needless);
+        let (purpose, mut check) = match self.running.take() {
+            Some(running) => running,
+            None => ready!(self.poll_start(cx, scene)),
+        };
+        Poll::Ready(match check.poll(cx, scene) {
+            Poll::Ready(Ok(findings)) => self.conclude(purpose, &check, findings, scene),
+            Poll::Ready(Err(fault)) => self.abandon(purpose, fault, scene),
+            Poll::Pending => {
+                self.running = Some((purpose, check));
+                return Poll::Pending;
             }
         })
     }
 
-    /// Advances a check. Ready once it is over, with the fault that it found, if any. While it is
-    /// pending, it is put back into `self.running`.
-    fn poll_running<T>(
+    /// Ready with the next check, once one is due.
+    fn poll_start<T>(
         &mut self,
         cx: &mut Context<'_>,
-        mut running: Running,
         scene: &mut Scene<'_, T>,
-    ) -> Poll<Option<Fault>> {
-        let heard = scene.watch.and_then(|watch| watch.heard);
-        // Abandon a witness if the main watch has since sent something, or has ended.
-        if matches!(running.kind, Kind::Witness) && heard.is_none_or(|at| at >= self.witnessed) {
-            return Poll::Ready(None);
+    ) -> Poll<(Purpose, Check)> {
+        let trust = scene.protocol.trust;
+        if scene.watch.is_none() && scene.protocol.is_listing() {
+            return Poll::Pending;
         }
-        if let Stage::Asking(asking) = &mut running.stage
-            && let Poll::Ready(result) = asking.as_mut().poll(cx)
-        {
-            running.stage = match result {
-                Ok(survey) => Stage::Settling(Findings {
-                    version: survey.version.clone(),
-                    is_rewound: survey.is_rewound,
-                    differences: survey.differences(&scene.feed.mirror),
-                    at: Instant::now(),
-                    progress: (scene.feed.position().cloned(), Instant::now()),
-                    has_rewatched: false,
-                }),
-                Err(fault) => return Poll::Ready(self.failed(running.kind, fault, scene)),
+        let reading = if self.waiting.is_empty() {
+            // While no watch is open the server is probably unwell, so only a user's audit starts.
+            let Some(watch) = scene.watch else {
+                return Poll::Pending;
             };
-        }
-        if let Stage::Settling(findings) = &mut running.stage
-            && (findings.deadline(scene)).is_none_or(|at| self.alarm.poll(cx, at).is_ready())
-        {
-            return Poll::Ready(self.conclude(running.kind, findings, scene));
-        }
-        self.running = Some(running);
-        Poll::Pending
+            let is_new = |heard: &Instant| self.expired.is_none_or(|expired| *heard > expired);
+            let silent_since = watch.heard.filter(|at| watch.lag.is_none() && is_new(at));
+            let silence = match trust.is_ordered() {
+                true => SILENCE,
+                false => UNORDERED_SILENCE,
+            };
+            let periodic = (self.schedule.periodic).filter(|_| trust.state() == CacheState::Live);
+            let witness = silent_since.map(|at| at.max(self.witnessed) + silence);
+            let due = [
+                (self.schedule.doubted, Reading::Consistent),
+                (periodic, Reading::Cached),
+                (witness, Reading::Witness),
+            ];
+            let due = (due.into_iter()).filter_map(|(due, reading)| Some((due?, reading)));
+            let Some((due, reading)) = due.min_by_key(|(due, _)| *due) else {
+                return Poll::Pending;
+            };
+            ready!(self.alarm.poll(cx, due.max(watch.sent + ACCEPTANCE)));
+            reading
+        } else {
+            Reading::Consistent
+        };
+
+        let all = |reading| (reading, Focus::default());
+        Poll::Ready(match reading {
+            Reading::Witness => {
+                self.witnessed = Instant::now();
+                let terms = (Standard::NothingLost, SETTLING);
+                (
+                    Purpose::Witness,
+                    Check::new(all(reading), terms, None, scene),
+                )
+            }
+            Reading::Cached => self.periodic(reading, scene),
+            _ => {
+                self.schedule.audit_began(Instant::now());
+                let reading = match trust.weighs(Doubt::Contradicted) {
+                    true => Reading::Insistent,
+                    false => Reading::Consistent,
+                };
+                let check =
+                    Check::new(all(reading), (Standard::NothingLost, SETTLING), None, scene);
+                (
+                    Purpose::Audit(mem::take(&mut self.waiting), trust.doubts),
+                    check,
+                )
+            }
+        })
     }
 
-    /// Handles a check whose request failed. Returns a fault if the main watch must end for it.
-    fn failed<T>(&mut self, kind: Kind, fault: Fault, scene: &mut Scene<'_, T>) -> Option<Fault> {
-        let Kind::Audit { replies, for_doubt } = kind else {
+    fn periodic<T>(&self, reading: Reading, scene: &mut Scene<'_, T>) -> (Purpose, Check) {
+        let patience = (self.schedule.period / 8).clamp(SETTLING, LONG_SETTLING);
+        let (what, turns) = ((reading, Focus::default()), Some(Arc::clone(&self.turns)));
+        let check = Check::new(what, (Standard::NothingLost, patience), turns, scene);
+        (Purpose::Periodic, check)
+    }
+
+    /// Handles a check whose request failed.
+    fn abandon<T>(
+        &mut self,
+        purpose: Purpose,
+        fault: Fault,
+        scene: &mut Scene<'_, T>,
+    ) -> Result<(), Fault> {
+        let trust = &mut scene.protocol.trust;
+        if let Purpose::Witness = purpose {
             if fault.is_expiry() {
                 self.expired = Some(Instant::now());
-                scene.feed.doubt = Some("the server's history has moved on from a silent watch");
+                let cause = "the server's history has moved on from a silent watch";
+                trust.raise(Doubt::Suspected, cause);
             }
             // If the server refuses the request's format or length, pass that on to the protocol.
             // It falls back to a plainer request, which later witnesses use too.
             let is_unacceptable = matches!(fault.code(), Some(406 | 414 | 415 | 431));
-            return (is_unacceptable || matches!(fault, Fault::Overdue(_))).then_some(fault);
-        };
-        scene.feed.touched = None;
-        if for_doubt {
-            self.doubt(fault.retry_after().unwrap_or_default().min(MAX_RETRY_AFTER));
+            let ends_watch = is_unacceptable || matches!(fault, Fault::Overdue(_));
+            return if ends_watch { Err(fault) } else { Ok(()) };
+        }
+        let retry_at = Instant::now() + self.backoff.after(&fault);
+        self.schedule.trouble(retry_at);
+        match trust.doubt {
+            Some((doubt, _)) if doubt >= Doubt::Contradicted => self.schedule.retry(retry_at),
+            Some(_) => self.schedule.doubt(retry_at),
+            None => {}
         }
         // An audit's list has no fallbacks for a server that cannot page or encode it. The
-        // reflector's own list does, so settle the doubt by a relist.
-        let needs_list = for_doubt && fault.is_in_the_list();
+        // reflector's own list does, so a relist takes its place.
+        let is_own = trust.doubt.is_some() || matches!(purpose, Purpose::Periodic);
+        let needs_list = is_own && fault.is_in_the_list();
         let error = Error::new(&scene.endpoint.query, "audit", fault, false);
         tracing::warn!("{error}");
-        self.monitor.update(|stats| stats.errors += 1);
-        answer(replies, &Err(error));
-        needs_list.then_some(Fault::Drift)
+        scene.endpoint.monitor.update(|stats| stats.errors += 1);
+        if let Purpose::Audit(replies, _) = purpose {
+            fail(replies, &error);
+        }
+        if needs_list {
+            Err(Fault::Relist)
+        } else {
+            Ok(())
+        }
     }
 
-    /// Ends a check that has settled. Returns a fault if differences remain.
+    /// Handles a check that has settled.
     fn conclude<T>(
         &mut self,
-        kind: Kind,
-        findings: &mut Findings,
+        purpose: Purpose,
+        check: &Check,
+        findings: Findings,
         scene: &mut Scene<'_, T>,
-    ) -> Option<Fault> {
-        let drifted = findings.differences.len();
-        let Kind::Audit { replies, .. } = kind else {
-            self.contact = findings.at;
-            return (drifted > 0).then_some(Fault::Withheld);
-        };
-        scene.feed.touched = None;
-        let needs_repair = drifted > 0 || findings.is_rewound;
-        let in_doubt = needs_repair || self.schedule.has_doubt();
-        self.monitor.update(|stats| {
-            stats.audits += 1;
-            stats.drifted += drifted as u64;
-            stats.in_doubt = in_doubt;
-        });
-        let audit = survey::report(mem::take(&mut findings.differences));
-        if !needs_repair {
-            if !in_doubt {
-                scene.feed.vindicate();
+    ) -> Result<(), Fault> {
+        let is_ahead = findings.standing == Standing::Ahead;
+        let is_clean = findings.audit.is_clean() && !findings.is_incomparable;
+        let (replies, doubts) = match purpose {
+            Purpose::Witness if findings.lost() > 0 => return Err(Fault::Withheld),
+            Purpose::Witness => {
+                (scene.endpoint.monitor).heard(scene.feed.position(), check.began);
+                return Ok(());
             }
-            answer(replies, &Ok(audit));
-            return None;
+            // The watch cache was behind us, so only a consistent list can tell what that means.
+            Purpose::Periodic if check.reading == Reading::Cached && is_ahead && !is_clean => {
+                self.running = Some(self.periodic(Reading::Consistent, scene));
+                return Ok(());
+            }
+            Purpose::Periodic => (Vec::new(), None),
+            Purpose::Audit(replies, doubts) => (replies, Some(doubts)),
+        };
+        self.backoff = Backoff::default();
+        self.schedule.compared(check.began);
+        scene.endpoint.monitor.update(|stats| stats.audits += 1);
+        if is_clean && (!is_ahead || check.reading == Reading::Cached) {
+            doubts.inspect(|&doubts| scene.protocol.trust.vindicate(doubts));
+            Answer(findings.audit, replies).send();
+            return Ok(());
         }
-        tracing::warn!(
-            "{}: an audit found {} objects missing, {} extra and {} stale; listing again",
-            scene.endpoint.query,
-            audit.missing.len(),
-            audit.extra.len(),
-            audit.stale.len(),
-        );
-        scene.feed.withdraw_version();
-        self.repair = Some((audit, replies));
-        Some(Fault::Drift)
+        let fault = convict(&findings, scene);
+        self.repair = Some(Answer(findings.audit, replies));
+        Err(fault)
     }
 }
 
-impl Findings {
-    /// Drops the differences that the watch has brought events for. Returns until when it may still
-    /// bring the others, or `None` if waiting is pointless.
-    fn deadline<T>(&mut self, scene: &mut Scene<'_, T>) -> Option<Instant> {
-        for key in scene.feed.touched.iter_mut().flat_map(HashSet::drain) {
-            self.differences.remove(&key);
-        }
-        let position = scene.feed.position().filter(|_| scene.feed.is_ordered());
-        let order = (position.zip(self.version.as_ref())).and_then(|(at, to)| at.compare(to));
-        if self.differences.is_empty() || order.is_some_and(Ordering::is_ge) {
-            return None;
-        }
-        // While the watch advances towards the list's version, keep waiting: it is only behind.
-        if order.is_some() && position != self.progress.0.as_ref() {
-            (self.progress, self.has_rewatched) = ((position.cloned(), Instant::now()), false);
-        }
-        let watch = scene.watch.filter(|_| order.is_some());
-        if let Some(watch) = watch.filter(|w| w.sent > self.progress.1 && !self.has_rewatched) {
-            (self.progress.1, self.has_rewatched) = (watch.sent, true);
-        }
-        let heard = watch.and_then(|watch| watch.heard);
-        let lag = scene.watch.and_then(|watch| watch.lag).unwrap_or_default();
-        Some(heard.unwrap_or(self.at).max(self.progress.1) + SETTLING + lag)
+impl Answer {
+    pub(crate) fn send(self) {
+        // A caller may have stopped waiting.
+        (self.1.into_iter()).for_each(|reply| drop(reply.send(Ok(self.0.clone()))));
     }
 }
 
-fn answer(replies: Vec<Reply>, result: &Result<Audit, Error>) {
-    for reply in replies {
-        // The caller may have stopped waiting.
-        drop(reply.send(result.clone()));
+/// Counts and reports what a check has found wrong, and returns the fault that leads to the repair.
+fn convict<T>(findings: &Findings, scene: &mut Scene<'_, T>) -> Fault {
+    let (query, audit) = (&scene.endpoint.query, &findings.audit);
+    scene.endpoint.monitor.update(|stats| {
+        stats.drifted += findings.lost() as u64;
+        stats.amended += findings.amended as u64;
+    });
+    if findings.standing == Standing::Ahead {
+        scene.protocol.trust.convict(Doubt::Diverged);
+    } else if findings.lost() > 0 {
+        scene.protocol.trust.convict(Doubt::Contradicted);
+    } else {
+        tracing::info!("{query}: objects may have changed under their versions; listing again");
+        return Fault::Relist;
     }
+    let [missing, extra, stale] = [&audit.missing, &audit.extra, &audit.stale].map(Vec::len);
+    tracing::warn!(
+        "{query}: {missing} objects are missing, {extra} extra and {stale} stale; listing again"
+    );
+    Fault::Drift
+}
+
+fn fail(replies: Vec<Reply>, error: &Error) {
+    (replies.into_iter()).for_each(|reply| drop(reply.send(Err(error.clone()))));
 }

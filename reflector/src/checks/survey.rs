@@ -1,168 +1,181 @@
-//! The requests of the [`checks`](super): reads the server's state through a list or a short watch,
-//! and compares it with what the reflector has emitted.
+//! The requests of the [`checks`](super): each reads some of the server's state, as a fingerprint for
+//! each key. Nothing is decoded, and no object is kept.
 
 use std::cmp::Ordering;
 use std::collections::HashMap;
 use std::ops::ControlFlow;
+use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::fast::RandomState;
-use kinformer_watch::{Encoding, Frame, Key, RawObject, ResourceVersion};
+use kinformer_watch::{CatchUp, Encoding, Frame, Goal, Key, KeyRef, RawObject, ResourceVersion};
 use tokio::time::sleep;
 
-use crate::Audit;
 use crate::endpoint::Endpoint;
 use crate::fault::Fault;
-use crate::mirror::Mirror;
 use crate::request::Ask;
-use crate::sighting::Fingerprint;
+use crate::sighting::{Fingerprint, resumable};
+use crate::timing::{LAG_ALLOWANCE, LONG_WATCH, WITNESS};
 
-const WITNESS_TIMEOUT: Duration = Duration::from_secs(2);
-const WATCH_LIST_TIMEOUT: Duration = Duration::from_secs(600);
-/// How long to wait before a list that seems to have gone back in time is repeated. On k3s with
-/// several servers, a consistent list can lag for a moment.
-const LAG_ALLOWANCE: Duration = Duration::from_secs(1);
-
-/// What the server had, as a fingerprint for each key. Nothing is decoded, and no object is kept.
-#[derive(Default)]
-pub(super) struct Survey {
-    /// `None` is an object that a watch saw deleted.
-    objects: HashMap<Key, Option<Fingerprint>, RandomState>,
-    /// True for a list, where a key that is absent does not exist. A witness sees only changes.
-    is_complete: bool,
-    pub(super) version: Option<ResourceVersion>,
-    /// Whether the server is at a lower version than the cache was when the survey began.
-    pub(super) is_rewound: bool,
+/// The part of a query's objects that a check is about.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Focus {
+    pub(super) namespace: Option<Arc<str>>,
+    pub(super) name: Option<String>,
 }
 
-/// The keys in which a cache differs from a survey.
-pub(super) type Differences = HashMap<Key, Difference, RandomState>;
+/// How the server is asked.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Reading {
+    /// A brief watch, for the changes that the main watch should have delivered.
+    Witness,
+    /// Only the present version, through a list of one item.
+    Version,
+    /// A list from the watch cache, which may be behind us.
+    Cached,
+    Consistent,
+    /// The same, and a watch-list if the server fails to list.
+    Insistent,
+}
 
-#[derive(Clone, Copy)]
-pub(super) enum Difference {
-    Missing,
-    Extra,
-    Stale,
+#[derive(Default)]
+pub(super) struct Survey {
+    /// `None` is an object that must not be in the cache.
+    pub(super) objects: HashMap<Key, Option<Fingerprint>, RandomState>,
+    pub(super) version: Option<ResourceVersion>,
+}
+
+impl Focus {
+    /// What `request` is about, in a reflector that follows `own` namespace or all.
+    pub(super) fn of(request: &CatchUp, own: Option<&str>) -> Self {
+        let name = match &request.goal {
+            Goal::Object(name) => Some(name.clone()),
+            _ => None,
+        };
+        let namespace = request.namespace.clone();
+        Self {
+            namespace: namespace.filter(|namespace| name.is_some() || own != Some(namespace)),
+            name,
+        }
+    }
+
+    pub(crate) fn has(&self, key: KeyRef<'_>) -> bool {
+        (self.namespace.as_deref()).is_none_or(|namespace| key.namespace() == Some(namespace))
+            && self.name.as_ref().is_none_or(|name| key.name() == name)
+    }
+
+    pub(crate) fn covers(&self, other: &Self) -> bool {
+        (self.namespace.is_none() || self.namespace == other.namespace)
+            && (self.name.is_none() || self.name == other.name)
+    }
+
+    fn narrow(&self, mut endpoint: Endpoint) -> Endpoint {
+        let query = Arc::make_mut(&mut endpoint.query);
+        if let Some(namespace) = &self.namespace {
+            query.namespaces = Some([namespace.to_string()].into());
+        }
+        if let Some(name) = &self.name {
+            query.fields = query.fields.clone().and_equals("metadata.name", name);
+        }
+        endpoint
+    }
 }
 
 impl Survey {
-    /// Lists everything that the query selects. `position` is the version that the cache has
-    /// reached.
-    pub(super) async fn list(
+    /// `position` is the version that the cache has reached, and `limit` the size of a page.
+    pub(super) async fn read(
         endpoint: Endpoint,
-        limit: u32,
+        (reading, focus): (Reading, Focus),
         position: Option<ResourceVersion>,
+        limit: u32,
     ) -> Result<Self, Fault> {
-        let survey = Self::list_once(&endpoint, limit, position.as_ref()).await?;
-        if !survey.is_rewound {
+        let endpoint = focus.narrow(endpoint);
+        let once = async || match reading {
+            Reading::Witness => Self::witness(&endpoint, position.as_ref()).await,
+            Reading::Version => {
+                let any = Ask::Sample {
+                    key: None,
+                    at: None,
+                };
+                let page = endpoint.page(any, |_, _| Ok(())).await?;
+                Ok(Self::at(page.resource_version().and_then(resumable)))
+            }
+            _ => Self::list(&endpoint, reading, &focus, limit).await,
+        };
+        let survey = once().await?;
+        if reading == Reading::Cached || !survey.is_below(position.as_ref()) {
             return Ok(survey);
         }
         drop(survey);
         sleep(LAG_ALLOWANCE).await;
-        Self::list_once(&endpoint, limit, position.as_ref()).await
+        once().await
     }
 
-    /// Watches briefly from `position`, for the changes that the main watch should have delivered.
-    pub(super) async fn witness(
-        endpoint: Endpoint,
-        position: Option<ResourceVersion>,
-    ) -> Result<Self, Fault> {
-        let mut survey = Self::default();
-        let ask = Ask::Watch {
-            from: position.as_ref(),
-            timeout: WITNESS_TIMEOUT,
-        };
-        let reading = endpoint.read(ask, |frame, encoding| {
-            match frame {
-                // The object may have left the shard by a change of controller. Whether or not it
-                // was ever ours, it must not be in the cache now.
-                Frame::Modified(raw) | Frame::Deleted(raw)
-                    if endpoint.query.by_controller && !endpoint.query.shard_has(&raw) =>
-                {
-                    survey.objects.insert(raw.key().into(), None);
-                }
-                Frame::Added(raw) | Frame::Modified(raw) => survey.add(&endpoint, &raw, encoding),
-                Frame::Deleted(raw) if endpoint.query.shard_has(&raw) => {
-                    survey.objects.insert(raw.key().into(), None);
-                }
-                _ => {}
-            }
+    /// A survey that knows only a version.
+    pub(super) fn at(version: Option<ResourceVersion>) -> Self {
+        Self {
+            version,
+            ..Self::default()
+        }
+    }
+
+    pub(super) fn is_below(&self, position: Option<&ResourceVersion>) -> bool {
+        let both = self.version.as_ref().zip(position);
+        both.and_then(|(own, position)| own.compare(position)) == Some(Ordering::Less)
+    }
+
+    async fn witness(endpoint: &Endpoint, from: Option<&ResourceVersion>) -> Result<Self, Fault> {
+        let (mut survey, timeout) = (Self::default(), WITNESS);
+        let reading = endpoint.read(Ask::Watch { from, timeout }, |frame, encoding| {
+            let (raw, exists) = match frame {
+                Frame::Added(raw) | Frame::Modified(raw) => (raw, true),
+                Frame::Deleted(raw) => (raw, false),
+                _ => return Ok(ControlFlow::Continue(())),
+            };
+            let is_ours = exists && endpoint.query.takes(&raw);
+            let fingerprint = is_ours.then(|| Fingerprint::of(&raw, encoding));
+            survey.objects.insert(raw.key().into(), fingerprint);
             Ok(ControlFlow::Continue(()))
         });
         reading.await?;
         Ok(survey)
     }
 
-    pub(super) fn differences<T>(self, mirror: &Mirror<T>) -> Differences {
-        let mut differences = Differences::default();
-        if self.is_complete {
-            let extra = (mirror.sightings()).filter(|seen| !self.objects.contains_key(&seen.key));
-            differences.extend(extra.map(|seen| (seen.key, Difference::Extra)));
-        }
-        for (key, served) in self.objects {
-            let difference = match (mirror.fingerprint((&key).into()), served) {
-                (cached, served) if Fingerprint::agree(cached, served) => continue,
-                (None, _) => Difference::Missing,
-                (_, None) => Difference::Extra,
-                _ => Difference::Stale,
-            };
-            differences.insert(key, difference);
-        }
-        differences
-    }
-
-    async fn list_once(
+    async fn list(
         endpoint: &Endpoint,
+        reading: Reading,
+        focus: &Focus,
         limit: u32,
-        position: Option<&ResourceVersion>,
     ) -> Result<Self, Fault> {
-        let mut survey = Self::default();
-        let mut add = |raw: RawObject<'_>, encoding: Encoding| {
-            survey.add(endpoint, &raw, encoding);
+        let add = |survey: &mut Self, raw: RawObject<'_>, encoding: Encoding| {
+            if focus.has(raw.key()) && endpoint.query.takes(&raw) {
+                let fingerprint = Fingerprint::of(&raw, encoding);
+                survey.objects.insert(raw.key().into(), Some(fingerprint));
+            }
             Ok(())
         };
-        let version = match endpoint
-            .list(Ask::Page { limit, token: None }, limit, &mut add)
-            .await
-        {
+        let first = match reading {
+            Reading::Cached => Ask::Cached { limit },
+            _ => Ask::Page { limit, token: None },
+        };
+        let mut survey = Self::default();
+        let listed = endpoint.list(first, limit, |raw, encoding| {
+            add(&mut survey, raw, encoding)
+        });
+        survey.version = match listed.await {
             // The user may have been granted `watch` alone.
-            Err(denial) if denial.is_denial() => {
-                let timeout = WATCH_LIST_TIMEOUT;
-                let listing = endpoint.initial_events(Ask::WatchList { timeout }, &mut add);
-                listing.await.map_err(|_| denial)?
+            Err(fault)
+                if fault.is_denial()
+                    || reading == Reading::Insistent && fault.code() >= Some(500) =>
+            {
+                survey.objects.clear();
+                let timeout = Duration::from_secs(LONG_WATCH.end);
+                let each = |raw: RawObject<'_>, encoding| add(&mut survey, raw, encoding);
+                let listed = endpoint.initial_events(Ask::WatchList { timeout }, each);
+                listed.await.map_err(|_| fault)?
             }
             version => version?,
         };
-        let order = version
-            .as_ref()
-            .zip(position)
-            .and_then(|(a, b)| a.compare(b));
-        Ok(Self {
-            is_complete: true,
-            is_rewound: order == Some(Ordering::Less),
-            version,
-            ..survey
-        })
+        Ok(survey)
     }
-
-    fn add(&mut self, endpoint: &Endpoint, raw: &RawObject<'_>, encoding: Encoding) {
-        if endpoint.query.shard_has(raw) {
-            (self.objects).insert(raw.key().into(), Some(Fingerprint::of(raw, encoding)));
-        }
-    }
-}
-
-/// Sorts differences into the form that users see.
-pub(super) fn report(differences: Differences) -> Audit {
-    let mut differences = Vec::from_iter(differences);
-    differences.sort_unstable_by(|a, b| a.0.cmp(&b.0));
-    let mut audit = Audit::default();
-    for (key, difference) in differences {
-        match difference {
-            Difference::Missing => audit.missing.push(key),
-            Difference::Extra => audit.extra.push(key),
-            Difference::Stale => audit.stale.push(key),
-        }
-    }
-    audit
 }

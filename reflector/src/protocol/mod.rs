@@ -15,24 +15,20 @@
 //! ```
 
 mod options;
+mod outcome;
+mod trust;
 
 use std::time::Duration;
 
 use kinformer_watch::{Encoding, ErrorKind as DecodeKind};
 
 use self::options::Options;
+pub(crate) use self::outcome::{Arrival, Ending, Outcome, Verdict};
+pub(crate) use self::trust::{Anomaly, Doubt, Link, Trust};
 use crate::fault::Fault;
+use crate::timing::{BRIEF, Backoff, LASTING, SUSPICIOUS};
 use crate::{Fallback, Query};
 
-const FIRST_BACKOFF: Duration = Duration::from_millis(500);
-const MAX_BACKOFF: Duration = Duration::from_secs(30);
-const MAX_RETRY_AFTER: Duration = Duration::from_secs(300);
-/// A watch that lasts this long resets the backoff.
-const LASTING: Duration = Duration::from_secs(60);
-/// A watch that ends sooner than this, having brought nothing, has failed.
-const BRIEF: Duration = Duration::from_secs(10);
-/// A watch that fails after this long without a byte may have sat in a proxy's buffer.
-const SUSPICIOUS: Duration = Duration::from_secs(15);
 /// How many failures in a row, of each kind, before another way is tried.
 const FRUITLESS_RESUMES: u32 = 5;
 const DENIED_RESUMES: u32 = 2;
@@ -52,113 +48,125 @@ pub(crate) enum Step {
     Probe,
 }
 
-/// How a step went. In the fields, "it" is the step's request.
-#[derive(Debug, Default)]
-pub(crate) struct Outcome {
-    pub(crate) fault: Option<Fault>,
-    /// It emitted a complete list.
-    pub(crate) listed: bool,
-    /// After any list, it brought a later version or a deletion.
-    pub(crate) had_news: bool,
-    /// It ended cleanly, and close to its `timeoutSeconds`.
-    pub(crate) on_time: bool,
-    /// The time from the request to the end.
-    pub(crate) lasted: Duration,
-    pub(crate) arrival: Arrival,
-    /// The format of its response, if there was one.
-    pub(crate) encoding: Option<Encoding>,
-}
-
-/// When a watch's response came, which tells whether something on the way buffers it.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Arrival {
-    pub(crate) headers_before_timeout: bool,
-    pub(crate) any_bytes: bool,
-    /// A chunk ended exactly at the end of an event, before the timeout. That speaks against a
-    /// buffering proxy, whose blocks end in the middle of events.
-    pub(crate) event_before_timeout: bool,
-}
-
-/// What follows from an outcome.
-#[derive(Debug)]
-pub(crate) enum Verdict {
-    /// Go on after this delay. Nothing is wrong.
-    Proceed(Duration),
-    /// Report the fault, and go on after a delay.
-    Retry(Fault, Duration),
-    Stop(Fault),
-}
-
 const AT_ONCE: Verdict = Verdict::Proceed(Duration::ZERO);
 
 /// Whether a proxy holds a watch's response back until it ends. Unless this is `No`, watches are
 /// short, so that events still arrive within seconds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 enum Buffering {
+    #[default]
     No,
     Suspected,
     Shown,
 }
 
+/// How the last watch-list went.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+enum WatchLists {
+    #[default]
+    Working,
+    /// A list took its place.
+    Replaced,
+    /// The same, but only after a long wait.
+    Stalled,
+}
+
+/// How far the query has come.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+enum Stage {
+    #[default]
+    Untried,
+    /// The server has served a page of it, or has served a query that it succeeds.
+    Valid,
+    Listed,
+    /// It is being listed again, only because our version has expired.
+    Expired,
+}
+
+/// Whether the server's history has been checked since the last watch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Probing {
+    Passed,
+    /// The next watch needs an audit.
+    Inconclusive,
+    /// After a second failure, the watch resumes without a probe.
+    FailedOnce,
+    /// So it is about to, because the probe is refused or fails.
+    Skipped,
+    /// The same, because the server answered 429.
+    TurnedAway,
+    /// A watch has resumed without it.
+    Waived,
+}
+
+/// What a reflector has learnt about its server. That holds for another query of the resource too.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Learnt {
+    buffering: Buffering,
+    watch_lists: WatchLists,
+    stage: Stage,
+    needs_json: bool,
+    history: u64,
+}
+
 pub(crate) struct Protocol {
     step: Step,
+    stage: Stage,
     pub(crate) options: Options,
-    wants_watch_list: bool,
-    has_synced: bool,
-    /// Whether the query, with this shard or an earlier one, has ever been listed.
-    has_worked: bool,
-    /// Whether the last complete list came in pages, though a watch-list was wanted.
-    fell_back_to_list: bool,
-    /// Whether the last watch-list failed only after a long wait.
-    watch_list_stalled: bool,
+    pub(crate) trust: Trust,
+    probing: Probing,
+    /// `None` if the query wants none.
+    watch_lists: Option<WatchLists>,
     buffering: Buffering,
-    /// Retries since the last healthy watch. The backoff doubles with each.
-    failures: u32,
+    /// How the last watch ended. A probe looks further after one that the server closed.
+    pub(crate) last_ending: Ending,
+    is_built_in: bool,
+    /// Counts the retries since the last healthy watch.
+    backoff: Backoff,
     /// Failures in a row of the current way to follow the server: a watch-list, a list, or
     /// resuming.
     fruitless: u32,
     /// How often resuming was given up since a watch last worked.
     given_up: u32,
-    /// Whether a probe has failed already. After a second failure, the watch resumes without one.
-    probe_has_failed: bool,
-    /// Whether the watch resumed although its probe could not be made.
-    skips_probe: bool,
-    /// Whether the next list is needed only because our version has expired.
-    has_only_expired: bool,
 }
 
 impl Protocol {
-    pub(crate) fn new(query: &Query, encoding: Encoding) -> Self {
+    pub(crate) fn new(query: &Query, encoding: Encoding, learnt: Learnt) -> Self {
         let mut protocol = Self {
             step: Step::List,
-            options: Options::new(query, encoding),
-            wants_watch_list: query.watch_list,
-            has_synced: false,
-            has_worked: false,
-            fell_back_to_list: false,
-            watch_list_stalled: false,
-            buffering: Buffering::No,
-            failures: 0,
+            stage: learnt.stage.min(Stage::Valid),
+            options: Options::new(query, encoding, learnt.needs_json),
+            trust: Trust::default(),
+            probing: Probing::Passed,
+            watch_lists: query.watch_list.then_some(learnt.watch_lists),
+            buffering: learnt.buffering,
+            last_ending: Ending::Plain,
+            is_built_in: query.resource.is_built_in(),
+            backoff: Backoff::default(),
             fruitless: 0,
             given_up: 0,
-            probe_has_failed: false,
-            skips_probe: false,
-            has_only_expired: false,
         };
-        protocol.list_again();
+        protocol.trust.history = learnt.history;
+        protocol.list_promptly();
         protocol
     }
 
-    /// Starts afresh, for the same query with another shard. The way to the server is the same, so
-    /// what we have learnt about a proxy on it still holds.
-    pub(crate) fn restart(&mut self, query: &Query, encoding: Encoding) {
-        *self = Self {
-            has_worked: self.has_worked,
-            watch_list_stalled: self.watch_list_stalled,
+    pub(crate) fn learnt(&self) -> Learnt {
+        Learnt {
             buffering: self.buffering,
-            ..Self::new(query, encoding)
-        };
-        self.list_promptly();
+            watch_lists: self.watch_lists.unwrap_or_default(),
+            stage: self.stage,
+            needs_json: self.options.needs_json,
+            history: self.trust.history,
+        }
+    }
+
+    pub(crate) fn has_listed(&self) -> bool {
+        self.stage >= Stage::Listed
+    }
+
+    pub(crate) fn is_listing(&self) -> bool {
+        matches!(self.step, Step::List | Step::WatchList)
     }
 
     pub(crate) fn step(&self) -> Step {
@@ -174,14 +182,23 @@ impl Protocol {
         self.given_up >= LISTS_ONLY
     }
 
+    /// Whether the next list is needed only because our version has expired. A probe that was not
+    /// made does not count against that, since it would have met the same 410.
     pub(crate) fn has_only_expired(&self) -> bool {
-        self.has_only_expired
+        self.stage == Stage::Expired
+            && self.trust.is_ordered()
+            && !self.trust.weighs(Doubt::Unverified)
     }
 
     pub(crate) fn fallbacks(&self) -> Vec<Fallback> {
+        let lacks_watch_lists = self.watch_lists.is_some_and(|w| w != WatchLists::Working);
+        let skips_probe = matches!(
+            self.probing,
+            Probing::Skipped | Probing::TurnedAway | Probing::Waived
+        );
         let own = [
-            (Fallback::List, self.fell_back_to_list),
-            (Fallback::NoProbe, self.skips_probe),
+            (Fallback::List, lacks_watch_lists && self.has_listed()),
+            (Fallback::NoProbe, skips_probe),
             (Fallback::ShortWatches, self.buffering == Buffering::Shown),
             (Fallback::ListsOnly, self.is_lists_only()),
         ];
@@ -193,9 +210,9 @@ impl Protocol {
     /// Makes a new list the next step, in the best way that may work.
     pub(crate) fn list_again(&mut self) {
         self.options.before_list();
-        self.has_only_expired = false;
+        self.stage = self.stage.min(Stage::Listed);
         let may_stream = self.buffering != Buffering::Shown && !self.is_lists_only();
-        self.go(match self.wants_watch_list && may_stream {
+        self.go(match self.watch_lists.is_some() && may_stream {
             true => Step::WatchList,
             false => Step::List,
         });
@@ -205,35 +222,59 @@ impl Protocol {
     /// of shards. It does not try again a watch-list that stalled.
     pub(crate) fn list_promptly(&mut self) {
         self.list_again();
-        if self.watch_list_stalled {
+        if self.watch_lists == Some(WatchLists::Stalled) {
             self.go(Step::List);
         }
     }
 
+    /// Call after a gap in which etcd could have been restored.
     pub(crate) fn probe_before_watching(&mut self) {
-        if self.step == Step::Watch {
+        if self.step == Step::Watch && matches!(self.probing, Probing::Passed | Probing::Waived) {
             self.step = Step::Probe;
+            self.trust.link = Link::Broken;
         }
     }
 
     /// Call when the step has completed its list. A watch-list goes on as a watch after that.
-    pub(crate) fn listed(&mut self) {
-        (self.has_synced, self.skips_probe, self.fruitless) = (true, false, 0);
-        (self.has_worked, self.has_only_expired) = (true, false);
-        self.fell_back_to_list = self.wants_watch_list && self.step == Step::List;
+    pub(crate) fn listed(&mut self, has_version: bool, is_rewound: bool) {
+        self.stage = Stage::Listed;
+        self.probing = Probing::Passed;
+        self.last_ending = Ending::Plain;
+        self.fruitless = 0;
         if self.step == Step::WatchList {
             // Watches evidently work, so more than lists refresh the cache.
             self.given_up = self.given_up.min(LISTS_ONLY - 1);
-            (self.buffering, self.watch_list_stalled) = (Buffering::No, false);
+            self.buffering = Buffering::No;
+            self.watch_lists = Some(WatchLists::Working);
+        } else if self.watch_lists == Some(WatchLists::Working) {
+            self.watch_lists = Some(WatchLists::Replaced);
         }
+        self.trust.listed(has_version, is_rewound);
+        self.connect();
+    }
+
+    /// Call when a watch has opened, other than a watch-list. Returns whether an overloaded server
+    /// has turned its probe away.
+    pub(crate) fn watch_began(&mut self) -> bool {
+        self.connect();
+        self.trust.watch_began();
+        let before = self.probing;
+        self.probing = match before {
+            Probing::Passed | Probing::Waived => return false,
+            Probing::Inconclusive => Probing::Passed,
+            _ => Probing::Waived,
+        };
+        (self.trust).raise(Doubt::Unprobed, "the server's history could not be checked");
+        before == Probing::TurnedAway
     }
 
     /// Takes the outcome of the current step, chooses the next step, and says when to take it.
     pub(crate) fn advance(&mut self, mut outcome: Outcome) -> Verdict {
+        self.judge_cache(&outcome);
         let is_watching =
             self.step == Step::Watch || self.step == Step::WatchList && outcome.listed;
         if let Some(verdict) =
-            (outcome.fault.as_ref()).and_then(|f| self.blame_query(f, is_watching))
+            (outcome.fault.as_ref()).and_then(|f| self.blame_query(f, is_watching, outcome.arrival))
         {
             return verdict;
         }
@@ -247,21 +288,72 @@ impl Protocol {
         match (self.step, outcome.fault.take()) {
             (_, fault) if is_watching => self.after_watch(fault, &outcome, was_short),
             (Step::WatchList, fault) => {
-                self.watch_list_stalled = outcome.lasted >= SUSPICIOUS;
+                self.watch_lists = match outcome.lasted >= SUSPICIOUS {
+                    true => Some(WatchLists::Stalled),
+                    false => self.watch_lists.map(|last| last.min(WatchLists::Replaced)),
+                };
                 self.after_failed_watch_list(fault.unwrap_or(Fault::Ended))
             }
             (Step::List, Some(fault)) => self.after_failed_list(fault, outcome.encoding),
             (Step::Probe, Some(fault)) => self.after_failed_probe(fault),
             (_, _) => {
-                (self.step, self.probe_has_failed, self.skips_probe) = (Step::Watch, false, false);
+                self.step = Step::Watch;
+                self.probing = match outcome.ending {
+                    Ending::Inconclusive => Probing::Inconclusive,
+                    _ => Probing::Passed,
+                };
+                self.last_ending = Ending::Plain;
                 AT_ONCE
             }
         }
     }
 
+    /// Takes what an outcome says about the cache, as opposed to the next request.
+    fn judge_cache(&mut self, outcome: &Outcome) {
+        if self.step == Step::List && outcome.arrival.any_bytes {
+            self.stage = self.stage.max(Stage::Valid);
+        }
+        let goes_on = outcome.fault.is_none() && self.step == Step::List;
+        if outcome.ending == Ending::OnTime {
+            self.trust.watch_completed();
+        } else if self.trust.link == Link::Watching && !goes_on {
+            self.trust.link = Link::Broken;
+        }
+        if outcome.ending == Ending::Early {
+            self.last_ending = Ending::Early;
+            // A CRD's new defaults change objects without events or new versions. The only sign is
+            // that the server closes their watches.
+            if !self.is_built_in {
+                let cause = "the watch ended early, as it does when a CRD changes";
+                self.trust.raise(Doubt::Suspected, cause);
+            }
+        }
+        match &outcome.fault {
+            Some(_) if !self.has_listed() => {}
+            Some(Fault::Unproven(cause)) => self.trust.raise(Doubt::Unverified, cause),
+            Some(fault) if fault.discredits_history() => {
+                let cause = "the server has lost writes that it had reported";
+                self.trust.raise(Doubt::Diverged, cause);
+            }
+            _ => {}
+        }
+    }
+
+    fn connect(&mut self) {
+        self.trust.link = match self.is_lists_only() {
+            true => Link::Broken,
+            false => Link::Watching,
+        };
+    }
+
     /// Handles a fault that the request itself caused: falls back to a plainer request, or else
     /// stops. Returns `None` for any other fault.
-    fn blame_query(&mut self, fault: &Fault, is_watching: bool) -> Option<Verdict> {
+    fn blame_query(
+        &mut self,
+        fault: &Fault,
+        is_watching: bool,
+        arrival: Arrival,
+    ) -> Option<Verdict> {
         let needs_json = fault.decode_kind() == Some(DecodeKind::NeedsJson);
         if self.options.give_way_to(fault) {
             if needs_json {
@@ -283,14 +375,15 @@ impl Protocol {
             }
             // A query that has worked once is not invalid, whatever the server says of it later.
             // Go by the `reason`, not the code: a proxy's 400 has no such reason.
-            Fault::Refused(status, _) if self.step == Step::List && !self.has_synced => {
+            Fault::Refused(status, _) if self.step == Step::List && !self.has_listed() => {
                 let reason = status.reason();
                 if reason == "BadRequest"
+                    && !arrival.any_bytes
                     && (self.options.filter_locally() || self.options.use_json())
                 {
                     return Some(AT_ONCE);
                 }
-                !self.has_worked
+                self.stage == Stage::Untried
                     && matches!(reason, "BadRequest" | "MethodNotAllowed" | "NotAcceptable")
             }
             _ => false,
@@ -317,7 +410,9 @@ impl Protocol {
 
     fn after_failed_list(&mut self, fault: Fault, encoding: Option<Encoding>) -> Verdict {
         // A server that is merely busy must not get a dearer list at the next attempt.
-        self.has_only_expired &= fault.calls_for_waiting();
+        if !fault.calls_for_waiting() {
+            self.stage = self.stage.min(Stage::Listed);
+        }
         // Pages that expire faster than they are read would never add up to a list.
         if fault.is_expiry() || matches!(fault, Fault::Inconsistent(_)) {
             self.options.is_paged = false;
@@ -326,7 +421,8 @@ impl Protocol {
             self.options.use_json();
         }
         self.fruitless += u32::from(!fault.calls_for_waiting());
-        if self.wants_watch_list && (fault.is_denial() || self.fruitless >= FRUITLESS_LISTS) {
+        let is_futile = fault.is_denial() || self.fruitless >= FRUITLESS_LISTS;
+        if is_futile && self.watch_lists.is_some() {
             self.go(Step::WatchList);
         }
         self.retry(fault)
@@ -338,15 +434,18 @@ impl Protocol {
         } = *outcome;
         let was_lasting = lasted >= LASTING && outcome.encoding.is_some();
         let is_overdue = matches!(fault, Some(Fault::Overdue(_)));
-        if was_lasting || outcome.on_time {
-            self.failures = 0;
+        let on_time = outcome.ending == Ending::OnTime;
+        if was_lasting || on_time {
+            self.backoff = Backoff::default();
             self.options.watched(lasted);
         }
-        if (outcome.had_news || outcome.on_time || was_lasting) && !is_overdue {
-            (self.fruitless, self.given_up, self.probe_has_failed) = (0, 0, false);
+        if (outcome.had_news || on_time || was_lasting) && !is_overdue {
+            self.fruitless = 0;
+            self.given_up = 0;
         }
         match fault {
-            None if outcome.on_time => {
+            None if on_time => {
+                self.connect();
                 self.go(Step::Watch);
                 match was_short && self.judge_buffering(arrival) {
                     true => Verdict::Retry(Fault::Withheld, Duration::ZERO),
@@ -366,6 +465,10 @@ impl Protocol {
             Some(Fault::Drift) => {
                 self.suspect_buffering();
                 self.list_again();
+                AT_ONCE
+            }
+            Some(Fault::Relist) => {
+                self.list_promptly();
                 AT_ONCE
             }
             Some(fault) if is_overdue => {
@@ -397,7 +500,8 @@ impl Protocol {
 
     fn after_failed_probe(&mut self, fault: Fault) -> Verdict {
         if fault.is_denial() || fault.is_misunderstanding() || matches!(fault, Fault::TooLong) {
-            (self.step, self.skips_probe) = (Step::Watch, true);
+            self.step = Step::Watch;
+            self.probing = Probing::Skipped;
             return AT_ONCE;
         }
         if matches!(fault, Fault::Overdue(_)) && self.buffering != Buffering::No {
@@ -405,13 +509,17 @@ impl Protocol {
             return self.retry(fault);
         }
         // An overloaded server may turn lists away, and still serve a watch.
-        let may_skip = !fault.calls_for_waiting() || fault.code() == Some(429);
-        self.skips_probe = may_skip && std::mem::replace(&mut self.probe_has_failed, true);
-        let next = if self.skips_probe {
-            Step::Watch
-        } else {
-            Step::Probe
+        let (next, probing) = match (self.probing, fault.code()) {
+            (_, code) if fault.calls_for_waiting() && code != Some(429) => {
+                (Step::Probe, self.probing)
+            }
+            (Probing::Passed | Probing::Inconclusive | Probing::Waived, _) => {
+                (Step::Probe, Probing::FailedOnce)
+            }
+            (_, Some(429)) => (Step::Watch, Probing::TurnedAway),
+            _ => (Step::Watch, Probing::Skipped),
         };
+        self.probing = probing;
         self.after_failed_resume(fault, next)
     }
 
@@ -427,7 +535,9 @@ impl Protocol {
         self.step = next;
         if fault.rules_out_resuming() {
             self.list_again();
-            self.has_only_expired = fault.is_expiry();
+            if fault.is_expiry() {
+                self.stage = Stage::Expired;
+            }
         } else if self.fruitless >= limit {
             self.given_up = LISTS_ONLY.min(self.given_up + 1);
             // A server that cannot encode an event in protobuf may close the watch without a word.
@@ -458,20 +568,16 @@ impl Protocol {
     }
 
     fn go(&mut self, step: Step) {
-        (self.step, self.fruitless) = (step, 0);
+        self.step = step;
+        self.fruitless = 0;
     }
 
     /// Backs off, with jitter and on top of any `Retry-After`.
     fn retry(&mut self, fault: Fault) -> Verdict {
-        let ceiling = FIRST_BACKOFF.saturating_mul(1 << self.failures.min(16));
-        let backoff = ceiling
-            .min(MAX_BACKOFF)
-            .mul_f64(0.5 + fastrand::f64() / 2.0);
-        let delay = backoff + fault.retry_after().unwrap_or_default().min(MAX_RETRY_AFTER);
-        let is_first = self.failures == 0;
-        self.failures = self.failures.saturating_add(1);
+        let is_first = self.backoff.failures == 0;
+        let delay = self.backoff.after(&fault);
         // A first 410, or a long absence, is routine. It leads to a list, but is no error.
-        match is_first && fault.is_expiry() || matches!(fault, Fault::Unproven) {
+        match is_first && fault.is_expiry() || matches!(fault, Fault::Unproven(_)) {
             true => Verdict::Proceed(delay),
             false => Verdict::Retry(fault, delay),
         }

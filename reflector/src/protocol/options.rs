@@ -9,10 +9,9 @@ use kinformer_watch::{Encoding, ErrorKind as DecodeKind};
 
 use crate::fault::Fault;
 use crate::request::Dialect;
+use crate::timing::FORGIVENESS;
 use crate::{Fallback, Query};
 
-/// After this much healthy watching, the better requests get another chance.
-const RETRY_AFTER: Duration = Duration::from_secs(3600);
 /// Proxies commonly refuse a request line of 8 KiB, and escaping makes a selector longer.
 const LONG_SELECTOR: usize = 4096;
 
@@ -20,10 +19,11 @@ const LONG_SELECTOR: usize = 4096;
 pub(crate) struct Options {
     best: Dialect,
     pub(crate) dialect: Dialect,
-    pub(crate) is_paged: bool,
+    pub(super) is_paged: bool,
+    page_size: u32,
     /// Protobuf would have lost a field that the server has. It is never tried again: that would
     /// cost a second list, and only a downgrade of the server could help.
-    needs_json: bool,
+    pub(super) needs_json: bool,
     is_encoding_forced: bool,
     has_long_shard: bool,
     /// How long watches have worked since the best options were last restored.
@@ -31,21 +31,29 @@ pub(crate) struct Options {
 }
 
 impl Options {
-    pub(crate) fn new(query: &Query, encoding: Encoding) -> Self {
+    pub(crate) fn new(query: &Query, encoding: Encoding, needs_json: bool) -> Self {
         let best = Dialect {
             encoding,
             sends_shard: query.shard.is_some() && !query.by_controller,
         };
-        Self {
+        let mut options = Self {
             best,
             dialect: best,
             is_paged: true,
-            needs_json: false,
+            page_size: query.page_size,
+            needs_json: needs_json && query.encoding.is_none(),
             is_encoding_forced: query.encoding.is_some(),
             has_long_shard: (query.shard.as_ref())
                 .is_some_and(|shard| shard.to_string().len() > LONG_SELECTOR),
             watched: Duration::ZERO,
-        }
+        };
+        options.try_the_best();
+        options
+    }
+
+    /// The `limit` of a list, where 0 means none.
+    pub(crate) fn page_size(&self) -> u32 {
+        if self.is_paged { self.page_size } else { 0 }
     }
 
     /// Gives up the option that may have caused `fault`. Returns false if there is none to give up.
@@ -81,7 +89,7 @@ impl Options {
     /// Call when a watch has worked for this long.
     pub(crate) fn watched(&mut self, time: Duration) {
         self.watched += time;
-        if self.watched >= RETRY_AFTER {
+        if self.watched >= FORGIVENESS {
             self.try_the_best();
         }
     }
@@ -107,7 +115,9 @@ impl Options {
     }
 
     fn try_the_best(&mut self) {
-        (self.dialect, self.is_paged, self.watched) = (self.best, true, Duration::ZERO);
+        self.dialect = self.best;
+        self.is_paged = true;
+        self.watched = Duration::ZERO;
         if self.needs_json {
             self.dialect.encoding = Encoding::Json;
         }

@@ -9,7 +9,10 @@ fn refused(code: u16) -> Option<Fault> {
 /// A response that streamed for this many seconds, and ended so.
 fn ended(fault: Option<Fault>, had_news: bool, seconds: u64) -> Outcome {
     Outcome {
-        on_time: fault.is_none() && seconds >= 300,
+        ending: match fault.is_none() && seconds >= 300 {
+            true => Ending::OnTime,
+            false => Ending::Plain,
+        },
         fault,
         had_news,
         lasted: Duration::from_secs(seconds),
@@ -24,8 +27,12 @@ fn ended(fault: Option<Fault>, had_news: bool, seconds: u64) -> Outcome {
 }
 
 fn watching() -> Protocol {
-    let mut protocol = Protocol::new(&Query::new("v1", "pods"), Encoding::Protobuf);
-    protocol.listed();
+    let mut protocol = Protocol::new(
+        &Query::new("v1", "pods"),
+        Encoding::Protobuf,
+        Learnt::default(),
+    );
+    protocol.listed(true, false);
     protocol.advance(Outcome {
         listed: true,
         ..ended(None, true, 300)
@@ -102,7 +109,7 @@ fn a_watch_list_that_syncs_ends_the_fallback_to_lists() {
         (protocol.step, protocol.is_lists_only()),
         (Step::WatchList, true)
     );
-    protocol.listed();
+    protocol.listed(true, false);
     assert!(!protocol.is_lists_only());
 }
 
@@ -111,9 +118,12 @@ fn a_query_that_has_worked_is_not_given_up_after_a_change_of_shard() {
     let status = br#"{"kind":"Status","apiVersion":"v1","status":"Failure","code":405,"reason":"MethodNotAllowed"}"#;
     let query = Query::new("v1", "pods").without_watch_list();
     let mut changed = watching();
-    changed.restart(&query, Encoding::Json);
+    changed = Protocol::new(&query, Encoding::Json, changed.learnt());
     for (mut protocol, stops) in [
-        (Protocol::new(&query, Encoding::Json), true),
+        (
+            Protocol::new(&query, Encoding::Json, Learnt::default()),
+            true,
+        ),
         (changed, false),
     ] {
         let fault = Some(Status::from_response(405, status).into());
@@ -129,16 +139,16 @@ fn a_list_that_someone_waits_for_skips_a_watch_list_that_stalled() {
         (Some(Fault::Silent(SUSPICIOUS)), 15, Step::List),
         (refused(422), 0, Step::WatchList),
     ] {
-        let mut protocol = Protocol::new(&query, Encoding::Json);
+        let mut protocol = Protocol::new(&query, Encoding::Json, Learnt::default());
         protocol.advance(ended(fault, true, seconds));
         protocol.list_promptly();
         assert_eq!(protocol.step, next);
-        protocol.restart(&query, Encoding::Json);
+        protocol = Protocol::new(&query, Encoding::Json, protocol.learnt());
         assert_eq!(protocol.step, next);
 
         protocol.list_again();
         assert_eq!(protocol.step, Step::WatchList);
-        protocol.listed();
+        protocol.listed(true, false);
         protocol.list_promptly();
         assert_eq!(protocol.step, Step::WatchList);
     }
@@ -148,7 +158,7 @@ fn a_list_that_someone_waits_for_skips_a_watch_list_that_stalled() {
 fn a_buffering_proxy_need_not_be_found_again_after_a_change_of_shard() {
     let mut protocol = watching();
     protocol.advance(ended(Some(Fault::Withheld), false, 80));
-    protocol.restart(&Query::new("v1", "pods"), Encoding::Json);
+    protocol = Protocol::new(&Query::new("v1", "pods"), Encoding::Json, protocol.learnt());
     assert_eq!(protocol.step, Step::List);
     assert_eq!(protocol.fallbacks(), [Fallback::ShortWatches]);
 }
@@ -159,14 +169,16 @@ fn a_watch_list_that_stalls_partway_is_followed_by_a_short_watch_that_judges_the
         (true, &[Fallback::List, Fallback::ShortWatches][..]),
         (false, &[Fallback::List]),
     ] {
-        let mut protocol = Protocol::new(&Query::new("v1", "pods"), Encoding::Json);
+        let mut protocol =
+            Protocol::new(&Query::new("v1", "pods"), Encoding::Json, Learnt::default());
         protocol.advance(ended(Some(Fault::Silent(SUSPICIOUS)), true, 15));
-        protocol.listed();
+        protocol.listed(true, false);
         protocol.advance(ended(None, true, 0));
         assert!(protocol.step == Step::Watch && protocol.wants_short_watch());
 
         let mut short = ended(None, true, 15);
-        (short.on_time, short.arrival.event_before_timeout) = (true, !is_held);
+        short.ending = Ending::OnTime;
+        short.arrival.event_before_timeout = !is_held;
         protocol.advance(short);
         assert_eq!(protocol.fallbacks(), fallbacks);
     }

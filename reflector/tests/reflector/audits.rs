@@ -42,8 +42,14 @@ async fn an_audit_names_what_was_lost_and_has_repaired_it_when_it_returns() {
     ));
     let stats = run.monitor.stats();
     assert_eq!(
-        (stats.audits, stats.drifted, stats.errors, stats.in_doubt),
-        (1, 4, 0, false)
+        (
+            stats.audits,
+            stats.drifted,
+            stats.amended,
+            stats.errors,
+            stats.in_doubt
+        ),
+        (1, 3, 1, 0, false)
     );
 }
 

@@ -33,7 +33,7 @@ async fn a_bookmark_saves_a_relist() {
         .unwrap();
     server.bookmark();
     assert!(
-        matches!(run.changes.recv().await, Some(Change::Progress(v)) if v.as_str() == server.resource_version())
+        matches!(run.changes.recv().await, Some(Change::Progress(v)) if v.version.as_ref().unwrap().as_str() == server.resource_version())
     );
     server.restart();
     create(&server, "b");
@@ -174,7 +174,9 @@ async fn an_oversized_object_is_an_error_until_it_is_gone() {
     assert!(error.to_string().contains("default/big"), "{error}");
     let is_unpaged = |r: &Request| r.verb() == Verb::List && r.param("limit").is_none();
     assert!(!server.requests().iter().any(is_unpaged));
-    assert!(run.changes.is_empty());
+    while let Ok(change) = run.changes.try_recv() {
+        assert!(matches!(change, Change::Progress(_)), "{change:?}");
+    }
     server.delete(MAPS, "default/big").unwrap();
     assert_eq!(names(&run.list().await), ["a"]);
 }

@@ -112,7 +112,7 @@ async fn other_shards_are_never_decoded_but_move_the_version() {
         let change = run.changes.recv().await.unwrap();
         assert_eq!(matches!(change, Change::Put(_)), expected);
         assert_eq!(
-            change.resource_version().as_str(),
+            change.resource_version().unwrap().as_str(),
             server.resource_version()
         );
         ours += usize::from(expected);

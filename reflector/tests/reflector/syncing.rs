@@ -171,19 +171,17 @@ async fn time_blocked_on_the_sink_is_not_silence() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_order_to_relist_or_to_change_the_query_keeps_unchanged_objects() {
+async fn a_relist_and_a_seeded_reflector_keep_unchanged_objects() {
     let server = server_with(&["a", "b"]);
-    let mut run = Run::start(&server, maps());
+    let reflector = Reflector::new(&server.client(), maps());
+    let seed = reflector.seed();
+    let mut run = Run::of(reflector);
     let first = run.list().await;
     run.control.relist();
     assert!(Object::ptr_eq(&first[0], &run.list().await[0]));
 
-    // The old query's request is dropped, though the server has yet to answer it.
-    server.inject(Verb::Watch, Fault::hang());
-    run.control.relist();
-    sleep(Duration::from_secs(1)).await;
-    (run.control).set_query(maps().fields("metadata.name=b".parse().unwrap()));
-    let start = Instant::now();
-    let list = run.list().await;
-    assert!(list.len() == 1 && Object::ptr_eq(&first[1], &list[0]) && start.elapsed().is_zero());
+    let only_b = maps().fields("metadata.name=b".parse().unwrap());
+    let successor = Reflector::new(&server.client(), only_b).seeded([seed]);
+    let list = Run::of(successor).list().await;
+    assert!(list.len() == 1 && Object::ptr_eq(&first[1], &list[0]));
 }

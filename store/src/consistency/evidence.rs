@@ -1,156 +1,167 @@
-//! Decides whether a store reflects one write, and if it does not, which change to wait for.
+//! Decides whether a cache reflects one write. No I/O, no lock and no clock.
+//!
+//! Three things are evidence:
+//!
+//! 1. The cache holds the object at the written version.
+//! 2. The cache's version has *moved* to the write's or beyond, within one history. A version that
+//!    was already higher proves nothing: it may be of a history that etcd has lost.
+//! 3. A catch-up that was asked for after the write has completed.
+//!
+//! Time is none. It only decides when to ask for the catch-up.
 
 use std::cmp::Ordering;
-use std::sync::{Arc, atomic};
+use std::sync::Arc;
 use std::time::Duration;
 
-use kinformer_watch::{Header, ResourceVersion};
+use kinformer_watch::{CacheState, CacheStatus, CatchUp, Header, ResourceVersion, Source};
 use tokio::time::Instant;
 
 use crate::Write;
-use crate::contents::Contents;
-use crate::partition::Partition;
-use crate::position::Position;
-use crate::shared::Shared;
-use crate::waiters::Cue;
-use crate::write::End;
+use crate::write::{Effect, Target};
 
-/// How long a write is waited for in a cache without a comparable version. No bookmark will ever
-/// cover the write there, so the usual expiry would block its owner for minutes.
-const UNORDERED_EXPIRY: Duration = Duration::from_secs(30);
+/// How long an event that must come is waited for, before the server is asked. A watch that is late
+/// shows a server in trouble, which needs no more requests.
+const SURE_PATIENCE: Duration = Duration::from_secs(30);
+/// The same for an event that may never come. A healthy watch brings it well within this.
+const UNSURE_PATIENCE: Duration = Duration::from_millis(250);
 
 /// A write that has not been seen yet.
 pub(super) struct Pending {
     pub(super) write: Write,
-    /// The highest version among this write and the owner's earlier ones. The cache must reach it
-    /// before a missing object counts as deleted, since until then the cache may not have seen the
-    /// object's creation.
-    pub(super) highest: Option<ResourceVersion>,
-    pub(super) recorded: Instant,
-    pub(super) expires: Instant,
-    /// The value of `Shared::rewinds` when the write was recorded. If the partition is rewound
-    /// after that, the write may be lost, and is no longer waited for.
-    pub(super) rewinds: u64,
+    /// Whether the cache's selectors are known to take the object at `write.version`.
+    is_selected: bool,
+    /// The version of the cache that counts as evidence.
+    pub(super) needed: Option<u128>,
+    history: u64,
+    /// Whether the cache held the written version beforehand, while it had no watch. That may be
+    /// another write, of a lost history.
+    has_twin: bool,
+    recorded: Instant,
+    pub(super) request: Option<Arc<CatchUp>>,
 }
 
-/// Why a store does not reflect a write yet.
-pub(super) struct Lack {
-    pub(super) partition: Arc<Partition>,
-    pub(super) read: Option<ResourceVersion>,
-    /// The change that must happen before it is worth checking again.
-    pub(super) cue: Cue,
-    pub(super) expires: Instant,
+/// What a cache shows at one moment.
+pub(super) struct Sight<'a> {
+    pub(super) status: &'a CacheStatus,
+    /// The written object, if the cache has that uid.
+    pub(super) held: Option<&'a Header>,
+    /// Without one, no catch-up can be asked for, and versions are taken at their word.
+    pub(super) source: Option<&'a dyn Source>,
 }
 
-/// A store, whatever the type of its objects.
-pub(super) trait Cache: Send + Sync {
-    /// The namespaces of this store that must reflect a write to `namespace`. A write without a
-    /// namespace concerns every partition.
-    fn concerned(&self, namespace: Option<&str>) -> Vec<Arc<str>>;
+impl Pending {
+    /// `earlier` is an unseen write with the same target, for which this one stands from now on.
+    /// `None` if there is nothing to wait for.
+    pub(super) fn new(
+        mut write: Write,
+        earlier: Option<Self>,
+        sight: &Sight<'_>,
+        now: Instant,
+    ) -> Option<Self> {
+        let selects = (sight.source.zip(write.answer.take())).and_then(|(s, h)| s.selects(&h));
+        if selects == Some(false) {
+            if sight.held.is_none() && earlier.is_none() {
+                return None;
+            }
+            write.effect = Effect::Excluded(write.version.take()?);
+        }
+        let (mut is_selected, mut history) = (selects == Some(true), sight.status.history);
+        if let Some(earlier) = earlier {
+            history = earlier.history;
+            is_selected |= earlier.is_selected && write.effect != Effect::Stored;
+            let is_higher = number(&earlier.write.version) > number(&write.version);
+            let is_named = matches!(write.target, Target::Object(..));
+            if write.version.is_none() || is_higher && !is_named {
+                write.version = earlier.write.version;
+            }
+            if let (Effect::Unknown(new), Effect::Unknown(old)) =
+                (&mut write.effect, earlier.write.effect)
+            {
+                *new = old.max(*new);
+            }
+        }
 
-    fn rewinds(&self) -> u64;
+        let (order, status) = (sight.order(&write), sight.status);
+        if write.effect != Effect::Stored && order.is_some_and(Ordering::is_ge) {
+            // The object has arrived, so from now on its absence is its end.
+            write.version = None;
+        }
+        let (mut needed, reached) = (number(&write.version), number(&status.version));
+        let is_at_the_write = status.state == CacheState::Live && reached == needed;
+        if write.effect == Effect::Stored && sight.source.is_some() && !is_at_the_write {
+            needed = needed.map(|needed| needed.max(reached.map_or(0, |at| at.saturating_add(1))));
+        }
+        let is_watched = matches!(status.state, CacheState::Live | CacheState::Unverified);
+        Some(Self {
+            has_twin: order == Some(Ordering::Equal) && !is_watched && sight.source.is_some(),
+            write,
+            is_selected,
+            needed,
+            history,
+            recorded: now,
+            request: None,
+        })
+    }
 
-    fn was_rewound_since(&self, namespace: &str, rewinds: u64) -> bool;
-
-    /// Checks one write. Returns `None` if the store reflects it, has been rewound since, or no
-    /// longer holds the namespace.
-    fn lack(&self, namespace: &str, pending: &Pending) -> Option<Lack>;
-}
-
-impl<T: Send + Sync> Cache for Shared<T> {
-    fn concerned(&self, namespace: Option<&str>) -> Vec<Arc<str>> {
-        let layout = self.layout.read();
-        match namespace {
-            Some(name) => Vec::from_iter(layout.find(name).map(|_| name.into())),
-            None => layout
-                .iter()
-                .map(|p| p.namespace.clone().unwrap_or_default())
-                .collect(),
+    pub(super) fn is_seen(&self, sight: &Sight<'_>) -> bool {
+        let (status, can_ask) = (sight.status, sight.source.is_some());
+        if (self.request.as_ref()).is_some_and(|request| request.is_met_by(status)) {
+            return true;
+        }
+        let is_reached = (self.history == status.history || !can_ask)
+            && self.needed.is_some()
+            && number(&status.version) >= self.needed;
+        let order = sight.order(&self.write);
+        let has_arrived =
+            self.write.version.is_none() || is_reached || order.is_some_and(Ordering::is_ge);
+        match (&self.write.effect, sight.held) {
+            (Effect::Unknown(_), _) => false,
+            (Effect::Stored, _) if !can_ask => has_arrived || status.version == self.write.version,
+            (Effect::Stored, Some(_)) => match order {
+                Some(Ordering::Equal) => !self.has_twin || is_reached,
+                Some(Ordering::Greater) => is_reached,
+                _ => false,
+            },
+            // If the cache should have the object, it has been deleted since, or its event was lost.
+            (Effect::Stored, None) => is_reached && !self.is_selected,
+            (_, None) => has_arrived,
+            (Effect::Deleted, Some(held)) => has_arrived && held.is_deleting(),
+            (Effect::Removed, Some(_)) => false,
+            (Effect::Excluded(at), Some(held)) => {
+                let is_back = held.resource_version().compare(at) == Some(Ordering::Greater);
+                is_back && self.history == status.history
+            }
         }
     }
 
-    fn rewinds(&self) -> u64 {
-        self.rewinds.load(atomic::Ordering::Acquire)
-    }
-
-    fn was_rewound_since(&self, namespace: &str, rewinds: u64) -> bool {
-        (self.layout.read().find(namespace)).is_some_and(|p| p.progress.lock().rewound_at > rewinds)
-    }
-
-    fn lack(&self, namespace: &str, pending: &Pending) -> Option<Lack> {
-        let (contents, write) = (self.contents.read(), &pending.write);
-        let partition = Arc::clone(self.layout.read().find(namespace)?);
-        let progress = partition.progress.lock();
-        let (read, highest) = (progress.position.version(), pending.highest.as_ref());
-        let own_change = || (write.object.as_ref()).map_or(Cue::List, |o| Cue::Key(o.0.clone()));
-        let (cue, expires) = if progress.rewound_at > pending.rewinds {
-            return None;
-        } else if progress.position.is_unordered() {
-            if has_held(&contents, &progress.position, write) && shows_end(&contents, write) {
-                return None;
+    /// When to ask for a catch-up, if the cache goes on showing this.
+    pub(super) fn due(&self, sight: &Sight<'_>) -> Instant {
+        let is_passed =
+            self.needed.is_some() && number(&sight.status.version) >= number(&self.write.version);
+        let must_come = match (&self.write.effect, sight.held) {
+            (Effect::Unknown(lands_by), _) => return *lands_by,
+            (Effect::Stored, Some(_)) => {
+                sight.order(&self.write) == Some(Ordering::Less) && !is_passed
             }
-            (
-                own_change(),
-                pending.expires.min(pending.recorded + UNORDERED_EXPIRY),
-            )
-        } else if !read.is_some_and(|read| has_reached(read, highest)) {
-            // If the write has no version, wait for the cache to have any version.
-            (Cue::version(highest.unwrap_or(&"".into())), pending.expires)
-        } else if !shows_end(&contents, write) {
-            (own_change(), pending.expires)
-        } else {
-            return None;
+            (_, Some(_)) => true,
+            (_, None) => self.is_selected && !is_passed,
         };
-        let read = read.cloned();
-        drop(progress);
-        Some(Lack {
-            partition,
-            read,
-            cue,
-            expires,
-        })
+        match must_come && self.history == sight.status.history {
+            true => self.recorded + SURE_PATIENCE,
+            false => self.recorded + UNSURE_PATIENCE,
+        }
     }
 }
 
-pub(super) fn has_reached(read: &ResourceVersion, written: Option<&ResourceVersion>) -> bool {
-    written.is_none_or(|written| read.compare(written) != Some(Ordering::Less))
+impl Sight<'_> {
+    /// How the version of the cached object compares with the write's.
+    fn order(&self, write: &Write) -> Option<Ordering> {
+        let (held, written) = (self.held?.resource_version(), write.version.as_ref()?);
+        let is_equal = held == written && !held.as_str().is_empty();
+        (held.compare(written)).or(is_equal.then_some(Ordering::Equal))
+    }
 }
 
-/// The written object as the cache has it now, if it has that uid.
-fn current<'a, T>(contents: &'a Contents<T>, write: &Write) -> Option<&'a Header> {
-    let (key, uid) = write.object.as_ref()?;
-    contents.header(key).filter(|header| header.uid() == uid)
-}
-
-/// Whether the cache shows a deleted object as gone, or as terminating if that is enough. True for
-/// a write that is no delete.
-fn shows_end<T>(contents: &Contents<T>, write: &Write) -> bool {
-    let is_back = |header: &Header| {
-        (write.absent_at.as_ref())
-            .is_some_and(|at| header.resource_version().compare(at) == Some(Ordering::Greater))
-    };
-    write.end.is_none_or(|end| {
-        current(contents, write)
-            .is_none_or(|header| end == End::Begun && header.is_deleting() || is_back(header))
-    })
-}
-
-/// Whether the cache has, or recently had, the written state of the object or a later one.
-fn has_held<T>(contents: &Contents<T>, position: &Position, write: &Write) -> bool {
-    let (Some((key, uid)), Some(written)) = (&write.object, &write.version) else {
-        return write
-            .version
-            .as_ref()
-            .is_none_or(|v| position.version() == Some(v));
-    };
-    let shows = |header: &Header| {
-        let version = header.resource_version();
-        version == written && !version.as_str().is_empty()
-            || version.compare(written) == Some(Ordering::Greater)
-            || write.end.is_some() && header.is_deleting()
-    };
-    current(contents, write).is_some_and(shows)
-        || (position.former_states())
-            .filter(|(header, _)| header.key() == key && header.uid() == uid)
-            .any(|(header, is_gone)| *is_gone || shows(header))
+fn number(version: &Option<ResourceVersion>) -> Option<u128> {
+    version.as_ref()?.number()
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use kinformer_store::*;
-use kinformer_watch::{Key, Resource, ResourceVersion, Sink};
+use kinformer_watch::{CacheState, Key, Resource, ResourceVersion, Sink};
 use tokio::time::{Instant, sleep};
 
 use super::*;
@@ -29,13 +29,15 @@ fn setup() -> (ConsistencyStore, Key, Writer<Value>) {
 #[test]
 fn the_highest_write_wins_and_the_error_names_both_versions() {
     let (consistency, owner, mut writer) = setup();
-    for version in ["20", "100", "30", "opaque"] {
-        consistency.wrote_at(&owner, "u", &pods(), at(version));
+    for version in ["20", "100", "30"] {
+        consistency
+            .wrote_at(&owner, "u", &pods(), at(version))
+            .unwrap();
     }
     writer.push(Change::Progress("99".into()));
     assert_eq!(
         consistency.ensure_ready(&owner).unwrap_err().to_string(),
-        "the cache of pods is at version 99, and has not seen the write at version 100"
+        "the cache of pods has not seen the write at version 100, and is live at version 99"
     );
     assert_eq!(consistency.ensure_ready(&"a/other".into()), Ok(()));
     writer.push(Change::Progress("100".into()));
@@ -45,8 +47,12 @@ fn the_highest_write_wins_and_the_error_names_both_versions() {
 #[test]
 fn a_recreated_owner_starts_clean_and_survives_the_old_uids_clear() {
     let (consistency, owner, _writer) = setup();
-    consistency.wrote_at(&owner, "old", &pods(), at("99"));
-    consistency.wrote_at(&owner, "new", &pods(), at("20"));
+    consistency
+        .wrote_at(&owner, "old", &pods(), at("99"))
+        .unwrap();
+    consistency
+        .wrote_at(&owner, "new", &pods(), at("20"))
+        .unwrap();
     consistency.clear(&owner, "old");
     assert_eq!(
         consistency
@@ -64,13 +70,9 @@ fn every_store_of_a_written_resource_must_catch_up() {
     let (consistency, owner, mut first) = setup();
     let (store, mut second) = Store::<Value>::new();
     consistency.track(&Resource::new("v2", "pods"), &store);
-    consistency.wrote_at(&owner, "u", &pods(), at("11"));
-    consistency.wrote_at(
-        &owner,
-        "u",
-        &Resource::new("example.com/v1", "pods"),
-        at("99"),
-    );
+    consistency
+        .wrote_at(&owner, "u", &pods(), at("11"))
+        .unwrap();
     first.push(Change::Progress("11".into()));
     assert_eq!(
         consistency.ensure_ready(&owner).unwrap_err().read_version(),
@@ -85,8 +87,12 @@ fn a_write_is_checked_against_its_own_namespace() {
     let (store, mut writers) = Store::for_namespaces(["a", "b"]);
     let (consistency, owner) = (ConsistencyStore::new(), Key::from("a/owner"));
     consistency.track(&pods(), &store);
-    consistency.wrote_at(&owner, "u", &pods(), object("b/x", "1", 20).header());
-    consistency.wrote_at(&owner, "u", &pods(), object("uncached/x", "2", 99).header());
+    consistency
+        .wrote_at(&owner, "u", &pods(), object("b/x", "1", 20).header())
+        .unwrap();
+    consistency
+        .wrote_at(&owner, "u", &pods(), object("uncached/x", "2", 99).header())
+        .unwrap();
     writers[0].push(replace(&[], 50));
     assert!(consistency.ensure_ready(&owner).is_err());
     writers[1].push(replace(&[], 20));
@@ -108,12 +114,14 @@ fn a_delete_is_seen_once_its_uid_has_come_and_is_gone_or_terminating() {
         Change::Put(terminating),
     ] {
         let (consistency, owner, mut writer) = setup();
-        consistency.wrote_at(
-            &owner,
-            "u",
-            &pods(),
-            Write::deletion(&"a/x".into(), "1", Some(&"11".into())),
-        );
+        consistency
+            .wrote_at(
+                &owner,
+                "u",
+                &pods(),
+                Write::deletion(&"a/x".into(), "1", Some(&"11".into())),
+            )
+            .unwrap();
         assert!(consistency.ensure_ready(&owner).is_err());
         writer.push(Change::Put(object("a/x", "1", 11)));
         assert!(
@@ -121,7 +129,7 @@ fn a_delete_is_seen_once_its_uid_has_come_and_is_gone_or_terminating() {
                 .ensure_ready(&owner)
                 .unwrap_err()
                 .to_string()
-                .ends_with("deletion of a/x")
+                .contains("deletion of a/x")
         );
         writer.push(end);
         assert_eq!(consistency.ensure_ready(&owner), Ok(()));
@@ -134,7 +142,9 @@ async fn wait(
     meanwhile: fn(&ConsistencyStore, &mut Writer<Value>),
 ) -> (Result<(), ErrorKind>, u64) {
     let (consistency, owner, mut writer) = setup();
-    consistency.wrote_at(&owner, "u", &pods(), at("20"));
+    consistency
+        .wrote_at(&owner, "u", &pods(), at("20"))
+        .unwrap();
     let start = Instant::now();
     let (result, ()) = tokio::join!(consistency.wait_ready(&owner, timeout), async {
         sleep(Duration::from_secs(1)).await;
@@ -158,7 +168,7 @@ async fn a_wait_ends_the_moment_its_outcome_is_known() {
     );
     assert_eq!(
         wait(MINUTE, |_, w| w.push(replace(&[], 5))).await,
-        (Err(ErrorKind::Rewound), 1)
+        (Err(ErrorKind::Stale), 60)
     );
     assert_eq!(
         wait(MINUTE, |_, w| w.push(replace(&[], 19))).await,
@@ -167,33 +177,72 @@ async fn a_wait_ends_the_moment_its_outcome_is_known() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_write_that_is_never_seen_expires() {
-    assert_eq!(wait(Duration::MAX, |_, _| ()).await, (Ok(()), 300));
-}
-
-#[test]
-fn a_rewind_forgets_earlier_writes_but_not_later_ones() {
-    let (consistency, owner, mut writer) = setup();
-    consistency.wrote_at(&owner, "u", &pods(), at("20"));
-    writer.push(replace(&[], 5));
-    consistency.wrote_at(&owner, "u", &pods(), at("6"));
-    assert!(consistency.ensure_ready(&owner).is_err());
-    writer.push(Change::Progress("6".into()));
-    assert_eq!(consistency.ensure_ready(&owner), Ok(()));
+async fn neither_time_nor_a_loss_of_trust_passes_a_write() {
+    let day = 24 * 60 * MINUTE;
+    let stale = (Err(ErrorKind::Stale), day.as_secs());
+    assert_eq!(wait(day, |_, _| ()).await, stale);
+    assert_eq!(
+        wait(day, |_, w| w.push(Change::Progress("".into()))).await,
+        stale
+    );
+    assert_eq!(wait(day, |_, w| w.push(replace(&[], 5))).await, stale);
 }
 
 #[tokio::test(start_paused = true)]
-async fn later_writes_do_not_prolong_a_delete_that_is_never_seen() {
-    let (consistency, owner, mut writer) = setup();
-    let json = br#"{"metadata": {"name": "p", "uid": "p", "resourceVersion": "11"}}"#;
-    let pod = kinformer_watch::Object::<Value>::from_json(json).unwrap();
-    consistency.wrote_at(&owner, "u", &pods(), Write::deletion(pod.key(), "p", None));
-    writer.push(Change::Put(pod));
-    for minute in 0..7 {
-        consistency.wrote_at(&owner, "u", &pods(), at("11"));
-        assert_eq!(consistency.ensure_ready(&owner).is_ok(), minute >= 5);
-        sleep(MINUTE).await;
-    }
+async fn a_store_that_cannot_get_the_write_fails_the_wait_at_once() {
+    let unavailable = (Err(ErrorKind::Unavailable), 1);
+    let refuse = |_: &_, writer: &mut Writer<Value>| {
+        let refused = writer.status().turned(CacheState::Refused, None);
+        writer.push(Change::Progress(refused));
+    };
+    assert_eq!(wait(MINUTE, refuse).await, unavailable);
+    assert_eq!(
+        wait(MINUTE, |_, w| *w = Store::new().1).await,
+        (Ok(()), 1),
+        "the store is gone"
+    );
+
+    let ((store, writer), consistency) = (Store::<Value>::new(), ConsistencyStore::new());
+    consistency.track(&pods(), &store);
+    consistency
+        .wrote_at(&"a/owner".into(), "u", &pods(), at("20"))
+        .unwrap();
+    drop(writer);
+    let error = consistency
+        .wait_ready(&"a/owner".into(), MINUTE)
+        .await
+        .unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Unavailable);
+}
+
+#[test]
+fn a_write_to_a_resource_that_is_not_tracked_is_an_error() {
+    let (consistency, owner, _writer) = setup();
+    let misspelt = Resource::new("core/v1", "pods");
+    let error = consistency
+        .wrote_at(&owner, "u", &misspelt, at("20"))
+        .unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Untracked);
+    assert!(error.to_string().contains("core/v1"), "{error}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_store_that_is_fed_out_of_order_passes_what_it_holds_and_refuses_the_rest_at_once() {
+    let ((store, mut writer), consistency) = (Store::new(), ConsistencyStore::new());
+    let (owner, start) = (Key::from("a/owner"), Instant::now());
+    consistency.track(&pods(), &store);
+    let written = versioned("x", "20");
+    consistency
+        .wrote_at(&owner, "u", &pods(), written.header())
+        .unwrap();
+    writer.insert(versioned("other", "30"));
+    let error = consistency.wait_ready(&owner, MINUTE).await.unwrap_err();
+    assert!(
+        error.to_string().contains("DeltaFifo") && start.elapsed().is_zero(),
+        "{error}"
+    );
+    writer.insert(written);
+    assert_eq!(consistency.ensure_ready(&owner), Ok(()));
 }
 
 fn versioned(name: &str, version: &str) -> kinformer_watch::Object<Value> {
@@ -215,29 +264,16 @@ fn a_withdrawn_version_stays_absent_until_it_is_given_again() {
 
 #[test]
 fn without_an_ordered_version_a_write_is_met_by_its_own_object() {
-    for (position, [other, earlier, written, later]) in
-        [("", ["30", "5", "20", "21"]), ("o", ["p", "q", "r", "s"])]
-    {
-        for comes_and_goes in [false, true] {
-            let (consistency, owner, mut writer) = setup();
-            writer.push(Change::Progress(position.into()));
-            consistency.wrote_at(&owner, "u", &pods(), versioned("x", written).header());
-            writer.push(Change::Put(versioned("other", other)));
-            writer.push(Change::Put(versioned("x", earlier)));
-            assert!(consistency.ensure_ready(&owner).is_err());
-            writer.push(Change::Put(versioned("x", written)));
-            writer.push(match comes_and_goes {
-                true => Change::Delete(versioned("x", later).into()),
-                false => Change::Put(versioned("x", later)),
-            });
-            assert_eq!(consistency.ensure_ready(&owner), Ok(()));
-        }
+    for (position, [other, earlier, written]) in [("", ["30", "5", "20"]), ("o", ["p", "q", "r"])] {
+        let (consistency, owner, mut writer) = setup();
+        writer.push(Change::Progress(position.into()));
+        consistency
+            .wrote_at(&owner, "u", &pods(), versioned("x", written).header())
+            .unwrap();
+        writer.push(Change::Put(versioned("other", other)));
+        writer.push(Change::Put(versioned("x", earlier)));
+        assert!(consistency.ensure_ready(&owner).is_err());
+        writer.push(Change::Put(versioned("x", written)));
+        assert_eq!(consistency.ensure_ready(&owner), Ok(()));
     }
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_write_that_cannot_show_in_a_cache_without_a_version_waits_half_a_minute() {
-    let withdraw =
-        |_: &ConsistencyStore, w: &mut Writer<Value>| w.push(Change::Progress("".into()));
-    assert_eq!(wait(Duration::MAX, withdraw).await, (Ok(()), 30));
 }

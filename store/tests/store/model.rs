@@ -70,7 +70,7 @@ fn check(seed: u64, names: usize, steps: u64) {
             17 => {
                 indexes.push(store.index(tags));
                 indexes.retain(|_| rng.usize(..4) > 0);
-                Change::Progress(object.header().resource_version().clone())
+                Change::Progress(object.header().resource_version().clone().into())
             }
             _ => {
                 let kept = rng.f32();

@@ -13,6 +13,7 @@ fn tombstone(object: &Object<Value>) -> Event<Value> {
     Event::Deleted {
         object: object.clone(),
         tombstone: true,
+        released: false,
     }
 }
 

@@ -16,6 +16,8 @@ use crate::printable::Printable;
 pub struct ResourceVersion(SmolStr);
 
 impl ResourceVersion {
+    pub(crate) const EMPTY: Self = Self(SmolStr::new_inline(""));
+
     /// The version as the server wrote it.
     pub fn as_str(&self) -> &str {
         &self.0
@@ -28,6 +30,11 @@ impl ResourceVersion {
     #[doc(alias = "CompareResourceVersion")]
     pub fn compare(&self, other: &Self) -> Option<Ordering> {
         Some(self.magnitude()?.cmp(&other.magnitude()?))
+    }
+
+    /// The version as a number, if it is one that [`compare`](Self::compare) takes, and fits.
+    pub fn number(&self) -> Option<u128> {
+        self.magnitude().and_then(|_| self.0.parse().ok())
     }
 
     fn magnitude(&self) -> Option<(usize, &[u8])> {

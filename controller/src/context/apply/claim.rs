@@ -13,7 +13,7 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use super::ownership::{self, Writer};
-use crate::caches::Cache;
+use crate::caches::{AnyCache, Cache};
 use crate::scheme::Kind;
 use crate::user::Last;
 use crate::{Context, Error, ErrorKind};

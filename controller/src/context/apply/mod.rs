@@ -100,7 +100,7 @@ impl Context {
         }
 
         let cache = self.user.cache::<U>(&kind).await?;
-        cache.synced(key.namespace(), shared.sync_timeout).await?;
+        cache.trusted(key.namespace(), shared.sync_timeout).await?;
         let basis = claim.by_cache(&cache, last.as_ref());
         let answer = claim.write::<U>(&body, basis).await?;
         let last = Last {

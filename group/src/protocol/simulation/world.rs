@@ -10,9 +10,10 @@ use kinformer::sharding::ShardField;
 use super::judge::{Judge, PROBES, probed_slot};
 use super::process::{Cache, Clock, Life, Millis, Process};
 use super::server::Server;
-use crate::marks::{Goal, Goals};
+use crate::marks::Goals;
 use crate::protocol::{Action, Answer, Gate, Pass, Replica, Request, Snapshot, Timing};
 use crate::slots::SlotSet;
+use kinformer::watch::Goal;
 
 /// The defaults.
 pub(super) const TIMING: Timing = Timing {

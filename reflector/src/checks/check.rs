@@ -1,0 +1,302 @@
+//! One check. It reads a [`Survey`], finds the keys in which the cache differs, and then *settles*:
+//! most differences are only changes on their way, so it waits for the watch to bring them.
+
+use std::cmp::Ordering;
+use std::collections::HashSet;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use kinformer_watch::{Key, ResourceVersion};
+use tokio::sync::Semaphore;
+use tokio::time::Instant;
+
+use super::Scene;
+use super::survey::{Focus, Reading, Survey};
+use crate::Audit;
+use crate::alarm::Alarm;
+use crate::fault::Fault;
+use crate::sighting::Likeness;
+
+pub(super) struct Check {
+    pub(super) reading: Reading,
+    pub(super) focus: Focus,
+    pub(super) began: Instant,
+    standard: Standard,
+    /// How long a watch that makes no progress is waited for.
+    patience: Duration,
+    /// The watch's position when the check began.
+    start: Option<ResourceVersion>,
+    /// The keys that have had an event since then.
+    touched: HashSet<Key>,
+    stage: Stage,
+    alarm: Alarm,
+}
+
+/// What settles a difference.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Standard {
+    /// Any event for its key, which shows that the watch works. Content is compared too.
+    NothingLost,
+    /// Only the very uid and version that the server had.
+    NothingLate,
+}
+
+enum Stage {
+    Asking(Pin<Box<dyn Future<Output = Result<Survey, Fault>> + Send>>),
+    Settling(Settling),
+}
+
+struct Settling {
+    /// Cut down to the keys in which the cache differs.
+    survey: Survey,
+    /// The watch's position, and when the wait for it to move further began.
+    progress: (Option<ResourceVersion>, Instant),
+    /// Whether the wait was already restarted for a new watch. That is done once for each position,
+    /// or watches that keep breaking would prolong it for ever.
+    has_rewatched: bool,
+}
+
+/// How a check ended.
+pub(super) struct Findings {
+    /// The objects that differ, and that the watch has had no event for.
+    pub(super) audit: Audit,
+    /// How many of those have the cached uid and version.
+    pub(super) amended: usize,
+    /// Whether some objects came in another encoding, so that their content could not be compared.
+    pub(super) is_incomparable: bool,
+    pub(super) version: Option<ResourceVersion>,
+    pub(super) standing: Standing,
+}
+
+/// Where the watch stood when a check ended.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Standing {
+    /// It was beyond the survey before the check began.
+    Ahead,
+    /// It has brought everything up to the survey's version.
+    Passed,
+    /// It has not, but the cache agrees with the survey.
+    Agreeing,
+    /// It has stopped short.
+    Late,
+}
+
+impl Check {
+    /// Starts a check. With `turns`, it first waits for one.
+    pub(super) fn new<T>(
+        (reading, focus): (Reading, Focus),
+        (standard, patience): (Standard, Duration),
+        turns: Option<Arc<Semaphore>>,
+        scene: &mut Scene<'_, T>,
+    ) -> Self {
+        let start = scene.feed.position().cloned();
+        let from = match reading {
+            Reading::Witness => scene.feed.complete_to(scene.protocol.trust),
+            _ => start.clone(),
+        };
+        let (endpoint, limit) = (scene.endpoint.clone(), scene.protocol.options.page_size());
+        let survey = Survey::read(endpoint, (reading, focus.clone()), from, limit);
+        let asking = async move {
+            let _turn = match &turns {
+                Some(turns) => turns.acquire().await.ok(),
+                None => None,
+            };
+            survey.await
+        };
+        scene.feed.touched.get_or_insert_default();
+        Self {
+            reading,
+            focus,
+            began: Instant::now(),
+            standard,
+            patience,
+            start,
+            touched: HashSet::new(),
+            stage: Stage::Asking(Box::pin(asking)),
+            alarm: Alarm::default(),
+        }
+    }
+
+    /// Takes the version to wait for from the caller, in place of the server.
+    pub(super) fn knowing(mut self, version: ResourceVersion) -> Self {
+        self.start = None;
+        self.stage = Stage::Asking(Box::pin(async { Ok(Survey::at(Some(version))) }));
+        self
+    }
+
+    pub(super) fn is_asking(&self) -> bool {
+        matches!(self.stage, Stage::Asking(_))
+    }
+
+    /// Takes the keys that have had an event since the last call.
+    pub(super) fn touch<T>(&mut self, keys: &[Key], scene: &Scene<'_, T>) {
+        if self.reading == Reading::Version {
+            return;
+        }
+        for key in keys.iter().filter(|&key| self.focus.has(key.into())) {
+            self.touched.insert(key.clone());
+            let Stage::Settling(Settling { survey, .. }) = &mut self.stage else {
+                continue;
+            };
+            // A key that agreed, and changes before the watch has reached the survey, is of an object
+            // that came and went. Without versions there is no telling that from a later change.
+            let is_transient = survey.version.is_some() && scene.protocol.trust.is_ordered();
+            let served = survey.objects.remove(key).or(is_transient.then_some(None));
+            if let Some(served) = served.filter(|_| self.standard == Standard::NothingLate) {
+                let cached = scene.feed.mirror.listing().fingerprint(key.into());
+                if Likeness::of(cached, served) == Likeness::Different {
+                    survey.objects.insert(key.clone(), served);
+                }
+            }
+        }
+    }
+
+    pub(super) fn poll<T>(
+        &mut self,
+        cx: &mut Context<'_>,
+        scene: &Scene<'_, T>,
+    ) -> Poll<Result<Findings, Fault>> {
+        loop {
+            match &mut self.stage {
+                Stage::Asking(asking) => {
+                    let survey = ready!(asking.as_mut().poll(cx))?;
+                    self.stage = Stage::Settling(Settling {
+                        survey: self.differences(survey, scene),
+                        progress: (scene.feed.position().cloned(), Instant::now()),
+                        has_rewatched: false,
+                    });
+                }
+                Stage::Settling(settling) => {
+                    let standing = match settling.standing(self.reading, &self.start, scene) {
+                        Some(standing) => standing,
+                        None => {
+                            ready!(
+                                (self.alarm).poll(cx, settling.idle_since(scene) + self.patience)
+                            );
+                            Standing::Late
+                        }
+                    };
+                    let survey = std::mem::take(&mut settling.survey);
+                    return Poll::Ready(Ok(self.findings(survey, standing, scene)));
+                }
+            }
+        }
+    }
+
+    fn differences<T>(&self, mut survey: Survey, scene: &Scene<'_, T>) -> Survey {
+        let listing = scene.feed.mirror.listing();
+        let mut expect_absent = |key: &Key| {
+            if self.focus.has(key.into()) && !survey.objects.contains_key(key) {
+                survey.objects.insert(key.clone(), None);
+            }
+        };
+        match (self.reading, &self.focus.name) {
+            (Reading::Witness | Reading::Version, _) => {}
+            (_, Some(name)) => {
+                let namespace = self.focus.namespace.as_deref().unwrap_or_default();
+                expect_absent(&Key::new(namespace, name));
+            }
+            (_, None) => (listing.0.iter()).for_each(|entry| expect_absent(entry.header().key())),
+        }
+        survey.objects.retain(|key, served| {
+            match (
+                self.standard,
+                Likeness::of(listing.fingerprint(key.into()), *served),
+            ) {
+                (Standard::NothingLate, likeness) => likeness == Likeness::Different,
+                (_, likeness) => likeness != Likeness::Same && !self.touched.contains(key),
+            }
+        });
+        survey.objects.shrink_to_fit();
+        survey
+    }
+
+    fn findings<T>(&self, survey: Survey, standing: Standing, scene: &Scene<'_, T>) -> Findings {
+        let mut findings = Findings {
+            audit: Audit::default(),
+            amended: 0,
+            is_incomparable: false,
+            version: survey.version,
+            standing,
+        };
+        let mut differences = Vec::from_iter(survey.objects);
+        differences.retain(|(key, _)| !self.touched.contains(key));
+        differences.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+        let listing = scene.feed.mirror.listing();
+        for (key, served) in differences {
+            let cached = listing.fingerprint((&key).into());
+            let likeness = Likeness::of(cached, served);
+            findings.amended += usize::from(likeness == Likeness::Amended);
+            match (cached, served) {
+                _ if likeness == Likeness::Incomparable => findings.is_incomparable = true,
+                (None, _) => findings.audit.missing.push(key),
+                (_, None) => findings.audit.extra.push(key),
+                _ => findings.audit.stale.push(key),
+            }
+        }
+        findings
+    }
+}
+
+impl Findings {
+    /// How many objects differ by a change that had an event.
+    pub(super) fn lost(&self) -> usize {
+        self.audit.missing.len() + self.audit.extra.len() + self.audit.stale.len() - self.amended
+    }
+}
+
+impl Settling {
+    /// Where the watch stands, if there is no point in waiting for it.
+    fn standing<T>(
+        &self,
+        reading: Reading,
+        start: &Option<ResourceVersion>,
+        scene: &Scene<'_, T>,
+    ) -> Option<Standing> {
+        // A version that is only waited for is reached with its first event, as a write's is.
+        let position = match reading {
+            Reading::Version => scene.feed.position().cloned(),
+            _ => scene.feed.complete_to(scene.protocol.trust),
+        };
+        if self.survey.is_below(start.as_ref()) {
+            Some(Standing::Ahead)
+        } else if self
+            .order(position.as_ref(), scene)
+            .is_some_and(Ordering::is_ge)
+        {
+            Some(Standing::Passed)
+        } else {
+            let agrees = reading != Reading::Version && self.survey.objects.is_empty();
+            agrees.then_some(Standing::Agreeing)
+        }
+    }
+
+    /// Since when the watch has made no progress towards the survey's version.
+    fn idle_since<T>(&mut self, scene: &Scene<'_, T>) -> Instant {
+        let position = scene.feed.position();
+        let lag = scene.watch.and_then(|watch| watch.lag).unwrap_or_default();
+        if self.order(position, scene).is_none() {
+            return self.progress.1 + lag;
+        }
+        if position != self.progress.0.as_ref() {
+            self.progress = (position.cloned(), Instant::now());
+            self.has_rewatched = false;
+        }
+        if let Some(watch) = scene
+            .watch
+            .filter(|w| w.sent > self.progress.1 && !self.has_rewatched)
+        {
+            self.progress.1 = watch.sent;
+            self.has_rewatched = true;
+        }
+        let heard = scene.watch.and_then(|watch| watch.heard);
+        heard.map_or(self.progress.1, |at| at.max(self.progress.1)) + lag
+    }
+
+    fn order<T>(&self, at: Option<&ResourceVersion>, scene: &Scene<'_, T>) -> Option<Ordering> {
+        let at = at.filter(|_| scene.protocol.trust.is_ordered())?;
+        at.compare(self.survey.version.as_ref()?)
+    }
+}
