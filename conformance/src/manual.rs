@@ -16,5 +16,6 @@ pages! {
     scopes: "docs/scopes.md",
     sharding: "docs/sharding.md",
     testing: "docs/testing.md",
+    trust: "docs/trust.md",
     webhooks: "docs/webhooks.md",
 }
