@@ -25,7 +25,7 @@ struct Exporter {
 
 fn server() -> Server {
     // Replicas' ids and jitter come from this thread's generator.
-    fastrand::seed(1);
+    fastrand::seed(2);
     let server = Server::new();
     for n in 0..PODS {
         let pod = json!({"metadata": {"namespace": "shop", "name": format!("pod-{n}")}});

@@ -126,8 +126,11 @@ impl<T> Feed<T> {
             Frame::Modified(raw) => return self.object_event(Verb::Modified, raw, encoding),
             Frame::Deleted(raw) => return self.object_event(Verb::Deleted, raw, encoding),
             Frame::Error(status) => return Err(status.into()),
-            Frame::Bookmark(bookmark) => resumable(bookmark.resource_version().clone())
-                .is_some_and(|version| self.advance(version, false).is_ok()),
+            Frame::Bookmark(bookmark) => {
+                let version = bookmark.resource_version();
+                self.mirror.seeds.expire(|| version.clone());
+                resumable(version.clone()).is_some_and(|at| self.advance(at, false).is_ok())
+            }
             _ => false,
         };
         Ok(Effect {

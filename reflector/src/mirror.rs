@@ -22,7 +22,7 @@ use crate::{Monitor, Query, ShardFiltering, mistakes};
 pub(crate) struct Mirror<T> {
     /// Shared with the reflectors that this one seeds.
     emitted: Arc<Mutex<Listing<T>>>,
-    /// Empty after the first list.
+    /// Empty once the watch has come as far as they had.
     pub(crate) seeds: Seeds<T>,
     decoder: Decoder<T>,
 }
@@ -153,7 +153,7 @@ impl<T> Mirror<T> {
             }
         }
         *self.listing() = listing;
-        self.seeds = Seeds::default();
+        self.seeds.listed(&version);
         let mut snapshot = Snapshot::new(objects, version).with_undecodable(undecodable);
         snapshot.has_new_encoding = self.decoder.has_new_encoding;
         snapshot
@@ -172,7 +172,13 @@ impl<T> Mirror<T> {
         let position = emitted.0.get_index_of(&raw.key());
         let known = position.map(|position| &emitted.0[position]);
         let neighbour = known.or(emitted.0.last()).map(Entry::header);
-        let (entry, prior) = self.decoder.entry(raw, encoding, known, neighbour)?;
+        self.seeds.expire(|| raw.resource_version());
+        let seeded = self.seeds.entry(raw.key());
+        let (mut entry, prior) = self.decoder.entry(raw, encoding, known, neighbour)?;
+        // The sink may have this very state from a seed, and would take another allocation for a change.
+        if let Some(seeded) = seeded.filter(|seeded| seeded.digest == entry.digest) {
+            entry = seeded;
+        }
         let sighting = entry.sighting();
         if !self.decoder.has_labels(&entry) {
             drop(emitted);

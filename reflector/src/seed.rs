@@ -21,7 +21,11 @@ pub struct Seed<T> {
 }
 
 /// The seeds of one reflector, by their namespace.
-pub(crate) struct Seeds<T>(HashMap<Option<String>, Seed<T>>);
+pub(crate) struct Seeds<T> {
+    all: HashMap<Option<String>, Seed<T>>,
+    /// Once the reflector has listed, the version that they had reached then.
+    until: Option<u128>,
+}
 
 impl<T> Seed<T> {
     pub(crate) fn new(query: Arc<Query>, monitor: Monitor) -> Self {
@@ -41,21 +45,39 @@ impl<T> Seeds<T> {
             seed.query.resource == query.resource && form(&seed.query) == form(query)
         };
         let named = |seed: Seed<T>| (seed.query.only_namespace().map(String::from), seed);
-        Self(seeds.into_iter().filter(fits).map(named).collect())
+        Self {
+            all: seeds.into_iter().filter(fits).map(named).collect(),
+            until: None,
+        }
     }
 
     pub(crate) fn entry(&self, key: KeyRef<'_>) -> Option<Entry<T>> {
-        if self.0.is_empty() {
+        if self.all.is_empty() {
             return None;
         }
-        let own = self.0.get(&key.namespace().map(String::from));
-        let listing = own.or_else(|| self.0.get(&None))?.listing.lock();
+        let own = self.all.get(&key.namespace().map(String::from));
+        let listing = own.or_else(|| self.all.get(&None))?.listing.lock();
         listing.0.get(&key).cloned()
+    }
+
+    /// Takes a list. The seeds stay only if they have come further, until the watch has too.
+    pub(crate) fn listed(&mut self, version: &ResourceVersion) {
+        let reached = self.knowledge().1.and_then(|position| position.number());
+        match self.until.is_none() && version.number().is_some_and(|own| Some(own) < reached) {
+            true => self.until = reached,
+            false => *self = Self::default(),
+        }
+    }
+
+    pub(crate) fn expire(&mut self, version: impl FnOnce() -> ResourceVersion) {
+        if self.until.is_some() && version().number() > self.until {
+            *self = Self::default();
+        }
     }
 
     /// What the seed that has come furthest has learnt, and the version that it has reached.
     pub(crate) fn knowledge(&self) -> (Learnt, Option<ResourceVersion>) {
-        let all = self.0.values().map(|seed| seed.monitor.knowledge());
+        let all = self.all.values().map(|seed| seed.monitor.knowledge());
         all.max_by_key(|(_, position)| position.as_ref().and_then(ResourceVersion::number))
             .unwrap_or_default()
     }
@@ -63,7 +85,10 @@ impl<T> Seeds<T> {
 
 impl<T> Default for Seeds<T> {
     fn default() -> Self {
-        Self(HashMap::new())
+        Self {
+            all: HashMap::new(),
+            until: None,
+        }
     }
 }
 

@@ -138,7 +138,7 @@ async fn an_optional_controller_and_an_optional_watch_run_while_their_crd_is_ser
         sleep(DISCOVERY).await;
         assert_eq!(flocks.take().await, ["a/geese"]);
         assert_eq!(sets.take().await, ["a/geese", "a/plain"]);
-        assert_eq!(server.open_watches(), 2);
+        assert_eq!(count(&server, Verb::Watch, "flocks"), 1);
         uninstall(&server);
         sleep(DISCOVERY).await;
         // One hears of its flock's deletion, and both of the kind's.

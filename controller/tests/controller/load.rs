@@ -3,7 +3,10 @@
 use super::*;
 
 /// A server with this many owners, and a manager in which each makes one child.
-fn makers(owners: usize, adjust: fn(Controller<Set>) -> Controller<Set>) -> (Server, Manager) {
+pub(crate) fn makers(
+    owners: usize,
+    adjust: fn(Controller<Set>) -> Controller<Set>,
+) -> (Server, Manager) {
     let server = Server::new();
     (0..owners).for_each(|n| _ = create(&server, "replicasets", &format!("a/set-{n}")));
     let controller = Controller::new("maker", async |set: Object<Set>, context: Context| {

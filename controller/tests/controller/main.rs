@@ -22,6 +22,7 @@ mod settings;
 mod sharing;
 mod sources;
 mod triggers;
+mod trust;
 mod types;
 
 use std::future::pending;

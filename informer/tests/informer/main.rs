@@ -1,22 +1,27 @@
 //! Informers, subscribers and the factory, on virtual time.
 
+mod catching_up;
 mod children;
 mod factory;
 mod mistakes;
 mod packed;
 mod scopes;
+mod status;
 mod subscribers;
 mod syncing;
+mod trust;
+mod writes;
 
 use std::time::Duration;
 
 use kinformer::{ErrorKind, Event, Informer, Query, Subscription};
-use kinformer_testkit::{Fault, Server, Verb};
+use kinformer_testkit::{Fault, Request, Server, Verb};
 use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 
 const MAPS: &str = "configmaps";
 const SECOND: Duration = Duration::from_secs(1);
+const MINUTE: Duration = Duration::from_secs(60);
 const HOUR: Duration = Duration::from_secs(3600);
 
 fn maps() -> Query {
@@ -31,6 +36,26 @@ fn create(server: &Server, key: &str) {
             json!({"metadata": {"namespace": namespace, "name": name}}),
         )
         .unwrap();
+}
+
+/// Makes every list and watch of a resource fail, until the faults are cleared.
+fn fail(server: &Server, resource: &str, code: u16) {
+    for verb in [Verb::List, Verb::Watch] {
+        server.inject(verb, Fault::status(code).on(resource).times(usize::MAX));
+    }
+}
+
+fn keys<T>(informer: &Informer<T>) -> Vec<String> {
+    let objects = informer.store().list();
+    let mut keys: Vec<_> = objects.iter().map(|o| o.key().to_string()).collect();
+    keys.sort();
+    keys
+}
+
+fn lists(server: &Server) -> Vec<String> {
+    let is_list = |r: &Request| r.verb() == Verb::List || r.param("sendInitialEvents").is_some();
+    let requests = server.requests().into_iter().filter(is_list);
+    requests.map(|request| request.uri().to_string()).collect()
 }
 
 async fn synced(server: &Server, query: Query) -> Informer<Value> {

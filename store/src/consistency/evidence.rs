@@ -45,6 +45,8 @@ pub(super) struct Sight<'a> {
     pub(super) status: &'a CacheStatus,
     /// The written object, if the cache has that uid.
     pub(super) held: Option<&'a Header>,
+    /// Whether the namespace has yet to join the cache, which it may never do.
+    pub(super) is_outside: bool,
     /// Without one, no catch-up can be asked for, and versions are taken at their word.
     pub(super) source: Option<&'a dyn Source>,
 }
@@ -144,7 +146,7 @@ impl Pending {
                 sight.order(&self.write) == Some(Ordering::Less) && !is_passed
             }
             (_, Some(_)) => true,
-            (_, None) => self.is_selected && !is_passed,
+            (_, None) => self.is_selected && !is_passed && !sight.is_outside,
         };
         match must_come && self.history == sight.status.history {
             true => self.recorded + SURE_PATIENCE,

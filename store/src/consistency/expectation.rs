@@ -179,7 +179,8 @@ impl Expectation {
         };
         cache.look(key, &mut |header| {
             let partitions = cache.partitions();
-            let (status, source) = match partitions.find(&self.namespace) {
+            let partition = partitions.find(&self.namespace);
+            let (status, source) = match &partition {
                 Some(partition) => {
                     let progress = partition.progress.lock();
                     (progress.status(), progress.source.clone())
@@ -199,6 +200,7 @@ impl Expectation {
                 judge(&Sight {
                     status: &status,
                     held: header.filter(|header| header.uid() == uid),
+                    is_outside: partition.is_none(),
                     source: source.as_deref(),
                 })
             });
