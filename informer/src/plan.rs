@@ -166,6 +166,10 @@ impl Source for Plan {
         self.state.read().base.selects(header)
     }
 
+    fn is_changing(&self) -> bool {
+        matches!(self.state.read().phase, Phase::Changing(Some(_)))
+    }
+
     fn catch_up(&self, request: &Arc<CatchUp>) {
         self.ask(|state| {
             if state.catch_ups.len() == state.catch_ups.capacity() {

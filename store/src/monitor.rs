@@ -1,6 +1,7 @@
 //! [`Monitor`], which tells whether a store can be trusted, waits until it can, and has it catch up
 //! with the server.
 
+use std::collections::VecDeque;
 use std::fmt;
 use std::sync::Arc;
 
@@ -131,10 +132,14 @@ impl CatchingUp {
     }
 
     async fn wait_unless(&self, is_excused: impl Fn(&Progress) -> bool) -> Result<(), Cause> {
-        let mut outcome = Ok(());
-        for request in &self.requests {
+        let (mut outcome, mut requests) = (Ok(()), VecDeque::from(self.requests.clone()));
+        while let Some(request) = requests.pop_front() {
             let verdict = |progress: &Progress| match &progress.reported {
-                status if request.is_met_by(status) || is_excused(progress) => Some(Ok(())),
+                _ if is_excused(progress) => Some(Ok(())),
+                // A namespace that has left and come back was answered for while it was away.
+                status if request.is_met_by(status) && progress.stage == Stage::Listed => {
+                    Some(Ok(()))
+                }
                 status if status.state == CacheState::Stopped => {
                     let unexplained = || cause("nothing feeds the store any more");
                     Some(Err(status.cause.clone().unwrap_or_else(unexplained)))
@@ -143,6 +148,10 @@ impl CatchingUp {
             };
             let namespace = request.namespace.as_deref().unwrap_or_default();
             let verdict = self.monitor.until(namespace, Cue::Status, verdict).await;
+            if verdict.is_none() && request.namespace.is_none() {
+                // The watch of all namespaces has given way to one for each of some.
+                requests.extend(self.monitor.catch_up(None, &request.goal).requests);
+            }
             outcome = outcome.and(verdict.unwrap_or(Ok(())));
         }
         outcome

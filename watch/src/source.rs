@@ -18,6 +18,12 @@ pub trait Source: Send + Sync {
     /// field selector.
     fn selects(&self, header: &Header) -> Option<bool>;
 
+    /// Whether the cache may still hold another shard than the one that it [selects](Self::selects).
+    /// Its version then says nothing of an object that it lacks.
+    fn is_changing(&self) -> bool {
+        false
+    }
+
     /// Takes a request, to be [answered](CatchUp::answer) later. Keep only a `Weak` of it: it is
     /// withdrawn when whoever asked drops it.
     fn catch_up(&self, request: &Arc<CatchUp>);

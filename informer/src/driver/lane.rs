@@ -1,7 +1,6 @@
 //! A lane: a reflector and its queue, for one namespace or for all. Its query never changes. A new
 //! scope or shard starts a new lane, and the old one works until the new list is complete.
 
-use std::cmp::Ordering;
 use std::collections::BTreeSet;
 use std::pin::Pin;
 use std::sync::{Arc, Weak};
@@ -13,12 +12,12 @@ use futures_util::future::BoxFuture;
 use tokio::task::coop::unconstrained;
 use tokio::time::{Sleep, sleep};
 
+use super::floor::Floor;
 use crate::plan::LaneView;
 use crate::queue::{AtomicFifo, Batch};
 use crate::reflector::{self, Control, Reflector, Seed};
 use crate::store::{Store, Writer};
-use crate::watch::{CacheState, CacheStatus, CatchUp, Change, Header, ResourceVersion};
-use crate::watch::{Snapshot, Source};
+use crate::watch::{CacheState, CacheStatus, CatchUp, Change, Header, Snapshot, Source};
 use crate::{Event, Query};
 
 /// Small, so that a batch is still in the processor's cache when it is applied.
@@ -52,8 +51,8 @@ pub(super) struct Wanted<T> {
 }
 
 pub(super) enum Stage<T> {
-    /// Holds the version of the last change that an outdated lane made to its objects meanwhile.
-    Listing(Option<ResourceVersion>),
+    /// Holds how far an outdated lane has brought its objects meanwhile.
+    Listing(Floor),
     /// Its list is older than that. The store must not go back, so the list is kept aside, and the
     /// watch brings it up to date there.
     Joining(Box<Joining<T>>),
@@ -61,7 +60,7 @@ pub(super) enum Stage<T> {
 }
 
 pub(super) struct Joining<T> {
-    floor: ResourceVersion,
+    floor: Floor,
     aside: (Store<T>, Writer<T>),
     has_new_encoding: bool,
     deadline: Pin<Box<Sleep>>,
@@ -190,7 +189,7 @@ impl<T: Send + Sync + 'static> Wanted<T> {
         if let Stage::Joining(joining) = &mut self.stage
             && joining.deadline.poll_unpin(cx).is_ready()
         {
-            self.stage = Stage::Listing(None);
+            self.stage = Stage::Listing(Floor::default());
             self.lane.control.relist();
         }
     }
@@ -209,12 +208,15 @@ impl<T: Send + Sync + 'static> Wanted<T> {
     /// Takes a change before the lane serves, and returns the one for the store.
     fn join(&mut self, change: Change<T>, is_shared: bool) -> Option<Change<T>> {
         let shown = self.writer.status();
+        if let (Stage::Listing(floor), Change::Replace(list)) = (&mut self.stage, &change) {
+            floor.listed(list);
+        }
         match (&mut self.stage, change) {
-            (Stage::Listing(Some(floor)), Change::Replace(list))
-                if list.resource_version().compare(floor) == Some(Ordering::Less) =>
+            (Stage::Listing(floor), Change::Replace(list))
+                if !floor.is_reached(list.status.version.as_ref()) =>
             {
                 let mut joining = Box::new(Joining {
-                    floor: floor.clone(),
+                    floor: std::mem::take(floor),
                     aside: Store::new(),
                     has_new_encoding: list.has_new_encoding,
                     deadline: Box::pin(sleep(JOINING)),
@@ -230,10 +232,12 @@ impl<T: Send + Sync + 'static> Wanted<T> {
             }
             (Stage::Joining(joining), change) => {
                 let (store, writer) = &mut joining.aside;
+                joining.floor.watched(&change);
                 writer.apply(change, drop);
                 let status = writer.status();
-                (status.version.as_ref()?.compare(&joining.floor)).filter(|order| order.is_ge())?;
-                let list = Snapshot::new(store.list(), joining.floor.clone());
+                let version = status.version.clone();
+                let version = version.filter(|at| joining.floor.is_reached(Some(at)))?;
+                let list = Snapshot::new(store.list(), version);
                 let mut list = list.with_undecodable(store.undecodable());
                 *list.status = status;
                 list.has_new_encoding = joining.has_new_encoding;
@@ -259,13 +263,12 @@ impl<T: Send + Sync + 'static> Wanted<T> {
         CacheStatus::new(state).turned(state, self.status.cause.clone())
     }
 
-    /// Notes that an outdated lane has brought an object of this one, or a list, to `version`.
-    pub(super) fn raise_floor(&mut self, header: Option<&Header>, version: &ResourceVersion) {
+    /// Takes a list of an outdated lane, or its change to an object that this one may have too.
+    pub(super) fn raise_floor(&mut self, change: &Change<T>) {
         if let Stage::Listing(floor) = &mut self.stage
-            && header.is_none_or(|header| self.lane.query.selects(header) != Some(false))
-            && floor.as_ref().and_then(ResourceVersion::number) < version.number()
+            && (change.header()).is_none_or(|header| self.lane.query.selects(header) != Some(false))
         {
-            *floor = Some(version.clone());
+            floor.raise(change);
         }
     }
 }

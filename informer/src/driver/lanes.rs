@@ -7,6 +7,7 @@ use std::sync::{Arc, Weak};
 use foldhash::fast::RandomState;
 use tokio::sync::Semaphore;
 
+use super::floor::Floor;
 use super::lane::{Lane, Outdated, Stage, Wanted};
 use super::ready::Ready;
 use crate::hub::Hub;
@@ -218,16 +219,15 @@ impl<T: Send + Sync + 'static> Lanes<T> {
 
     /// Tells the lanes that will replace `old` how far it has brought their objects.
     fn raise_floors(&mut self, name: &str, old: &Outdated<T>, change: &Change<T>) {
-        match (change, change.header(), change.resource_version()) {
-            (_, Some(header), Some(version)) if old.serves(header) => {
+        match (change, change.header()) {
+            (_, Some(header)) if old.serves(header) => {
                 let own = self.wanted(header.key().namespace());
-                own.into_iter()
-                    .for_each(|own| own.raise_floor(Some(header), version));
+                own.into_iter().for_each(|own| own.raise_floor(change));
             }
-            (Change::Replace(_), _, Some(version)) => {
+            (Change::Replace(_), _) => {
                 let overlap = |other: &str| other == name || other == ALL || name == ALL;
                 let successors = self.wanted.iter_mut().filter(|(other, _)| overlap(other));
-                successors.for_each(|(_, own)| own.raise_floor(None, version));
+                successors.for_each(|(_, own)| own.raise_floor(change));
             }
             _ => {}
         }
@@ -253,7 +253,7 @@ impl<T: Send + Sync + 'static> Lanes<T> {
             lane,
             has_listed: !predecessors.is_empty() || writer.status().current_at.is_some(),
             writer,
-            stage: Stage::Listing(None),
+            stage: Stage::Listing(Floor::default()),
             status: CacheStatus::new(CacheState::Listing),
             requests: Vec::new(),
         };

@@ -1,6 +1,7 @@
 //! The future that does an informer's work. It has the [`lanes`] follow the [`Plan`], polls those
 //! that were woken, passes catch-ups on to them, and tells subscribers and waiters of a sync.
 
+mod floor;
 mod lane;
 mod lanes;
 mod leader;

@@ -4,6 +4,7 @@ mod catching_up;
 mod children;
 mod factory;
 mod mistakes;
+mod overlaps;
 mod packed;
 mod scopes;
 mod status;

@@ -26,7 +26,7 @@ pub(super) struct Check {
     standard: Standard,
     /// How long a watch that makes no progress is waited for.
     patience: Duration,
-    /// The watch's position when the check began.
+    /// The watch's position when the server was asked. `None` if the caller names the version.
     start: Option<ResourceVersion>,
     /// The keys that have had an event since then.
     touched: HashSet<Key>,
@@ -255,9 +255,9 @@ impl Settling {
         start: &Option<ResourceVersion>,
         scene: &Scene<'_, T>,
     ) -> Option<Standing> {
-        // A version that is only waited for is reached with its first event, as a write's is.
-        let position = match reading {
-            Reading::Version => scene.feed.position().cloned(),
+        // A version that the caller has named is reached with its first event, as a write's is.
+        let position = match (reading, start) {
+            (Reading::Version, None) => scene.feed.position().cloned(),
             _ => scene.feed.complete_to(scene.protocol.trust),
         };
         if self.survey.is_below(start.as_ref()) {

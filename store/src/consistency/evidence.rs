@@ -112,7 +112,8 @@ impl Pending {
         }
         let is_reached = (self.history == status.history || !can_ask)
             && self.needed.is_some()
-            && number(&status.version) >= self.needed;
+            && number(&status.version) >= self.needed
+            && (sight.held.is_some() || !sight.source.is_some_and(Source::is_changing));
         let order = sight.order(&self.write);
         let has_arrived =
             self.write.version.is_none() || is_reached || order.is_some_and(Ordering::is_ge);
