@@ -1,6 +1,7 @@
 use kinformer_watch::Status;
 
 use super::*;
+use crate::timing::LASTING;
 
 fn refused(code: u16) -> Option<Fault> {
     Some(Status::from_response(code, b"no").into())

@@ -2,7 +2,8 @@
 //! chooses: sends its requests, gives their frames to the [`feed`](crate::feed), and hands the
 //! changes to the sink. While it waits for the server, it runs the [`checks`](crate::checks).
 
-use std::cmp::Ordering;
+mod list;
+
 use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;
@@ -10,25 +11,22 @@ use std::task::Poll;
 use std::time::Duration;
 
 use kinformer_client::Client;
-use kinformer_watch::{Closed, Frame, ResourceVersion, Sink};
-use tokio::task::coop::consume_budget;
-use tokio::time::{Instant, sleep_until, timeout};
+use kinformer_watch::{Closed, Frame, Sink};
+use tokio::time::{Instant, sleep_until};
 
 use crate::Error;
 use crate::alarm::Alarm;
-use crate::checks::{Answer, Checks, Scene, Watching};
+use crate::checks::{Checks, Scene, Watching};
 use crate::endpoint::{Endpoint, Response};
 use crate::fault::Fault;
 use crate::feed::Feed;
-use crate::listing::Listing;
 use crate::mirror::Mirror;
 use crate::pace::Pace;
 use crate::probe::{Probe, Proof};
 use crate::protocol::{Ending, Link, Outcome, Protocol, Step, Verdict};
 use crate::report::Report;
 use crate::request::Ask;
-use crate::sighting::resumable;
-use crate::timing::{GRACE, LONG_WATCH, MOMENT, OVERDUE_PAUSE, SHORT_WATCH, WATCH_LIST_STALL};
+use crate::timing::{GRACE, LONG_WATCH, MOMENT, OVERDUE_PAUSE, SHORT_WATCH};
 
 /// All the state of a running reflector.
 pub(crate) struct Exchange<T, S> {
@@ -41,15 +39,6 @@ pub(crate) struct Exchange<T, S> {
     pace: Pace,
     /// When the last response ended.
     idle_since: Instant,
-}
-
-/// A list under way.
-struct List<T> {
-    listing: Listing<T>,
-    /// When it began, if it is a consistent read.
-    current_at: Option<Instant>,
-    /// The version that it cannot be below, unless the cluster was rewound.
-    reached: Option<ResourceVersion>,
 }
 
 /// A watch request under way.
@@ -178,47 +167,6 @@ impl<T, S: Sink<T>> Exchange<T, S> {
         Ok(delay)
     }
 
-    fn begin_list(&mut self) -> List<T> {
-        self.checks.list_began();
-        List {
-            listing: self.feed.mirror.begin(),
-            current_at: Some(Instant::now()),
-            reached: (self.feed.position().cloned()).or(self.feed.mirror.seeds.knowledge().1),
-        }
-    }
-
-    async fn list(&mut self, outcome: &mut Outcome) -> Result<(), Interrupt> {
-        let (limit, mut list) = (self.protocol.options.page_size(), self.begin_list());
-        let first = match &list.reached {
-            Some(reached) if self.may_list_from_watch_cache() => {
-                list.current_at = None;
-                Ask::Recent { reached }
-            }
-            _ => Ask::Page { limit, token: None },
-        };
-        let listed = self.endpoint.list(first, limit, |raw, encoding| {
-            outcome.arrival.any_bytes = true;
-            self.feed.mirror.stage(&mut list.listing, raw, encoding)
-        });
-        let version = listed.await;
-        // Count the gap before the next watch from here: a slow sink can take long over the list.
-        self.idle_since = Instant::now();
-        outcome.encoding = self.endpoint.monitor.stats().encoding;
-        self.deliver_list(list, version?, outcome).await
-    }
-
-    /// Whether the next list need only be no older than our version.
-    ///
-    /// This is for a small, selected list after an ordinary 410. A restart of the server makes all
-    /// its clients relist at once, and on etcd 3.4 each consistent list scans the whole resource,
-    /// however little the selectors leave of it.
-    fn may_list_from_watch_cache(&self) -> bool {
-        let query = &self.endpoint.query;
-        let is_narrow = !(query.fields.is_empty() && query.labels.is_empty());
-        let fits_a_page = self.feed.mirror.listing().0.len() <= query.page_size as usize;
-        self.protocol.has_only_expired() && is_narrow && fits_a_page && !self.checks.is_awaited()
-    }
-
     async fn probe(&mut self, outcome: &mut Outcome) -> Result<(), Interrupt> {
         self.flush().await?;
         let probe = Probe::new(&self.feed, self.protocol.last_ending == Ending::Early);
@@ -290,52 +238,6 @@ impl<T, S: Sink<T>> Exchange<T, S> {
                 .heard(self.feed.position(), Instant::now());
         }
         Ok(())
-    }
-
-    /// Reads a watch-list up to the chunk that holds the end of its list.
-    async fn read_initial_events(
-        &mut self,
-        mut list: List<T>,
-        response: &mut Response,
-        outcome: &mut Outcome,
-    ) -> Result<(), Interrupt> {
-        let mut live_since = None;
-        loop {
-            let chunk = (timeout(WATCH_LIST_STALL, response.body.chunk()).await)
-                .map_err(|_| Fault::Silent(WATCH_LIST_STALL))?
-                .map_err(Fault::Broken)?;
-            let Some(chunk) = chunk else {
-                response.decoder.finish()?;
-                return Err(Fault::Ended.into());
-            };
-            let (now, mut input) = (Instant::now(), &chunk[..]);
-            outcome.arrival.any_bytes = true;
-            while let Some(frame) = response.decoder.decode(&mut input)? {
-                if !matches!(frame, Frame::Added(_) | Frame::Nameless(_)) {
-                    live_since.get_or_insert(now);
-                }
-                match frame {
-                    Frame::Added(raw) | Frame::Modified(raw) => {
-                        (self.feed.mirror).stage(&mut list.listing, raw, response.encoding)?
-                    }
-                    Frame::Deleted(raw) => drop(list.listing.take(raw.key())),
-                    Frame::Bookmark(bookmark) if bookmark.ends_initial_events() => {
-                        let version = resumable(bookmark.resource_version().clone());
-                        self.deliver_list(list, version, outcome).await?;
-                        return self.apply(response, input, now, outcome).await;
-                    }
-                    Frame::Nameless(error) => self.endpoint.nameless(error),
-                    Frame::Error(status) => return Err(status.into()),
-                    _ => {}
-                }
-                // A server that ignored `sendInitialEvents` never sends the closing bookmark. Give
-                // up if other events have been coming for a while without it.
-                if live_since.is_some_and(|since| now > since + WATCH_LIST_STALL) {
-                    return Err(Fault::Ended.into());
-                }
-                consume_budget().await;
-            }
-        }
     }
 
     /// Reads a watch to its clean end.
@@ -441,44 +343,6 @@ impl<T, S: Sink<T>> Exchange<T, S> {
                 None => self.flush().await?,
             }
         }
-    }
-
-    /// Hands a complete list to the sink, and answers those who waited for it.
-    async fn deliver_list(
-        &mut self,
-        list: List<T>,
-        version: Option<ResourceVersion>,
-        outcome: &mut Outcome,
-    ) -> Result<(), Interrupt> {
-        if self.feed.mirror.seeds.knowledge().1.is_none() && !self.protocol.has_listed() {
-            self.feed.mirror.check_first(&list.listing)?;
-        }
-        let is_lower =
-            |(new, old): &(&ResourceVersion, _)| new.compare(old) == Some(Ordering::Less);
-        let rewind = version.as_ref().zip(list.reached).filter(is_lower);
-        if let Some((new, old)) = &rewind {
-            let query = &self.endpoint.query;
-            tracing::warn!("{query}: the cluster went back from version {old} to {new}");
-        }
-        self.endpoint.monitor.update(|stats| {
-            stats.lists += 1;
-            stats.rewinds += u64::from(rewind.is_some());
-        });
-        outcome.listed = true;
-        self.protocol.listed(version.is_some(), rewind.is_some());
-        self.endpoint
-            .monitor
-            .heard(version.as_ref(), Instant::now());
-        self.clear_error();
-        list.current_at.inspect(|&at| self.report.proven(at));
-        let audits = self.checks.listed();
-        let snapshot = self.feed.replace(list.listing, version);
-        self.report.list(snapshot, &self.protocol);
-        self.flush().await?;
-        // A FIFO is not ready again until the list has been taken out of it.
-        self.ready().await?;
-        audits.into_iter().for_each(Answer::send);
-        Ok(())
     }
 
     /// Hands the sink every change so far, and the status that they add up to.
