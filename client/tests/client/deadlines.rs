@@ -81,6 +81,17 @@ async fn a_failed_write_tells_until_when_it_may_land() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_write_whose_admission_webhook_failed_cannot_land() {
+    for (cause, may_land) in [("failed calling webhook \"a\": EOF", false), ("etcd", true)] {
+        let message = format!("Internal error occurred: {cause}");
+        let status = serde_json::json!({"kind": "Status", "code": 500, "message": message});
+        let (client, _) = scripted(move |_| reply(500, &[], Bytes::from(status.to_string())));
+        let error = client.send(post("")).await.unwrap_err();
+        assert_eq!(error.may_land_until().is_some(), may_land, "{error}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_limit_only_ever_shortens_a_timeout() {
     for (query, limit, expected, lands_by) in [
         ("", None, "timeout=60s", 61),
