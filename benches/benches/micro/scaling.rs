@@ -19,10 +19,11 @@ use tokio::task::JoinSet;
 /// Does `size` elements of work, and returns the time that they took without their set-up.
 type Case = fn(usize) -> Duration;
 
-const CASES: [(&str, Case); 7] = [
+const CASES: [(&str, Case); 8] = [
     ("wait-ready", wait_ready),
     ("informer-new", informer_new),
     ("follow-namespaces", follow_namespaces),
+    ("status", status),
     ("wrote-at", wrote_at),
     ("index-get", index_get),
     ("drop-subscribers", drop_subscribers),
@@ -105,6 +106,13 @@ fn informer_new(namespaces: usize) -> Duration {
 }
 
 /// From the start until a watch is open in each namespace. The server's part counts too.
+/// Asks once for each namespace, while none has synced.
+fn status(namespaces: usize) -> Duration {
+    let query = Query::from(maps()).namespaces(names(namespaces));
+    let (informer, _driver) = Informer::<Metadata>::new(&Server::new().client(), query);
+    timed(|| (0..namespaces).for_each(|_| drop(black_box(informer.status()))))
+}
+
 fn follow_namespaces(namespaces: usize) -> Duration {
     block_on(async {
         let server = Server::new();

@@ -345,25 +345,21 @@ impl<T: Cacheable> AnyCache for Cache<T> {
     }
 
     fn staleness(&self) -> Option<String> {
-        let leaders = self
-            .leader
-            .as_ref()
-            .and_then(|leader| trouble(&leader.status()));
-        let cause = leaders.or_else(|| {
+        let own = || {
             let statuses = self.monitor().statuses();
             let troubles: Vec<_> = statuses.iter().filter_map(|(_, s)| trouble(s)).collect();
             // A 403 in some of the matching namespaces does not count. Otherwise labelling a namespace
             // without granting access to it would make the whole manager unready.
             let excuses_some = self.leader.is_some() && troubles.len() < statuses.len();
-            troubles
-                .into_iter()
-                .find(|cause| !(excuses_some && cause == "Forbidden"))
-        });
-        Some(format!(
-            "{}: {}",
-            self.query(),
-            cause.filter(|_| self.is_vital())?
-        ))
+            (troubles.into_iter()).find(|cause| !(excuses_some && cause == "Forbidden"))
+        };
+        let cause = match self.leader.as_ref().and_then(|l| trouble(&l.status())) {
+            _ if !self.is_vital() => return None,
+            Some(cause) => cause,
+            None if self.monitor().status().state == CacheState::Live => return None,
+            None => own()?,
+        };
+        Some(format!("{}: {cause}", self.query()))
     }
 }
 

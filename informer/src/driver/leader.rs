@@ -84,6 +84,8 @@ pub(super) struct Following {
 /// What has come of following since the last poll.
 #[derive(Default)]
 pub(super) struct Lead {
+    /// Whether the namespaces to cache may be others now.
+    pub(super) has_news: bool,
     /// The namespaces that have gone with all their objects, though no watch has said so.
     pub(super) deleted: BTreeSet<String>,
     /// Requests that the namespaces are now up to date for.
@@ -135,6 +137,7 @@ impl Following {
             lead.inquiries.push(request);
         }
         while let Poll::Ready(news) = self.news.poll_next_unpin(cx) {
+            lead.has_news = true;
             match news? {
                 News::Has(name) => {
                     self.leaving.remove(&name);
@@ -161,6 +164,7 @@ impl Following {
             let Poll::Ready(is_deleted) = farewell.poll_unpin(cx) else {
                 return true;
             };
+            lead.has_news = true;
             self.namespaces.remove(name);
             lead.deleted.extend(is_deleted.then(|| name.clone()));
             false

@@ -141,7 +141,7 @@ impl<T: Send + Sync + 'static> Driving<T> {
 
         let lead = self.listen(leader)?;
         match (&self.following, own) {
-            (Some(following), _) if following.has_decided => {
+            (Some(following), _) if following.has_decided && (is_new || lead.has_news) => {
                 let namespaces = Some(&following.namespaces);
                 let mut state = plan.state.write();
                 if state.revision == revision && state.namespaces.as_ref() != namespaces {

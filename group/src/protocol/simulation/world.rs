@@ -278,7 +278,7 @@ impl World {
         let cache = &mut process.cache;
         let landed = goals.of("children").map_or(0, |goal| match goal {
             Goal::Version(version) => version.as_str().parse().unwrap(),
-            Goal::Present => time,
+            _ => time,
         });
         let wait = if landed <= cache.listed {
             0
