@@ -99,6 +99,12 @@ impl<T> Feed<T> {
         }
     }
 
+    /// Whether a catch-up has vouched for a state that the watch has yet to reach.
+    pub(crate) fn owes_a_promise(&self) -> bool {
+        let position = self.position.as_ref().and_then(ResourceVersion::number);
+        self.promises.iter().any(|(_, at)| at.number() > position)
+    }
+
     /// Takes a complete list, and resumes from its version.
     pub(crate) fn replace(
         &mut self,

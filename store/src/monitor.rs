@@ -135,11 +135,7 @@ impl CatchingUp {
         let (mut outcome, mut requests) = (Ok(()), VecDeque::from(self.requests.clone()));
         while let Some(request) = requests.pop_front() {
             let verdict = |progress: &Progress| match &progress.reported {
-                _ if is_excused(progress) => Some(Ok(())),
-                // A namespace that has left and come back was answered for while it was away.
-                status if request.is_met_by(status) && progress.stage == Stage::Listed => {
-                    Some(Ok(()))
-                }
+                status if request.is_met_by(status) || is_excused(progress) => Some(Ok(())),
                 status if status.state == CacheState::Stopped => {
                     let unexplained = || cause("nothing feeds the store any more");
                     Some(Err(status.cause.clone().unwrap_or_else(unexplained)))

@@ -61,7 +61,11 @@ impl CacheStatus {
             history: 0,
             current_at: None,
             cause: None,
-            serial: next_serial(),
+            // Without a list, a cache has reached no goal, whatever was answered before it existed.
+            serial: match state {
+                CacheState::Listing => 0,
+                _ => next_serial(),
+            },
         }
     }
 

@@ -195,3 +195,67 @@ async fn records_that_pile_up_merge_and_still_hold_their_owners_back() {
     writes.wait_ready(&"a/0".into(), HOUR).await.unwrap();
     assert_eq!(keys(&informer), ["a/x"]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_lost_history_proves_no_delete_and_no_departure_from_a_selector() {
+    for is_delete in [true, false] {
+        let server = Server::new();
+        let kept = json!({"metadata": {"namespace": "a", "name": "x", "labels": {"app": "a"}}});
+        server.create(MAPS, kept).unwrap();
+        let backup = server.backup();
+        (0..5).for_each(|n| create(&server, &format!("b/{n}")));
+        (server.patch(MAPS, "a/x", json!({"data": {"lost": "yes"}}))).unwrap();
+        let informer = synced(&server, maps().labels("app=a".parse().unwrap())).await;
+        let owner = Owner::new(&server, &[informer.store()]);
+        fail(&server, MAPS, 503);
+        server.restore(&backup);
+        sleep(SECOND).await;
+
+        if is_delete {
+            let created = owner.create("y").await;
+            server.delete(MAPS, "a/y").unwrap();
+            owner.wrote(Write::deletion(created.key(), created.header().uid(), None));
+        } else {
+            let patch = Patch::merge(&json!({"metadata": {"labels": {"app": "b"}}}));
+            owner.wrote(owner.1.patch("x", &patch).await.unwrap().header());
+        }
+        assert_eq!(owner.wait().await, Err(ErrorKind::Stale), "{is_delete}");
+        server.clear_faults();
+        assert!(owner.wait().await.is_ok());
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_write_is_still_awaited_when_all_namespaces_return_before_any_list() {
+    let server = Server::new();
+    let informer = synced(&server, maps()).await;
+    let owner = Owner::new(&server, &[informer.store()]);
+    fail(&server, MAPS, 503);
+    server.disrupt_watches(Fault::reset_after(0));
+    create(&server, "a/x");
+    owner.wrote(&ResourceVersion::from(&*server.resource_version()));
+    assert_eq!(owner.wait().await, Err(ErrorKind::Stale));
+
+    drop(informer.scope().set_namespaces(["a"]));
+    sleep(SECOND).await;
+    drop(informer.scope().set_all_namespaces());
+    assert_eq!(owner.wait().await, Err(ErrorKind::Stale));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_relist_after_a_catch_up_shows_nothing_from_before_it() {
+    let server = Server::new();
+    let query = maps().labels("app=a".parse().unwrap()).without_watch_list();
+    let informer = synced(&server, query).await;
+    server.set_watch_delay(MAPS, HOUR);
+    let brief = json!({"metadata": {"namespace": "a", "name": "x", "labels": {"app": "a"}}});
+    server.create(MAPS, brief).unwrap();
+    server.delete(MAPS, "a/x").unwrap();
+    informer.catch_up().await.unwrap();
+
+    server.inject(Verb::List, Fault::lag(1));
+    server.disrupt_watches(Fault::error_event(410));
+    sleep(10 * SECOND).await;
+    assert_eq!(informer.stats().reflectors[0].lists, 2);
+    assert!(informer.store().is_empty());
+}

@@ -65,7 +65,8 @@ impl<T, S: Sink<T>> Exchange<T, S> {
         let query = &self.endpoint.query;
         let is_narrow = !(query.fields.is_empty() && query.labels.is_empty());
         let fits_a_page = self.feed.mirror.listing().0.len() <= query.page_size as usize;
-        self.protocol.has_only_expired() && is_narrow && fits_a_page && !self.checks.is_awaited()
+        let must_be_current = self.checks.is_awaited() || self.feed.owes_a_promise();
+        self.protocol.has_only_expired() && is_narrow && fits_a_page && !must_be_current
     }
 
     /// Reads a watch-list up to the chunk that holds the end of its list.

@@ -33,8 +33,8 @@ pub(super) struct Pending {
     /// The version of the cache that counts as evidence.
     pub(super) needed: Option<u128>,
     history: u64,
-    /// Whether the cache held the written version beforehand, while it had no watch. That may be
-    /// another write, of a lost history.
+    /// Whether the cache held a state that would prove the write beforehand, while it had no watch.
+    /// That may be another write, of a lost history.
     has_twin: bool,
     recorded: Instant,
     pub(super) request: Option<Arc<CatchUp>>,
@@ -68,6 +68,7 @@ impl Pending {
             write.effect = Effect::Excluded(write.version.take()?);
         }
         let (mut is_selected, mut history) = (selects == Some(true), sight.status.history);
+        let inherited = earlier.as_ref().and_then(|earlier| earlier.needed);
         if let Some(earlier) = earlier {
             history = earlier.history;
             is_selected |= earlier.is_selected && write.effect != Effect::Stored;
@@ -90,12 +91,21 @@ impl Pending {
         }
         let (mut needed, reached) = (number(&write.version), number(&status.version));
         let is_at_the_write = status.state == CacheState::Live && reached == needed;
-        if write.effect == Effect::Stored && sight.source.is_some() && !is_at_the_write {
+        // A deletion's event often comes before its answer, so there a live cache's version counts.
+        let must_move = write.effect == Effect::Stored || status.state != CacheState::Live;
+        if must_move && sight.source.is_some() && !is_at_the_write {
             needed = needed.map(|needed| needed.max(reached.map_or(0, |at| at.saturating_add(1))));
         }
+        if write.effect != Effect::Stored {
+            needed = needed.and(needed.max(inherited));
+        }
+        let is_held = match (&write.effect, sight.held) {
+            (Effect::Excluded(at), Some(held)) => held.resource_version().number() > at.number(),
+            _ => order == Some(Ordering::Equal),
+        };
         let is_watched = matches!(status.state, CacheState::Live | CacheState::Unverified);
         Some(Self {
-            has_twin: order == Some(Ordering::Equal) && !is_watched && sight.source.is_some(),
+            has_twin: is_held && !is_watched && sight.source.is_some(),
             write,
             is_selected,
             needed,
@@ -132,7 +142,7 @@ impl Pending {
             (Effect::Removed, Some(_)) => false,
             (Effect::Excluded(at), Some(held)) => {
                 let is_back = held.resource_version().compare(at) == Some(Ordering::Greater);
-                is_back && self.history == status.history
+                is_back && self.history == status.history && !self.has_twin
             }
         }
     }
