@@ -3,11 +3,12 @@
 
 use std::time::Duration;
 
+use kinformer::watch::Key;
 use kinformer_testkit::{Fault, Quirk, Verb};
 use tokio::time::sleep;
 
 use crate::faults::PASSING_QUIRKS;
-use crate::world::NAMESPACES;
+use crate::world::{NAMESPACES, any_key};
 use crate::{RECOVERY, Run};
 
 /// Long enough for an event to arrive, and too short for a watch to time out more than once.
@@ -22,7 +23,7 @@ impl Run {
             return self.recover().await;
         }
         self.make_healthy().await;
-        let what = match self.rng.u8(..9) {
+        let what = match self.rng.u8(..12) {
             0 => self.restore_that_loses_our_newest_object().await,
             1 => self.restore_that_loses_a_deleted_object().await,
             2 => self.restore_that_writes_below_our_version().await,
@@ -31,10 +32,13 @@ impl Run {
             5 => self.lost_event_and_a_contradiction().await,
             6 => self.lost_event_and_an_audit().await,
             7 => self.restore_while_the_sink_is_busy().await,
+            8 => self.lost_event_and_time().await,
+            9 => self.lost_event_of_an_owner().await,
+            10 => self.new_scope_that_cannot_be_listed().await,
             _ => self.proxy_starts_to_buffer().await,
         };
         self.recover().await;
-        self.reader.set_deceived(false);
+        self.set_deceived(false);
         what.into()
     }
 
@@ -46,7 +50,7 @@ impl Run {
             Some(namespaces) => drop(scope.set_namespaces(namespaces)),
             None => drop(scope.set_all_namespaces()),
         }
-        self.reader.scope_changed();
+        self.readers[0].scope_changed();
         PASSING_QUIRKS
             .iter()
             .for_each(|&quirk| self.server.set_quirk(quirk, false));
@@ -58,7 +62,7 @@ impl Run {
     }
 
     /// Writes an object that each reflector caches, and returns the keys.
-    fn put_everywhere(&self) -> [String; 2] {
+    pub(crate) fn put_everywhere(&self) -> [String; 2] {
         NAMESPACES.map(|namespace| {
             // Each new uid has an even chance of being in the shard.
             while !self.world.put(namespace, "m0") {
@@ -110,7 +114,7 @@ impl Run {
     /// The consumer of deltas is slow, so no watch is open for the restore to break.
     async fn restore_while_the_sink_is_busy(&mut self) -> &'static str {
         self.world.back_up();
-        self.reader.set_deceived(true);
+        self.set_deceived(true);
         self.server.disrupt_watches(Fault::lose_events(usize::MAX));
         for name in ["m1", "m2", "m3"] {
             (NAMESPACES.iter()).for_each(|namespace| _ = self.world.put(namespace, name));
@@ -185,7 +189,7 @@ impl Run {
 
     /// A CRD's new default may concern any object. An upgrade's concerns all that are older than it.
     async fn new_content_under_old_versions(&mut self) -> &'static str {
-        self.reader.set_deceived(true);
+        self.set_deceived(true);
         let is_built_in = self.world.query.resource().is_built_in();
         for key in self.world.keys() {
             if is_built_in || self.rng.bool() {
@@ -205,7 +209,7 @@ impl Run {
 
     /// Runs `write`, of which the open watches tell nothing, and moves them past it.
     async fn unseen(&self, write: impl FnOnce()) {
-        self.reader.set_deceived(true);
+        self.set_deceived(true);
         self.server.disrupt_watches(Fault::lose_events(usize::MAX));
         write();
         self.server.disrupt_watches(Fault::lose_events(0));
@@ -233,17 +237,49 @@ impl Run {
     }
 
     async fn lost_event_and_an_audit(&mut self) -> &'static str {
-        if self.deltas.is_some() {
+        if self.deltas.is_some() || self.readers.len() > 1 {
             return "nothing";
         }
+        let before = self.drifted();
         self.unseen(|| drop(self.put_everywhere())).await;
         let audit = self.informer.audit().await.unwrap();
-        assert_eq!(audit.stale.len(), NAMESPACES.len(), "{audit:?}");
+        // A periodic audit may have come first.
+        let is_periodic = self.audit_period < Duration::from_hours(1);
+        assert!(is_periodic || audit.stale.len() == NAMESPACES.len());
+        assert!(is_periodic || self.drifted() == before + 2, "{audit:?}");
         assert!(
             self.world.is_current(&self.informer),
             "the audit repaired nothing"
         );
         "events are lost, and an audit is asked for"
+    }
+
+    fn drifted(&self) -> u64 {
+        self.reflectors().map(|stats| stats.drifted).sum()
+    }
+
+    async fn lost_event_and_time(&mut self) -> &'static str {
+        // Ten hours are slow to simulate.
+        if self.audit_period > Duration::from_hours(1) && self.rng.u8(..8) > 0 {
+            return "nothing";
+        }
+        self.unseen(|| drop(self.put_everywhere())).await;
+        sleep(self.audit_period * 5 / 4).await;
+        "events are lost, and only the periodic audit can tell"
+    }
+
+    /// The version passes the write, and must not vouch for it.
+    async fn lost_event_of_an_owner(&mut self) -> &'static str {
+        if self.deltas.is_some() {
+            return "nothing";
+        }
+        let mut written = None;
+        let (key, mut rng) = (any_key(&mut self.rng), self.rng.fork());
+        (self.unseen(|| written = Some(self.world.write_to(&key, &mut rng)))).await;
+        let written = written.unwrap();
+        let owner = Key::new(written.key.split_once('/').unwrap().0, "a");
+        self.record(&owner, &written, false, self.owners.floors());
+        "the event of an owner's write is lost"
     }
 
     async fn proxy_starts_to_buffer(&mut self) -> &'static str {

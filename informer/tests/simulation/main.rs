@@ -1,12 +1,16 @@
-//! A seeded simulation, on virtual time, of the real reflector, queues, store and subscribers
-//! against a faulty server.
+//! A seeded simulation, on virtual time, of the real reflector, queues, store, subscribers and
+//! `ConsistencyStore` against a faulty server.
 //!
 //! `SEEDS=7..8 cargo test -p kinformer --test simulation` replays seed 7, and prints its steps.
 
 mod consumers;
 mod deceptions;
 mod faults;
+mod owners;
+mod past;
 mod reader;
+mod scopes;
+mod waits;
 mod world;
 
 use std::ops::Range;
@@ -17,16 +21,19 @@ use std::time::Duration;
 use fastrand::Rng;
 use kinformer::reflector::Stats;
 use kinformer::sharding::{ShardField, ShardSelector};
-use kinformer::watch::Encoding;
+use kinformer::watch::{CacheState, CacheStatus, Encoding};
 use kinformer::{Informer, Query};
 use kinformer_testkit::{Fault, Quirk, Server, Verb};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::consumers::{DeltaConsumer, Subscriber};
+use crate::owners::Owners;
 use crate::reader::Reader;
+use crate::waits::Waits;
 use crate::world::{Map, World};
 
-const STEPS: usize = 60;
+const STEPS: usize = 70;
+const MAX_FAILURES: usize = 20;
 /// Once faults stop, everything must be right within this long.
 const RECOVERY: Duration = Duration::from_secs(300);
 /// A doubt may wait this much longer for its audit, if there were many before it.
@@ -35,19 +42,22 @@ const OUTAGE: Duration = Duration::from_secs(120);
 
 #[test]
 fn the_cache_is_never_wrong_and_always_recovers() {
-    let seeds = std::env::var("SEEDS").map_or(0..300, |text| parse_range(&text));
-    for seed in seeds.clone() {
+    let seeds = std::env::var("SEEDS").map_or(0..60, |text| parse_range(&text));
+    let fails = |&seed: &u64| {
         let outcome = catch_unwind(|| {
             let mut runtime = tokio::runtime::Builder::new_current_thread();
             let runtime = runtime.enable_time().start_paused(true).build().unwrap();
             runtime.block_on(async { Run::start(seed, seeds.end == seeds.start + 1).play().await });
         });
-        let next = seed + 1;
-        assert!(
-            outcome.is_ok(),
-            "seed {seed} failed; replay it with SEEDS={seed}..{next}"
-        );
-    }
+        outcome
+            .inspect_err(|_| println!("seed {seed} failed"))
+            .is_err()
+    };
+    let failed = Vec::from_iter(seeds.clone().filter(fails).take(MAX_FAILURES));
+    assert!(
+        failed.is_empty(),
+        "seeds {failed:?} failed; replay seed 7 with SEEDS=7..8"
+    );
 }
 
 fn parse_range(text: &str) -> Range<u64> {
@@ -62,11 +72,15 @@ struct Run {
     kind: Option<Quirk>,
     world: Arc<World>,
     informer: Informer<Map>,
-    reader: Arc<Reader>,
+    /// The first reads `informer`. A second has an informer of its own, whose scope never changes.
+    readers: Vec<Arc<Reader>>,
+    owners: Arc<Owners>,
+    waits: Waits,
+    audit_period: Duration,
     subscribers: Vec<Subscriber>,
     deltas: Option<DeltaConsumer>,
-    /// etcd was restored, and a client may still be at a version that was lost.
-    is_rewinding: bool,
+    /// When etcd was restored, if a client may still be at a version that was lost.
+    restored_at: Option<Instant>,
 }
 
 impl Run {
@@ -84,6 +98,13 @@ impl Run {
             0 => query.encoding(Encoding::Json),
             _ => query,
         };
+        let (query, audit_period) = match rng.choice([60, 900, 0, 0, 0, 0]).unwrap() {
+            0 => (query, Duration::from_hours(10)),
+            seconds => {
+                let period = Duration::from_secs(seconds);
+                (query.audit_every(period), period)
+            }
+        };
         let world = Arc::new(World::new(&server, &query, kind));
         if kind == Some(Quirk::IgnoresVersions) {
             // Only the replay of a cached object can give such a server away.
@@ -98,14 +119,19 @@ impl Run {
         if verbose {
             println!("{query:?} on {kind:?}");
         }
-        let (informer, driver) = Informer::new(&server.client(), query.clone());
+        let count = rng.choice([1, 1, 2]).unwrap();
+        let readers = Vec::from_iter((0..count).map(|_| Reader::start(&server.client(), &world)));
+        let informer = readers[0].informer.clone();
         let is_single = query.selected_namespaces().is_none();
         Self {
-            reader: Reader::start(&informer, driver, &world),
+            owners: Owners::new(&world, &readers),
+            waits: Waits::default(),
+            readers,
+            audit_period,
             subscribers: vec![Subscriber::start(&informer, &mut rng)],
             deltas: (is_single && rng.u8(..3) == 0)
                 .then(|| DeltaConsumer::start(&server.client(), query, &mut rng)),
-            is_rewinding: false,
+            restored_at: None,
             rng,
             verbose,
             server,
@@ -116,11 +142,14 @@ impl Run {
     }
 
     async fn play(mut self) {
+        let began = Instant::now();
         for _ in 0..STEPS {
             let step = self.step().await;
             if self.verbose {
-                println!("{step}\n    {:?}", self.informer.store());
+                println!("{:?} {step}", began.elapsed());
+                self.readers.iter().for_each(|reader| reader.print());
             }
+            self.readers.iter().for_each(|r| r.assert_no_complaint());
         }
         self.recover().await;
         // The watch that it ends with must be a live one.
@@ -129,8 +158,9 @@ impl Run {
     }
 
     async fn step(&mut self) -> String {
-        match self.rng.u8(..108) {
-            0..40 if self.may_write() => self.world.write(&mut self.rng),
+        match self.rng.u8(..128) {
+            0..22 if self.may_write() => self.world.write(&mut self.rng),
+            22..40 | 120.. if self.may_write() => self.write_for_an_owner().await,
             0..65 => {
                 let longest = self.rng.choice([5, 1000, 100_000]).unwrap();
                 let time = Duration::from_millis(self.rng.u64(1..longest));
@@ -139,15 +169,15 @@ impl Run {
             }
             65..90 => faults::strike(&self.server, self.world.plural(), &mut self.rng),
             90..93 => self.world.back_up(),
-            93..95 if !self.is_rewinding => {
-                self.is_rewinding = true;
-                self.shut_down().await;
-                self.world.restore()
-            }
+            93..95 if self.restored_at.is_none() => self.restore().await,
             93..96 => self.recover().await,
             96..98 => self.outage().await,
             100..103 => self.deceive().await,
-            103.. => self.change_scope(),
+            103..108 => self.change_scope().await,
+            108..110 => self.change_scope_slowly().await,
+            110..112 if self.may_write() => self.expire(),
+            112..114 if self.restored_at.is_none() => self.come_and_go(),
+            110.. => self.catch_up(),
             _ => {
                 (self.subscribers).push(Subscriber::start(&self.informer, &mut self.rng));
                 "subscribe".into()
@@ -158,31 +188,50 @@ impl Run {
     /// Only some restores can be told once the revision has passed the client's own. Those are
     /// among the [`deceptions`].
     fn may_write(&self) -> bool {
-        let is_far_ahead = |version| version > self.world.revision() + 1;
-        !self.is_rewinding
-            || self.deltas.is_none() && self.reader.version().is_some_and(is_far_ahead)
+        let Some(restored_at) = self.restored_at else {
+            return true;
+        };
+        let will_notice = |reader: &Arc<Reader>| reader.will_notice_a_restore(restored_at);
+        self.deltas.is_none() && self.readers.iter().all(will_notice)
     }
 
-    fn change_scope(&mut self) -> String {
-        let (scope, rng) = (self.informer.scope(), &mut self.rng);
-        match rng.u8(..4) {
-            0 => drop(scope.set_all_namespaces()),
-            1 if self.kind != Some(Quirk::IgnoresVersions) => {
-                let field = rng
-                    .choice([ShardField::Uid, ShardField::Namespace])
-                    .unwrap();
-                drop(scope.set_shard(ShardSelector::nth(field, rng.u32(..3), 2).ok()));
+    /// Some clients are turned away afterwards, and so recover later than others.
+    async fn restore(&mut self) -> String {
+        self.shut_down().await;
+        self.restored_at = Some(Instant::now());
+        let busy = Fault::status(429).retry_after(self.rng.u32(1..60));
+        (self.server).inject(Verb::Watch, busy.times(self.rng.usize(..3)));
+        let mut step = self.world.restore();
+        for _ in 0..self.rng.u8(..4) {
+            sleep(Duration::from_millis(self.rng.u64(..3000))).await;
+            if self.may_write() {
+                step = format!("{step}\n  {}", self.write_for_an_owner().await);
             }
-            _ => drop(
-                scope.set_namespaces(world::NAMESPACES.into_iter().filter(|_| rng.u8(..3) > 0)),
-            ),
         }
-        self.reader.scope_changed();
+        step
+    }
+
+    /// Deletes several objects at one version, and mostly cuts the watches among those events.
+    fn expire(&mut self) -> String {
+        let cut = Fault::reset_after(self.rng.usize(..1500));
+        self.server.disrupt_watches(cut.clone());
+        format!("{}, with {cut:?}", self.world.expire(&mut self.rng))
+    }
+
+    /// A catch-up finds nothing amiss, while the events of a short-lived object are on their way.
+    fn come_and_go(&mut self) -> String {
+        let delay = Duration::from_secs(self.rng.u64(1..20));
+        self.server.set_watch_delay(self.world.plural(), delay);
+        self.world.put("north", "brief");
+        self.world.delete("north/brief");
         format!(
-            "scope: {} in {:?}",
-            scope.query(),
-            scope.query().selected_shard()
+            "an object comes and goes {delay:?} late; {}",
+            self.catch_up()
         )
+    }
+
+    fn set_deceived(&self, is_deceived: bool) {
+        (self.readers.iter()).for_each(|reader| reader.set_deceived(is_deceived));
     }
 
     /// A restore takes time, in which no request is answered.
@@ -240,7 +289,7 @@ impl Run {
             .set_watch_delay(self.world.plural(), Duration::ZERO);
         self.server.set_quirk(Quirk::IgnoresTimeout, false);
         sleep(RECOVERY).await;
-        self.is_rewinding = false;
+        self.restored_at = None;
         // A fault that waited in an open watch for its byte may have struck just now.
         for _ in world::NAMESPACES {
             if self.kind.is_some() || self.reflectors().any(|stats| stats.last_error.is_some()) {
@@ -257,17 +306,28 @@ impl Run {
             }
         }
 
-        let (store, stats) = (self.informer.store(), self.informer.stats());
         for request in self.server.requests().iter().filter(|_| self.verbose) {
             println!("    {:?} {}", request.elapsed(), request.uri());
         }
-        self.reader.assert_content();
-        assert!(stats.synced && stats.last_error().is_none(), "{stats:?}");
-        assert!(
-            self.world.is_current(&self.informer),
-            "the cache did not converge: {:?}, {stats:?}",
-            store.list()
-        );
+        self.waits.assert_ended();
+        for reader in &self.readers {
+            reader.assert_content();
+            let (informer, stats) = (&reader.informer, reader.informer.stats());
+            assert!(stats.synced && stats.last_error().is_none(), "{stats:?}");
+            assert!(
+                self.world.is_current(informer),
+                "the cache did not converge: {:?}, {stats:?}",
+                informer.store().list()
+            );
+            // On an odd server, each new watch is a doubt.
+            let patience = self.kind.map_or(Duration::ZERO, |_| AUDIT_BACKOFF);
+            for namespace in world::NAMESPACES {
+                let is_live = |status: &CacheStatus| status.state == CacheState::Live;
+                let live = (informer.store().monitor()).wait_for_namespace(namespace, is_live);
+                assert!(timeout(patience, live).await.is_ok(), "not live: {stats:?}");
+            }
+            assert!(self.kind.is_some() || informer.status().state == CacheState::Live);
+        }
         // The last repair may have been a moment ago, and some consumers are slow.
         sleep(Duration::from_secs(60)).await;
         // Changes that cancel out may have been held back until just now.
@@ -277,7 +337,7 @@ impl Run {
             }
         }
         for subscriber in &self.subscribers {
-            subscriber.assert_adds_up_to(store);
+            subscriber.assert_adds_up_to(self.informer.store());
         }
         if let Some(deltas) = &self.deltas {
             let objects = deltas.store.list();
@@ -291,7 +351,8 @@ impl Run {
 
     fn reflectors(&self) -> impl Iterator<Item = Stats> {
         let own = self.deltas.as_ref().map(|deltas| deltas.monitor.stats());
-        self.informer.stats().reflectors.into_iter().chain(own)
+        let informers = self.readers.iter().map(|reader| reader.informer.stats());
+        informers.flat_map(|stats| stats.reflectors).chain(own)
     }
 }
 

@@ -1,16 +1,17 @@
-//! Writes to the server, and remembers every state that it has had.
+//! Writes to the server, and records each write in its [`Past`].
 
 use std::collections::BTreeMap;
+use std::fmt;
 
 use fastrand::Rng;
-use kinformer::store::Store;
-use kinformer::watch::{Header, Undecodable};
 use kinformer::{Informer, Object, Query};
 use kinformer_testkit::{Backup, Quirk, Server};
 use parking_lot::Mutex;
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
 use serde_json::{Value, json};
+
+use crate::past::{self, Moment, Past, Stored};
 
 pub(crate) const NAMESPACES: [&str; 2] = ["north", "south"];
 
@@ -23,7 +24,8 @@ pub(crate) struct Map {
 /// The count is text in a ConfigMap's `data`, so that protobuf can carry it.
 fn count_in_data<'de, D: Deserializer<'de>>(data: D) -> Result<u64, D::Error> {
     let data = BTreeMap::<String, String>::deserialize(data)?;
-    data["count"].parse().map_err(D::Error::custom)
+    let count = data.get("count").map_or("", String::as_str);
+    count.parse().map_err(D::Error::custom)
 }
 
 fn data(count: impl ToString) -> Value {
@@ -33,26 +35,17 @@ fn data(count: impl ToString) -> Value {
 pub(crate) struct World {
     server: Server,
     pub(crate) query: Query,
-    /// Whether a delete leaves the version of a cache as it was, so that its content may be later.
-    deletes_keep_version: bool,
-    /// One history from the start, and one more for each restore of etcd.
-    histories: Mutex<Vec<Vec<State>>>,
-    backup: Mutex<(Backup, Vec<State>)>,
+    pub(crate) kind: Option<Quirk>,
+    pub(crate) past: Mutex<Past>,
+    backup: Mutex<(Backup, Vec<Moment>)>,
 }
 
-/// What has the selected labels, in any scope, from this revision until the next state's.
-#[derive(Clone)]
-struct State {
-    revision: u64,
-    objects: BTreeMap<String, Stored>,
-}
-
-#[derive(Clone)]
-struct Stored {
-    uid: String,
-    version: String,
-    /// `None` if the object does not fit `Map`.
-    count: Option<u64>,
+/// A write that the server has made.
+pub(crate) struct Written {
+    pub(crate) key: String,
+    /// What the server answered with. For a delete, that is the object's last state.
+    pub(crate) answer: Value,
+    pub(crate) is_delete: bool,
 }
 
 impl World {
@@ -67,16 +60,13 @@ impl World {
                 .create("customresourcedefinitions", definition)
                 .unwrap();
         }
-        let history = vec![State {
-            revision: 0,
-            objects: BTreeMap::new(),
-        }];
+        let past = Past::new();
         Self {
             server: server.clone(),
             query: query.clone(),
-            deletes_keep_version: kind == Some(Quirk::DeletesKeepVersion),
-            backup: Mutex::new((server.backup(), history.clone())),
-            histories: Mutex::new(vec![history]),
+            kind,
+            backup: Mutex::new((server.backup(), past.history().clone())),
+            past: Mutex::new(past),
         }
     }
 
@@ -89,31 +79,59 @@ impl World {
     }
 
     pub(crate) fn restores(&self) -> usize {
-        self.histories.lock().len() - 1
+        self.past.lock().restores()
     }
 
-    /// Makes one write. There are few names, so they are often used again.
+    /// Makes one write, for no owner.
     pub(crate) fn write(&self, rng: &mut Rng) -> String {
         if rng.u8(..10) == 0 {
             self.write_elsewhere();
             return "write another resource".into();
         }
-        let (namespace, name) = (rng.choice(NAMESPACES).unwrap(), format!("m{}", rng.u8(..4)));
-        let (key, tier) = (format!("{namespace}/{name}"), rng.choice(["web", "db"]));
-        let object = json!({
-            "metadata": {"namespace": namespace, "name": name, "labels": {"tier": tier}},
+        let written = self.write_to(&any_key(rng), rng);
+        format!("{}: {written}", self.revision())
+    }
+
+    /// Creates, changes, leaves unchanged or deletes an object. For an empty name, the server
+    /// generates one.
+    pub(crate) fn write_to(&self, key: &str, rng: &mut Rng) -> Written {
+        let (server, plural) = (&self.server, self.plural());
+        let (namespace, name) = key.split_once('/').unwrap();
+        let mut object = json!({
+            "metadata": {"namespace": namespace, "labels": {"tier": rng.choice(["web", "db"])}},
             "data": if rng.u8(..10) == 0 { data("many") } else { data(rng.u32(..)) },
         });
-        let written = match self.server.get(self.plural(), &key) {
-            Err(_) => Some(self.server.create(self.plural(), object).unwrap()),
-            Ok(_) if rng.bool() => Some(self.server.update(self.plural(), object).unwrap()),
-            Ok(_) => self
-                .server
-                .delete(self.plural(), &key)
-                .map(|_| None)
-                .unwrap(),
+        match name {
+            "" => object["metadata"]["generateName"] = "g-".into(),
+            name => object["metadata"]["name"] = name.into(),
+        }
+        let (answer, is_delete) = match (server.get(plural, key), rng.u8(..9)) {
+            (Err(_), _) => (server.create(plural, object), false),
+            (Ok(same), 0) => (server.update(plural, same), false),
+            (Ok(_), 1..5) => (server.update(plural, object), false),
+            (Ok(last), _) => (server.delete(plural, key).map(|_| last), true),
         };
-        self.record(&key, written)
+        let answer = answer.unwrap();
+        let key = format!(
+            "{namespace}/{}",
+            answer["metadata"]["name"].as_str().unwrap()
+        );
+        self.record(&key, Some(&answer).filter(|_| !is_delete));
+        Written {
+            key,
+            answer,
+            is_delete,
+        }
+    }
+
+    /// Removes most objects at one revision.
+    pub(crate) fn expire(&self, rng: &mut Rng) -> String {
+        let mut keys = self.keys();
+        keys.retain(|_| rng.u8(..4) > 0);
+        let names = Vec::from_iter(keys.iter().map(String::as_str));
+        self.server.expire(self.plural(), &names).unwrap();
+        keys.iter().for_each(|key| self.record(key, None));
+        format!("{}: {keys:?} expire", self.revision())
     }
 
     pub(crate) fn write_elsewhere(&self) {
@@ -132,7 +150,7 @@ impl World {
             .or_else(|_| self.server.update(self.plural(), object));
         let (key, written) = (format!("{namespace}/{name}"), written.unwrap());
         let is_selected = (self.query).covers(&key, written["metadata"]["uid"].as_str().unwrap());
-        self.record(&key, Some(written));
+        self.record(&key, Some(&written));
         is_selected
     }
 
@@ -147,31 +165,21 @@ impl World {
         let amended = self
             .server
             .amend(self.plural(), key, json!({"data": data(count)}));
-        self.record(key, Some(amended.unwrap()));
+        self.record(key, Some(&amended.unwrap()));
     }
 
     /// The keys that have the selected labels now.
     pub(crate) fn keys(&self) -> Vec<String> {
-        self.now().objects.into_keys().collect()
+        self.past.lock().objects().keys().cloned().collect()
     }
 
-    fn record(&self, key: &str, written: Option<Value>) -> String {
-        let mut histories = self.histories.lock();
-        let history = histories.last_mut().unwrap();
-        let mut objects = history.last().unwrap().objects.clone();
-        objects.remove(key);
-        objects.extend(
-            written
-                .as_ref()
-                .and_then(|object| self.selected(key, object)),
-        );
-        let revision = self.revision();
-        history.push(State { revision, objects });
-        format!("{revision}: {key} is {}", json!(written))
+    fn record(&self, key: &str, written: Option<&Value>) {
+        let stored = written.and_then(|object| self.selected(object));
+        self.past.lock().record(self.revision(), key, stored);
     }
 
     pub(crate) fn back_up(&self) -> String {
-        let history = self.histories.lock().last().unwrap().clone();
+        let history = self.past.lock().history().clone();
         *self.backup.lock() = (self.server.backup(), history);
         "back up".into()
     }
@@ -179,113 +187,55 @@ impl World {
     pub(crate) fn restore(&self) -> String {
         let (backup, history) = &*self.backup.lock();
         self.server.restore(backup);
-        self.histories.lock().push(history.clone());
+        self.past.lock().restore(history.clone(), self.revision());
         format!("restore to {}", self.revision())
     }
 
-    /// Whether the server ever held what the store does, with every write up to `version`. Each
-    /// namespace of a set has a version of its own, of which `version` is the lowest.
-    pub(crate) fn ever_had(&self, store: &Store<Map>, scope: &Query, version: u64) -> bool {
-        let (objects, undecodable) = (store.list(), store.undecodable());
-        let histories = self.histories.lock();
-        let had = |namespace: &str| {
-            histories.iter().any(|history| {
-                let at = history.partition_point(|state| state.revision <= version) - 1;
-                let end = if namespace.is_empty() && !self.deletes_keep_version {
-                    at + 1
-                } else {
-                    history.len()
-                };
-                let mut states = history[at..end].iter();
-                states.any(|state| state.is(scope, namespace, &objects, Some(&undecodable)))
-            })
-        };
-        match scope.selected_namespaces() {
-            Some(mut namespaces) => {
-                namespaces.all(had)
-                    && objects
-                        .iter()
-                        .all(|o| scope.covers(o.key(), o.header().uid()))
-            }
-            None => had(""),
-        }
-    }
-
     pub(crate) fn is_current(&self, informer: &Informer<Map>) -> bool {
-        let (store, scope) = (informer.store(), informer.scope().query());
-        self.now()
-            .is(&scope, "", &store.list(), Some(&store.undecodable()))
+        let (cached, scope) = (past::contents(informer.store()), informer.scope().query());
+        past::is(&cached, self.past.lock().objects(), &scope, "")
     }
 
     /// Like `is_current`, for a consumer that keeps no list of undecodable objects.
     pub(crate) fn has_now(&self, objects: &[Object<Map>]) -> bool {
-        self.now().is(&self.query, "", objects, None)
+        let past = self.past.lock();
+        let stored = |map: &Object<Map>| {
+            let stored = past.objects().get(&map.key().to_string())?;
+            let is_ours = self.query.covers(map.key(), &stored.uid);
+            (is_ours && *stored.uid == *map.header().uid()).then_some(stored)
+        };
+        let is_right = |map: &Object<Map>, stored: &Stored| {
+            let version = map.header().resource_version().as_str().parse().ok();
+            stored.count.is_none()
+                || stored.count == Some(map.count) && [None, stored.version].contains(&version)
+        };
+        let mut fitting = (past.objects().iter())
+            .filter(|(key, stored)| stored.count.is_some() && self.query.covers(*key, &stored.uid));
+        (objects.iter()).all(|map| stored(map).is_some_and(|stored| is_right(map, stored)))
+            && fitting.all(|(key, _)| objects.iter().any(|map| map.key().to_string() == *key))
     }
 
-    fn now(&self) -> State {
-        self.histories
-            .lock()
-            .last()
-            .unwrap()
-            .last()
-            .unwrap()
-            .clone()
-    }
-
-    fn selected(&self, key: &str, object: &Value) -> Option<(String, Stored)> {
+    fn selected(&self, object: &Value) -> Option<Stored> {
         let metadata = &object["metadata"];
         let stored = Stored {
             uid: metadata["uid"].as_str()?.into(),
-            version: metadata["resourceVersion"].as_str()?.into(),
+            version: metadata["resourceVersion"].as_str()?.parse().ok(),
             count: object["data"]["count"].as_str()?.parse().ok(),
         };
         let has_labels =
             self.query.selected_labels().is_empty() || metadata["labels"]["tier"] == "web";
-        has_labels.then(|| (key.into(), stored))
+        has_labels.then_some(stored)
     }
 }
 
-impl State {
-    /// Compares the keys that start with `prefix`. An object that does not fit must be named, and
-    /// may be cached in an earlier state of the same uid.
-    fn is(
-        &self,
-        scope: &Query,
-        prefix: &str,
-        objects: &[Object<Map>],
-        named: Option<&[Undecodable]>,
-    ) -> bool {
-        let wanted = |header: &&Header| header.key().namespace().unwrap().starts_with(prefix);
-        let stored = |header: &Header| {
-            let stored = self.objects.get(&header.key().to_string());
-            stored.filter(|stored| {
-                stored.uid == header.uid() && scope.covers(header.key(), header.uid())
-            })
-        };
-        let is_at = |s: &Stored, header: &Header| {
-            ["", &s.version].contains(&header.resource_version().as_str())
-        };
-        let count = |fits: bool| {
-            let ours = self
-                .objects
-                .iter()
-                .filter(|entry| entry.0.starts_with(prefix) && scope.covers(entry.0, &entry.1.uid));
-            ours.filter(|entry| entry.1.count.is_some() == fits).count()
-        };
-
-        let mut good = 0;
-        for object in objects.iter().filter(|object| wanted(&object.header())) {
-            match stored(object.header()) {
-                Some(s) if s.count.is_none() => {}
-                Some(s) if s.count == Some(object.count) && is_at(s, object.header()) => good += 1,
-                _ => return false,
-            }
-        }
-        good == count(true)
-            && named.is_none_or(|named| {
-                let mut headers = named.iter().map(Undecodable::header).filter(wanted);
-                headers.clone().count() == count(false)
-                    && headers.all(|h| stored(h).is_some_and(|s| s.count.is_none() && is_at(s, h)))
-            })
+impl fmt::Display for Written {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let verb = if self.is_delete { "was" } else { "is" };
+        write!(f, "{} {verb} {}", self.key, self.answer)
     }
+}
+
+/// There are few names, so they are often used again.
+pub(crate) fn any_key(rng: &mut Rng) -> String {
+    format!("{}/m{}", rng.choice(NAMESPACES).unwrap(), rng.u8(..4))
 }
