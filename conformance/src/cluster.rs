@@ -9,7 +9,7 @@ use kinformer_testkit::conformance::{ControlPlane, KUBE_FLAGS, Process};
 
 use crate::etcd::Etcd;
 use crate::programs::asset;
-use crate::{Api, Identity, Nginx, Proxy, Snapshot, go_command};
+use crate::{Api, Identity, Metrics, Nginx, Proxy, Snapshot, go_command};
 
 /// Which servers a [`Cluster`] runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -137,6 +137,16 @@ impl Cluster {
     /// A JSON client for `admin`.
     pub fn api(&self) -> &Api {
         &self.api
+    }
+
+    /// The API server's metrics.
+    pub async fn metrics(&self) -> Metrics {
+        Metrics::read(&self.api).await
+    }
+
+    /// etcd's metrics.
+    pub async fn etcd_metrics(&self) -> Metrics {
+        self.etcd.metrics().await
     }
 
     /// Ends the API server with SIGKILL. etcd runs on.

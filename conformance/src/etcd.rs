@@ -10,7 +10,7 @@ use kinformer_testkit::conformance::{ControlPlane, ETCD_DATA};
 use serde_json::json;
 use tempfile::TempDir;
 
-use crate::{Api, Proxy};
+use crate::{Api, Metrics, Proxy};
 
 /// A copy of everything that etcd held at one moment.
 #[derive(Debug)]
@@ -34,6 +34,10 @@ impl Etcd {
 
     pub(crate) fn address(&self) -> SocketAddr {
         self.proxy.address()
+    }
+
+    pub(crate) async fn metrics(&self) -> Metrics {
+        Metrics::read(&self.gateway).await
     }
 
     /// Compacts away a revision that the API server never saw, which breaks all its watches.

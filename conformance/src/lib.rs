@@ -28,6 +28,7 @@ mod fault;
 mod follower;
 #[cfg(doctest)]
 mod manual;
+mod metrics;
 mod nginx;
 mod programs;
 mod proxy;
@@ -42,6 +43,7 @@ pub use etcd::Snapshot;
 pub use fault::Fault;
 pub use follower::{Follower, client};
 pub use kinformer_testkit::conformance::Identity;
+pub use metrics::Metrics;
 pub use nginx::Nginx;
 pub use programs::{go_command, kubectl, released_example};
 pub use proxy::Proxy;

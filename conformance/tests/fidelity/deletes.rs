@@ -153,3 +153,41 @@ pub(crate) async fn other_resources_answer_a_delete_in_their_own_way(t: &Target)
         );
     }
 }
+
+pub(crate) async fn events_that_expire_together_share_one_version(t: &Target) {
+    let (events, names) = (t.path("/apis/events.k8s.io/v1", "events"), ["c", "a", "b"]);
+    let create = async |name| {
+        let event = json!({
+            "metadata": {"name": name},
+            "regarding": {"namespace": t.namespace},
+            "eventTime": "2026-01-01T00:00:00.000000Z",
+            "reportingController": "example.com/test",
+            "reportingInstance": "test",
+            "type": "Normal",
+            "action": "Test",
+            "reason": "Test",
+        });
+        t.create(&events, &event).await
+    };
+    futures_util::future::join_all(names.map(create)).await;
+    let list = t.get(&events).await.expect(200);
+    let mut watch = t.watch(&events, &after(&list)).await;
+    t.expire_events(names);
+
+    let first = watch.expect("DELETED", "a").await;
+    assert!(version(&first) > version(&list));
+    for name in ["b", "c"] {
+        let next = watch.expect("DELETED", name).await;
+        assert_eq!(version(&next), version(&first));
+    }
+
+    // A watch from that version gets none of the deletes, and one from just before it gets all.
+    let before = format!("resourceVersion={}", version(&first) - 1);
+    let mut early = t.watch(&events, &before).await;
+    for name in ["a", "b", "c"] {
+        early.expect("DELETED", name).await;
+    }
+    let mut late = t.watch(&events, &after(&first)).await;
+    create("d").await;
+    late.expect("ADDED", "d").await;
+}

@@ -131,6 +131,10 @@ group!(v1_34_with_controllers, Setup(Flavor::WatchList, WatchList::Supported, Ex
     ],
 });
 
+group!(v1_34_short_ttl, Setup(Flavor::WatchList, WatchList::Supported, Extra::Expiry), {
+    deletes: [events_that_expire_together_share_one_version],
+});
+
 group!(v1_34_old_etcd, Setup(Flavor::OldEtcd, WatchList::RefusedByEvent, Extra::None), {
     watches: [a_watch_list_fails_with_an_error_event],
 });

@@ -24,6 +24,8 @@ pub(crate) enum Extra {
     None,
     /// kube-controller-manager collects garbage.
     Garbage,
+    /// Events expire after 20 s. Those of one second share a lease, which none would with less.
+    Expiry,
 }
 
 #[derive(Clone)]
@@ -58,7 +60,9 @@ impl Target {
     pub(crate) async fn real(Setup(flavor, watch_list, extra): Setup) -> Self {
         let gate_off =
             (watch_list == WatchList::RefusedByStatus).then_some("--feature-gates=WatchList=false");
-        let mut cluster = Cluster::start_with(flavor, gate_off.as_slice()).await;
+        let ttl = (extra == Extra::Expiry).then_some("--event-ttl=20s");
+        let flags = Vec::from_iter(gate_off.into_iter().chain(ttl));
+        let mut cluster = Cluster::start_with(flavor, &flags).await;
         if extra == Extra::Garbage {
             cluster.run_controllers("garbagecollector,namespace");
         }
@@ -122,6 +126,14 @@ impl Target {
                     .unwrap();
                 server.compact();
             }
+        }
+    }
+
+    /// Has testkit expire these Events. A real server does so by itself, with [`Extra::Expiry`].
+    pub(crate) fn expire_events(&self, names: [&str; 3]) {
+        if let Backend::Testkit(server) = &self.backend {
+            let keys = names.map(|name| format!("{}/{name}", self.namespace));
+            (server.expire("events", &keys.each_ref().map(String::as_str))).unwrap();
         }
     }
 

@@ -1,18 +1,21 @@
 //! Counts the objects that an API server fetches and sends for kinformer, and for client-go.
 //!
 //! ```sh
-//! conformance/run --cost [MINUTES]
+//! conformance/run --cost [MINUTES | audits]
 //! ```
 //!
 //! Each client has a server of its own on each etcd, and default settings. It runs one informer of
 //! pods for each of 20 nodes, as their agents would. The counts come from the server's `/metrics`,
 //! less what the server does for itself when no client runs.
+//!
+//! It ends with the cost of [`audits`], which that argument measures alone.
+
+mod audits;
 
 use std::path::Path;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use http::Method;
 use k8s_openapi::api::core::v1::Pod;
 use kinformer::Query;
 use kinformer_conformance::{Cluster, Dialogue, Flavor, Follower, client, go_command};
@@ -26,6 +29,8 @@ const PODS_PER_NODE: usize = 25;
 const PODS: &str = "/api/v1/namespaces/default/pods";
 /// Longer than the longest backoff of either client.
 const SETTLING: Duration = Duration::from_secs(75);
+/// This check lists every resource twice, at times of its own, which would drown the counts.
+const NO_SELF_CHECK: &str = "--feature-gates=DetectCacheInconsistency=false";
 const STAGES: [&str; 4] = ["sync", "idle", "cut connection", "restart"];
 
 /// Objects read from etcd or the watch cache for lists, and objects sent in lists and events.
@@ -40,8 +45,16 @@ enum Watcher {
 
 #[tokio::main]
 async fn main() {
-    let minutes = std::env::args().nth(1).map_or(Ok(30), |text| text.parse());
-    let idle = Duration::from_mins(minutes.expect("MINUTES is a number"));
+    let argument = std::env::args().nth(1);
+    if argument.as_deref() != Some("audits") {
+        let minutes = argument.map_or(Ok(30), |text| text.parse());
+        compare(Duration::from_mins(minutes.expect("MINUTES is a number"))).await;
+        println!();
+    }
+    audits::measure().await;
+}
+
+async fn compare(idle: Duration) {
     let (go_peer, turn) = (go_command("follower"), Mutex::new(()));
     let trials = [Flavor::OldEtcd, Flavor::WatchList].map(|flavor| {
         let clients = [Watcher::Nobody, Watcher::Kinformer, Watcher::ClientGo];
@@ -71,9 +84,7 @@ async fn trial(
     idle: Duration,
 ) -> Vec<Counts> {
     let starting = turn.lock().await;
-    // This check lists every resource twice, at times of its own, which would drown the counts.
-    let quiet = ["--feature-gates=DetectCacheInconsistency=false"];
-    let mut cluster = Cluster::start_with(flavor, &quiet).await;
+    let mut cluster = Cluster::start_with(flavor, &[NO_SELF_CHECK]).await;
     for n in 0..NODES * PODS_PER_NODE {
         let pod = json!({"metadata": {"name": format!("pod-{n}")}, "spec": {
             "nodeName": format!("node-{}", n % NODES),
@@ -99,7 +110,11 @@ async fn trial(
     sleep(idle).await;
     totals.push(counts(&cluster).await);
     for stats in ours.iter().map(Follower::stats) {
-        assert_eq!((stats.lists, stats.errors), (1, 0), "{stats:?}");
+        assert_eq!(
+            (stats.lists, stats.audits, stats.errors),
+            (1, 0, 0),
+            "{stats:?}"
+        );
     }
 
     proxy.cut();
@@ -119,28 +134,14 @@ async fn trial(
 }
 
 async fn counts(cluster: &Cluster) -> Counts {
-    let answer = cluster.api().send(Method::GET, "/metrics", None).await;
-    let (_, text) = answer.expect("read /metrics");
-    let sum = |names: [&str; 2]| {
-        let samples = text
-            .lines()
-            .filter(|line| line.contains(r#"resource="pods""#));
-        let wanted = samples.filter(|line| names.iter().any(|name| line.starts_with(name)));
-        let values = wanted.filter_map(|line| line.rsplit(' ').next()?.parse::<f64>().ok());
-        values.fold(0.0, |sum, value| sum + value)
-    };
-    let fetched = sum([
-        "apiserver_storage_list_fetched_objects_total",
-        "apiserver_cache_list_fetched_objects_total",
-    ]);
-    let listed = sum([
-        "apiserver_storage_list_returned_objects_total",
-        "apiserver_cache_list_returned_objects_total",
-    ]);
+    let metrics = cluster.metrics().await;
+    let sum = |name| metrics.sum(name, &[r#"resource="pods""#]);
     // A watch takes its first events from the cache. The events sent include bookmarks.
-    let replayed = sum(["apiserver_init_events_total"; 2]);
-    [
-        fetched + replayed,
-        listed + sum(["apiserver_watch_events_total"; 2]),
-    ]
+    let fetched = sum("apiserver_storage_list_fetched_objects_total")
+        + sum("apiserver_cache_list_fetched_objects_total")
+        + sum("apiserver_init_events_total");
+    let sent = sum("apiserver_storage_list_returned_objects_total")
+        + sum("apiserver_cache_list_returned_objects_total")
+        + sum("apiserver_watch_events_total");
+    [fetched, sent]
 }
