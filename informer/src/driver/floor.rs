@@ -13,6 +13,8 @@ pub(super) struct Floor {
     /// The uids of the deletions since the version last rose. A version does not prove those: several
     /// deletions may share one, and some have that of the object's last write.
     deleted: HashSet<String>,
+    /// Whether a list has that version. It names no deletions, so the floor cannot count them.
+    is_of_a_list: bool,
 }
 
 impl Floor {
@@ -23,7 +25,9 @@ impl Floor {
         if self.version.as_ref().is_none_or(is_lower) {
             self.version = Some(version);
             self.deleted.clear();
+            self.is_of_a_list = false;
         }
+        self.is_of_a_list |= matches!(change, Change::Replace(_));
         if let Change::Delete(deletion) = change {
             self.deleted.insert(deletion.header().uid().into());
         }
@@ -40,11 +44,14 @@ impl Floor {
         }
     }
 
-    /// Takes a change that the successor's watch has brought after its list.
-    pub(super) fn watched<T>(&mut self, change: &Change<T>) {
-        if let Change::Delete(deletion) = change {
-            self.deleted.remove(deletion.header().uid());
-        }
+    /// Takes a change that the successor's watch has brought after its list. Returns whether more
+    /// deletions that the store already has may follow, with the same version.
+    pub(super) fn watched<T>(&mut self, change: &Change<T>) -> bool {
+        let Change::Delete(deletion) = change else {
+            return false;
+        };
+        self.deleted.remove(deletion.header().uid());
+        self.is_of_a_list && change.resource_version() == self.version.as_ref()
     }
 
     /// Whether the successor, at this version, has all that the store has.

@@ -232,11 +232,12 @@ impl<T: Send + Sync + 'static> Wanted<T> {
             }
             (Stage::Joining(joining), change) => {
                 let (store, writer) = &mut joining.aside;
-                joining.floor.watched(&change);
+                let is_partial = joining.floor.watched(&change);
                 writer.apply(change, drop);
                 let status = writer.status();
                 let version = status.version.clone();
-                let version = version.filter(|at| joining.floor.is_reached(Some(at)))?;
+                let version =
+                    version.filter(|at| !is_partial && joining.floor.is_reached(Some(at)))?;
                 let list = Snapshot::new(store.list(), version);
                 let mut list = list.with_undecodable(store.undecodable());
                 *list.status = status;

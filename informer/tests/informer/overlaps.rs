@@ -36,6 +36,23 @@ async fn an_older_list_brings_no_deleted_object_back() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_older_list_undoes_no_deletion_that_the_old_lane_has_found_by_a_list() {
+    let server = Server::new();
+    let informer = with_a_slow_list(&server).await;
+    let mut events = informer.subscribe();
+    drain(&mut events).await;
+
+    let synced = informer.scope().set_namespaces(["a"]);
+    sleep(SECOND).await;
+    server.disrupt_watches(Fault::error_event(410));
+    server.expire(MAPS, &["a/x", "a/y"]).unwrap();
+    synced.await.unwrap();
+    let mut seen = drain(&mut events).await;
+    seen.sort();
+    assert_eq!(seen, ["-a/x", "-a/y"]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_catch_up_goes_on_when_all_namespaces_give_way_to_some() {
     let server = Server::new();
     let informer = synced(&server, maps()).await;
