@@ -21,10 +21,10 @@ use std::time::Duration;
 use fastrand::Rng;
 use kinformer::reflector::Stats;
 use kinformer::sharding::{ShardField, ShardSelector};
-use kinformer::watch::{CacheState, CacheStatus, Encoding};
+use kinformer::watch::{CacheState, Encoding};
 use kinformer::{Informer, Query};
 use kinformer_testkit::{Fault, Quirk, Server, Verb};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep};
 
 use crate::consumers::{DeltaConsumer, Subscriber};
 use crate::owners::Owners;
@@ -272,10 +272,12 @@ impl Run {
             .iter()
             .filter(|r| r.param("continue").is_none())
             .count();
-        // Each may still have the lane that it is to replace.
-        let reflectors = 2 * self.reflectors().count();
+        // Each may still have the lane that it is to replace, and one for all namespaces has two.
+        let reflectors = 2 * self.reflectors().count() + 1;
         // A watch that opened late, and so escaped the outage, may also have two witnesses.
-        let allowed = if retry_after { 6 + 2 } else { 45 };
+        // An outdated lane also repeats the check that it was making, beside its watch.
+        let is_changing = self.informer.status().state == CacheState::Listing;
+        let allowed = if retry_after { 6 + 2 } else { 45 } + 6 * usize::from(is_changing);
         assert!(
             attempts <= allowed * reflectors,
             "{attempts} requests during {fault:?}"
@@ -319,14 +321,10 @@ impl Run {
                 "the cache did not converge: {:?}, {stats:?}",
                 informer.store().list()
             );
-            // On an odd server, each new watch is a doubt.
-            let patience = self.kind.map_or(Duration::ZERO, |_| AUDIT_BACKOFF);
-            for namespace in world::NAMESPACES {
-                let is_live = |status: &CacheStatus| status.state == CacheState::Live;
-                let live = (informer.store().monitor()).wait_for_namespace(namespace, is_live);
-                assert!(timeout(patience, live).await.is_ok(), "not live: {stats:?}");
-            }
-            assert!(self.kind.is_some() || informer.status().state == CacheState::Live);
+            // On an odd server each new watch is a doubt, so audits may never keep up.
+            let state = informer.status().state;
+            let is_well = state == CacheState::Live || self.kind.is_some() && state.is_readable();
+            assert!(is_well, "not live: {stats:?}");
         }
         // The last repair may have been a moment ago, and some consumers are slow.
         sleep(Duration::from_secs(60)).await;

@@ -120,6 +120,15 @@ impl Past {
         })
     }
 
+    pub(crate) fn has(&self, key: &str, at: Moment) -> bool {
+        self.states[at].objects.contains_key(key)
+    }
+
+    /// Whether `key` had an object at a moment that `scope` leaves out.
+    pub(crate) fn is_left_out(&self, key: &str, at: Moment, scope: &Query) -> bool {
+        (self.states[at].objects.get(key)).is_some_and(|stored| !scope.covers(key, &stored.uid))
+    }
+
     /// The places in `history` that a cache at `version` may show. It has that version from the first
     /// of an expiry's deletions on.
     fn at(&self, history: &[Moment], version: u64) -> std::ops::RangeInclusive<usize> {

@@ -114,9 +114,6 @@ impl Reader {
     /// From now on the cache must show `key`, or every key, as at `floor` or later. That lapses if a
     /// restore has lost that state, or the namespace has left the scope.
     pub(crate) fn demand(&self, key: Option<&str>, floor: Floor) {
-        // Without versions, a cache cannot tell that a late event is older than what it shows.
-        let is_lasting = self.world.kind != Some(Quirk::NoVersions);
-        let before = (!is_lasting).then(|| self.seen.lock().floors.clone());
         {
             let (past, seen) = (self.world.past.lock(), &mut *self.seen.lock());
             if !past.history().contains(&floor.moment) {
@@ -126,6 +123,10 @@ impl Reader {
                 if !seen.has_kept(key.split_once('/').unwrap().0, floor) {
                     continue;
                 }
+                // Without versions, the late events of an object that came and went look new.
+                if self.world.kind == Some(Quirk::NoVersions) && !past.has(key, floor.moment) {
+                    continue;
+                }
                 let old = seen.floors.entry(key.clone()).or_insert(floor);
                 if (floor.moment, floor.scope) > (old.moment, old.scope) {
                     *old = floor;
@@ -133,9 +134,6 @@ impl Reader {
             }
         }
         self.look();
-        if let Some(before) = before {
-            self.seen.lock().floors = before;
-        }
     }
 
     /// Whether each watch has listed since a restore, or is still well ahead of the server.
@@ -268,9 +266,17 @@ impl Seen {
             }
             let floor = self.floors.get_mut(key).unwrap();
             let scopes = &self.scopes[self.settled.max(floor.scope)..];
+            // An object of the old shard sets no floor for an earlier one of its name in the new shard.
+            let is_changing = self.settled + 1 < self.scopes.len();
+            let wanted = self.scopes.last().unwrap();
+            let is_leaving = |at| is_changing && past.is_left_out(key, at, wanted);
+            if is_leaving(floor.moment) {
+                floor.moment = 0;
+                continue;
+            }
             let shown = past.first_with(key, cached.get(key), scopes, floor.moment);
             let shown = shown.ok_or_else(|| format!("{} ({key}, {})", floor.rule, floor.moment))?;
-            if shown > floor.moment {
+            if shown > floor.moment && !is_leaving(shown) {
                 floor.moment = shown;
                 floor.rule = GOES_BACK;
             }

@@ -127,7 +127,7 @@ impl World {
     /// Removes most objects at one revision.
     pub(crate) fn expire(&self, rng: &mut Rng) -> String {
         let mut keys = self.keys();
-        keys.retain(|_| rng.u8(..4) > 0);
+        keys.retain(|key| rng.u8(..4) > 0 && !key.ends_with("/always"));
         let names = Vec::from_iter(keys.iter().map(String::as_str));
         self.server.expire(self.plural(), &names).unwrap();
         keys.iter().for_each(|key| self.record(key, None));
