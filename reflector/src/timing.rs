@@ -88,7 +88,7 @@ pub(crate) const SETTLING: Duration = seconds(5);
 /// For a change, where nobody hurries. That is past the next bookmark, which proves a loss.
 pub(crate) const LONG_SETTLING: Duration = SILENCE;
 
-/// The delays between attempts: 500 ms doubling to 30 s, as client-go's, less up to half as jitter.
+/// The delays between attempts: 500 ms doubling to 30 s, less up to half as jitter.
 #[derive(Default)]
 pub(crate) struct Backoff {
     pub(crate) failures: u32,
