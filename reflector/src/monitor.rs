@@ -27,7 +27,11 @@ struct Shared {
     position: Option<ResourceVersion>,
     heard_at: Option<Instant>,
     learnt: Learnt,
+    pause: Pause,
 }
+
+/// Until when the server is to be left alone, and after how many failures in a row.
+pub(crate) type Pause = Option<(Instant, u32)>;
 
 /// Marks a monitor as stopped when it is dropped.
 pub(crate) struct Running(pub(crate) Monitor);
@@ -153,6 +157,7 @@ impl Monitor {
             position: None,
             heard_at: None,
             learnt: Learnt::default(),
+            pause: None,
         };
         Self(Arc::new((Mutex::new(shared), Notify::new())))
     }
@@ -206,6 +211,14 @@ impl Monitor {
         shared.status = status.clone();
         shared.learnt = learnt;
         self.0.1.notify_waiters();
+    }
+
+    pub(crate) fn pause(&self) -> Pause {
+        self.0.0.lock().pause
+    }
+
+    pub(crate) fn set_pause(&self, pause: Pause) {
+        self.0.0.lock().pause = pause;
     }
 
     /// What a reflector that this one seeds starts from.

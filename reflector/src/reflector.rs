@@ -81,8 +81,11 @@ impl<T: 'static> Reflector<T> {
 
     /// Starts from other reflectors of the resource, which may still run and must have the same
     /// transform. An object that one of them has unchanged stays the same allocation, and what they
-    /// have learnt about the server and its proxies need not be found again.
+    /// have learnt about the server and its proxies need not be found again. If they are backing off, so does this one.
     pub fn seeded(mut self, seeds: impl IntoIterator<Item = Seed<T>>) -> Self {
+        let seeds = Vec::from_iter(seeds);
+        let pauses = seeds.iter().map(|seed| seed.monitor.pause());
+        self.own.monitor.set_pause(pauses.max().flatten());
         self.seeds = Seeds::new(&self.own.query, seeds);
         self
     }

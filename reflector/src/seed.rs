@@ -38,11 +38,13 @@ impl<T> Seed<T> {
 }
 
 impl<T> Seeds<T> {
-    /// Keeps those whose objects are decoded as `query` wants them.
+    /// Keeps those that have listed, and whose objects are decoded as `query` wants them.
     pub(crate) fn new(query: &Query, seeds: impl IntoIterator<Item = Seed<T>>) -> Self {
         let form = |q: &Query| (q.metadata_only, q.managed_fields, q.packed);
         let fits = |seed: &Seed<T>| {
-            seed.query.resource == query.resource && form(&seed.query) == form(query)
+            seed.query.resource == query.resource
+                && form(&seed.query) == form(query)
+                && seed.monitor.stats().lists > 0
         };
         let named = |seed: Seed<T>| (seed.query.only_namespace().map(String::from), seed);
         Self {

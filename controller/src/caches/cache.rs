@@ -21,6 +21,8 @@ use crate::{Error, ErrorKind};
 
 /// A manager starts without its slowest namespaces once no other has synced for this long.
 const STRAGGLING: Duration = Duration::from_secs(5);
+/// How long a read waits for a contradicted cache. Its audit takes about a second, unless it fails.
+const REPAIR: Duration = Duration::from_secs(3);
 
 pub(crate) struct Cache<T> {
     pub(crate) informer: Informer<T>,
@@ -109,9 +111,9 @@ impl<T: Cacheable> Cache<T> {
         self.is_vital.store(true, Ordering::Relaxed);
     }
 
-    /// Its monitor, if its namespaces come and go, so that one may have yet to sync.
-    pub(crate) fn monitor_if_changing(&self) -> Option<Monitor> {
-        self.leader.as_ref().map(|_| self.monitor().clone())
+    /// Whether its namespaces come and go, so that one may be forbidden for a while.
+    pub(crate) fn follows_namespaces(&self) -> bool {
+        self.leader.is_some()
     }
 
     pub(crate) fn monitor(&self) -> &Monitor {
@@ -151,7 +153,7 @@ impl<T: Cacheable> Cache<T> {
     }
 
     /// Waits until it can be trusted for a namespace, or for its whole scope. A refusal, such as a
-    /// 403, ends the wait at once, so that it holds no worker.
+    /// 403, ends the wait at once, so that it holds no worker. So does a repair that takes long.
     pub(crate) async fn trusted(
         &self,
         namespace: Option<&str>,
@@ -162,7 +164,11 @@ impl<T: Cacheable> Cache<T> {
             let status = namespace.map_or(Some(monitor.status()), |name| monitor.status_of(name));
             status.filter(|status| !status.state.is_readable())
         };
-        if untrusted().is_some() {
+        if let Some(status) = untrusted() {
+            let patience = match status.state {
+                CacheState::Contradicted => patience.min(REPAIR),
+                _ => patience,
+            };
             let is_over =
                 |status: &CacheStatus| status.state.is_readable() || status.state.is_stuck();
             match namespace {

@@ -7,11 +7,12 @@ use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 use kinformer::client::ApiResource;
-use kinformer::store::{Monitor, Store};
+use kinformer::store::Store;
 use kinformer::watch::{Cacheable, Header, Key};
 use kinformer::{Informer, Object};
 
 use super::feed::{Feed, Role, Subject, Wiring};
+use super::running::Gate;
 use crate::caches::Cache;
 use crate::scheme::{Kind, KindName, Scheme};
 use crate::{Error, Indexes};
@@ -29,8 +30,7 @@ pub(super) struct Dependency<T> {
 /// A dependency whose cache has synced.
 pub(super) struct Connected {
     pub(super) feed: Feed,
-    /// The cache's monitor, if namespaces come and go in it.
-    pub(super) monitor: Option<Monitor>,
+    pub(super) gate: Gate,
 }
 
 type Connect<T> =
@@ -132,7 +132,10 @@ impl<T: Cacheable> Dependency<T> {
                     let portion = wiring.user.portion::<U>(&kind);
                     let cache = wiring.user.warm::<U>(&kind, portion).await?;
                     Ok(Connected {
-                        monitor: cache.monitor_if_changing(),
+                        gate: Gate {
+                            monitor: cache.monitor().clone(),
+                            holds_if_refused: cache.follows_namespaces(),
+                        },
                         feed: wiring.feed(cache, Role::Dependency, keys_of),
                     })
                 })

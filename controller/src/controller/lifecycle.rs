@@ -289,7 +289,7 @@ impl<T: Cacheable> Controller<T> {
             }
         }
         let connected = try_join_all(connecting).await?.into_iter();
-        let (required, monitors): (Vec<_>, Vec<_>) = connected.map(|c| (c.feed, c.monitor)).unzip();
+        let (required, gates): (Vec<_>, Vec<_>) = connected.map(|c| (c.feed, c.gate)).unzip();
         feeds.extend(required);
         feeds.extend(
             self.outsiders
@@ -302,8 +302,7 @@ impl<T: Cacheable> Controller<T> {
         let own_key = |subject: Subject<'_, T>| Ok([subject.header().key().clone()]);
         feeds.push(wiring.clone().feed(Arc::clone(&cache), role, own_key));
 
-        let monitors = monitors.into_iter().flatten().collect();
-        let running = Running::new(self, wiring, Arc::clone(&kinds.primary), cache, monitors);
+        let running = Running::new(self, wiring, Arc::clone(&kinds.primary), cache, gates);
         Ok(Ready::new(running, feeds))
     }
 

@@ -28,15 +28,27 @@ pub(super) struct Running<T> {
     pub(super) user: Arc<User>,
     pub(super) bindings: Bindings,
     pub(super) cache: Arc<Cache<T>>,
-    /// The caches that a key waits for without a worker: the controller's own, and the watched ones
-    /// whose namespaces come and go. Any other makes the reads from it wait.
-    monitors: Vec<Monitor>,
+    /// One for the controller's own cache, and one for each that it requires and watches.
+    gates: Vec<Gate>,
     pub(super) inbox: Arc<Inbox<T>>,
     pub(super) finalizers: Arc<Finalizers>,
     pub(super) waiting: Waiting,
     pub(super) watchdog: Watchdog,
     pub(super) is_draining: AtomicBool,
     pub(super) stats: Mutex<Stats>,
+}
+
+/// A cache for which a key waits, without a worker, until it can be trusted for the key's namespace.
+pub(super) struct Gate {
+    pub(super) monitor: Monitor,
+    /// Otherwise a refusal fails only the reconciles that read the cache.
+    pub(super) holds_if_refused: bool,
+}
+
+impl Gate {
+    fn admits(&self, status: &CacheStatus) -> bool {
+        status.state.is_readable() || status.state.is_stuck() && !self.holds_if_refused
+    }
 }
 
 /// How a *turn* ended, if without an error. A turn is all that a worker does with a key that it
@@ -54,9 +66,12 @@ impl<T: Cacheable> Running<T> {
         wiring: Wiring<T>,
         kind: Arc<Kind>,
         cache: Arc<Cache<T>>,
-        mut monitors: Vec<Monitor>,
+        mut gates: Vec<Gate>,
     ) -> Self {
-        monitors.push(cache.monitor().clone());
+        gates.push(Gate {
+            monitor: cache.monitor().clone(),
+            holds_if_refused: true,
+        });
         Self {
             waiting: Waiting::new(controller.max_waiting),
             watchdog: Watchdog::new(controller.workers),
@@ -64,7 +79,7 @@ impl<T: Cacheable> Running<T> {
             user: wiring.user,
             bindings: Arc::new([(TypeId::of::<T>(), kind)]),
             cache,
-            monitors,
+            gates,
             inbox: wiring.inbox,
             finalizers: Arc::clone(&wiring.rules.finalizers),
             is_draining: AtomicBool::new(false),
@@ -86,10 +101,12 @@ impl<T: Cacheable> Running<T> {
     }
 
     /// A cache that cannot be trusted for the key's namespace, and its status there.
-    pub(super) fn untrusted(&self, key: &Key) -> Option<(&Monitor, CacheStatus)> {
-        self.monitors.iter().find_map(|monitor| {
-            let status = monitor.status_of(key.namespace().unwrap_or_default())?;
-            (!status.state.is_readable()).then_some((monitor, status))
+    pub(super) fn untrusted(&self, key: &Key) -> Option<(&Gate, CacheStatus)> {
+        self.gates.iter().find_map(|gate| {
+            let status = gate
+                .monitor
+                .status_of(key.namespace().unwrap_or_default())?;
+            (!gate.admits(&status)).then_some((gate, status))
         })
     }
 
@@ -106,9 +123,11 @@ impl<T: Cacheable> Running<T> {
         // The key no longer counts against the bound, even if its namespace never syncs.
         self.waiting.caught_up(&key);
         // A cache that has stopped ends the controller through its feed.
-        while let Some((monitor, _)) = self.untrusted(&key) {
+        while let Some((gate, _)) = self.untrusted(&key) {
             let namespace = key.namespace().unwrap_or_default();
-            (monitor.wait_for_namespace(namespace, |status| status.state.is_readable())).await;
+            (gate.monitor)
+                .wait_for_namespace(namespace, |status| gate.admits(status))
+                .await;
         }
         if self.waiting.release(&key) {
             self.inbox.queue.add(key);

@@ -202,3 +202,24 @@ async fn deletions_are_not_lost_with_a_namespace_whose_watch_is_late() {
         assert_eq!(log.take().await.len(), 20, "{keeps_rights}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_contradicted_namespace_of_an_owned_kind_holds_no_worker() {
+    let (server, manager) = makers(0, |controller| controller);
+    start(manager.namespaces(["a", "b"])).await;
+    for verb in [Verb::List, Verb::Watch] {
+        server.inject(verb, Fault::status(503).on("configmaps").times(usize::MAX));
+    }
+    server.disrupt_watches(Fault::lose_events(1).on("configmaps"));
+    for namespace in ["a", "b"] {
+        create(&server, "configmaps", &format!("{namespace}/lost"));
+    }
+    server
+        .patch("configmaps", "a/lost", json!({"data": {"count": "1"}}))
+        .unwrap();
+    sleep(SECOND).await;
+    (0..8).for_each(|n| _ = create(&server, "replicasets", &format!("a/{n}")));
+    create(&server, "replicasets", "b/healthy");
+    sleep(SECOND).await;
+    assert_eq!(count(&server, Verb::Create, "configmaps"), 1);
+}

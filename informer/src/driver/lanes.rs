@@ -12,7 +12,7 @@ use super::lane::{Lane, Outdated, Stage, Wanted};
 use super::ready::Ready;
 use crate::hub::Hub;
 use crate::plan::Plan;
-use crate::reflector::{self, Reflector};
+use crate::reflector::{self, Reflector, Seed};
 use crate::store::Writer;
 use crate::watch::{CacheState, CacheStatus, CatchUp, Change};
 use crate::{Event, Query};
@@ -93,7 +93,9 @@ impl<T: Send + Sync + 'static> Lanes<T> {
         let mut unwanted = Vec::from_iter(unwanted);
         unwanted.sort_unstable_by(|a, b| a.0.cmp(&b.0));
         let (mut has_changed, mut writers) = (!unwanted.is_empty(), Vec::new());
+        let mut seeds = ByName::default();
         for (name, own) in unwanted {
+            seeds.insert(Arc::clone(&name), own.lane.seed.clone());
             self.orphans.extend(own.requests);
             self.replacing.remove(&name);
             let state = &mut *self.plan.state.write();
@@ -120,7 +122,7 @@ impl<T: Send + Sync + 'static> Lanes<T> {
         let (kept, left): (Vec<_>, Vec<_>) = writers.into_iter().partition(|w| is_wanted(&w.0));
         for (name, writer) in kept {
             self.replacing.insert(Arc::clone(&name));
-            self.start(name, base, writer);
+            self.start(name, base, writer, &seeds);
         }
         let names = namespaces.into_iter().flatten().map(String::as_str);
         for name in names.chain(namespaces.is_none().then_some(ALL)) {
@@ -129,7 +131,7 @@ impl<T: Send + Sync + 'static> Lanes<T> {
                     .hub
                     .store
                     .add_partition(Some(name).filter(|name| *name != ALL));
-                self.start(name.into(), base, writer);
+                self.start(name.into(), base, writer, &seeds);
                 has_changed = true;
             }
         }
@@ -233,20 +235,23 @@ impl<T: Send + Sync + 'static> Lanes<T> {
         }
     }
 
-    fn start(&mut self, name: Arc<str>, base: &Query, writer: Writer<T>) {
+    /// `replaced` has the seeds of the lanes that were wanted until now. One that never listed has no
+    /// objects to give, but the new lane keeps to its backoff.
+    fn start(
+        &mut self,
+        name: Arc<str>,
+        base: &Query,
+        writer: Writer<T>,
+        replaced: &ByName<Seed<T>>,
+    ) {
         let query = writer
             .namespace()
             .into_iter()
             .fold(base.clone(), Query::namespace);
-        let predecessors: Vec<_> = match &*name {
-            ALL => self.outdated.values().collect(),
-            _ => ([&*name, ALL]
-                .iter()
-                .filter_map(|name| self.outdated.get(*name)))
-            .collect(),
-        };
+        let predecessors = overlapping(&self.outdated, &name);
+        let seeds = predecessors.iter().map(|old| &old.lane.seed);
         let reflector = (self.reflector_for)(query.clone())
-            .seeded(predecessors.iter().map(|old| old.lane.seed.clone()))
+            .seeded(seeds.chain(overlapping(replaced, &name)).cloned())
             .auditing_in_turn(Arc::clone(&self.audit_turns));
         let (lane, view) = Lane::new(reflector, query, self.ready.waker(&name));
         let own = Wanted {
@@ -280,6 +285,17 @@ impl<T> Lanes<T> {
                 .turned(CacheState::Stopped, Some(Arc::clone(cause)));
             writer.apply(Change::Progress(stopped), drop);
         }
+    }
+}
+
+/// The entries for the lanes that have objects in common with the lane of this name.
+fn overlapping<'a, V>(all: &'a ByName<V>, name: &str) -> Vec<&'a V> {
+    match name {
+        ALL => all.values().collect(),
+        _ => [name, ALL]
+            .iter()
+            .filter_map(|name| all.get(*name))
+            .collect(),
     }
 }
 

@@ -291,3 +291,36 @@ async fn a_restore_is_counted_when_a_new_shard_is_the_first_to_see_it() {
         (1, 0)
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn watches_that_keep_breaking_do_not_put_the_periodic_audit_off_for_ever() {
+    let server = Server::new();
+    let informer = synced(&server, maps().audit_every(10 * MINUTE)).await;
+    for _ in 0..6 {
+        create(&server, &format!("a/{}", server.resource_version()));
+        sleep(3 * MINUTE).await;
+        server.disrupt_watches(Fault::reset_after(0));
+    }
+    assert!(informer.stats().reflectors[0].audits > 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_new_shard_keeps_to_the_backoff_of_the_lane_that_it_replaces() {
+    let server = Server::new();
+    let informer = synced(&server, maps()).await;
+    server.clear_requests();
+    server.inject(
+        Verb::Watch,
+        Fault::status(429).retry_after(30).times(usize::MAX),
+    );
+    for n in 0..60 {
+        let shard = ShardSelector::nth(ShardField::Uid, n % 2, 2).unwrap();
+        drop(informer.scope().set_shard(shard));
+        sleep(5 * SECOND).await;
+    }
+    assert!(
+        (5..=10).contains(&lists(&server).len()),
+        "{:?}",
+        lists(&server)
+    );
+}

@@ -259,3 +259,23 @@ async fn a_relist_after_a_catch_up_shows_nothing_from_before_it() {
     assert_eq!(informer.stats().reflectors[0].lists, 2);
     assert!(informer.store().is_empty());
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_later_version_of_a_lost_history_does_not_pass_for_an_objects_return() {
+    let server = Server::new();
+    let informer = synced(&server, maps().labels("app=a".parse().unwrap())).await;
+    let owner = Owner::new(&server, &[informer.store()]);
+    owner.create("x").await;
+    let backup = server.backup();
+    for n in 0..10 {
+        server
+            .patch(MAPS, "a/x", json!({"data": {"n": n.to_string()}}))
+            .unwrap();
+    }
+    sleep(SECOND).await;
+    // The watch is dead, and does not know it yet.
+    server.restore(&backup);
+    let unlabel = Patch::merge(&json!({"metadata": {"labels": null}}));
+    owner.wrote(owner.1.patch("x", &unlabel).await.unwrap().header());
+    assert!(owner.wait().await.is_ok() && informer.store().is_empty());
+}

@@ -162,7 +162,7 @@ impl Checks {
 
     /// Call when a step has failed. If it was a list, the audits that waited for it fail too.
     pub(crate) fn failed(&mut self, error: &Error, was_listing: bool) {
-        self.schedule.trouble(Instant::now());
+        self.schedule.watch_failed(Instant::now());
         if was_listing {
             fail(mem::take(&mut self.waiting), error);
             (self.repair.iter_mut()).for_each(|repair| fail(mem::take(&mut repair.1), error));
@@ -326,7 +326,7 @@ impl Checks {
             return if ends_watch { Err(fault) } else { Ok(()) };
         }
         let retry_at = Instant::now() + self.backoff.after(&fault);
-        self.schedule.trouble(retry_at);
+        self.schedule.audit_failed(retry_at);
         match trust.doubt {
             Some((doubt, _)) if doubt >= Doubt::Contradicted => self.schedule.retry(retry_at),
             Some(_) => self.schedule.doubt(retry_at),
@@ -397,16 +397,19 @@ impl Answer {
 /// Counts and reports what a check has found wrong, and returns the fault that leads to the repair.
 fn convict<T>(findings: &Findings, scene: &mut Scene<'_, T>) -> Fault {
     let (query, audit) = (&scene.endpoint.query, &findings.audit);
+    // Without ordered versions, a watch that is late looks just like one that has lost an event.
+    let is_ordered = scene.protocol.trust.is_ordered();
+    let lost = if is_ordered { findings.lost() } else { 0 };
     scene.endpoint.monitor.update(|stats| {
-        stats.drifted += findings.lost() as u64;
+        stats.drifted += lost as u64;
         stats.amended += findings.amended as u64;
     });
     if findings.standing == Standing::Ahead {
         scene.protocol.trust.convict(Doubt::Diverged);
-    } else if findings.lost() > 0 {
+    } else if lost > 0 {
         scene.protocol.trust.convict(Doubt::Contradicted);
     } else {
-        tracing::info!("{query}: objects may have changed under their versions; listing again");
+        tracing::info!("{query}: an audit cannot vouch for the cache; listing again");
         return Fault::Relist;
     }
     let [missing, extra, stale] = [&audit.missing, &audit.extra, &audit.stale].map(Vec::len);

@@ -13,6 +13,8 @@ pub(super) struct Schedule {
     pub(super) period: Duration,
     /// When the periodic audit is due.
     pub(super) periodic: Option<Instant>,
+    /// How far failing watches may put it off.
+    latest: Option<Instant>,
     /// When the audit for a doubt is due.
     pub(super) doubted: Option<Instant>,
     /// When an audit last began for a doubt, and how long the next must wait after that.
@@ -24,6 +26,7 @@ impl Schedule {
         Self {
             period: period.min(LONGEST_PERIOD),
             periodic: None,
+            latest: None,
             doubted: None,
             last: None,
         }
@@ -60,11 +63,21 @@ impl Schedule {
     /// Restarts the period, since the cache was compared with a list that began then.
     pub(super) fn compared(&mut self, at: Instant) {
         self.periodic = (!self.period.is_zero()).then(|| at + jittered(self.period));
+        self.latest = self.periodic.map(|due| due + self.period / 4);
     }
 
-    /// Puts the periodic audit off, since the server is in trouble until then.
-    pub(super) fn trouble(&mut self, until: Instant) {
-        let rest = jittered(CONVALESCENCE.min(self.period));
-        self.periodic = self.periodic.map(|due| due.max(until + rest));
+    /// Puts the periodic audit off after a failed watch, but by no more than a quarter of its period.
+    /// Behind a proxy that cuts every connection, it would never come otherwise.
+    pub(super) fn watch_failed(&mut self, now: Instant) {
+        self.periodic = self.periodic.max(self.rested(now).min(self.latest));
+    }
+
+    /// Puts the periodic audit off after one that failed, and may be retried at this moment.
+    pub(super) fn audit_failed(&mut self, retry_at: Instant) {
+        self.periodic = self.periodic.max(self.rested(retry_at));
+    }
+
+    fn rested(&self, from: Instant) -> Option<Instant> {
+        (self.periodic).map(|_| from + jittered(CONVALESCENCE.min(self.period)))
     }
 }

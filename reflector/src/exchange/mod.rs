@@ -90,6 +90,10 @@ impl<T, S: Sink<T>> Exchange<T, S> {
 
     /// Runs until the sink closes, or the query turns out to be invalid.
     pub(crate) async fn run(mut self) -> Result<(), Error> {
+        if let Some((until, failures)) = self.endpoint.monitor.pause() {
+            self.protocol.backoff.failures = failures;
+            sleep_until(until).await;
+        }
         loop {
             // Waiting here keeps a second list from being built while the first is still queued.
             if self.flush().await.is_err() || self.ready().await.is_err() {
@@ -110,6 +114,10 @@ impl<T, S: Sink<T>> Exchange<T, S> {
                     return Err(error);
                 }
             };
+            let failures = self.protocol.backoff.failures;
+            if until > Instant::now() || failures == 0 {
+                (self.endpoint.monitor).set_pause((failures > 0).then_some((until, failures)));
+            }
             // Checks run during the pause, but a list that one calls for waits for its end.
             while Instant::now() < until {
                 match self.attend(None, sleep_until(until)).await {

@@ -118,7 +118,7 @@ pub(crate) struct Protocol {
     pub(crate) last_ending: Ending,
     is_built_in: bool,
     /// Counts the retries since the last healthy watch.
-    backoff: Backoff,
+    pub(crate) backoff: Backoff,
     /// Failures in a row of the current way to follow the server: a watch-list, a list, or
     /// resuming.
     fruitless: u32,

@@ -33,8 +33,8 @@ pub(super) struct Pending {
     /// The version of the cache that counts as evidence.
     pub(super) needed: Option<u128>,
     history: u64,
-    /// Whether the cache held a state that would prove the write beforehand, while it had no watch.
-    /// That may be another write, of a lost history.
+    /// Whether the cache already held a state that looks like the outcome, and may be of a lost
+    /// history: the written version while it had no watch, or a later one than an exclusion's.
     has_twin: bool,
     recorded: Instant,
     pub(super) request: Option<Arc<CatchUp>>,
@@ -99,13 +99,14 @@ impl Pending {
         if write.effect != Effect::Stored {
             needed = needed.and(needed.max(inherited));
         }
-        let is_held = match (&write.effect, sight.held) {
-            (Effect::Excluded(at), Some(held)) => held.resource_version().number() > at.number(),
-            _ => order == Some(Ordering::Equal),
-        };
         let is_watched = matches!(status.state, CacheState::Live | CacheState::Unverified);
+        let has_twin = match (&write.effect, sight.held) {
+            (Effect::Excluded(at), Some(held)) => held.resource_version().number() > at.number(),
+            // The event often comes before the answer, and a write that changes nothing has none.
+            _ => order == Some(Ordering::Equal) && !is_watched,
+        };
         Some(Self {
-            has_twin: is_held && !is_watched && sight.source.is_some(),
+            has_twin: has_twin && sight.source.is_some(),
             write,
             is_selected,
             needed,
@@ -156,7 +157,7 @@ impl Pending {
             (Effect::Stored, Some(_)) => {
                 sight.order(&self.write) == Some(Ordering::Less) && !is_passed
             }
-            (_, Some(_)) => true,
+            (_, Some(_)) => !self.has_twin,
             (_, None) => self.is_selected && !is_passed && !sight.is_outside,
         };
         match must_come && self.history == sight.status.history {
