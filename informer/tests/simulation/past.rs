@@ -120,8 +120,8 @@ impl Past {
         })
     }
 
-    pub(crate) fn has(&self, key: &str, at: Moment) -> bool {
-        self.states[at].objects.contains_key(key)
+    pub(crate) fn has_had_since(&self, key: &str, at: Moment) -> bool {
+        (self.states[at..].iter()).all(|state| state.objects.contains_key(key))
     }
 
     /// Whether `key` had an object at a moment that `scope` leaves out.

@@ -124,7 +124,9 @@ impl Reader {
                     continue;
                 }
                 // Without versions, the late events of an object that came and went look new.
-                if self.world.kind == Some(Quirk::NoVersions) && !past.has(key, floor.moment) {
+                if self.world.kind == Some(Quirk::NoVersions)
+                    && !past.has_had_since(key, floor.moment)
+                {
                     continue;
                 }
                 let old = seen.floors.entry(key.clone()).or_insert(floor);
