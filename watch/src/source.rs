@@ -82,14 +82,23 @@ impl CatchUp {
     /// Says that the changes so far reach the goal. The source must then send a
     /// [new](CacheStatus::new) status, by which the cache knows that it has applied them all.
     pub fn answer(&self) {
-        *self.reply.lock() = Reply::Answered(next_serial());
-        (self.on_reply)();
+        self.reply(Reply::Answered(next_serial()));
     }
 
     /// Says that the server will not be asked. It may still be answered, once someone mends that.
     pub fn refuse(&self, cause: Cause) {
-        *self.reply.lock() = Reply::Refused(cause);
-        (self.on_reply)();
+        self.reply(Reply::Refused(cause));
+    }
+
+    /// The first answer stands. A reflector that has been replaced may reply too, and no status of
+    /// its own would then reach the cache.
+    fn reply(&self, new: Reply) {
+        let mut reply = self.reply.lock();
+        if !matches!(*reply, Reply::Answered(_)) {
+            *reply = new;
+            drop(reply);
+            (self.on_reply)();
+        }
     }
 
     /// Whether the source has answered. The cache may have yet to apply the changes.
@@ -123,5 +132,20 @@ impl fmt::Debug for CatchUp {
 impl fmt::Debug for dyn Source {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("Source")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_later_reply_does_not_reopen_a_catch_up_that_is_met() {
+        let request = CatchUp::new(None, Goal::Present, false, || {});
+        request.answer();
+        let status = CacheStatus::from("1");
+        request.answer();
+        request.refuse(Arc::new(fmt::Error));
+        assert!(request.is_met_by(&status));
     }
 }
