@@ -94,6 +94,8 @@ impl CatchUps {
         self.waiting
             .retain(|request| match (request.upgrade(), &refusal) {
                 (None, _) => false,
+                // The reflector that replaces this one was asked too.
+                (Some(request), _) if request.is_answered() => false,
                 (Some(request), _)
                     if request.goal == Goal::Listed && scene.protocol.has_listed() =>
                 {
