@@ -124,8 +124,11 @@ impl Reader {
                     continue;
                 }
                 // Without versions, the late events of an object that came and went look new.
+                // That holds too if its name has passed to an object of another shard.
+                let is_left_out = |at| past.is_left_out(key, at, seen.scopes.last().unwrap());
                 if self.world.kind == Some(Quirk::NoVersions)
-                    && !past.has_had_since(key, floor.moment)
+                    && (!past.has_had_since(key, floor.moment)
+                        || (floor.moment..=past.now()).any(is_left_out))
                 {
                     continue;
                 }
