@@ -1,6 +1,6 @@
-//! [`Client`], which sends single requests over any transport. It adds default headers, undoes
-//! gzip, and turns failed responses into errors. `Api`, discovery and the reflector are built on
-//! it.
+//! [`Client`], which sends single requests over any transport. It keeps to a rate limit, adds default
+//! headers, undoes gzip, and turns failed responses into errors. `Api`, discovery and the reflector
+//! are built on it.
 
 use std::fmt;
 use std::sync::Arc;
@@ -13,8 +13,10 @@ use kinformer_watch::{Resource, Status};
 use tokio::time::{sleep, timeout};
 
 use crate::gzip::Gunzip;
+use crate::rate_limit::RateLimit;
+use crate::stats::Counters;
 use crate::transport::WithDeadline;
-use crate::{Body, Error, ErrorKind, Transport, deadline, path, warnings};
+use crate::{Body, Error, ErrorKind, Stats, Transport, deadline, path, warnings};
 #[cfg(feature = "connect")]
 use crate::{Config, connect::HttpTransport};
 
@@ -26,12 +28,17 @@ const BODY_DEADLINE: Duration = Duration::from_secs(75);
 const MAX_BUSY_RETRIES: usize = 5;
 const MAX_BUSY_WAIT: Duration = Duration::from_secs(30);
 
-/// A connection to one API server. Clones are cheap, and share connections and credentials.
+/// A connection to one API server. Clones are cheap, and share connections, credentials, the rate
+/// limit and the counts.
 #[derive(Clone)]
 pub struct Client {
     transport: Arc<dyn Transport>,
     default_namespace: Arc<str>,
     ask_for_gzip: bool,
+    limit: Option<Arc<RateLimit>>,
+    counters: Arc<Counters>,
+    /// The transport passes requests on to another client, which counts them.
+    is_wrapper: bool,
 }
 
 #[cfg(feature = "connect")]
@@ -52,6 +59,9 @@ impl Client {
             default_namespace: config.namespace.as_str().into(),
             ask_for_gzip: config.compression,
             transport: Arc::new(HttpTransport::new(config)?),
+            limit: None,
+            counters: Arc::default(),
+            is_wrapper: false,
         })
     }
 }
@@ -63,7 +73,52 @@ impl Client {
             transport: Arc::new(WithDeadline(transport)),
             default_namespace: "default".into(),
             ask_for_gzip: true,
+            limit: None,
+            counters: Arc::default(),
+            is_wrapper: false,
         }
+    }
+
+    /// This client with `wrapper` before it: a transport that checks, changes or records each
+    /// request, and passes it on to a clone of this client with [`send`](Self::send).
+    ///
+    /// The result has the same default namespace, rate limit and counts. A request waits for the
+    /// limit once, before `wrapper` sees it, so what that checks still holds when the request
+    /// leaves. One that `wrapper` answers itself is not counted.
+    #[must_use]
+    #[doc(alias = "WrapTransport")]
+    pub fn wrapped(&self, wrapper: impl Transport) -> Self {
+        Self {
+            transport: Arc::new(WithDeadline(wrapper)),
+            is_wrapper: true,
+            ..self.clone()
+        }
+    }
+
+    /// Limits this client, and those that are made from it afterwards, to `per_second` requests a
+    /// second in all, after a first `burst`. It replaces any earlier limit. By default there is none.
+    ///
+    /// Requests wait in order, and a write's timeout starts after its wait. Watches and requests for
+    /// Leases neither wait nor take a token. It fails unless both numbers are above zero.
+    #[doc(alias = "QPS", alias = "RateLimiter")]
+    pub fn with_rate_limit(mut self, per_second: f64, burst: u32) -> Result<Self, Error> {
+        self.limit = Some(Arc::new(RateLimit::new(per_second, burst)?));
+        Ok(self)
+    }
+
+    /// The same client, for requests that must not wait for its rate limit. They take no token.
+    #[must_use]
+    pub fn without_rate_limit(&self) -> Self {
+        Self {
+            limit: Some(Arc::default()),
+            ..self.clone()
+        }
+    }
+
+    /// The requests so far, of this client and of all that share its connections.
+    #[doc(alias = "rest_client_requests_total")]
+    pub fn stats(&self) -> Stats {
+        self.counters.lock().clone()
     }
 
     /// Replaces what [`default_namespace`](Self::default_namespace) returns.
@@ -104,7 +159,8 @@ impl Client {
     /// Sends `request`, whose URI is a path and query, and waits up to 75 s for the response's head.
     ///
     /// Any status but 2xx is an error. gzip is asked for and undone. `Accept` defaults to JSON.
-    /// Each of the server's warnings is logged once. A write's `timeout=` counts from this call; see
+    /// Each of the server's warnings is logged once. Both deadlines, this and a write's `timeout=`,
+    /// count from the end of any wait for the [rate limit](Self::with_rate_limit); see
     /// [`limit_write`](crate::limit_write).
     ///
     /// Cancel safety: safe for a read. Cancelling abandons the request and leaves the client
@@ -122,6 +178,11 @@ impl Client {
             headers.entry(ACCEPT_ENCODING).or_insert(gzip);
         }
 
+        if let Some(limit) = &self.limit
+            && let Some(waited) = limit.admit(&mut request).await
+        {
+            self.counters.waited(waited);
+        }
         let is_write = !request.method().is_safe();
         let lands_by = deadline::count_down(&mut request)?;
         self.exchange(request)
@@ -133,8 +194,12 @@ impl Client {
     }
 
     async fn exchange(&self, request: Request<Bytes>) -> Result<Response<Body>, Error> {
+        let counted = (!self.is_wrapper).then(|| self.counters.begin(request.method()));
         let response = self.transport.send(request).await;
         let response = decompressed(response.map_err(Error::from_transport)?);
+        if let Some(counted) = counted {
+            counted.answered(response.status());
+        }
         warnings::log(response.headers());
         if response.status().is_success() {
             Ok(response)

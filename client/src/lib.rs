@@ -35,6 +35,8 @@ mod discovery;
 mod error;
 mod gzip;
 mod path;
+mod rate_limit;
+mod stats;
 mod transport;
 mod warnings;
 
@@ -48,7 +50,8 @@ pub use config::Config;
 pub use deadline::limit_write;
 pub use discovery::{ApiResource, Discovery, KindEvent, Kinds};
 pub use error::{Error, ErrorKind};
-pub use transport::{ResponseFuture, Transport};
+pub use stats::Stats;
+pub use transport::{ResponseFuture, SignIn, Transport};
 
 /// Not part of the API. Lets kinformer-webhook read its certificate files with this crate's parser.
 #[cfg(feature = "connect")]

@@ -20,7 +20,8 @@ pub type ResponseFuture<'a> = Pin<
     Box<dyn Future<Output = Result<Response<Body>, Box<dyn StdError + Send + Sync>>> + Send + 'a>,
 >;
 
-pub(crate) type SignIn<'a> = Pin<Box<dyn Future<Output = Result<(), Error>> + Send + 'a>>;
+/// What [`Transport::sign_in`] returns.
+pub type SignIn<'a> = Pin<Box<dyn Future<Output = Result<(), Error>> + Send + 'a>>;
 
 /// Carries requests to an API server: all the I/O that a [`Client`](crate::Client) does.
 ///
@@ -50,9 +51,8 @@ pub trait Transport: Send + Sync + 'static {
     /// implementation must stay usable after that, and should abandon the request.
     fn send(&self, request: Request<Bytes>) -> ResponseFuture<'_>;
 
-    /// Not part of the API. Implements [`Client::sign_in`](crate::Client::sign_in): the built-in
-    /// transport runs its exec plugin here.
-    #[doc(hidden)]
+    /// Gets credentials ahead of a request, for [`Client::sign_in`](crate::Client::sign_in). The
+    /// default does nothing. A transport that wraps a client passes the call on to it.
     fn sign_in(&self) -> SignIn<'_> {
         Box::pin(async { Ok(()) })
     }
@@ -85,6 +85,10 @@ pub(crate) struct WithDeadline<T>(pub(crate) T);
 impl<T: Transport> Transport for WithDeadline<T> {
     fn send(&self, request: Request<Bytes>) -> ResponseFuture<'_> {
         Box::pin(async move { with_deadline(self.0.send(request)).await? })
+    }
+
+    fn sign_in(&self) -> SignIn<'_> {
+        self.0.sign_in()
     }
 }
 

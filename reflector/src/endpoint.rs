@@ -40,7 +40,9 @@ impl Endpoint {
     /// Sends a request, and waits for the headers of its response.
     pub(crate) async fn open(&self, ask: Ask<'_>) -> Result<Response, Fault> {
         let request = request::build(&self.client, &self.query, self.dialect, ask)?;
-        let sending = self.client.send(request);
+        // A broken watch resumes only after its samples, and no rate limit may delay a watch.
+        let unlimited = matches!(ask, Ask::Sample { .. }).then(|| self.client.without_rate_limit());
+        let sending = unlimited.as_ref().unwrap_or(&self.client).send(request);
         // An ordinary watch gets no deadline here, because a proxy that buffers can hold its
         // headers back for as long as it lasts. A watch-list can fall back to a list.
         let response = match ask {

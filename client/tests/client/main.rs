@@ -10,6 +10,7 @@ mod exec;
 mod kube;
 mod kubeconfig;
 mod mistakes;
+mod rate_limit;
 mod responses;
 mod rotation;
 mod support;

@@ -199,12 +199,11 @@ impl Context {
     /// reconciled object, it refuses them as `Forbidden`.
     /// After a 429 with `Retry-After`, it gives that answer itself until the time is up.
     pub fn client(&self) -> Client {
-        let client = Client::with_transport(Guard {
+        self.user.shared.client.wrapped(Guard {
             user: Arc::clone(&self.user),
             owner: self.owner.clone(),
             run: self.run.clone(),
-        });
-        client.with_default_namespace(self.user.shared.client.default_namespace())
+        })
     }
 
     async fn api_in<T: 'static>(&self, namespace: Option<&str>) -> Result<Api<T>, Error> {
