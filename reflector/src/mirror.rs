@@ -124,7 +124,7 @@ impl<T> Mirror<T> {
     ) -> Result<(), Fault> {
         if !self.decoder.admits(&raw) {
             // A watch-list can name an object twice, with a change of controller in between.
-            if self.query().by_controller {
+            if self.query().is_sharded_by_controller() {
                 listing.take(raw.key());
             }
             return Ok(());
@@ -235,7 +235,8 @@ impl<T> Mirror<T> {
     /// Handles an event for an object outside the shard. If the shard goes by controller, the
     /// object may have been inside until now.
     fn depart_from_shard(&self, raw: &RawObject<'_>, encoding: Encoding) -> Option<Applied<T>> {
-        (self.query().by_controller).then(|| self.depart(Sighting::of(raw, encoding)))?
+        (self.query().is_sharded_by_controller())
+            .then(|| self.depart(Sighting::of(raw, encoding)))?
     }
 
     /// Deletes an object that the query no longer selects, if it was emitted.

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::time::Duration;
 
-use kinformer_sharding::{ShardSelector, hash};
+use kinformer_sharding::{ShardField, ShardSelector, hash};
 use kinformer_watch::{
     Decoder, Encoding, FieldSelector, Header, KeyRef, LabelSelector, RawObject, Resource,
 };
@@ -32,8 +32,8 @@ pub struct Query {
     pub(crate) labels: LabelSelector,
     pub(crate) fields: FieldSelector,
     pub(crate) shard: Option<ShardSelector>,
-    /// Whether the shard goes by the uid of each object's controller, in place of its own field.
-    pub(crate) by_controller: bool,
+    /// Whether a shard by uid goes by that of each object's controller.
+    by_controller: bool,
     pub(crate) metadata_only: bool,
     pub(crate) managed_fields: bool,
     pub(crate) packed: bool,
@@ -90,17 +90,29 @@ impl Query {
         self
     }
 
-    /// Not part of the API. For an informer's scope: removes the shard.
-    #[doc(hidden)]
+    /// Selects every shard, in place of any chosen before.
     pub fn all_shards(mut self) -> Self {
         self.shard = None;
         self
     }
 
-    /// Not part of the API. Applies the shard to the uid of each object's controller, so that
-    /// children fall in their owner's shard, and an object without a controller in none. No server
-    /// can filter that way, so the reflector does.
-    #[doc(hidden)]
+    /// Puts each object in the shard of its controller, so that a replica caches the children of the
+    /// owners that it has. It holds for any shard that is set, now or later.
+    ///
+    /// A shard by uid then goes by the uid in the controller's reference. An object without one is in
+    /// no shard, and one that changes its controller leaves or enters the cache. No server can filter
+    /// that way, so every replica receives all objects, and decodes only its own. A shard by namespace
+    /// stays as it is, since children already have the namespace of a namespaced owner.
+    ///
+    /// ```
+    /// use kinformer_reflector::Query;
+    /// use kinformer_reflector::sharding::{ShardField, ShardSelector};
+    ///
+    /// let shard = ShardSelector::nth(ShardField::Uid, 0, 3)?;
+    /// let owners = Query::new("apps/v1", "replicasets").shard(shard.clone());
+    /// let children = Query::new("v1", "pods").shard(shard).shard_by_controller();
+    /// # Ok::<(), kinformer_reflector::sharding::Error>(())
+    /// ```
     pub fn shard_by_controller(mut self) -> Self {
         self.by_controller = true;
         self
@@ -185,14 +197,12 @@ impl Query {
         self.shard.as_ref()
     }
 
-    /// Not part of the API. Whether it asks for [metadata alone](Self::metadata_only).
-    #[doc(hidden)]
+    /// Whether it asks for [metadata alone](Self::metadata_only).
     pub fn is_metadata_only(&self) -> bool {
         self.metadata_only
     }
 
-    /// Not part of the API. Whether objects are cached [`packed`](Self::packed).
-    #[doc(hidden)]
+    /// Whether objects are cached [`packed`](Self::packed).
     pub fn is_packed(&self) -> bool {
         self.packed
     }
@@ -203,17 +213,19 @@ impl Query {
         let key = key.into();
         let namespace = key.namespace().unwrap_or_default();
         // A shard by controller rules no key or uid out, since any object may be adopted.
-        let shard = self.shard.as_ref().filter(|_| !self.by_controller);
+        let shard = self
+            .shard
+            .as_ref()
+            .filter(|_| !self.is_sharded_by_controller());
         self.has_namespace(key) && shard.is_none_or(|shard| shard.matches(namespace, uid))
     }
 
-    /// Not part of the API. Whether an object, as it is now, belongs to the shard.
-    #[doc(hidden)]
+    /// Whether an object, as it is now, belongs to the shard. Without a shard, all do.
     pub fn shard_holds(&self, header: &Header) -> bool {
         let Some(shard) = &self.shard else {
             return true;
         };
-        match self.by_controller {
+        match self.is_sharded_by_controller() {
             true => (header.controller()).is_some_and(|owner| shard.contains(hash(owner.uid()))),
             false => shard.matches(header.key().namespace().unwrap_or_default(), header.uid()),
         }
@@ -243,7 +255,7 @@ impl Query {
 
     /// Whether an object can enter or leave the shard during its life.
     pub(crate) fn is_sharded_by_controller(&self) -> bool {
-        self.by_controller && self.shard.is_some()
+        self.by_controller && self.shard.as_ref().map(ShardSelector::field) == Some(ShardField::Uid)
     }
 
     pub(crate) fn only_namespace(&self) -> Option<&str> {
@@ -256,7 +268,7 @@ impl Query {
         let Some(shard) = &self.shard else {
             return true;
         };
-        match self.by_controller {
+        match self.is_sharded_by_controller() {
             true => raw.with_controller_uid(|uid| shard.contains(hash(uid))) == Some(true),
             false => shard.matches(raw.key().namespace().unwrap_or_default(), raw.uid()),
         }

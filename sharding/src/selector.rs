@@ -23,9 +23,9 @@ pub struct ShardSelector {
 }
 
 impl ShardSelector {
-    /// Not part of the API. Selects these ranges of hashes, or `None` if there is none, or one is
-    /// empty or ends beyond 2^64.
-    #[doc(hidden)]
+    /// Selects ranges of [`hash`]es, for a program that divides the space in a way of its own.
+    /// `None` if there is no range, or one is empty or ends beyond 2^64.
+    #[doc(alias = "NewShardRangeSelector")]
     pub fn from_ranges(field: ShardField, ranges: Vec<Range<u128>>) -> Option<Self> {
         let is_valid = |range: &Range<u128>| range.start < range.end && range.end <= SPACE;
         (!ranges.is_empty() && ranges.iter().all(is_valid)).then_some(Self { field, ranges })

@@ -51,6 +51,7 @@ mod prefix;
 mod printable;
 mod protobuf;
 mod raw;
+mod record;
 mod selector;
 mod source;
 mod stream;

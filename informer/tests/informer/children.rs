@@ -276,3 +276,18 @@ fn a_childs_own_uid_does_not_put_it_out_of_scope() {
     assert!(query.covers("a/x", &uid_in(0, 0)) && query.covers("a/x", &uid_in(1, 0)));
     assert!(!query.covers("b/x", &uid_in(0, 0)));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_shard_by_namespace_has_all_the_children_of_its_namespaces() {
+    let server = server_with([("x", controller_in(0)), ("y", controller_in(1))]);
+    for index in 0..2 {
+        let shard = ShardSelector::nth(ShardField::Namespace, index, 2).unwrap();
+        let expected: &[&str] = if shard.matches("a", "") {
+            &["x", "y"]
+        } else {
+            &[]
+        };
+        let informer = synced(&server, maps().shard(shard).shard_by_controller()).await;
+        assert_eq!(names(&informer), expected);
+    }
+}

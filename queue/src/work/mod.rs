@@ -117,14 +117,28 @@ impl<K: Clone + Eq + Hash> WorkQueue<K> {
     /// If the key already has a delay that ends no later, the retry merges with that one, and does
     /// not count against the overall limit.
     pub fn add_rate_limited(&self, key: K) -> Duration {
-        self.add_rate_limited_after(key, Duration::ZERO)
+        self.add_rate_limited_after(key, None)
     }
 
-    /// Not part of the API. For kinformer-controller: like
-    /// [`add_rate_limited`](Self::add_rate_limited), with a delay of at least `shortest`, to honour
-    /// a server's `Retry-After`.
-    #[doc(hidden)]
-    pub fn add_rate_limited_after(&self, key: K, shortest: Duration) -> Duration {
+    /// Like [`add_rate_limited`](Self::add_rate_limited), with a delay of at least `shortest`. Pass
+    /// it a client error's `retry_after()`, to wait as long as the server has asked.
+    ///
+    /// As with any delay, another add of the key can still bring it out sooner.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// let queue = kinformer_queue::WorkQueue::new();
+    /// let retry_after = Some(Duration::from_secs(30));
+    /// assert_eq!(queue.add_rate_limited_after("web", retry_after).as_secs(), 30);
+    /// assert_eq!(queue.add_rate_limited_after("db", None).as_millis(), 5);
+    /// ```
+    #[doc(alias = "Retry-After")]
+    pub fn add_rate_limited_after(
+        &self,
+        key: K,
+        shortest: impl Into<Option<Duration>>,
+    ) -> Duration {
+        let shortest = shortest.into().unwrap_or_default();
         self.update(|schedule| schedule.add_rate_limited(key, self.priority, shortest))
     }
 

@@ -204,3 +204,14 @@ async fn keys_that_fail_once_and_never_return_are_let_go() {
     assert_eq!(queue.failures(&(999, Arc::clone(&copies))), 1);
     assert_eq!(queue.failures(&(930, copies)), 0);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_retry_waits_for_the_longer_of_its_backoff_and_what_the_server_asked() {
+    let config = WorkQueueConfig::default().backoff(SECOND * 5, SECOND * 100);
+    let queue = WorkQueue::with_config(config);
+    queue.add_rate_limited_after('a', SECOND * 30);
+    queue.add_rate_limited_after('b', SECOND);
+    queue.add_rate_limited_after('c', None);
+    assert_eq!(queue.failures(&'a'), 1);
+    assert_eq!(timeline(queue).await, [('b', 5), ('c', 5), ('a', 30)]);
+}

@@ -34,7 +34,7 @@ impl Options {
     pub(crate) fn new(query: &Query, encoding: Encoding, needs_json: bool) -> Self {
         let best = Dialect {
             encoding,
-            sends_shard: query.shard.is_some() && !query.by_controller,
+            sends_shard: query.shard.is_some() && !query.is_sharded_by_controller(),
         };
         let mut options = Self {
             best,

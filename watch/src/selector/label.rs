@@ -9,6 +9,7 @@ use crate::{Error, Labels};
 
 /// Requirements on an object's labels, all of which must hold. The default has none.
 ///
+/// Parse one from text, or deserialize it from a `spec.selector`: see [`from_spec`](Self::from_spec).
 /// Selectors that differ only in order, spacing or `==` for `=` are equal.
 ///
 /// ```
@@ -23,13 +24,13 @@ use crate::{Error, Labels};
 pub struct LabelSelector(Vec<Requirement>);
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-struct Requirement {
-    key: String,
-    test: Test,
+pub(super) struct Requirement {
+    pub key: String,
+    pub test: Test,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-enum Test {
+pub(super) enum Test {
     Exists,
     Absent,
     In(Vec<String>),
@@ -39,6 +40,22 @@ enum Test {
 }
 
 impl LabelSelector {
+    /// Selects no object, as an absent `spec.selector` does. Its text is a contradiction, so it
+    /// selects none on a server either.
+    pub fn nothing() -> Self {
+        let requirement = |test| Requirement {
+            key: "nothing".into(),
+            test,
+        };
+        Self::new([Test::Exists, Test::Absent].map(requirement).into())
+    }
+
+    pub(super) fn new(mut requirements: Vec<Requirement>) -> Self {
+        requirements.sort();
+        requirements.dedup();
+        Self(requirements)
+    }
+
     /// Whether this selects everything.
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
@@ -67,13 +84,10 @@ impl FromStr for LabelSelector {
 
     fn from_str(text: &str) -> Result<Self, Error> {
         let mut parser = Parser { rest: text };
-        let mut requirements = parser.requirements().map_err(|cause| {
+        parser.requirements().map(Self::new).map_err(|cause| {
             let offset = text.len() - parser.rest.len();
             invalid("label", text, format_args!("{cause} at offset {offset}"))
-        })?;
-        requirements.sort();
-        requirements.dedup();
-        Ok(Self(requirements))
+        })
     }
 }
 

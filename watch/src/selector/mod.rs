@@ -2,6 +2,7 @@
 
 mod field;
 mod label;
+mod spec;
 mod text;
 
 pub use field::FieldSelector;

@@ -3,7 +3,6 @@
 
 use std::collections::HashMap;
 
-use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
 use super::limits::{KEPT_CAPACITY, Shape, small};
@@ -13,6 +12,7 @@ use crate::json::cursor::text;
 use crate::json::metadata::key_of;
 use crate::json::token::{Token, skip_whitespace, unexpected};
 use crate::model::content::Content;
+use crate::record::record;
 use crate::{Bookmark, Encoding, Error, ErrorKind, Frame, ListMeta, RawObject};
 
 /// A state machine over the envelope's punctuation. Values are passed over whole by a [`Token`].
@@ -366,19 +366,22 @@ fn content<'a>(bytes: &'a [u8], api_version: &'a str, kind: &'a str, depth: usiz
     }
 }
 
-/// The fields of a list's metadata and of a bookmark's.
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Metadata {
-    resource_version: Option<String>,
-    r#continue: Option<String>,
-    shard_info: Option<ShardInfo>,
-    annotations: Option<HashMap<String, String>>,
-}
+record! {
+    /// The fields of a list's metadata and of a bookmark's.
+    struct Metadata {
+        resource_version: String = "resourceVersion",
+        r#continue: String = "continue",
+        shard_info: ShardInfo = "shardInfo",
+        annotations: HashMap<String, String> = "annotations",
+    }
 
-#[derive(Deserialize)]
-struct ShardInfo {
-    selector: Option<String>,
+    struct ShardInfo {
+        selector: String = "selector",
+    }
+
+    struct WireBookmark {
+        metadata: Metadata = "metadata",
+    }
 }
 
 fn list_meta(bytes: &[u8]) -> Result<ListMeta, Error> {
@@ -391,11 +394,8 @@ fn list_meta(bytes: &[u8]) -> Result<ListMeta, Error> {
 }
 
 fn bookmark(bytes: &[u8]) -> Result<Bookmark, Error> {
-    #[derive(Deserialize)]
-    struct Wire {
-        metadata: Metadata,
-    }
-    let Wire { metadata } = parse(bytes, "a bookmark")?;
+    let WireBookmark { metadata } = parse(bytes, "a bookmark")?;
+    let metadata = metadata.ok_or_else(|| Error::malformed("a bookmark has no metadata"))?;
     let annotations = metadata.annotations.unwrap_or_default();
     Ok(Bookmark {
         version: metadata.resource_version.as_deref().unwrap_or("").into(),

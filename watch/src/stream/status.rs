@@ -3,11 +3,10 @@
 use std::fmt;
 use std::time::Duration;
 
-use serde::Deserialize;
-
 use super::limits::small;
 use crate::printable::Printable;
 use crate::protobuf;
+use crate::record::record;
 
 /// A failure that the server reported, in a response or in a watch's `ERROR` event.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -88,25 +87,23 @@ impl fmt::Display for Status {
 
 impl std::error::Error for Status {}
 
-/// A `Status` as the server writes it.
-#[derive(Deserialize)]
-pub(crate) struct Wire {
-    code: Option<u16>,
-    reason: Option<String>,
-    message: Option<String>,
-    details: Option<WireDetails>,
-}
+record! {
+    /// A `Status` as the server writes it.
+    pub(crate) struct Wire {
+        code: u16 = "code",
+        reason: String = "reason",
+        message: String = "message",
+        details: WireDetails = "details",
+    }
 
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct WireDetails {
-    causes: Option<Vec<WireCause>>,
-    retry_after_seconds: Option<i64>,
-}
+    struct WireDetails {
+        causes: Vec<WireCause> = "causes",
+        retry_after_seconds: i64 = "retryAfterSeconds",
+    }
 
-#[derive(Deserialize)]
-struct WireCause {
-    reason: Option<String>,
+    struct WireCause {
+        reason: String = "reason",
+    }
 }
 
 impl From<Wire> for Status {

@@ -3,6 +3,7 @@
 mod nulls;
 mod packed;
 mod paths;
+mod selectors;
 mod streams;
 mod values;
 
