@@ -21,7 +21,8 @@
 //! ```
 //!
 //! The default feature `connect` holds [`Config`] and the built-in transport, and with them hyper,
-//! rustls and the YAML parser.
+//! rustls and the YAML parser. It needs one of rustls's providers: the default feature `ring`, or
+//! `aws-lc-rs`, which is used if both are on.
 
 mod api;
 mod body;
@@ -47,15 +48,10 @@ pub use body::Body;
 pub use client::Client;
 #[cfg(feature = "connect")]
 pub use config::Config;
+#[cfg(feature = "connect")]
+pub use connect::TlsAcceptor;
 pub use deadline::limit_write;
 pub use discovery::{ApiResource, Discovery, KindEvent, Kinds};
 pub use error::{Error, ErrorKind};
 pub use stats::Stats;
 pub use transport::{ResponseFuture, SignIn, Transport};
-
-/// Not part of the API. Lets kinformer-webhook read its certificate files with this crate's parser.
-#[cfg(feature = "connect")]
-#[doc(hidden)]
-pub mod serving {
-    pub use crate::connect::serving::{Pair, read_pair, read_roots};
-}

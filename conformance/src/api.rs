@@ -35,7 +35,8 @@ impl Api {
     pub(crate) fn new(url: String, ca_pem: &str) -> Self {
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(CertificateDer::from_pem_slice(ca_pem.as_bytes()));
-        let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+        #[allow(deprecated, reason = "ring is our default provider")]
+        let provider = Arc::new(rustls::crypto::ring::default_provider());
         let tls = ClientConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()
             .expect("the default provider supports the default versions")

@@ -4,15 +4,9 @@
 //! watch on the files' inodes would miss, and such a watch can also die unnoticed.
 
 use std::path::PathBuf;
-use std::sync::Arc;
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use kinformer::client::serving::{Pair, read_pair, read_roots};
-use rustls::crypto::aws_lc_rs::default_provider;
-use rustls::pki_types::CertificateDer;
-use rustls::server::WebPkiClientVerifier;
-use rustls::sign::SingleCertAndKey;
-use rustls::{RootCertStore, ServerConfig};
+use kinformer::client::TlsAcceptor;
 use tokio::sync::watch;
 use tokio::task::spawn_blocking;
 use tokio::time::sleep;
@@ -34,11 +28,6 @@ pub struct Certificates {
     certificate: PathBuf,
     key: PathBuf,
     client_ca: Option<PathBuf>,
-}
-
-struct Loaded {
-    pair: Pair,
-    client_ca: Option<Arc<[CertificateDer<'static>]>>,
 }
 
 impl Certificates {
@@ -67,10 +56,10 @@ impl Certificates {
     /// change.
     pub(crate) async fn follow(
         self,
-        current: &watch::Sender<Option<Arc<ServerConfig>>>,
+        current: &watch::Sender<Option<TlsAcceptor>>,
         monitor: &Monitor,
     ) {
-        let (mut in_use, mut last_problem) = (None::<Loaded>, None);
+        let mut last_problem = None;
         loop {
             let files = self.clone();
             // If the Secret is updated between our reads of the two files, the key does not match
@@ -78,18 +67,16 @@ impl Certificates {
             let read = spawn_blocking(move || files.read().or_else(|_| files.read())).await;
             let outcome = read
                 .unwrap_or_else(|panic| Err(panic.into()))
-                .and_then(|loaded| {
-                    let is_same = |old: &Loaded| {
-                        old.pair.key.cert == loaded.pair.key.cert
-                            && old.client_ca == loaded.client_ca
-                    };
-                    if !in_use.as_ref().is_some_and(is_same) {
-                        current.send_replace(Some(loaded.config()?));
-                        tracing::info!(
-                            expires = loaded.pair.expiry,
-                            "serving webhooks with a new certificate"
-                        );
-                        monitor.state().expiry = Some(in_use.insert(loaded).pair.expiry);
+                .and_then(|acceptor| {
+                    if current.borrow().as_ref() != Some(&acceptor) {
+                        let expires = acceptor
+                            .expiry()
+                            .duration_since(UNIX_EPOCH)?
+                            .as_secs()
+                            .cast_signed();
+                        current.send_replace(Some(acceptor));
+                        tracing::info!(expires, "serving webhooks with a new certificate");
+                        monitor.state().expiry = Some(expires);
                     }
                     Ok(())
                 });
@@ -97,7 +84,7 @@ impl Certificates {
             if let Some(error) = problem.as_ref().filter(|_| problem != last_problem) {
                 tracing::error!(
                     error,
-                    keeps_last = in_use.is_some(),
+                    keeps_last = current.borrow().is_some(),
                     "cannot use the webhooks' certificate"
                 );
             }
@@ -108,36 +95,12 @@ impl Certificates {
         }
     }
 
-    fn read(&self) -> Result<Loaded, BoxError> {
-        let pair = read_pair(&self.certificate, &self.key)?;
-        if u64::try_from(pair.expiry).unwrap_or(0) < UNIX_EPOCH.elapsed()?.as_secs() {
+    fn read(&self) -> Result<TlsAcceptor, BoxError> {
+        let client_ca = self.client_ca.as_deref();
+        let acceptor = TlsAcceptor::from_files(&self.certificate, &self.key, client_ca)?;
+        if acceptor.expiry() < SystemTime::now() {
             return Err(format!("the certificate {:?} has expired", self.certificate).into());
         }
-        let client_ca = self.client_ca.as_deref().map(read_roots).transpose()?;
-        Ok(Loaded { pair, client_ca })
-    }
-}
-
-impl Loaded {
-    fn config(&self) -> Result<Arc<ServerConfig>, BoxError> {
-        let provider = Arc::new(default_provider());
-        let builder = ServerConfig::builder_with_provider(Arc::clone(&provider))
-            .with_safe_default_protocol_versions()?;
-        let builder = match &self.client_ca {
-            None => builder.with_no_client_auth(),
-            Some(certificates) => {
-                let mut roots = RootCertStore::empty();
-                roots.add_parsable_certificates(certificates.iter().cloned());
-                builder.with_client_cert_verifier(
-                    WebPkiClientVerifier::builder_with_provider(roots.into(), provider).build()?,
-                )
-            }
-        };
-        let mut config = builder
-            .with_cert_resolver(Arc::new(SingleCertAndKey::from(Arc::clone(&self.pair.key))));
-        // No HTTP/2: it would send all requests over one connection, and so to one pod. With
-        // HTTP/1.1 concurrent requests need connections of their own, which a Service spreads.
-        config.alpn_protocols = vec![b"http/1.1".to_vec()];
-        Ok(config.into())
+        Ok(acceptor)
     }
 }

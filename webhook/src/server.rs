@@ -10,13 +10,12 @@ use std::time::Duration;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
-use rustls::ServerConfig;
+use kinformer::client::TlsAcceptor;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tokio_io_timeout::TimeoutWriter;
-use tokio_rustls::TlsAcceptor;
 
 use crate::body::Budget;
 use crate::exchange::Service;
@@ -111,7 +110,7 @@ impl Service {
     async fn converse(
         self: Arc<Self>,
         stream: TcpStream,
-        config: Arc<ServerConfig>,
+        tls: TlsAcceptor,
         is_welcome: bool,
         mut closing: watch::Receiver<bool>,
     ) {
@@ -119,12 +118,7 @@ impl Service {
         drop(stream.set_nodelay(true));
         let mut stream = TimeoutWriter::new(stream);
         stream.set_timeout(Some(WRITE_TIMEOUT));
-        let stream = match timeout(
-            HANDSHAKE_TIMEOUT,
-            TlsAcceptor::from(config).accept(Box::pin(stream)),
-        )
-        .await
-        {
+        let stream = match timeout(HANDSHAKE_TIMEOUT, tls.accept(Box::pin(stream))).await {
             Ok(Ok(stream)) => stream,
             // Log only errors of TLS itself. A TCP health check connects and hangs up, which also
             // fails the handshake.
@@ -138,6 +132,8 @@ impl Service {
             is_new.store(false, Ordering::Relaxed);
             Ok::<_, Infallible>(self.respond(request, is_welcome).await)
         });
+        // No HTTP/2: it would send all requests over one connection, and so to one pod. With
+        // HTTP/1.1 concurrent requests need connections of their own, which a Service spreads.
         let mut connection = pin!(
             http1::Builder::new()
                 .timer(TokioTimer::new())

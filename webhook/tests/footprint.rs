@@ -106,7 +106,8 @@ fn peak(hooks: Webhooks, calls: impl AsyncFnOnce(Caller) + Send) -> usize {
     std::fs::write(dir.path().join("tls.key"), pair.signing_key.serialize_pem()).unwrap();
     let mut roots = RootCertStore::empty();
     roots.add(pair.cert.der().clone()).unwrap();
-    let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+    #[allow(deprecated, reason = "ring is our default provider")]
+    let provider = Arc::new(rustls::crypto::ring::default_provider());
     let config =
         ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
     let config = config.unwrap().with_root_certificates(roots);

@@ -269,10 +269,11 @@ impl Input {
         parse: impl FnOnce(&str) -> Result<T, String>,
     ) -> Result<T, Error> {
         let text = match &self.content {
-            Content::Inline(bytes) => Ok(text::decode(bytes)),
-            Content::File(path) => text::read(path).map_err(|error| error.to_string()),
+            Content::Inline(bytes) => text::decode(bytes),
+            Content::File(path) => text::read(path),
         };
-        text.and_then(|text| parse(&text))
+        text.map_err(|error| error.to_string())
+            .and_then(|text| parse(&text))
             .map_err(|cause| invalid(cause).context(&self.name))
     }
 }

@@ -1,5 +1,4 @@
-//! Reads text files of bounded size, in any of the encodings and line endings that editors and
-//! shells write. Kubeconfigs, tokens and certificates are all read through here.
+//! Reads text files of bounded size. Kubeconfigs, tokens and certificates are all read through here.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -17,26 +16,22 @@ pub(crate) fn read(path: &Path) -> io::Result<String> {
         let message = format!("the file is larger than {MAX_FILE_MIB} MiB");
         return Err(io::Error::new(io::ErrorKind::FileTooLarge, message));
     }
-    Ok(decode(&bytes))
+    decode(&bytes)
 }
 
-/// Decodes UTF-8, UTF-16 (which PowerShell's `>` writes) or else Windows-1252, and converts all
-/// line endings to `\n`.
-pub(crate) fn decode(bytes: &[u8]) -> String {
-    use encoding_rs::{UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
-
-    let without_mark = match bytes {
-        [0, 1..=255, ..] => UTF_16BE,
-        [1..=255, 0, ..] => UTF_16LE,
-        _ if str::from_utf8(bytes).is_ok() => UTF_8,
-        _ => WINDOWS_1252,
-    };
-    // A byte-order mark overrules the guess.
-    let (text, ..) = without_mark.decode(bytes);
+/// Decodes UTF-8, or the UTF-16 that a byte-order mark announces, as PowerShell's `>` writes it.
+/// All line endings become `\n`.
+pub(crate) fn decode(bytes: &[u8]) -> io::Result<String> {
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    // Unmarked UTF-16 is often valid UTF-8, with a NUL beside each letter.
+    if is_malformed || text.contains('\0') {
+        let message = "its encoding is neither UTF-8 nor UTF-16 with a byte-order mark; \
+                       save it as UTF-8";
+        return Err(io::Error::new(io::ErrorKind::InvalidData, message));
+    }
     // Concatenating files leaves byte-order marks in the middle, and DOS tools end a file with
     // Ctrl-Z.
-    text.trim_end_matches('\x1a')
-        .replace('\u{feff}', "")
+    Ok((text.trim_end_matches('\x1a').replace('\u{feff}', ""))
         .replace("\r\n", "\n")
-        .replace('\r', "\n")
+        .replace('\r', "\n"))
 }

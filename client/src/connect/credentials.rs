@@ -209,7 +209,7 @@ fn reread(config: &Config, mut material: Material) -> (Option<HeaderValue>, Mate
     }
 
     if let Trust::Ca(source) = &config.trust
-        && let Some(roots) = good(source.read(super::tls::parse_roots))
+        && let Some(roots) = good(source.read(super::trust::Roots::parse))
     {
         material.roots = Some(roots);
     }

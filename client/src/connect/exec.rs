@@ -116,7 +116,8 @@ impl Plugin {
     /// Parses the plugin's `ExecCredential`. No error may quote the output, since that holds the
     /// secret.
     fn parse(&self, stdout: &[u8]) -> Result<Issued, String> {
-        let output: Output = yaml::parse(&text::decode(stdout))
+        let text = text::decode(stdout).map_err(|error| error.to_string());
+        let output: Output = (text.and_then(|text| yaml::parse(&text)))
             .map_err(|cause| format!("its output is not an ExecCredential: {cause}"))?
             .ok_or("it printed nothing")?;
         if output.api_version.as_ref() != Some(&self.api_version) {

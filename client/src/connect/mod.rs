@@ -2,16 +2,18 @@
 //! `Authorization` header and a [`pool`] of hyper connections. The pool opens connections with
 //! [`dial`].
 
+mod acceptor;
 mod address;
 mod authorization;
 mod buffered;
 mod credentials;
+mod crypto;
 mod dial;
 mod exec;
 mod pool;
 mod proxy;
-pub(crate) mod serving;
 mod tls;
+mod trust;
 mod x509;
 
 use std::sync::Arc;
@@ -21,6 +23,7 @@ use http::header::{AUTHORIZATION, USER_AGENT};
 use http::{HeaderMap, HeaderName, HeaderValue, Request, Response, StatusCode};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
+pub use self::acceptor::TlsAcceptor;
 use self::credentials::{Credentials, Session, Trigger};
 use self::dial::Route;
 use crate::config::invalid;

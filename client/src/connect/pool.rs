@@ -27,7 +27,6 @@ use tokio::task::AbortHandle;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::dial::{Io, Route};
-use super::tls;
 use crate::error::BoxError;
 use crate::{Body, Error, ErrorKind, deadline};
 
@@ -42,6 +41,10 @@ const MAX_FRAME: u32 = 1 << 20;
 const MAX_STREAMS: usize = 250;
 /// Larger than all the stream windows together, so that unread streams never starve the others.
 const CONNECTION_WINDOW: u32 = 1 << 30;
+/// A server sends each warning as a header, up to 4,096 characters of them. hyper's defaults, 100
+/// headers and 16 KiB, would fail a write that has been applied.
+const MAX_HEADERS: usize = 4200;
+const MAX_HEADER_BYTES: u32 = 1 << 20;
 /// How often one request is sent again after the server has provably not processed it.
 const MAX_RESENDS: usize = 7;
 
@@ -165,7 +168,7 @@ impl Pool {
         timeout(CONNECT_DEADLINE, self.handshake())
             .await
             .unwrap_or_else(|_| Err(format!("no answer within {CONNECT_DEADLINE:?}").into()))
-            .map_err(|cause| tls::explain(Error::caused_by(ErrorKind::Connect, &*cause)))
+            .map_err(|cause| Error::caused_by(ErrorKind::Connect, &*cause))
             .map_err(|error| error.context(format_args!("connect to {}", self.route)))
     }
 
@@ -175,7 +178,10 @@ impl Pool {
         let sender = if socket.is_http2 {
             self.start_http2(socket.io).await?
         } else {
-            let (sender, connection) = http1::handshake(socket.io).await?;
+            let (sender, connection) = http1::Builder::new()
+                .max_headers(MAX_HEADERS)
+                .handshake(socket.io)
+                .await?;
             self.tasks.execute(connection);
             Sender::Http1(sender)
         };
@@ -196,6 +202,7 @@ impl Pool {
             .initial_stream_window_size(STREAM_WINDOW)
             .initial_connection_window_size(CONNECTION_WINDOW)
             .max_frame_size(MAX_FRAME)
+            .max_header_list_size(MAX_HEADER_BYTES)
             .initial_max_send_streams(0)
             .handshake(io)
             .await?;

@@ -195,3 +195,16 @@ async fn a_plain_request_is_handed_to_its_proxy_whole() {
     assert_eq!(seen["uri"], "http://api.test:8080/echo");
     assert_eq!(seen["proxy-authorization"], "Basic YTpi");
 }
+
+#[tokio::test]
+async fn a_write_succeeds_with_the_most_warnings_that_a_server_sends() {
+    for protocol in [Protocol::Http1, Protocol::Http2 { streams: 100 }] {
+        let server = Server::speaking(protocol).await;
+        let write = http::Request::post("/warn")
+            .body(bytes::Bytes::new())
+            .unwrap();
+        let answer = Client::new(server.config()).unwrap().send(write).await;
+        let answer = answer.unwrap_or_else(|error| panic!("{protocol:?}: {error}"));
+        assert_eq!(answer.headers().get_all("warning").iter().count(), 4096);
+    }
+}

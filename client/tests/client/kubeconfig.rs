@@ -3,7 +3,7 @@
 use std::fs;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use kinformer_client::{Config, ErrorKind};
+use kinformer_client::{Client, Config, ErrorKind};
 use serde_json::json;
 use tempfile::tempdir;
 
@@ -69,8 +69,6 @@ async fn any_spelling_of_a_file_gives_the_same_connection() {
     let encodings = [
         utf16(&marked, u16::to_le_bytes),
         utf16(&marked, u16::to_be_bytes),
-        utf16(&text, u16::to_le_bytes),
-        text.chars().map(|latin1| latin1 as u8).collect(),
     ];
     for bytes in texts.map(String::into_bytes).into_iter().chain(encodings) {
         let shown = String::from_utf8_lossy(&bytes);
@@ -81,6 +79,30 @@ async fn any_spelling_of_a_file_gives_the_same_connection() {
             "Bearer hunter2",
             "{shown}"
         );
+    }
+}
+
+#[tokio::test]
+async fn a_file_in_an_unmarked_encoding_is_refused_and_told_so() {
+    let (server, dir) = (Server::start().await, tempdir().unwrap());
+    let encodings: [fn(&str) -> Vec<u8>; 3] = [
+        |text| text.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+        |text| text.encode_utf16().flat_map(u16::to_be_bytes).collect(),
+        |text| [b"# caf\xe9\n", text.as_bytes()].concat(),
+    ];
+    let config = kubeconfig(&server.cluster(), &json!({"token": "hunter2"}));
+    let path = dir.path().join("input");
+    for encode in encodings {
+        let error = load(&dir, encode(&config)).unwrap_err();
+        assert_says(&error, &["kubeconfig", "encoding", "UTF-8"]);
+
+        fs::write(&path, encode("hunter2")).unwrap();
+        let error = Client::new(server.config().token_file(&path)).unwrap_err();
+        assert_says(&error, &["token", "encoding"]);
+
+        fs::write(&path, encode(&server.ca.pem())).unwrap();
+        let error = Client::new(server.config().ca_file(&path)).unwrap_err();
+        assert_says(&error, &["CA", "encoding"]);
     }
 }
 

@@ -1,7 +1,9 @@
 //! The client, through its public API, against servers that the tests start on loopback or in memory.
 #![cfg(feature = "connect")]
 
+mod acceptor;
 mod api;
+mod chains;
 mod connections;
 mod deadlines;
 mod discovery;

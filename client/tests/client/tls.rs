@@ -24,7 +24,12 @@ async fn a_wrong_ca_is_refused() {
         "no trusted certificate authority",
     )
     .await;
-    assert_refused(&server, trusting("CA"), "badsignature").await;
+    assert_refused(
+        &server,
+        trusting("CA"),
+        "its issuer's name, but another key",
+    )
+    .await;
 }
 
 #[tokio::test]
@@ -83,7 +88,7 @@ async fn a_self_signed_ca_may_be_the_server_but_is_still_checked() {
     assert_refused(
         &server,
         self_signed(Server::NAMES, 3000..3001),
-        "notvalidyet",
+        "not valid before 3000",
     )
     .await;
     assert_refused(

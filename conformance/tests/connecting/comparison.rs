@@ -9,6 +9,7 @@ use std::sync::Arc;
 use kinformer_conformance::{Cluster, Flavor, kubectl};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use serde_json::{Value, json};
 use tempfile::{TempDir, tempdir};
 use tokio::io::{AsyncBufReadExt, BufReader};
@@ -55,6 +56,41 @@ async fn kubectl_and_kinformer_agree_or_the_docs_say_why() {
         variants.len()
     );
     assert!(DOCS.contains(&counts), "the docs should say: {counts}");
+}
+
+/// No API server is needed: kubectl has accepted a chain once it finishes the handshake.
+#[tokio::test]
+#[ignore = "needs conformance/run"]
+async fn kubectl_accepts_the_chains_that_our_tests_say_it_does() {
+    let home = tempdir().unwrap();
+    let roots = home.path().join("roots");
+    for chain in crate::chains::all() {
+        fs::write(&roots, &chain.roots).unwrap();
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let _kubectl = Command::new(kubectl())
+            .args(["get", "--raw=/", "--token=t", "--certificate-authority"])
+            .arg(&roots)
+            .arg(format!(
+                "--server=https://{}",
+                listener.local_addr().unwrap()
+            ))
+            .env_clear()
+            .env("HOME", home.path())
+            .stderr(Stdio::null())
+            .kill_on_drop(true)
+            .spawn()
+            .unwrap();
+        let (socket, _) = listener.accept().await.unwrap();
+        let handshake = acceptor(&chain.server).accept(socket).await.map(drop);
+        assert_eq!(
+            handshake.is_ok(),
+            chain.go_connects,
+            "{}: {handshake:?}",
+            chain.name
+        );
+        let differs = chain.go_connects == chain.refusal.is_some();
+        assert!(!differs || DOCS.contains(chain.name), "{}", chain.name);
+    }
 }
 
 impl Scene {
@@ -185,13 +221,17 @@ impl Scene {
 }
 
 fn acceptor(pair: &Pair) -> TlsAcceptor {
-    let certificate = CertificateDer::from_pem_slice(pair.certificate.as_bytes()).unwrap();
+    let chain = CertificateDer::pem_slice_iter(pair.certificate.as_bytes()).map(Result::unwrap);
     let key = PrivateKeyDer::from_pem_slice(pair.key.as_bytes()).unwrap();
-    let provider = rustls::crypto::aws_lc_rs::default_provider();
+    #[allow(deprecated, reason = "ring is our default provider")]
+    let provider = rustls::crypto::ring::default_provider();
+    // `with_single_cert` would refuse a certificate that rustls cannot parse.
+    let key = provider.key_provider.load_private_key(key).unwrap();
+    let identity = SingleCertAndKey::from(CertifiedKey::new(chain.collect(), key));
     let config = rustls::ServerConfig::builder_with_provider(provider.into());
     let config = config
         .with_safe_default_protocol_versions()
         .unwrap()
         .with_no_client_auth();
-    Arc::new(config.with_single_cert(vec![certificate], key).unwrap()).into()
+    Arc::new(config.with_cert_resolver(Arc::new(identity))).into()
 }

@@ -1,5 +1,7 @@
 //! The client against a real API server, with kubectl as the oracle.
 
+#[path = "../../../client/tests/client/support/chains.rs"]
+mod chains;
 mod comparison;
 mod discovery;
 mod lasting;

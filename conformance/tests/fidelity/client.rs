@@ -38,7 +38,8 @@ impl Client {
         let mut roots = rustls::RootCertStore::empty();
         roots
             .add_parsable_certificates(CertificateDer::pem_slice_iter(ca_pem.as_bytes()).flatten());
-        let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+        #[allow(deprecated, reason = "ring is our default provider")]
+        let provider = Arc::new(rustls::crypto::ring::default_provider());
         let tls = rustls::ClientConfig::builder_with_provider(provider);
         let tls = tls
             .with_safe_default_protocol_versions()

@@ -1,5 +1,6 @@
 //! What the tests share.
 
+pub(crate) mod chains;
 pub(crate) mod pki;
 pub(crate) mod proxy;
 mod scripted;

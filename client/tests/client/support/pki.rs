@@ -16,9 +16,15 @@ pub(crate) struct Pair {
 
 impl Authority {
     pub(crate) fn new(name: &str) -> Self {
-        let mut params = params(name, &[]);
-        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        Self(CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap())
+        Self::root(authority(name), KeyPair::generate().unwrap())
+    }
+
+    pub(crate) fn root(params: CertificateParams, key: KeyPair) -> Self {
+        Self(CertifiedIssuer::self_signed(params, key).unwrap())
+    }
+
+    pub(crate) fn intermediate(&self, params: CertificateParams) -> Self {
+        Self(CertifiedIssuer::signed_by(params, KeyPair::generate().unwrap(), &self.0).unwrap())
     }
 
     pub(crate) fn pem(&self) -> String {
@@ -98,6 +104,10 @@ impl Authority {
                 with_key(&p521, traditional("EC", &p521.key)),
             ),
             (
+                "P-256 without its public half",
+                with_key(&p256, without_public_half(&traditional("EC", &p256.key))),
+            ),
+            (
                 "EC PARAMETERS before the key",
                 with_key(&p256, curve + &traditional("EC", &p256.key)),
             ),
@@ -142,6 +152,18 @@ pub(crate) fn params(name: &str, hosts: &[&str]) -> CertificateParams {
     let mut params = CertificateParams::new(hosts).unwrap();
     params.distinguished_name.push(DnType::CommonName, name);
     params
+}
+
+pub(crate) fn authority(name: &str) -> CertificateParams {
+    let mut params = params(name, &[]);
+    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    params
+}
+
+/// Leaves out the last field of a SEC 1 key, which is optional.
+fn without_public_half(sec1: &str) -> String {
+    let fields = elements(pem::parse(sec1).unwrap().contents());
+    to_pem("EC PRIVATE KEY", &sequence(&fields[..3]))
 }
 
 /// Takes a key out of its PKCS #8 wrapper. An `EC` key then has to name its curve itself.

@@ -20,7 +20,7 @@ use hyper_util::rt::{TokioExecutor, TokioIo};
 use kinformer_client::{Body, Config};
 use parking_lot::{Mutex, MutexGuard};
 use rustls::client::danger::HandshakeSignatureValid;
-use rustls::crypto::aws_lc_rs::default_provider;
+use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, UnixTime};
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
@@ -224,6 +224,8 @@ impl Shared {
                 let frames = stream::repeat_with(move || frame(&[b' '; 1 << 16]));
                 reply(200, &[], Body::new(StreamBody::new(frames)))
             }
+            "/time-out-once" if state.requests == 1 => reply(504, &[], Bytes::new()),
+            "/warn" => reply(200, &[("warning", "299 - \"w\""); 4096], Bytes::new()),
             "/reset" => Err(io::ErrorKind::ConnectionReset.into()),
             "/redirect" => reply(
                 307,
@@ -233,6 +235,11 @@ impl Shared {
             _ => super::json(200, echo),
         }
     }
+}
+
+#[allow(deprecated, reason = "ring is our default provider")]
+fn default_provider() -> CryptoProvider {
+    rustls::crypto::ring::default_provider()
 }
 
 /// Asks for a certificate, and takes any or none. The conformance tests have a server that checks.
@@ -278,8 +285,11 @@ impl ClientCertVerifier for AnyClient {
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        default_provider()
-            .signature_verification_algorithms
-            .supported_schemes()
+        let known = default_provider().signature_verification_algorithms;
+        [
+            known.supported_schemes(),
+            vec![SignatureScheme::ECDSA_NISTP521_SHA512],
+        ]
+        .concat()
     }
 }
