@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::header::{ACCEPT, ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_LENGTH, RETRY_AFTER};
-use http::{HeaderValue, Request, Response};
+use http::{HeaderValue, Method, Request, Response};
 use kinformer_watch::{Resource, Status};
 use tokio::time::{sleep, timeout};
 
@@ -184,9 +184,15 @@ impl Client {
             self.counters.waited(waited);
         }
         let is_write = !request.method().is_safe();
+        let is_piecemeal =
+            request.method() == Method::DELETE && path::is_collection(request.uri().path());
         let lands_by = deadline::count_down(&mut request)?;
         self.exchange(request)
             .await
+            .map_err(|error| match is_piecemeal {
+                true => error.after_a_part(),
+                false => error,
+            })
             .map_err(|error| match is_write {
                 true => error.landing_by(lands_by.unwrap_or_else(deadline::without_timeout)),
                 false => error,

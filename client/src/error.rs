@@ -23,6 +23,8 @@ struct Inner {
     status: Option<Status>,
     retry_after: Option<Duration>,
     lands_by: Option<Instant>,
+    /// The server may have done a part of the request before it refused the rest.
+    is_partial: bool,
 }
 
 /// The class of an [`Error`].
@@ -96,8 +98,9 @@ impl Error {
         let is_webhooks = |status: &Status| {
             (status.message()).starts_with("Internal error occurred: failed calling webhook ")
         };
-        matches!(self.kind(), Transport | Timeout | Decode | Server)
-            && !self.status().is_some_and(is_webhooks)
+        self.0.is_partial
+            || matches!(self.kind(), Transport | Timeout | Decode | Server)
+                && !self.status().is_some_and(is_webhooks)
     }
 
     /// The moment after which a write that failed this way cannot land any more, or `None` if it
@@ -117,6 +120,16 @@ impl Error {
         Self(Arc::new(inner))
     }
 
+    /// For a delete of a collection, which the server ends at the first object that it cannot delete.
+    pub(crate) fn after_a_part(self) -> Self {
+        if self.may_have_been_applied() || self.status().is_none() {
+            return self;
+        }
+        let mut inner = Arc::unwrap_or_clone(self.0);
+        inner.is_partial = true;
+        Self(Arc::new(inner)).landing_by(Instant::now())
+    }
+
     pub(crate) fn retry_at_once(self) -> Self {
         let mut inner = Arc::unwrap_or_clone(self.0);
         inner.retry_after = Some(Duration::ZERO);
@@ -130,6 +143,7 @@ impl Error {
             status: None,
             retry_after: None,
             lands_by: None,
+            is_partial: false,
         }))
     }
 
@@ -175,6 +189,7 @@ impl Error {
             status: Some(status),
             retry_after,
             lands_by: None,
+            is_partial: false,
         }))
     }
 

@@ -20,6 +20,7 @@
 //! # Ok(()) }
 //! ```
 //!
+//! The default feature `edit` holds `Api::modify` and the module `edit`.
 //! The default feature `connect` holds [`Config`] and the built-in transport, and with them hyper,
 //! rustls and the YAML parser. It needs one of rustls's providers: the default feature `ring`, or
 //! `aws-lc-rs`, which is used if both are on.
@@ -33,8 +34,11 @@ mod config;
 mod connect;
 mod deadline;
 mod discovery;
+#[cfg(feature = "edit")]
+pub mod edit;
 mod error;
 mod gzip;
+mod metadata;
 mod path;
 mod rate_limit;
 mod stats;
@@ -43,7 +47,9 @@ mod warnings;
 
 pub use kinformer_watch as watch;
 
-pub use api::{Api, DeleteOptions, Deleted, List, ListOptions, Patch, Propagation, Subresource};
+pub use api::{
+    Api, DeleteOptions, Deleted, List, ListOptions, Pages, Patch, Propagation, Subresource,
+};
 pub use body::Body;
 pub use client::Client;
 #[cfg(feature = "connect")]
@@ -53,5 +59,6 @@ pub use connect::TlsAcceptor;
 pub use deadline::limit_write;
 pub use discovery::{ApiResource, Discovery, KindEvent, Kinds};
 pub use error::{Error, ErrorKind};
+pub use metadata::Metadata;
 pub use stats::Stats;
 pub use transport::{ResponseFuture, SignIn, Transport};

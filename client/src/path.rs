@@ -35,6 +35,17 @@ pub(crate) fn collection(resource: &Resource, namespace: Option<&str>) -> Result
     Ok(path)
 }
 
+/// Whether a path is that of a collection, and not of an object.
+pub(crate) fn is_collection(path: &str) -> bool {
+    match &Vec::from_iter(path.trim_matches('/').split('/'))[..] {
+        ["api", _, rest @ ..] | ["apis", _, _, rest @ ..] => match rest {
+            ["namespaces", _, "status" | "finalize"] => false,
+            _ => matches!(rest, [_] | ["namespaces", _, _]),
+        },
+        _ => false,
+    }
+}
+
 /// Appends one segment. Escaping is not enough for `/` and `..`: the server routes on the decoded
 /// path. An empty name would turn a delete into a delete of the whole collection.
 pub(crate) fn push(path: &mut String, what: &str, segment: &str) -> Result<(), Error> {

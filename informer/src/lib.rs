@@ -33,7 +33,6 @@ mod error;
 mod factory;
 mod hub;
 mod informer;
-mod metadata;
 mod metrics;
 mod plan;
 pub mod predicate;
@@ -52,12 +51,14 @@ pub use kinformer_watch as watch;
 #[doc(no_inline)]
 pub use {client::Client, reflector::Query, store::Event, watch::FieldPath, watch::Object};
 
+pub use client::Metadata;
 pub use driver::Driver;
 pub use error::{Error, ErrorKind};
 pub use factory::Factory;
 pub use informer::Informer;
-pub use metadata::Metadata;
 pub use metrics::Metrics;
+#[cfg(feature = "serve")]
+pub use metrics::serve_text;
 pub use scope::Scope;
 pub use stats::Stats;
 pub use subscription::Subscription;

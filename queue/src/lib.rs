@@ -50,6 +50,7 @@ mod atomic;
 mod delta;
 mod histogram;
 mod pipe;
+mod scrape;
 mod trim;
 mod work;
 
@@ -58,4 +59,5 @@ pub use kinformer_watch as watch;
 pub use atomic::{AtomicFifo, AtomicHandle, AtomicSink, Batch};
 pub use delta::{Delta, DeltaFifo, DeltaHandle, DeltaSink, Deltas};
 pub use histogram::Histogram;
+pub use scrape::Scrape;
 pub use work::{Priority, Work, WorkQueue, WorkQueueConfig, WorkQueueStats};

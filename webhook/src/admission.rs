@@ -1,9 +1,12 @@
 //! Answers an `AdmissionReview`: decodes its object, calls the user's handler, and encodes the
-//! verdict. For a mutating webhook, [`patch`] turns the handler's changes into a JSON patch.
+//! verdict. For a mutating webhook, a [`Draft`](kinformer_client::edit::Draft) turns
+//! the handler's changes into a JSON patch.
 
 use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use kinformer_client::ErrorKind;
+use kinformer_client::edit::JsonText;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -11,7 +14,6 @@ use crate::body::Chunks;
 use crate::decode::{Misfit, TypeCheck, decode};
 use crate::envelope::{self, Holders};
 use crate::failure::Failure;
-use crate::patch::{self, Change, Document, Json, Members, present, same};
 use crate::request::{Facts, States};
 use crate::verdict::Subject;
 use crate::{BoxError, GroupVersionKind, Operation, Request, Verdict};
@@ -77,8 +79,8 @@ pub(crate) async fn validate<T: DeserializeOwned + 'static>(
 ) -> Result<Chunks, Failure> {
     let (object, facts, subject) = read(body)?;
     check.run::<T>(&facts.kind, false)?;
-    let decoded =
-        object.map(|json| decode(&json).map_err(|misfit| judge_misfit(&misfit, &json, &facts)));
+    let decoded = object
+        .map(|json| decode(json.as_str()).map_err(|misfit| judge_misfit(&misfit, &json, &facts)));
     let verdict = match decoded.transpose() {
         Ok(object) => handler(Request {
             object,
@@ -111,40 +113,35 @@ where
     if call.is_test && !warnings.is_empty() {
         return Err(Failure::internal(warnings.join("; ")));
     }
-    let mut object: T = match decode(&original) {
-        Ok(object) => object,
-        Err(misfit) => {
-            let verdict = judge_misfit(&misfit, &original, &facts);
+    let mut object = match original.draft::<T>() {
+        Ok(draft) => draft,
+        Err(error) if error.kind() == ErrorKind::Decode => {
+            let verdict = judge_misfit(&Misfit(error.to_string()), &original, &facts);
             return Ok(answer(verdict, &subject, None));
         }
+        Err(error) => return Err(Failure::internal(error)),
     };
-    let before = Document::of(&object).map_err(Failure::internal)?;
     let request = Request {
         object: None,
         facts,
         states: call.states,
     };
-    let verdict = handler(&mut object, request)
+    let verdict = handler(&mut *object, request)
         .await
         .map_err(handler_failed)?;
     let verdict = warnings.into_iter().fold(verdict, Verdict::warn);
     if verdict.denial().is_some() {
         return Ok(answer(verdict, &subject, None));
     }
-    let after = Document::of(&object).map_err(Failure::internal)?;
-    drop(object);
-    let original = Document::new(original);
-    let change = Change::new(original.root(), before.root(), after.root());
-    let fits = |json: &str| decode::<T>(json).is_ok();
-    let patch = patch::build(change, &fits).map_err(|why| {
-        tracing::error!(why, "a mutation cannot be made into a patch");
+    let patch = object.into_patch().map_err(|why| {
+        tracing::error!(%why, "a mutation cannot be made into a patch");
         Failure::internal(why)
     })?;
     Ok(answer(verdict, &subject, patch))
 }
 
 /// The text of the object, and the rest of the request.
-fn read(body: Chunks) -> Result<(Option<String>, Facts, Subject), Failure> {
+fn read(body: Chunks) -> Result<(Option<JsonText>, Facts, Subject), Failure> {
     let (mut object, mut old_object, mut options) = (None, None, None);
     let holders = Holders::Objects(&["object", "oldObject", "options"]);
     let review: Review = envelope::open(body, holders, |name, text| {
@@ -164,15 +161,16 @@ fn read(body: Chunks) -> Result<(Option<String>, Facts, Subject), Failure> {
     if facts.cut.is_some() != object.is_some() {
         return Err(Failure::malformed("a key is spelled with escapes"));
     }
-    facts.old_object = old_object;
-    facts.options = options;
     // A `deletecollection` asks about each object, under the empty name of its own request.
     if facts.name.is_empty() && facts.operation == Operation::Delete {
-        facts.name = (facts.old_object.as_deref().and_then(name_of)).unwrap_or_default();
+        let name_of = |old: &JsonText| old.string_at(&["metadata", "name"]);
+        facts.name = old_object.as_ref().and_then(name_of).unwrap_or_default();
     }
+    facts.old_object = old_object.map(JsonText::into_string);
+    facts.options = options.map(JsonText::into_string);
     // A review that was written for a test may name the kind only in its object.
     if facts.kind.kind.is_empty() {
-        facts.kind = (object.as_deref().and_then(kind_of)).unwrap_or_default();
+        facts.kind = (object.as_ref().and_then(kind_of)).unwrap_or_default();
     }
     let subject = Subject {
         uid: std::mem::take(&mut facts.uid),
@@ -182,29 +180,23 @@ fn read(body: Chunks) -> Result<(Option<String>, Facts, Subject), Failure> {
     Ok((object, facts, subject))
 }
 
-fn kind_of(object: &str) -> Option<GroupVersionKind> {
-    let object = Document::new(object);
-    let text = |name| object.root().get(name)?.as_str();
+fn kind_of(object: &JsonText) -> Option<GroupVersionKind> {
+    let text = |name| object.string_at(&[name]);
     let api_version = text("apiVersion")?;
     let (group, version) = api_version.split_once('/').unwrap_or(("", &api_version));
     Some(GroupVersionKind {
         group: group.into(),
         version: version.into(),
-        kind: text("kind")?.into(),
+        kind: text("kind")?,
     })
-}
-
-fn name_of(object: &str) -> Option<String> {
-    let object = Document::new(object);
-    Some(object.root().get("metadata")?.get("name")?.as_str()?.into())
 }
 
 /// The verdict on an object that does not fit the handler's type. An HTTP error would not do: with
 /// `failurePolicy: Ignore`, the object would be admitted unchecked.
-fn judge_misfit(misfit: &Misfit, object: &str, facts: &Facts) -> Verdict {
-    let old = facts.old_object.as_deref().map(Document::new);
+fn judge_misfit(misfit: &Misfit, object: &JsonText, facts: &Facts) -> Verdict {
+    let old = (facts.old_object.clone()).and_then(|old| JsonText::new(old).ok());
     let (path, cause) = misfit.parts();
-    match old.is_some_and(|old| is_being_finalized(old.root(), Document::new(object).root())) {
+    match old.is_some_and(|old| is_being_finalized(&old, object)) {
         true => Verdict::allow(),
         false => Verdict::allow().invalid(path, cause),
     }
@@ -212,17 +204,14 @@ fn judge_misfit(misfit: &Misfit, object: &str, facts: &Facts) -> Verdict {
 
 /// Whether the object has been deleted, and nothing changes but its finalizers. Were that refused,
 /// it could never go.
-fn is_being_finalized(old: Json, new: Json) -> bool {
-    let differs_only_in = |forms: [Option<Json>; 2], free: &[&str]| {
-        let [old, new] = forms.map(Members::of);
-        let mut names = old.iter().chain(new.iter()).map(|(name, _)| name);
-        names.all(|name| free.contains(&&*name) || same(old.get(&name), new.get(&name)))
-    };
-    let metadata = [old, new].map(|object| object.get("metadata"));
-    present(metadata[0].and_then(|old| old.get("deletionTimestamp"))).is_some()
-        && differs_only_in([Some(old), Some(new)], &["metadata"])
-        // The server has already noted in `managedFields` who changed the finalizers.
-        && differs_only_in(metadata, &["finalizers", "managedFields", "resourceVersion"])
+fn is_being_finalized(old: &JsonText, new: &JsonText) -> bool {
+    const FREE: &[&[&str]] = &[
+        &["metadata", "finalizers"],
+        // The server has already noted here who changed the finalizers.
+        &["metadata", "managedFields"],
+        &["metadata", "resourceVersion"],
+    ];
+    old.string_at(&["metadata", "deletionTimestamp"]).is_some() && old.is_same_except(new, FREE)
 }
 
 fn handler_failed(error: BoxError) -> Failure {

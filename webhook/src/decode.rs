@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
-use kinformer::watch::{FindingKind, check_type, from_json};
+use kinformer_client::watch::{FindingKind, check_type, from_json};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 
@@ -11,7 +11,7 @@ use crate::GroupVersionKind;
 use crate::failure::Failure;
 
 /// Where an object does not fit its type, and why. It quotes no value.
-pub(crate) struct Misfit(String);
+pub(crate) struct Misfit(pub(crate) String);
 
 /// Decodes as a cache does, so that a handler and a controller see the same object.
 pub(crate) fn decode<T: DeserializeOwned>(json: &str) -> Result<T, Misfit> {

@@ -4,8 +4,9 @@
 //! object in which any map has one of its private keys. Whoever writes an object could so make the
 //! review fail, and under `failurePolicy: Ignore` pass unchecked.
 
+use kinformer_client::edit::JsonText;
 use serde::Deserialize;
-use serde::de::{DeserializeOwned, IgnoredAny};
+use serde::de::DeserializeOwned;
 
 use crate::body::Chunks;
 use crate::failure::Failure;
@@ -23,12 +24,12 @@ pub(crate) enum Holders {
     List(&'static str),
 }
 
-/// Gives `take` each object, which is valid JSON, and the name of the member that held it. Each
+/// Gives `take` each object, and the name of the member that held it. Each
 /// piece of the body is freed once it has been read.
 pub(crate) fn open<T: DeserializeOwned>(
     mut body: Chunks,
     holders: Holders,
-    mut take: impl FnMut(&str, String) -> Result<(), Failure>,
+    mut take: impl FnMut(&str, JsonText) -> Result<(), Failure>,
 ) -> Result<T, Failure> {
     let (names, object_depth) = match &holders {
         Holders::Objects(names) => (*names, 2),
@@ -47,8 +48,7 @@ pub(crate) fn open<T: DeserializeOwned>(
                 object.push(bracket);
                 object.shrink_to_fit();
                 let text = String::from_utf8(object).map_err(Failure::malformed)?;
-                serde_json::from_str::<IgnoredAny>(&text).map_err(Failure::malformed)?;
-                take(name, text)?;
+                take(name, JsonText::new(text).map_err(Failure::malformed)?)?;
                 continue;
             }
             rest.extend_from_slice(head);

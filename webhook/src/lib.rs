@@ -34,7 +34,6 @@ mod envelope;
 mod exchange;
 mod failure;
 mod monitor;
-mod patch;
 mod request;
 mod server;
 mod verdict;
@@ -42,7 +41,8 @@ mod webhooks;
 
 pub use admission::{Mutator, Validator};
 pub use certificates::Certificates;
-pub use conversion::Conversions;
+pub use kinformer_client::edit::Conversions;
+pub use kinformer_queue::Scrape;
 pub use monitor::Monitor;
 pub use request::{GroupVersionKind, GroupVersionResource, Operation, Request, User};
 pub use verdict::Verdict;

@@ -6,8 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use http::StatusCode;
-use kinformer::Metrics;
-use kinformer::queue::Histogram;
+use kinformer_queue::{Histogram, Scrape};
 use parking_lot::{Mutex, MutexGuard};
 use tokio::time::Instant;
 
@@ -63,9 +62,9 @@ impl Monitor {
         state.is_listening && state.expiry.is_some()
     }
 
-    /// Adds its metrics to a scrape.
+    /// Adds its metrics to a scrape, such as a `kinformer::Metrics`.
     #[rustfmt::skip]
-    pub fn export(&self, metrics: &mut Metrics) {
+    pub fn export(&self, metrics: &mut Scrape) {
         let state = self.state();
         for (path, hook) in &state.hooks {
             let webhook = ("webhook", path.as_str());

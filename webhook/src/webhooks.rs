@@ -10,7 +10,7 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use http::StatusCode;
-use kinformer::watch::from_json;
+use kinformer_client::watch::from_json;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -19,7 +19,7 @@ use crate::admission::{self, Call, Outcome};
 use crate::body::Chunks;
 use crate::failure::Failure;
 use crate::request::States;
-use crate::{BoxError, Conversions, Monitor, Mutator, Request, Validator};
+use crate::{BoxError, Conversions, Monitor, Mutator, Request, Validator, conversion};
 
 /// The largest admission request. It fits an object and its old state, at the API server's limit of
 /// 3 MiB each.
@@ -112,15 +112,15 @@ impl Webhooks {
     }
 
     /// Adds a conversion webhook, for the versions of one custom resource.
-    pub fn convert(mut self, path: &str, mut conversions: Conversions) -> Self {
-        self.mistake = conversions.mistake.take().or(self.mistake);
+    pub fn convert(mut self, path: &str, conversions: Conversions) -> Self {
+        self.mistake = (conversions.check().err().map(|error| error.to_string())).or(self.mistake);
         let conversions = Arc::new(conversions);
         self.route(
             path,
             |budget| budget.clamp(MAX_CONVERSION, u32::MAX as usize),
             Box::new(move |call| {
                 let conversions = Arc::clone(&conversions);
-                Box::pin(async move { conversions.review(call.body).await })
+                Box::pin(async move { conversion::review(&conversions, call.body).await })
             }),
         )
     }

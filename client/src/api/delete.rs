@@ -1,12 +1,13 @@
-//! [`Api::delete`], with its options and its answer.
+//! [`Api::delete`] and [`Api::delete_collection`], with their options.
 
-use http::Method;
+use http::header::ACCEPT;
+use http::{HeaderValue, Method};
 use kinformer_watch::{Object, ResourceVersion};
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
-use super::{Api, JSON, Target, to_json};
-use crate::Error;
+use super::{Api, JSON, ListOptions, METADATA_LIST, Target, to_json};
+use crate::{Error, ErrorKind};
 
 /// The preconditions and options of a delete. The default deletes the named object, whatever its
 /// uid or version.
@@ -122,7 +123,7 @@ impl Deleted {
 }
 
 impl<T> Api<T> {
-    /// Deletes one object. A precondition that fails is a [`Conflict`](crate::ErrorKind::Conflict).
+    /// Deletes one object. A precondition that fails is a [`Conflict`](ErrorKind::Conflict).
     ///
     /// Cancel safety: the object [may still be deleted](Api#cancel-safety).
     pub async fn delete(&self, name: &str, options: &DeleteOptions) -> Result<Deleted, Error> {
@@ -135,5 +136,59 @@ impl<T> Api<T> {
         };
         let deleted = exchange.await;
         deleted.map_err(|error| self.describe("delete", target, error))
+    }
+
+    /// Deletes the objects that the selectors of `which` match, in one request. It needs the right
+    /// to `deletecollection`, and a namespace if the resource has them.
+    ///
+    /// Empty selectors would match everything, so they are an
+    /// [`InvalidRequest`](ErrorKind::InvalidRequest): use [`delete_all`](Self::delete_all) for that.
+    /// So is a precondition in `options`. The server deletes one object after another, so after any
+    /// refusal some [may have been](Error::may_have_been_applied) deleted.
+    ///
+    /// Cancel safety: the objects [may still be deleted](Api#cancel-safety).
+    #[doc(alias = "DeleteCollection", alias = "DeleteAllOf")]
+    pub async fn delete_collection(
+        &self,
+        which: &ListOptions,
+        options: &DeleteOptions,
+    ) -> Result<(), Error> {
+        let selectors = which.selectors();
+        if selectors.is_empty() {
+            let message = "the selectors are empty; to delete everything, call Api::delete_all";
+            let error = Error::new(ErrorKind::InvalidRequest, message);
+            return Err(self.describe("delete", Target::Collection, error));
+        }
+        let query = Vec::from_iter(selectors.iter().map(|(name, text)| (*name, &**text)));
+        self.delete_selected(&query, options).await
+    }
+
+    /// Like [`delete_collection`](Self::delete_collection), for every object in this handle's
+    /// namespace, or every object of a cluster-scoped resource.
+    ///
+    /// Cancel safety: the objects [may still be deleted](Api#cancel-safety).
+    pub async fn delete_all(&self, options: &DeleteOptions) -> Result<(), Error> {
+        self.delete_selected(&[], options).await
+    }
+
+    async fn delete_selected(
+        &self,
+        query: &[(&str, &str)],
+        options: &DeleteOptions,
+    ) -> Result<(), Error> {
+        let exchange = async {
+            if options.uid.is_some() || options.resource_version.is_some() {
+                let message = "a precondition is about one object; call Api::delete";
+                return Err(Error::new(ErrorKind::InvalidRequest, message));
+            }
+            let content = Some((JSON, to_json(&options.body(self.dry_run))?));
+            let mut request = self.request(Method::DELETE, Target::Collection, query, content)?;
+            // The answer lists all that was deleted. It comes once that is done, and is not read.
+            let accept = HeaderValue::from_static(METADATA_LIST);
+            request.headers_mut().insert(ACCEPT, accept);
+            self.open(request).await.map(drop)
+        };
+        let deleted = exchange.await;
+        deleted.map_err(|error| self.describe("delete", Target::Collection, error))
     }
 }

@@ -4,28 +4,36 @@
 mod delete;
 mod fit;
 mod list;
+#[cfg(feature = "edit")]
+mod modify;
 mod patch;
 mod scope;
 mod subresource;
 
+use std::any::TypeId;
 use std::fmt;
 use std::marker::PhantomData;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::header::CONTENT_TYPE;
-use http::{Method, Request};
+use http::header::{ACCEPT, CONTENT_TYPE};
+use http::{HeaderValue, Method, Request};
 use kinformer_watch::{Cacheable, Object, Resource, Status, from_json};
 use serde::{Deserialize, Serialize};
 
 pub use self::delete::{DeleteOptions, Deleted, Propagation};
-pub use self::list::{List, ListOptions};
+pub use self::list::{List, ListOptions, Pages};
 pub use self::patch::Patch;
 pub use self::subresource::Subresource;
 use crate::client::read_document;
-use crate::{Client, Error, ErrorKind, deadline, path};
+use crate::{Client, Error, ErrorKind, Metadata, deadline, path};
 
 const JSON: &str = "application/json";
+/// An aggregated server may only be able to send whole objects, so those are accepted too.
+const METADATA: &str =
+    "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
+const METADATA_LIST: &str =
+    "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
 
 /// Reads and writes one resource, and decodes the server's answers as `T`.
 ///
@@ -128,9 +136,8 @@ impl<T> Api<T> {
         self
     }
 
-    /// Not part of the API. For kinformer-controller: the same handle, with another type for its
-    /// answers.
-    #[doc(hidden)]
+    /// The same handle, with another type for its answers: [`Metadata`] to list only that, or
+    /// `serde::de::IgnoredAny` where the header is all that matters.
     pub fn answering<U>(&self) -> Api<U> {
         Api {
             client: self.client.clone(),
@@ -209,7 +216,7 @@ impl<T: Cacheable> Api<T> {
     /// Cancel safety: safe, since this only reads.
     pub async fn get(&self, name: &str) -> Result<Object<T>, Error> {
         let target = Target::Object(name);
-        let request = self.request(Method::GET, target, &[], None);
+        let request = self.read_request(target, &[]);
         self.call("get", target, request).await
     }
 
@@ -224,7 +231,8 @@ impl<T: Cacheable> Api<T> {
     /// Replaces an object. That is a [`Conflict`](ErrorKind::Conflict) if `object` has a
     /// `resourceVersion` that is no longer current.
     ///
-    /// Fields that `object` leaves out are cleared, so patch if your type knows only some.
+    /// Fields that `object` leaves out are cleared, so use `modify` or a patch if your type knows
+    /// only some.
     ///
     /// Cancel safety: the write [may still be applied](Api#cancel-safety).
     #[doc(alias = "replace")]
@@ -245,6 +253,23 @@ impl<T: Cacheable> Api<T> {
         let target = Target::Part(name, "status");
         let request = self.upload(Method::PUT, target, object);
         self.call("update", target, request).await
+    }
+
+    /// A get or a list, which asks for no more than `T` can hold.
+    fn read_request(
+        &self,
+        target: Target<'_>,
+        query: &[(&str, &str)],
+    ) -> Result<Request<Bytes>, Error> {
+        let mut request = self.request(Method::GET, target, query, None)?;
+        if TypeId::of::<T>() == TypeId::of::<Metadata>() {
+            let accept = HeaderValue::from_static(match target {
+                Target::Collection => METADATA_LIST,
+                _ => METADATA,
+            });
+            request.headers_mut().insert(ACCEPT, accept);
+        }
+        Ok(request)
     }
 
     fn upload(

@@ -58,6 +58,15 @@ impl Patch {
         }
     }
 
+    /// A JSON patch that is already text.
+    #[cfg(feature = "edit")]
+    pub(super) fn json_text(operations: String) -> Self {
+        Self {
+            body: Ok(operations.into()),
+            ..Self::json(&())
+        }
+    }
+
     fn new(media_type: &'static str, body: &impl Serialize) -> Self {
         Self {
             media_type,

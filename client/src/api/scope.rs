@@ -9,27 +9,31 @@ use http::{Method, Request};
 
 use super::Api;
 use crate::discovery::is_namespaced;
-use crate::{Body, Error, ErrorKind};
+use crate::{ApiResource, Body, Client, Error, ErrorKind, path};
+
+impl Client {
+    /// Like [`api`](Self::api), for a resource that discovery has found. Its scope is then known, so
+    /// a misused namespace is refused without a request.
+    pub fn api_of<T>(&self, found: &ApiResource) -> Api<T> {
+        Api {
+            is_namespaced: Some(found.is_namespaced()),
+            ..self.api(found.resource().clone())
+        }
+    }
+}
 
 impl<T> Api<T> {
-    /// Not part of the API. For kinformer-controller: declares whether the resource is namespaced,
-    /// which saves a discovery request after a 404.
-    #[doc(hidden)]
-    #[must_use]
-    pub fn known_scope(mut self, is_namespaced: bool) -> Self {
-        self.is_namespaced = Some(is_namespaced);
-        self
-    }
-
     /// Sends a request that `Api::request` has built, and returns the body of a successful answer.
     pub(super) async fn open(&self, request: Request<Bytes>) -> Result<Body, Error> {
-        let is_list = request.method() == Method::GET && request.uri().query().is_some();
+        let is_collection = path::is_collection(request.uri().path());
+        let is_list = request.method() == Method::GET && is_collection;
         self.check_scope(self.is_namespaced, is_list)?;
         let outcome = self.client.send_patiently(request).await;
         // The 404 for an absent object names it, as in `pods "web" not found`. After any other 404,
-        // ask discovery whether the resource is namespaced.
+        // or the 405 for a write to all namespaces, ask discovery whether the resource is namespaced.
         if let Err(error) = &outcome
-            && error.kind() == ErrorKind::NotFound
+            && (error.kind() == ErrorKind::NotFound
+                || is_collection && error.status().is_some_and(|status| status.code() == 405))
             && self.is_namespaced.is_none()
             && !(error.status()).is_some_and(|status| status.message().ends_with("\" not found"))
         {

@@ -208,8 +208,7 @@ impl Context {
 
     async fn api_in<T: 'static>(&self, namespace: Option<&str>) -> Result<Api<T>, Error> {
         let found = self.user.resource::<T>(&self.kind::<T>()?).await?;
-        let api = self.client().api(found.resource().clone());
-        let api = (api.field_manager(&self.user.shared.name)).known_scope(found.is_namespaced());
+        let api = (self.client().api_of(&found)).field_manager(&self.user.shared.name);
         Ok(match namespace {
             Some(namespace) if found.is_namespaced() => api.namespace(namespace),
             _ => api,

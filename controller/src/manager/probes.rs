@@ -1,29 +1,15 @@
-//! The manager's HTTP server for `/healthz`, `/readyz` and `/metrics`, and its built-in checks.
+//! The manager's `/healthz`, `/readyz` and `/metrics`, and its built-in checks.
 
-use std::convert::Infallible;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::Duration;
 
-use bytes::Bytes;
-use http::header::CONTENT_TYPE;
-use http::{HeaderValue, Method, Response, StatusCode};
-use http_body_util::Full;
-use hyper::server::conn::http1;
-use hyper::service::service_fn;
-use hyper_util::rt::{TokioIo, TokioTimer};
+use http::StatusCode;
 use kinformer::Metrics;
-use tokio::net::{TcpListener, TcpStream};
-use tokio::task::JoinSet;
-use tokio::time::{sleep, timeout};
+use tokio::net::TcpListener;
 
 use crate::BoxError;
 use crate::election::Trouble;
 use crate::shared::{Collector, Shared};
-
-const MAX_CONNECTIONS: usize = 256;
-const HEADER_TIMEOUT: Duration = Duration::from_secs(5);
-const CONNECTION_TIMEOUT: Duration = Duration::from_secs(60);
 
 type Check = (String, Box<dyn Fn() -> Result<(), BoxError> + Send + Sync>);
 
@@ -79,6 +65,7 @@ impl Probes {
 
         let shared = Arc::clone(shared);
         self.collectors.push(Box::new(move |metrics| {
+            metrics.client(&[], &shared.client.stats());
             for cache in shared.caches.all() {
                 metrics.informer(&shared.name, &cache.stats());
             }
@@ -109,44 +96,10 @@ impl Probes {
     }
 
     pub(super) async fn serve(self: Arc<Self>, listener: TcpListener) {
-        let mut connections = JoinSet::new();
-        loop {
-            tokio::select! {
-                Some(_) = connections.join_next() => {}
-                accepted = listener.accept(), if connections.len() < MAX_CONNECTIONS => match accepted {
-                    Ok((stream, _)) => drop(connections.spawn(Arc::clone(&self).converse(stream))),
-                    Err(error) => {
-                        tracing::warn!(%error, "cannot accept a probe's connection");
-                        sleep(Duration::from_millis(100)).await;
-                    }
-                },
-            }
-        }
+        kinformer::serve_text(listener, move |path| self.answer(path)).await;
     }
 
-    async fn converse(self: Arc<Self>, stream: TcpStream) {
-        let service = service_fn(|request| {
-            let (status, text) = self.answer(request.method(), request.uri().path());
-            let mut response = Response::new(Full::new(Bytes::from(text)));
-            *response.status_mut() = status;
-            let plain = HeaderValue::from_static("text/plain; version=0.0.4; charset=utf-8");
-            response.headers_mut().insert(CONTENT_TYPE, plain);
-            std::future::ready(Ok::<_, Infallible>(response))
-        });
-        let connection = http1::Builder::new()
-            .timer(TokioTimer::new())
-            .header_read_timeout(HEADER_TIMEOUT)
-            .keep_alive(false)
-            .serve_connection(TokioIo::new(stream), service);
-        // A caller that hangs up or is too slow is not worth a log line.
-        let _ = timeout(CONNECTION_TIMEOUT, connection).await;
-    }
-
-    fn answer(&self, method: &Method, path: &str) -> (StatusCode, String) {
-        if !matches!(*method, Method::GET | Method::HEAD) {
-            return (StatusCode::METHOD_NOT_ALLOWED, "use GET\n".into());
-        }
-        let path = path.trim_matches('/');
+    fn answer(&self, path: &str) -> (StatusCode, String) {
         let found = match path.split_once('/').unwrap_or((path, "")) {
             ("healthz", only) => report(&self.health, only),
             ("readyz", only) => report(&self.ready, only),

@@ -1,18 +1,22 @@
-//! [`Metrics`], which prints counters, gauges and histograms in Prometheus' text format.
-//! [`families`] adds those of informers and work queues.
+//! [`Metrics`], a scrape that knows the statistics of informers, reflectors and clients. Those are
+//! in [`families`].
 
 mod families;
+#[cfg(feature = "serve")]
+mod server;
 
-use std::collections::{BTreeMap, HashMap};
-use std::fmt::{self, Write};
+use std::collections::HashMap;
+use std::fmt;
+use std::ops::{Deref, DerefMut};
 
-use crate::queue::Histogram;
+#[cfg(feature = "serve")]
+pub use self::server::serve_text;
+use crate::queue::Scrape;
 use crate::watch::Resource;
 
 /// One scrape, in Prometheus' text format. Add snapshots to it, then print it.
 ///
-/// Names and help texts are the program's own, and are printed as they are. Label values may be
-/// any text.
+/// It dereferences to a [`Scrape`], which takes work queues and your own samples.
 ///
 /// ```
 /// # use kinformer::{Factory, Metrics};
@@ -27,94 +31,34 @@ use crate::watch::Resource;
 /// ```
 #[derive(Debug, Default)]
 pub struct Metrics {
-    /// The text of each family, by name. The format requires a family's samples to stand together.
-    families: BTreeMap<&'static str, String>,
+    scrape: Scrape,
     /// How many informers have been added with each name and resource, to keep their labels apart.
     informers: HashMap<(String, Resource), usize>,
 }
-
-type Labels<'a> = [(&'static str, &'a str)];
 
 impl Metrics {
     /// Makes an empty scrape.
     pub fn new() -> Self {
         Self::default()
     }
+}
 
-    /// Adds a sample of a value that only rises.
-    pub fn counter(
-        &mut self,
-        name: &'static str,
-        help: &'static str,
-        labels: &[(&'static str, &str)],
-        value: u64,
-    ) {
-        sample(self.family(name, help, "counter"), name, labels, value);
-    }
+impl Deref for Metrics {
+    type Target = Scrape;
 
-    /// Adds a sample of a value that rises and falls.
-    pub fn gauge(
-        &mut self,
-        name: &'static str,
-        help: &'static str,
-        labels: &[(&'static str, &str)],
-        value: f64,
-    ) {
-        sample(self.family(name, help, "gauge"), name, labels, value);
-    }
-
-    /// Adds a histogram of durations, in seconds.
-    pub fn histogram(
-        &mut self,
-        name: &'static str,
-        help: &'static str,
-        labels: &[(&'static str, &str)],
-        histogram: &Histogram,
-    ) {
-        let text = self.family(name, help, "histogram");
-        let buckets = (histogram.buckets())
-            .map(|(bound, count)| (bound.as_secs_f64().to_string(), count))
-            .chain([("+Inf".into(), histogram.count())]);
-        for (bound, count) in buckets {
-            let labels = [labels, &[("le", &bound)]].concat();
-            sample(text, &format!("{name}_bucket"), &labels, count);
-        }
-        sample(
-            text,
-            &format!("{name}_sum"),
-            labels,
-            histogram.sum().as_secs_f64(),
-        );
-        sample(text, &format!("{name}_count"), labels, histogram.count());
-    }
-
-    fn family(&mut self, name: &'static str, help: &str, kind: &str) -> &mut String {
-        (self.families.entry(name))
-            .or_insert_with(|| format!("# HELP {name} {help}\n# TYPE {name} {kind}\n"))
+    fn deref(&self) -> &Scrape {
+        &self.scrape
     }
 }
 
-fn sample(text: &mut String, name: &str, labels: &Labels<'_>, value: impl fmt::Display) {
-    let escape = |value: &str| {
-        value
-            .replace('\\', r"\\")
-            .replace('"', "\\\"")
-            .replace('\n', r"\n")
-    };
-    let pairs = labels
-        .iter()
-        .map(|(label, value)| format!("{label}=\"{}\"", escape(value)));
-    // Writing to a `String` cannot fail.
-    let _ = match pairs.collect::<Vec<_>>().join(",").as_str() {
-        "" => writeln!(text, "{name} {value}"),
-        labels => writeln!(text, "{name}{{{labels}}} {value}"),
-    };
+impl DerefMut for Metrics {
+    fn deref_mut(&mut self) -> &mut Scrape {
+        &mut self.scrape
+    }
 }
 
 impl fmt::Display for Metrics {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.families
-            .values()
-            .try_for_each(|text| f.write_str(text))
+        self.scrape.fmt(f)
     }
 }

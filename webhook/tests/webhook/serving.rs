@@ -6,8 +6,8 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use kinformer::Metrics;
 use kinformer_testkit::until;
+use kinformer_webhook::Scrape;
 use kinformer_webhook::{Certificates, Monitor};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair};
 use rustls::pki_types::PrivatePkcs8KeyDer;
@@ -143,7 +143,7 @@ impl Scene {
     }
 
     fn metric(&self, name: &str) -> f64 {
-        let mut metrics = Metrics::new();
+        let mut metrics = Scrape::new();
         self.monitor.export(&mut metrics);
         let value = metrics
             .to_string()

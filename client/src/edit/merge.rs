@@ -7,14 +7,14 @@ use super::items;
 use super::walk::{Conversion, Pairs, Walk};
 use super::{Change, Loss, MAX_ENTRIES};
 
-pub(crate) struct Merged {
-    pub(crate) text: String,
+pub(super) struct Merged {
+    pub(super) text: String,
     /// Whether `writes_defaults` would give another text.
-    pub(crate) lacks_defaults: bool,
+    pub(super) lacks_defaults: bool,
 }
 
 /// The whole object after a conversion.
-pub(crate) fn merge<'a>(
+pub(super) fn merge<'a>(
     change: Change<'a>,
     conversion: Conversion<'a>,
     fits: Fits<'a>,

@@ -9,7 +9,7 @@ use super::walk::{Pairs, Walk};
 use super::{Change, Loss, MAX_ENTRIES};
 
 /// The text of the JSON patch for the original, or `None` if nothing has changed.
-pub(crate) fn build<'a>(change: Change<'a>, fits: Fits<'a>) -> Result<Option<String>, Loss> {
+pub(super) fn build<'a>(change: Change<'a>, fits: Fits<'a>) -> Result<Option<String>, Loss> {
     let mut text = Walk::run(change, None, fits, |walk| Patch(walk).value(change, false))?.out;
     if text.is_empty() {
         return Ok(None);

@@ -1,4 +1,4 @@
-//! [`Metadata`], the object type for a metadata-only informer.
+//! [`Metadata`], the object type for lists and informers of metadata alone.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -7,8 +7,9 @@ use serde::Deserialize;
 
 /// The parts of `metadata` that an object's [`Header`](crate::watch::Header) does not have.
 ///
-/// Use it with [`Query::metadata_only`](crate::Query::metadata_only). The name, uid, labels and
-/// owners are in `object.header()`.
+/// An [`Api`](crate::Api) of this type asks the server for metadata alone when it gets or lists. For
+/// an informer, use it with `Query::metadata_only`. The name, uid, labels and owners are in
+/// `object.header()`.
 #[derive(Clone, PartialEq, Eq, Deserialize)]
 #[doc(alias = "PartialObjectMetadata")]
 pub struct Metadata {

@@ -19,7 +19,7 @@ const VERBATIM: &str = "$serde_json::private::";
 
 impl Document<'static> {
     /// The view of a typed object.
-    pub(crate) fn of(object: &impl Serialize) -> Result<Self, Error> {
+    pub(super) fn of(object: &impl Serialize) -> Result<Self, Error> {
         let mut writer = Writer::default();
         object.serialize(&mut writer)?;
         if u32::try_from(writer.out.len()).is_err() {

@@ -14,7 +14,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use super::stand_ins::{Filling, StandIns};
 use super::{HEAD, Refusal, Step, Views};
-use crate::patch::{Document, Joiner, Json, Members, present, same};
+use crate::edit::compare::{present, same};
+use crate::edit::document::{Document, Joiner, Json, Members};
 
 /// How many sets of stand-ins are tried on a function that refuses them, as one that parses a
 /// string may. For a large object it is fewer.

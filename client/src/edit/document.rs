@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use super::path::Path;
 
 /// Valid JSON of less than 4 GiB, and where each of its objects and lists ends.
-pub(crate) struct Document<'a> {
+pub(super) struct Document<'a> {
     text: Cow<'a, str>,
     /// In the order in which they open.
     extents: Vec<Extent>,
@@ -34,7 +34,7 @@ pub(super) struct Types {
 
 /// One value of a document.
 #[derive(Clone, Copy)]
-pub(crate) struct Json<'a> {
+pub(super) struct Json<'a> {
     document: &'a Document<'a>,
     start: u32,
     /// The index of an object's or a list's extent, and the end of any other value.
@@ -43,7 +43,7 @@ pub(crate) struct Json<'a> {
 
 /// An object's members, sorted by name.
 #[derive(Default)]
-pub(crate) struct Members<'a> {
+pub(super) struct Members<'a> {
     object: Option<Json<'a>>,
     /// The `start` and `link` of each name and value.
     entries: Vec<[u32; 4]>,
@@ -52,7 +52,7 @@ pub(crate) struct Members<'a> {
 
 impl<'a> Document<'a> {
     /// The text must be valid JSON.
-    pub(crate) fn new(text: impl Into<Cow<'a, str>>) -> Self {
+    pub(super) fn new(text: impl Into<Cow<'a, str>>) -> Self {
         Self::index(text.into(), Types::default())
     }
 
@@ -88,11 +88,11 @@ impl<'a> Document<'a> {
         }
     }
 
-    pub(crate) fn into_text(self) -> String {
+    pub(super) fn into_text(self) -> String {
         self.text.into_owned()
     }
 
-    pub(crate) fn root(&self) -> Json<'_> {
+    pub(super) fn root(&self) -> Json<'_> {
         self.value_at(self.text.len() - self.text.trim_start().len(), 0)
     }
 
@@ -131,23 +131,23 @@ fn end_of_string(bytes: &[u8], mut at: usize) -> usize {
 }
 
 impl<'a> Json<'a> {
-    pub(crate) fn text(self) -> &'a str {
+    pub(super) fn text(self) -> &'a str {
         &self.document.text[self.start as usize..self.end()]
     }
 
-    pub(crate) fn is_null(self) -> bool {
+    pub(super) fn is_null(self) -> bool {
         self.first() == b'n'
     }
 
-    pub(crate) fn is_object(self) -> bool {
+    pub(super) fn is_object(self) -> bool {
         self.first() == b'{'
     }
 
-    pub(crate) fn is_list(self) -> bool {
+    pub(super) fn is_list(self) -> bool {
         self.first() == b'['
     }
 
-    pub(crate) fn is_scalar(self) -> bool {
+    pub(super) fn is_scalar(self) -> bool {
         !self.is_object() && !self.is_list()
     }
 
@@ -155,7 +155,7 @@ impl<'a> Json<'a> {
         matches!(self.first(), b'-' | b'0'..=b'9')
     }
 
-    pub(crate) fn as_str(self) -> Option<Cow<'a, str>> {
+    pub(super) fn as_str(self) -> Option<Cow<'a, str>> {
         let inner = self.text().strip_prefix('"')?.strip_suffix('"')?;
         let unescaped = inner
             .contains('\\')
@@ -165,7 +165,7 @@ impl<'a> Json<'a> {
     }
 
     /// How many items or members it has.
-    pub(crate) fn len(self) -> usize {
+    pub(super) fn len(self) -> usize {
         match self.children().next() {
             Some(_) => self.document.extents[self.link as usize].commas as usize + 1,
             None => 0,
@@ -173,13 +173,13 @@ impl<'a> Json<'a> {
     }
 
     /// A list's items. Any other value has none.
-    pub(crate) fn items(self) -> impl Iterator<Item = Self> + Clone {
+    pub(super) fn items(self) -> impl Iterator<Item = Self> + Clone {
         let is_list = self.is_list();
         self.children().take_while(move |_| is_list)
     }
 
     /// An object's names and values, as they are written. Any other value has none.
-    pub(crate) fn pairs(self) -> impl Iterator<Item = (Self, Self)> {
+    pub(super) fn pairs(self) -> impl Iterator<Item = (Self, Self)> {
         let mut children = self.children();
         std::iter::from_fn(move || {
             (self
@@ -190,13 +190,13 @@ impl<'a> Json<'a> {
     }
 
     /// One member, by a search of all. For many, use [`Members`].
-    pub(crate) fn get(self, name: &str) -> Option<Self> {
+    pub(super) fn get(self, name: &str) -> Option<Self> {
         let found = self.pairs().find(|(key, _)| key.name() == name);
         found.map(|(_, value)| value)
     }
 
     /// The string, for the first half of a pair.
-    pub(crate) fn name(self) -> Cow<'a, str> {
+    pub(super) fn name(self) -> Cow<'a, str> {
         self.as_str().unwrap_or_default()
     }
 
@@ -225,7 +225,7 @@ impl<'a> Json<'a> {
     }
 
     /// The way to it from the root of its document. It takes a search, so it is for errors.
-    pub(crate) fn path(self) -> Path<'a> {
+    pub(super) fn path(self) -> Path<'a> {
         let (mut path, mut at) = (Path::default(), self.document.root());
 
         while at.start != self.start {
@@ -284,7 +284,7 @@ impl<'a> Json<'a> {
 
 impl<'a> Members<'a> {
     /// Anything but an object has no members.
-    pub(crate) fn of(object: impl Into<Option<Json<'a>>>) -> Self {
+    pub(super) fn of(object: impl Into<Option<Json<'a>>>) -> Self {
         let Some(object) = object.into().filter(|value| value.is_object()) else {
             return Self::default();
         };
@@ -307,13 +307,13 @@ impl<'a> Members<'a> {
         self.object
     }
 
-    pub(crate) fn get(&self, name: &str) -> Option<Json<'a>> {
+    pub(super) fn get(&self, name: &str) -> Option<Json<'a>> {
         let object = self.object?;
         let found = (self.entries).binary_search_by(|entry| (*self.name(object, entry)).cmp(name));
         Some(Self::value(object, &self.entries[found.ok()?]))
     }
 
-    pub(crate) fn iter(&self) -> impl Iterator<Item = (Cow<'a, str>, Json<'a>)> {
+    pub(super) fn iter(&self) -> impl Iterator<Item = (Cow<'a, str>, Json<'a>)> {
         self.entries.iter().filter_map(|entry| {
             let object = self.object?;
             Some((self.name(object, entry), Self::value(object, entry)))
@@ -349,44 +349,44 @@ impl<'a> Members<'a> {
 }
 
 /// Writes an object or a list into a string, with its commas.
-pub(crate) struct Joiner {
+pub(super) struct Joiner {
     /// Where it opens.
     start: usize,
 }
 
 impl Joiner {
-    pub(crate) fn open(out: &mut String, bracket: char) -> Self {
+    pub(super) fn open(out: &mut String, bracket: char) -> Self {
         let start = out.len();
         out.push(bracket);
         Self { start }
     }
 
-    pub(crate) fn is_empty(&self, out: &str) -> bool {
+    pub(super) fn is_empty(&self, out: &str) -> bool {
         out.len() == self.start + 1
     }
 
     /// Prepares for an item.
-    pub(crate) fn item(&self, out: &mut String) {
+    pub(super) fn item(&self, out: &mut String) {
         if !self.is_empty(out) {
             out.push(',');
         }
     }
 
     /// Prepares for the value of a member.
-    pub(crate) fn member(&self, out: &mut String, name: &str) {
+    pub(super) fn member(&self, out: &mut String, name: &str) {
         self.item(out);
         quote(out, name);
         out.push(':');
     }
 
-    pub(crate) fn close(self, out: &mut String) {
+    pub(super) fn close(self, out: &mut String) {
         let is_object = out.as_bytes()[self.start] == b'{';
         out.push(if is_object { '}' } else { ']' });
     }
 }
 
 /// Appends a JSON string.
-pub(crate) fn quote(out: &mut String, text: &str) {
+pub(super) fn quote(out: &mut String, text: &str) {
     // Without an early exit, the loop is vectorized.
     let is_special = |byte: u8| (byte < b' ') | (byte == b'"') | (byte == b'\\');
     match text.bytes().fold(false, |any, byte| any | is_special(byte)) {

@@ -5,7 +5,7 @@ use std::fmt::{self, Write};
 
 /// It is displayed as a field path is written: `spec.containers[0].name`.
 #[derive(Clone, Default)]
-pub(crate) struct Path<'a>(Vec<Step<'a>>);
+pub(super) struct Path<'a>(Vec<Step<'a>>);
 
 #[derive(Clone)]
 enum Step<'a> {

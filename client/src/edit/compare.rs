@@ -35,14 +35,14 @@ pub(super) fn fingerprint(value: Json) -> u64 {
 }
 
 /// Whether they mean the same. Absence equals `null`.
-pub(crate) fn same(a: Option<Json>, b: Option<Json>) -> bool {
+pub(super) fn same(a: Option<Json>, b: Option<Json>) -> bool {
     match (present(a), present(b)) {
         (Some(a), Some(b)) => a.text() == b.text() || fingerprint(a) == fingerprint(b),
         (a, b) => a.is_none() && b.is_none(),
     }
 }
 
-pub(crate) fn present(value: Option<Json>) -> Option<Json> {
+pub(super) fn present(value: Option<Json>) -> Option<Json> {
     value.filter(|value| !value.is_null())
 }
 

@@ -11,7 +11,7 @@ use super::document::{Json, Members, quote};
 use super::{Loss, MAX_ENTRIES};
 
 /// Whether the type can be decoded from this JSON.
-pub(crate) type Fits<'a> = &'a dyn Fn(&str) -> bool;
+pub(super) type Fits<'a> = &'a dyn Fn(&str) -> bool;
 
 /// Each question decodes the whole object, and the object's author chooses how many there are.
 const MAX_QUESTIONS: usize = 64;

@@ -7,7 +7,8 @@ use serde::de::DeserializeOwned;
 use serde_path_to_error::Segment;
 
 use super::HEAD;
-use crate::patch::{Document, Joiner, Json, quote, same};
+use crate::edit::compare::same;
+use crate::edit::document::{Document, Joiner, Json, quote};
 
 /// Every stand-in is a pair of JSON texts that differ in each part, so that whatever a function
 /// takes from one shows as a difference. These are the strings that types and functions parse.

@@ -15,13 +15,13 @@ use super::{Change, Loss};
 /// The rules for a change from one type to another. Whoever edits an object may remove a value with
 /// all that is in it, but a conversion may lose nothing that it was not shown.
 #[derive(Clone, Copy)]
-pub(crate) struct Conversion<'a> {
+pub(super) struct Conversion<'a> {
     /// Members of the root that are written as given here, in JSON, whatever the types hold.
-    pub(crate) head: &'a [(&'a str, &'a str)],
+    pub(super) head: &'a [(&'a str, &'a str)],
     /// The paths at and below which what the type lacks is dropped.
-    pub(crate) drops: &'a [String],
+    pub(super) drops: &'a [String],
     /// Whether a default that the type filled in, and that stayed as it was, is written.
-    pub(crate) writes_defaults: bool,
+    pub(super) writes_defaults: bool,
 }
 
 pub(super) struct Walk<'a> {

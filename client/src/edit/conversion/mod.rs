@@ -1,9 +1,8 @@
 //! Converts a custom resource between its versions: finds the chain of steps, and runs each so that
-//! nothing is lost. [`review`] reads and answers a `ConversionReview`, and [`partial`] converts the
-//! parts of objects that the API server sends during an apply.
+//! nothing is lost. [`partial`] converts the parts of objects that the API server sends during an
+//! apply.
 
 mod partial;
-mod review;
 mod stand_ins;
 
 use std::collections::{HashMap, VecDeque};
@@ -13,10 +12,14 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use self::stand_ins::Probe;
-use crate::BoxError;
-use crate::decode::decode;
-use crate::patch::{Change, Conversion, Document, Joiner, Json, Members};
-use crate::patch::{merge, present, quote, same};
+use super::compare::{present, same};
+use super::document::{Document, Joiner, Json, Members, quote};
+use super::draft::is_same_except;
+use super::merge::merge;
+use super::walk::Conversion;
+use super::{Change, JsonText};
+use crate::error::BoxError;
+use crate::{Error, ErrorKind};
 
 /// The members that are not a function's to convert.
 const HEAD: [&str; 3] = ["apiVersion", "kind", "metadata"];
@@ -33,7 +36,7 @@ const HEAD: [&str; 3] = ["apiVersion", "kind", "metadata"];
 /// of the result. So it must have no side effects.
 ///
 /// ```
-/// # use kinformer_webhook::Conversions;
+/// # use kinformer_client::edit::Conversions;
 /// # use serde::{Deserialize, Serialize};
 /// #[derive(Deserialize, Serialize)]
 /// struct V1 { minutes: u32 }
@@ -49,8 +52,8 @@ const HEAD: [&str; 3] = ["apiVersion", "kind", "metadata"];
 #[must_use]
 pub struct Conversions {
     steps: Vec<Step>,
-    /// The builder methods cannot fail, so `Webhooks` reports it.
-    pub(crate) mistake: Option<String>,
+    /// The builder methods cannot fail, so `check` reports it.
+    mistake: Option<String>,
 }
 
 struct Step {
@@ -132,9 +135,23 @@ impl Conversions {
         self
     }
 
-    /// The text of an object in the version `desired`.
-    fn convert(&self, object: &Document, desired: &str) -> Result<String, String> {
-        let version = text_of(Some(object.root()), "apiVersion");
+    /// Fails with [`Config`](ErrorKind::Config) if the builder's methods were misused.
+    pub fn check(&self) -> Result<(), Error> {
+        (self.mistake.as_ref()).map_or(Ok(()), |why| Err(Error::new(ErrorKind::Config, why)))
+    }
+
+    /// The text of `object` in the `apiVersion` that is `desired`.
+    ///
+    /// A failure is [`InvalidRequest`](ErrorKind::InvalidRequest). It has the message of a step's
+    /// own error, which may quote the object.
+    pub fn convert(&self, object: &JsonText, desired: &str) -> Result<String, Error> {
+        self.check()?;
+        let converted = self.chain(&object.document(), desired);
+        converted.map_err(|why| Error::new(ErrorKind::InvalidRequest, why))
+    }
+
+    fn chain(&self, object: &Document, desired: &str) -> Result<String, String> {
+        let version = (object.root().get("apiVersion").and_then(Json::as_str)).unwrap_or_default();
         let route = (self.route(&version, desired))
             .ok_or_else(|| format!("there is no conversion from {version}"))?;
         let mut converted = None;
@@ -200,15 +217,15 @@ impl Refusal {
     }
 }
 
-fn text_of(object: Option<Json>, name: &str) -> String {
-    let text = object.and_then(|object| object.get(name)?.as_str());
-    text.unwrap_or_default().into()
+fn has_same_body(a: Json, b: Json) -> bool {
+    is_same_except(
+        [Some(a), Some(b)],
+        &HEAD.each_ref().map(std::slice::from_ref),
+    )
 }
 
-fn has_same_body(a: Json, b: Json) -> bool {
-    let (a, b) = (Members::of(a), Members::of(b));
-    let mut names = a.iter().chain(b.iter()).map(|(name, _)| name);
-    names.all(|name| HEAD.contains(&&*name) || same(a.get(&name), b.get(&name)))
+fn decode<T: DeserializeOwned>(json: &str) -> Result<T, kinformer_watch::Error> {
+    kinformer_watch::from_json(json.as_bytes())
 }
 
 /// The original's metadata, with the function's changes to labels and annotations. It is an object
