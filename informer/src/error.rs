@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use crate::{Query, reflector};
 
@@ -17,7 +18,8 @@ pub struct Error {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ErrorKind {
-    /// The first list did not complete in time. The informer is still trying.
+    /// The first list did not complete in time, and the informer is still trying; or the condition
+    /// of a [`wait_until`](crate::wait_until) was not met in time.
     Timeout,
     /// The query can never work, or not with this type, so the informer has stopped.
     InvalidQuery,
@@ -46,6 +48,15 @@ impl Error {
         Self {
             cause: Some(cause.clone()),
             ..Self::new(kind, query, cause)
+        }
+    }
+
+    pub(crate) fn unmet(query: &Query, limit: Duration, detail: &str) -> Self {
+        let message = format!("the condition on {query} was not met within {limit:?}: {detail}");
+        Self {
+            kind: ErrorKind::Timeout,
+            message: message.into(),
+            cause: None,
         }
     }
 

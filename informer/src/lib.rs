@@ -39,6 +39,7 @@ pub mod predicate;
 mod scope;
 mod stats;
 mod subscription;
+mod until;
 
 pub use kinformer_client as client;
 pub use kinformer_queue as queue;
@@ -62,3 +63,4 @@ pub use metrics::serve_text;
 pub use scope::Scope;
 pub use stats::Stats;
 pub use subscription::Subscription;
+pub use until::{wait_for_object, wait_until};

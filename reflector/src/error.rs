@@ -41,6 +41,10 @@ pub enum ErrorKind {
     Decode,
     /// An audit was asked of a reflector that is no longer running.
     Stopped,
+    /// The server no longer has the changes after a [`RetryWatcher`](crate::RetryWatcher)'s version.
+    Expired,
+    /// The cluster has lost writes that a [`RetryWatcher`](crate::RetryWatcher) had passed.
+    Rewound,
 }
 
 impl Error {
@@ -112,6 +116,15 @@ impl Error {
             kind,
             message,
             fault,
+        }))
+    }
+
+    /// This error as the end of a watcher that cannot list.
+    pub(crate) fn ending(&self, kind: ErrorKind, advice: &str) -> Self {
+        Self(Arc::new(Inner {
+            kind,
+            message: format!("{self}; {advice}"),
+            fault: self.0.fault.clone(),
         }))
     }
 

@@ -79,6 +79,17 @@ impl Probe {
         })
     }
 
+    /// For a watcher without a cache, which knows only whether the landmark's object `exists`.
+    pub(crate) fn of_landmark(position: ResourceVersion, landmark: Landmark, exists: bool) -> Self {
+        let sample = |event: &Sighting| (event.key.clone(), exists.then_some(event.fingerprint));
+        Self {
+            position,
+            samples: landmark.event.iter().map(sample).collect(),
+            landmark,
+            content_sample: None,
+        }
+    }
+
     /// Fails with `Diverged` or `Unproven` if only a new list can make the cache right. `absence`
     /// is the time since the cache was last known to follow the server.
     pub(crate) async fn run(

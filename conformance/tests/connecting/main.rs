@@ -5,6 +5,7 @@ mod chains;
 mod comparison;
 mod discovery;
 mod lasting;
+mod one_off;
 #[path = "../../../client/tests/client/support/pki.rs"]
 mod pki;
 #[path = "../../../client/tests/client/support/proxy.rs"]

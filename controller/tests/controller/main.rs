@@ -6,6 +6,7 @@ mod caches;
 mod changing;
 mod children;
 mod cleanups;
+mod collections;
 mod consistency;
 mod endings;
 mod events;

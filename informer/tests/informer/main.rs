@@ -3,7 +3,9 @@
 mod catching_up;
 mod children;
 mod factory;
+mod metrics;
 mod mistakes;
+mod one_off;
 mod overlaps;
 mod packed;
 mod scopes;
@@ -11,6 +13,7 @@ mod status;
 mod subscribers;
 mod syncing;
 mod trust;
+mod until;
 mod writes;
 
 use std::time::Duration;

@@ -6,6 +6,7 @@ mod faults;
 mod history;
 mod objects;
 mod restraint;
+mod retry_watcher;
 mod round_trip;
 mod servers;
 mod syncing;
