@@ -46,6 +46,7 @@ mod retry_watcher;
 mod seed;
 mod sighting;
 mod timing;
+mod turns;
 
 pub use kinformer_client as client;
 pub use kinformer_sharding as sharding;
@@ -60,3 +61,4 @@ pub use query::Query;
 pub use reflector::Reflector;
 pub use retry_watcher::{RetryWatcher, WatchEvent};
 pub use seed::Seed;
+pub use turns::Turns;

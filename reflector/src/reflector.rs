@@ -3,9 +3,9 @@
 use std::fmt;
 use std::sync::Arc;
 
+use crate::Turns;
 use kinformer_client::Client;
 use kinformer_watch::{Cacheable, Codec, Sink};
-use tokio::sync::Semaphore;
 
 use crate::checks::Checks;
 use crate::control::Inbox;
@@ -28,7 +28,7 @@ pub struct Reflector<T> {
     own: Seed<T>,
     seeds: Seeds<T>,
     control: (Control, Inbox),
-    turns: Arc<Semaphore>,
+    turns: Turns,
     running: Running,
 }
 
@@ -49,7 +49,7 @@ impl<T: Send + Sync + 'static> Reflector<T> {
             control: Control::new(Arc::clone(&query)),
             own: Seed::new(query, monitor.clone()),
             seeds: Seeds::default(),
-            turns: Arc::new(Semaphore::new(1)),
+            turns: Turns::default(),
             running: Running(monitor),
         }
     }
@@ -90,10 +90,9 @@ impl<T: 'static> Reflector<T> {
         self
     }
 
-    /// Makes each [periodic audit](Query::audit_every) hold a permit while it lists, so that the
-    /// reflectors which share `turns` take turns.
-    pub fn auditing_in_turn(mut self, turns: Arc<Semaphore>) -> Self {
-        self.turns = turns;
+    /// Has its audits and catch-ups wait for those of the other reflectors that share `turns`.
+    pub fn taking_turns(mut self, turns: &Turns) -> Self {
+        self.turns = turns.clone();
         self
     }
 

@@ -4,8 +4,8 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::{Arc, Weak};
 
+use crate::reflector::Turns;
 use foldhash::fast::RandomState;
-use tokio::sync::Semaphore;
 
 use super::floor::Floor;
 use super::lane::{Lane, Outdated, Stage, Wanted};
@@ -36,7 +36,7 @@ pub(super) struct Lanes<T> {
     /// The open catch-ups of lanes that were dropped.
     pub(super) orphans: Vec<Weak<CatchUp>>,
     /// One permit, so that one lane at a time makes its periodic audit.
-    audit_turns: Arc<Semaphore>,
+    turns: Turns,
 }
 
 impl<T: Send + Sync + 'static> Lanes<T> {
@@ -55,7 +55,7 @@ impl<T: Send + Sync + 'static> Lanes<T> {
             outdated: HashMap::default(),
             replacing: HashSet::default(),
             orphans: Vec::new(),
-            audit_turns: Arc::new(Semaphore::new(1)),
+            turns: Turns::default(),
         }
     }
 
@@ -252,7 +252,7 @@ impl<T: Send + Sync + 'static> Lanes<T> {
         let seeds = predecessors.iter().map(|old| &old.lane.seed);
         let reflector = (self.reflector_for)(query.clone())
             .seeded(seeds.chain(overlapping(replaced, &name)).cloned())
-            .auditing_in_turn(Arc::clone(&self.audit_turns));
+            .taking_turns(&self.turns);
         let (lane, view) = Lane::new(reflector, query, self.ready.waker(&name));
         let own = Wanted {
             lane,

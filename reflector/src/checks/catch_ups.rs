@@ -11,6 +11,7 @@ use std::sync::{Arc, Weak};
 use std::task::{Context, Poll};
 
 use kinformer_watch::{CacheState, CatchUp, Cause, Goal};
+use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
 use super::check::{Check, Findings, Standard, Standing};
@@ -38,9 +39,17 @@ pub(super) struct CatchUps {
     /// When a patient request may next cause a list of more than one object.
     next_list: Option<Instant>,
     alarm: Alarm,
+    turns: Option<Arc<Semaphore>>,
 }
 
 impl CatchUps {
+    pub(super) fn new(turns: Arc<Semaphore>) -> Self {
+        Self {
+            turns: Some(turns),
+            ..Self::default()
+        }
+    }
+
     pub(super) fn add(&mut self, request: Weak<CatchUp>) {
         if self.waiting.len() == self.waiting.capacity() {
             self.waiting.retain(|other| other.strong_count() > 0);
@@ -154,11 +163,12 @@ impl CatchUps {
         let is_large =
             scene.feed.mirror.listing().0.len() > scene.endpoint.query.page_size as usize;
         let has_version = state == CacheState::Live && scene.protocol.trust.has_version();
+        let turns = self.turns_for(&focus);
         let reaching = |focus, scene: &mut Scene<'_, T>| {
             Check::new(
                 (Reading::Version, focus),
                 (Standard::NothingLate, REACHING),
-                None,
+                turns,
                 scene,
             )
         };
@@ -179,12 +189,17 @@ impl CatchUps {
             self.next_list = Some(Instant::now() + BETWEEN_CATCH_UPS);
         }
         let patience = if is_patient { LONG_SETTLING } else { SETTLING };
+        let turns = self.turns_for(&focus);
         Check::new(
             (Reading::Consistent, focus),
             (Standard::NothingLate, patience),
-            None,
+            turns,
             scene,
         )
+    }
+
+    fn turns_for(&self, focus: &Focus) -> Option<Arc<Semaphore>> {
+        self.turns.clone().filter(|_| focus.name.is_none())
     }
 
     fn conclude<T>(

@@ -95,17 +95,17 @@ enum Purpose {
 pub(crate) struct Answer(Audit, Vec<Reply>);
 
 impl Checks {
-    pub(crate) fn new(inbox: Inbox, audit_period: Duration, turns: Arc<Semaphore>) -> Self {
+    pub(crate) fn new(inbox: Inbox, audit_period: Duration, turns: crate::Turns) -> Self {
         Self {
             inbox,
-            catch_ups: CatchUps::default(),
+            catch_ups: CatchUps::new(turns.catch_ups),
             waiting: Vec::new(),
             running: None,
             repair: None,
             schedule: Schedule::new(audit_period),
             scheduled: Trust::default(),
             backoff: Backoff::default(),
-            turns,
+            turns: turns.audits,
             witnessed: Instant::now(),
             expired: None,
             alarm: Alarm::default(),
