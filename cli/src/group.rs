@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use kinformer_group::internal::Overview;
+use kinformer_group::Overview;
 use tokio::time::timeout;
 
 use crate::args::Target;

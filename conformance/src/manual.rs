@@ -13,6 +13,7 @@ pages! {
     following: "docs/following.md",
     informers: "docs/informers.md",
     migrating: "docs/migrating.md",
+    parts: "docs/parts.md",
     scopes: "docs/scopes.md",
     sharding: "docs/sharding.md",
     testing: "docs/testing.md",

@@ -16,15 +16,11 @@ impl<const BURST: u32, const SECONDS: u64> Bucket<BURST, SECONDS> {
 
     /// Takes a token. Returns false if there is none.
     pub(crate) fn spend(&mut self) -> bool {
-        if self.lacks_more_than(BURST - 1) {
+        let now = Instant::now();
+        if self.full_at > Some(now + Self::REFILL * (BURST - 1)) {
             return false;
         }
-        let now = Instant::now();
         self.full_at = Some(self.full_at.map_or(now, |time| time.max(now)) + Self::REFILL);
         true
-    }
-
-    pub(crate) fn lacks_more_than(&self, tokens: u32) -> bool {
-        self.full_at > Some(Instant::now() + Self::REFILL * tokens)
     }
 }

@@ -9,7 +9,6 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use kinformer::watch::{Header, Key, ResourceVersion};
-use kinformer_group::internal::Permit;
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 use tokio::time::Instant;
@@ -83,9 +82,6 @@ pub(crate) struct Run {
     pub(crate) generation: i64,
     /// That object's header, and its kind.
     pub(crate) subject: Option<(Header, Arc<Kind>)>,
-    /// In a sharded controller, its right to write for this object. Otherwise the leader's fence
-    /// decides.
-    pub(crate) permit: Option<Permit>,
 }
 
 impl Run {
@@ -155,7 +151,6 @@ impl Causes {
             is_cut: entry.is_cut,
             generation: 0,
             subject: None,
-            permit: None,
         }
     }
 }

@@ -180,13 +180,13 @@ impl Harness {
             return Err(Error::new(ErrorKind::Task, "the manager has stopped"));
         }
         let mut was_behind = false;
-        for cache in self.shared.caches.all() {
+        for cache in self.shared.informers.informers() {
             let what = format!("the cache of {}", cache.query());
             let failed = |error| Error::new(ErrorKind::NotSynced, format!("{what}: {error}"));
-            was_behind |= self
-                .patiently(&what, cache.catch_up())
-                .await?
-                .map_err(failed)?;
+            let received = || -> u64 { cache.stats().reflectors.iter().map(|r| r.received).sum() };
+            let before = received();
+            (self.patiently(&what, cache.catch_up()).await?).map_err(failed)?;
+            was_behind |= received() != before;
         }
         self.rig.feed().await?;
         Ok(was_behind)
@@ -209,7 +209,7 @@ fn failure(ended: Result<Result<(), Error>, tokio::task::JoinError>) -> Error {
 
 impl Drop for Harness {
     fn drop(&mut self) {
-        self.shared.fence.close();
+        self.shared.fence.shut();
         self.manager.iter().for_each(JoinHandle::abort);
     }
 }

@@ -2,7 +2,7 @@
 //! the server would refuse it only much later, or would answer with an empty list.
 
 use kinformer::sharding::hash;
-use kinformer::watch::{Resource, check_namespace, check_qualified_name, check_subdomain};
+use kinformer::watch::{Resource, check_namespace, check_qualified_name};
 
 use crate::{Error, ErrorKind};
 
@@ -47,11 +47,6 @@ pub(crate) fn check_namespaces(namespaces: &[String]) -> Result<(), Error> {
     }
     let mut checks = namespaces.iter().map(|text| check_namespace(text));
     checks.try_for_each(|check| check.map_err(mistake("namespaces")))
-}
-
-pub(crate) fn check_lease(namespace: &str, lease: &str) -> Result<(), Error> {
-    (check_namespace(namespace).and(check_subdomain(lease)))
-        .map_err(mistake("the Lease of the leader election"))
 }
 
 /// What is wrong with a controller's finalizers on the objects of `api_version`, if anything.

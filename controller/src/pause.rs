@@ -1,6 +1,6 @@
 //! Keeps a manager from sending requests for as long as a busy server has asked.
 //!
-//! The guard and the Event recorder ask here before they send. API Priority and
+//! The guard asks here before it sends. API Priority and
 //! Fairness throttles a user, not an object: if each key backed off alone, a thousand keys would go
 //! on asking a server that has just said it is overloaded.
 
@@ -10,14 +10,14 @@ use std::time::Duration;
 use kinformer::client::{Error, ErrorKind};
 use kinformer::watch::Resource;
 use parking_lot::Mutex;
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 
 /// The longest `Retry-After` that is obeyed, so that one wrong header cannot stop a manager.
 pub(crate) const LONGEST: Duration = Duration::from_secs(300);
 
 /// When each pause ends: that of one resource, or under `None` that of all.
 ///
-/// Informers ignore pauses, since they have their own backoff. So does the Lease, which must be
+/// Informers and Events ignore pauses, since they have their own backoff. So does the Lease, which must be
 /// renewed in time.
 #[derive(Default)]
 pub(crate) struct Pause(Mutex<HashMap<Option<Resource>, Instant>>);
@@ -31,11 +31,7 @@ impl Pause {
         let is_status = error
             .status()
             .is_some_and(|status| !status.reason().is_empty());
-        self.observe_for(resource.filter(|_| is_status), error);
-    }
-
-    /// Like `observe`, but pauses `resource` whatever the body is. `None` pauses all requests.
-    pub(crate) fn observe_for(&self, resource: Option<&Resource>, error: &Error) {
+        let resource = resource.filter(|_| is_status);
         if let (ErrorKind::TooManyRequests, Some(wait)) = (error.kind(), error.retry_after()) {
             let (mut pauses, now) = (self.0.lock(), Instant::now());
             pauses.retain(|_, until| now < *until);
@@ -51,11 +47,5 @@ impl Pause {
             .filter(|(of, _)| of.is_none() || of.as_ref() == resource);
         let until = binding.map(|(_, until)| *until).max()?;
         Some(until.saturating_duration_since(Instant::now())).filter(|left| !left.is_zero())
-    }
-
-    pub(crate) async fn over(&self, resource: &Resource) {
-        while let Some(left) = self.remaining(Some(resource)) {
-            sleep(left).await;
-        }
     }
 }

@@ -17,6 +17,8 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 use crate::bucket::Bucket;
 use crate::pause::Pause;
 use crate::{Error, ErrorKind};
+use kinformer::Reference;
+use kinformer::watch::Header;
 
 /// The shortest time between two discovery requests, however many reconciles want a missing kind.
 const REFRESH_INTERVAL: Duration = Duration::from_secs(1);
@@ -139,6 +141,23 @@ impl Scheme {
         found
     }
 
+    /// The kind of a resource's objects, if discovery has named it.
+    pub(crate) fn kind_name(&self, resource: &Resource) -> Option<Arc<str>> {
+        let answers = [
+            Some(self.known.read().clone()),
+            self.served.borrow().clone(),
+        ];
+        let mut apis = answers
+            .iter()
+            .flatten()
+            .flat_map(|answer| answer.resources());
+        Some(
+            apis.find(|api| api.resource().is_same(resource))?
+                .kind()
+                .into(),
+        )
+    }
+
     /// An optional kind's resource, by the last answer of discovery.
     pub(crate) fn served(&self, kind: &Kind) -> Result<ApiResource, Error> {
         let served = self.served.borrow().clone();
@@ -248,6 +267,10 @@ fn check_fits_metadata<T: Cacheable>() -> Result<(), Error> {
 }
 
 impl Kind {
+    pub(crate) fn reference(&self, object: &Header) -> Reference {
+        Reference::new(&self.api_version, &self.name, object)
+    }
+
     pub(crate) fn is(&self, other: &Self) -> bool {
         self.name == other.name && self.api_version == other.api_version
     }

@@ -1,18 +1,18 @@
 //! The state that all controllers and tasks of one manager share: the client, the scheme, the
-//! caches, the fence and the signal to stop.
+//! informers, the fence and the signal to stop.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use kinformer::{Client, Metrics, Query};
+use kinformer::watch::{Header, Key, Resource};
+use kinformer::{AnyInformer, Client, Factory, Metrics, Query, Recorder};
+use kinformer_group::{Elector, Fence, Member};
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, watch};
 
-use crate::caches::Caches;
-use crate::events::Recorder;
-use crate::fence::Fence;
+use crate::caches::Namespaces;
 use crate::pause::Pause;
 use crate::rig::Rig;
 use crate::scheme::Scheme;
@@ -26,17 +26,22 @@ pub(crate) struct Shared {
     pub(crate) name: String,
     pub(crate) client: Client,
     pub(crate) scheme: Scheme,
-    pub(crate) caches: Caches,
+    pub(crate) informers: Factory,
+    /// Informers that the user runs, by name. Our writes are not looked for in them, since they may
+    /// be of another cluster.
+    pub(crate) outside: Vec<(String, AnyInformer)>,
+    pub(crate) namespaces: Namespaces,
+    pub(crate) are_packed: bool,
     pub(crate) indexes: Indexes,
     pub(crate) settings: Settings,
     /// Only under a test's harness.
     pub(crate) rig: Option<Arc<Rig>>,
+    /// For work that is not sharded: the elector's, or else one that is open on every replica.
     pub(crate) fence: Fence,
-    /// Whether the fence follows a Lease. Otherwise it is open on every replica.
-    pub(crate) has_election: bool,
+    pub(crate) elector: Option<Elector>,
+    /// This replica's place in its shard group, if the manager is sharded.
+    pub(crate) member: Option<Member>,
     pub(crate) pause: Pause,
-    /// The selectors of its controllers' fixed shards, which the elector notes on the Lease.
-    pub(crate) shards: Mutex<BTreeSet<String>>,
     /// Whether the caches that it needs from the start have synced.
     pub(crate) synced: watch::Sender<bool>,
     pub(crate) recorder: Recorder,
@@ -59,21 +64,29 @@ pub(crate) type Claim = Arc<()>;
 pub(crate) type NameLock = tokio::sync::Mutex<()>;
 
 impl Shared {
-    pub(crate) fn new(client: &Client, name: &str, jobs: mpsc::UnboundedSender<Job>) -> Self {
+    pub(crate) fn new(
+        client: &Client,
+        name: &str,
+        recorder: Recorder,
+        jobs: mpsc::UnboundedSender<Job>,
+    ) -> Self {
         Self {
             name: name.into(),
             client: client.clone(),
             scheme: Scheme::default(),
-            caches: Caches::new(client),
+            informers: Factory::new(client),
+            outside: Vec::new(),
+            namespaces: Namespaces::All,
+            are_packed: false,
             indexes: Indexes::default(),
             settings: Settings::default(),
             rig: None,
-            fence: Fence::default(),
-            has_election: false,
+            fence: Fence::without_lease(),
+            elector: None,
+            member: None,
             pause: Pause::default(),
-            shards: Mutex::default(),
             synced: watch::Sender::new(false),
-            recorder: Recorder::default(),
+            recorder,
             sync_timeout: Duration::from_secs(120),
             stopping: watch::Sender::new(false),
             jobs,
@@ -81,6 +94,11 @@ impl Shared {
             names: Mutex::default(),
             finalizers: Mutex::default(),
         }
+    }
+
+    /// What some cache of a resource has for a key.
+    pub(crate) fn cached_header(&self, resource: &Resource, key: &Key) -> Option<Header> {
+        (self.informers.informers_of(resource).iter()).find_map(|cache| cache.header(key))
     }
 
     /// Reserves a controller's name. It fails if another controller has it.
@@ -134,6 +152,15 @@ impl Shared {
 
     pub(crate) async fn until_synced(&self) {
         drop(self.synced.subscribe().wait_for(|synced| *synced).await);
+    }
+
+    /// Whether the caches sync before the manager stops.
+    pub(crate) async fn syncs(&self) -> bool {
+        tokio::select! {
+            biased;
+            () = self.stopped() => false,
+            () = self.until_synced() => true,
+        }
     }
 
     pub(crate) async fn stopped(&self) {

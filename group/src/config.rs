@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
+use kinformer::host_name;
 use kinformer::sharding::ShardField;
 use kinformer::watch::check_namespace;
 
+use crate::LeaderElection;
 use crate::error::{Error, ErrorKind};
 use crate::protocol::Timing;
-use crate::stamp::host_name;
 
 /// The replicas that share the objects of some kinds, and how fast they notice a dead one.
 ///
@@ -65,6 +66,17 @@ impl ShardGroup {
             retry_period,
         };
         self
+    }
+
+    /// An election among the same replicas, for work that cannot be divided. Its Lease is
+    /// `<group>-leader`.
+    pub fn election(&self) -> LeaderElection {
+        LeaderElection {
+            name: format!("{}-leader", self.name),
+            namespace: self.namespace.clone(),
+            identity: self.identity.clone(),
+            timing: self.timing,
+        }
     }
 
     pub(crate) fn check(&self) -> Result<(), Error> {

@@ -2,9 +2,9 @@
 
 use std::fmt;
 
-/// Why a replica cannot join its group, or had to leave it.
+/// Why a replica cannot take part in its group or election, or had to stop.
 ///
-/// A server that fails or cannot be reached is no such error: the replica keeps trying.
+/// A member and a standby keep trying while the server fails or cannot be reached.
 #[derive(Clone, Debug)]
 pub struct Error {
     kind: ErrorKind,
@@ -15,11 +15,14 @@ pub struct Error {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ErrorKind {
-    /// The group's name, namespace or timing is invalid, or the member is run twice.
+    /// A name, a namespace or the timing is invalid, a member or an elector is run twice, or replicas
+    /// with different shards contend for one Lease.
     Config,
     /// The group's assignment record is damaged, of a newer version, or made for another shard
     /// field. It was left as it is.
     Record,
+    /// A leader has not renewed its Lease in time, or another replica has taken it.
+    LeadershipLost,
 }
 
 impl Error {

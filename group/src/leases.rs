@@ -18,7 +18,6 @@ use crate::error::{Error, ErrorKind};
 use crate::protocol::{Answer, RecordLease, ReplicaLease, Request, Snapshot};
 use crate::record::{Record, ReplicaId, field_name};
 use crate::report::Report;
-use crate::stamp::micro_time;
 
 /// On every Lease of a group, with the group's name as its value.
 const GROUP_LABEL: &str = "kinformer-shard-group";
@@ -316,4 +315,9 @@ impl Leases {
 
 fn resource() -> Resource {
     Resource::new("coordination.k8s.io/v1", "leases")
+}
+
+/// Formats a `MicroTime`, for which the server wants exactly six decimals.
+pub(crate) fn micro_time(time: Timestamp) -> String {
+    format!("{time:.6}")
 }

@@ -1,8 +1,10 @@
-//! Replicas that share a kind's objects among themselves, through Leases and nothing else.
+//! Which replica may act on what, decided through Leases and nothing else.
 //!
-//! Scale the Deployment, and the work and the cache follow. A controller needs only
-//! `Manager::sharded` from `kinformer-controller`. This crate is for programs without a manager, such
-//! as an exporter:
+//! An [`Elector`] makes one replica the leader. In a [`ShardGroup`] each [`Member`] owns a share of the
+//! objects: scale the Deployment, and the work and the cache follow. Both open a [`Fence`], which gives
+//! [`Permit`]s, and a permit gives a client that refuses writes once it has lapsed.
+//!
+//! `kinformer-controller`'s manager is built on these. An exporter needs only this:
 //!
 //! ```
 //! use kinformer::sharding::ShardField;
@@ -32,8 +34,8 @@
 //! A replica needs `get`, `list`, `watch`, `create`, `patch` and `delete` on Leases in the group's
 //! namespace.
 
-mod caches;
 mod config;
+mod election;
 mod error;
 mod fence;
 mod health;
@@ -46,17 +48,10 @@ mod protocol;
 mod record;
 mod report;
 mod slots;
-mod stamp;
 
 pub use config::ShardGroup;
+pub use election::{Elector, LeaderElection};
 pub use error::{Error, ErrorKind};
+pub use fence::{Fence, Opened, Openings, Permit, Turn};
 pub use member::Member;
-
-/// Not part of the API: what kinformer's manager and command are built on.
-#[doc(hidden)]
-pub mod internal {
-    pub use crate::fence::{Fence, Opened, Openings, PendingWrite, Permit, Turn};
-    pub use crate::overview::{Holder, Overview};
-    pub use crate::protocol::Timing;
-    pub use crate::stamp::{host_name, micro_time};
-}
+pub use overview::{Holder, Overview};

@@ -10,47 +10,60 @@ use std::time::Duration;
 use futures_util::future::{Fuse, FusedFuture};
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
-use kinformer::watch::Header;
-use kinformer::{Client, Informer, Metrics};
+use kinformer::watch::{Goal, Header};
+use kinformer::{AnyInformer, Client, Factory, Informer, Metrics, Need};
 use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};
 
-use crate::caches::{Caches, Role};
 use crate::config::ShardGroup;
 use crate::error::{Error, ErrorKind};
 use crate::fence::{Fence, now};
 use crate::health::Health;
 use crate::leases::Leases;
+use crate::marks::{Goals, resource_name};
 use crate::observer::Observer;
-use crate::protocol::{Action, Gate, Replica, Timing};
+use crate::protocol::{Action, Gate, Replica};
+use crate::slots::SlotSet;
 
-/// This replica's place in a [`ShardGroup`], for a program without a manager. Clones share it.
+/// This replica's place in a [`ShardGroup`]. Clones share it.
 ///
 /// [`attach`](Self::attach) your informers, keep [`run_until`](Self::run_until) running, and ask
-/// [`owns`](Self::owns) before you act on an object.
+/// [`owns`](Self::owns) before you report on an object. To change it, go through the [`fence`](Self::fence).
 #[derive(Clone)]
 pub struct Member(Arc<Inner>);
 
 /// Locks are taken in the order `replica`, the fence's gate, `health`.
 struct Inner {
     leases: Leases,
-    caches: Caches,
+    informers: Factory,
     has_run: AtomicBool,
     replica: Mutex<Replica>,
-    fence: Arc<Fence>,
+    fence: Fence,
     health: Mutex<Health>,
 }
 
 impl Member {
     /// Sends nothing until it is run. It fails if the group's name, namespace or timing is invalid.
     pub fn new(client: &Client, group: ShardGroup) -> Result<Self, Error> {
+        Self::with_factory(&Factory::new(client), group)
+    }
+
+    /// Like [`new`](Self::new), for a program whose informers come from a factory.
+    ///
+    /// Those that ask for [a share](kinformer::CacheSpec::share) follow this replica's, so call this
+    /// before the factory starts. A range becomes ours only when all its informers have
+    /// [caught up](Factory::catch_up) with the last owner's writes, and those that are not optional
+    /// can be read.
+    pub fn with_factory(informers: &Factory, group: ShardGroup) -> Result<Self, Error> {
         let (field, timing) = (group.field, group.timing);
+        let leases = Leases::new(informers.client(), group)?;
+        informers.set_share(SlotSet::default().selector(field));
         Ok(Self(Arc::new(Inner {
-            leases: Leases::new(client, group)?,
-            caches: Caches::new(field),
+            leases,
+            informers: informers.clone(),
             has_run: AtomicBool::new(false),
             replica: Mutex::new(Replica::new(field, timing, fastrand::u64(..), now())),
-            fence: Arc::new(Fence::new(field, timing.margin())),
+            fence: Fence::new(Some(field), timing.margin()),
             health: Mutex::default(),
         })))
     }
@@ -61,13 +74,13 @@ impl Member {
     /// A range becomes ours only after every attached informer has listed it. Around a hand-over the
     /// cache also holds objects that are about to be ours, or just were.
     pub fn attach<T: Send + Sync + 'static>(&self, informer: &Informer<T>) {
-        self.0.caches.add(informer, true, Role::Attached);
+        self.0.informers.adopt(informer, true);
     }
 
     /// Whether an object is this replica's now. It is never true on two replicas at once.
     ///
     /// A hand-over does not wait for work that you have started on the strength of it. If that
-    /// matters, use a manager, which fences each reconcile and each write.
+    /// matters, [enter](Fence::enter) the fence.
     pub fn owns(&self, header: &Header) -> bool {
         self.0.fence.is_open(header)
     }
@@ -76,9 +89,11 @@ impl Member {
     /// given ranges. Use it for readiness, so that a rolling update stops an old pod only when a new
     /// one can take its share.
     pub fn is_ready(&self) -> bool {
-        let is_live = self.0.fence.gate.lock().is_live(now());
+        let is_live = self.0.fence.gate().is_live(now());
         let has_joined = self.0.health.lock().has_joined;
-        is_live && has_joined && self.0.caches.have_listed()
+        let has_listed =
+            |any: &AnyInformer| any.need() < Need::Required || any.monitor().is_partly_readable();
+        is_live && has_joined && self.0.informers.informers().iter().all(has_listed)
     }
 
     /// Adds the `shard_group_` metrics: this replica's share, its hand-overs, and any gap.
@@ -97,33 +112,10 @@ impl Member {
         let patience = self.0.leases.group.timing.lease_duration;
         self.run(stop.then(|()| self.hand_over(patience))).await
     }
-}
 
-/// Not part of the API: what `kinformer-controller` needs.
-#[doc(hidden)]
-impl Member {
-    pub fn fence(&self) -> &Arc<Fence> {
+    /// What this replica's work and writes go through.
+    pub fn fence(&self) -> &Fence {
         &self.0.fence
-    }
-
-    /// The group's name, namespace, identity and periods.
-    pub fn terms(&self) -> (&str, &str, &str, Timing) {
-        let Leases {
-            group, namespace, ..
-        } = &self.0.leases;
-        (&group.name, namespace, &group.identity, group.timing)
-    }
-
-    /// Adds an informer of our own client, which must be fresh before a slot opens. If `is_shared`,
-    /// it also holds only our share. While `is_vital` is not set, a slot does not wait long for it,
-    /// and its readers wait instead.
-    pub fn register<T: Send + Sync + 'static>(
-        &self,
-        informer: &Informer<T>,
-        is_shared: bool,
-        is_vital: Arc<AtomicBool>,
-    ) {
-        (self.0.caches).add(informer, is_shared, Role::Managed { is_vital });
     }
 
     /// Asks the others to take our slots, and waits until none is open, or for `patience`.
@@ -131,15 +123,7 @@ impl Member {
     /// Cancel safety: the first poll begins the hand-over, and cancelling does not undo that.
     pub async fn hand_over(&self, patience: Duration) {
         self.advance(|replica, _| replica.leave());
-        let handed_over = async {
-            loop {
-                let changed = self.0.fence.changed.notified();
-                if self.0.health.lock().has_handed_over {
-                    break;
-                }
-                changed.await;
-            }
-        };
+        let handed_over = (self.0.fence).until(|| self.0.health.lock().has_handed_over);
         if timeout(patience, handed_over).await.is_err() {
             let group = &self.0.leases.group.name;
             tracing::warn!(
@@ -150,12 +134,15 @@ impl Member {
         }
     }
 
-    /// Runs until `quit` resolves, then cancels all work and retires the Lease.
+    /// Like [`run_until`](Self::run_until), but at `quit` it cancels all work and retires the Lease at
+    /// once. Call [`hand_over`](Self::hand_over) first, and let your work end.
     ///
     /// Cancel safety: not safe. Dropping the future is like a crash: this replica owns nothing from
     /// then on, and the others wait for its Lease to expire.
     pub async fn run(&self, quit: impl Future<Output = ()>) -> Result<(), Error> {
-        let Inner { leases, caches, .. } = &*self.0;
+        let Inner {
+            leases, informers, ..
+        } = &*self.0;
         if self.0.has_run.swap(true, Ordering::Relaxed) {
             return Err(Error::new(
                 ErrorKind::Config,
@@ -185,11 +172,14 @@ impl Member {
                         requests.push(async move { (leases.send(&request).await, request) });
                     }
                     Action::List => observer.list(),
-                    Action::Narrow(share) => caches.set_share(share),
-                    Action::Sync { share, goals } => sync.set(caches.sync(share, goals).fuse()),
+                    Action::Narrow(share) => {
+                        informers.set_share(share.selector(leases.group.field))
+                    }
+                    Action::Sync { share, goals } => sync.set(self.sync(share, goals).fuse()),
                 }
             }
-            caches.prune();
+            // This lets go of the attached informers that have stopped.
+            drop(informers.informers());
 
             let input = tokio::select! {
                 snapshot = observer.next(), if !is_quitting => {
@@ -209,18 +199,36 @@ impl Member {
             outcome = outcome.and(input);
         }
     }
-}
 
-impl Member {
+    /// Takes a new share, if there is one, and waits until every cache has reached its goal.
+    async fn sync(&self, share: Option<SlotSet>, goals: Goals) {
+        let (informers, field) = (&self.0.informers, self.0.leases.group.field);
+        share.inspect(|slots| informers.set_share(slots.selector(field)));
+        let goal_of = |informer: &AnyInformer| {
+            let goal = goals.of(&resource_name(informer.query().resource()));
+            // A new share has just started a consistent list.
+            let is_listing = informer.is_share() && share.is_some();
+            goal.filter(|_| !is_listing)
+                .cloned()
+                .unwrap_or(Goal::Listed)
+        };
+        informers.catch_up(goal_of).await;
+        // A leader is all that there is, but here another replica may be able to serve the slots.
+        let needed = (informers.informers().into_iter()).filter(|any| any.need() > Need::Optional);
+        for monitor in Vec::from_iter(needed.map(|informer| informer.monitor().clone())) {
+            monitor.partly_readable().await;
+        }
+    }
+
     /// Changes the protocol's state, and wakes whoever waits for the result.
     fn advance<R>(&self, change: impl FnOnce(&mut Replica, &mut Gate) -> R) -> R {
         let Inner { fence, leases, .. } = &*self.0;
-        let (mut replica, mut gate) = (self.0.replica.lock(), fence.gate.lock());
+        let (mut replica, mut gate) = (self.0.replica.lock(), fence.gate());
         let result = change(&mut replica, &mut gate);
         let has_changed = (self.0.health.lock()).update(&leases.group.name, &replica, &gate, now());
         drop((gate, replica));
         if has_changed {
-            fence.changed.notify_waiters();
+            fence.ring();
         }
         result
     }

@@ -17,6 +17,7 @@ use crate::record::{Slot, field_name};
 
 /// A group at one moment.
 #[derive(Debug)]
+#[non_exhaustive]
 pub struct Overview {
     /// `uid` or `namespace`.
     pub field: &'static str,
@@ -29,6 +30,7 @@ pub struct Overview {
 
 /// One replica.
 #[derive(Debug)]
+#[non_exhaustive]
 pub struct Holder {
     /// As it names itself. It is untrusted text.
     pub identity: String,

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use kinformer::sharding::ShardField;
 use kinformer::{Event, Informer, Metadata, Metrics, Query};
-use kinformer_group::internal::Overview;
+use kinformer_group::Overview;
 use kinformer_group::{Error, ErrorKind, Member, ShardGroup};
 use kinformer_testkit::{Fault, Quirk, Server, Verb};
 use serde_json::{Value, json};

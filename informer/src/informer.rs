@@ -2,7 +2,7 @@
 //! [`hub`](crate::hub), and shares a [`Plan`] with the driver. The [`Driver`] does the work.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
@@ -10,7 +10,7 @@ use futures_util::{StreamExt, stream};
 use crate::hub::Hub;
 use crate::plan::{LaneView, Phase, Plan};
 use crate::reflector::{self, Audit, Reflector};
-use crate::store::{Store, Subject};
+use crate::store::{Index, Store, Subject};
 use crate::watch::{CacheState, CacheStatus, Cacheable, Codec, Goal, ResourceVersion};
 use crate::{Client, Driver, Error, ErrorKind, Query, Scope, Stats, Subscription};
 
@@ -23,6 +23,7 @@ pub struct Informer<T> {
     hub: Arc<Hub<T>>,
     scope: Scope,
     query: Arc<Query>,
+    pub(crate) by_controller: Arc<OnceLock<Index<T, String>>>,
 }
 
 impl<T: Send + Sync + 'static> Informer<T> {
@@ -80,6 +81,7 @@ impl<T: Send + Sync + 'static> Informer<T> {
             },
             hub,
             query: Arc::new(query),
+            by_controller: Arc::default(),
         };
         (informer, driver)
     }
@@ -260,12 +262,6 @@ impl<T> Informer<T> {
         }
     }
 
-    /// Whether its scope is still that of its query.
-    pub(crate) fn is_as_built(&self) -> bool {
-        let is_following = self.scope.plan.state.read().leader.is_some();
-        !is_following && self.scope.query() == *self.query
-    }
-
     /// Whether both are handles of one informer.
     pub(crate) fn is(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.hub, &other.hub)
@@ -278,6 +274,7 @@ impl<T> Clone for Informer<T> {
             hub: Arc::clone(&self.hub),
             scope: self.scope.clone(),
             query: Arc::clone(&self.query),
+            by_controller: Arc::clone(&self.by_controller),
         }
     }
 }

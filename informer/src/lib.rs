@@ -30,16 +30,19 @@
 mod backlog;
 mod driver;
 mod error;
+mod events;
 mod factory;
 mod hub;
 mod informer;
 mod metrics;
+mod owners;
 mod plan;
 pub mod predicate;
 mod scope;
 mod stats;
 mod subscription;
 mod until;
+pub mod writes;
 
 pub use kinformer_client as client;
 pub use kinformer_queue as queue;
@@ -55,11 +58,13 @@ pub use {client::Client, reflector::Query, store::Event, watch::FieldPath, watch
 pub use client::Metadata;
 pub use driver::Driver;
 pub use error::{Error, ErrorKind};
-pub use factory::Factory;
+pub use events::{Recorder, host_name};
+pub use factory::{AnyInformer, CacheSpec, Factory, InUse, Need};
 pub use informer::Informer;
 pub use metrics::Metrics;
 #[cfg(feature = "serve")]
 pub use metrics::serve_text;
+pub use owners::{Reference, controllers_of};
 pub use scope::Scope;
 pub use stats::Stats;
 pub use subscription::Subscription;

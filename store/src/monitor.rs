@@ -61,6 +61,20 @@ impl Monitor {
         }
     }
 
+    /// Whether some namespace is [readable](CacheState::is_readable), or there is none to wait for:
+    /// the store has no namespace, or nothing feeds it any more.
+    pub fn is_partly_readable(&self) -> bool {
+        let state = self.status().state;
+        state.is_readable()
+            || state == CacheState::Stopped
+            || (self.statuses().iter()).any(|(_, status)| status.state.is_readable())
+    }
+
+    /// Waits until [`is_partly_readable`](Self::is_partly_readable).
+    pub async fn partly_readable(&self) {
+        self.wait_for(|_| self.is_partly_readable()).await;
+    }
+
     /// Waits until `accepts` takes the status of a namespace, or the store does not hold it.
     pub async fn wait_for_namespace(
         &self,

@@ -6,7 +6,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use kinformer::Client;
 use kinformer_conformance::{Cluster, Replica, client};
-use kinformer_group::internal::Overview;
+use kinformer_group::Overview;
 use kinformer_testkit::until;
 use tempfile::TempDir;
 use tokio::process::Command;

@@ -1,246 +1,285 @@
-//! The manager's caches, like controller-runtime's `cache.Cache`: one informer for each Rust type
-//! and query, which all controllers share. Each starts on first use, and stops when its last user
-//! does.
+//! One user's view of an informer of the manager's factory, and the reads that a `Context` makes from it.
+//!
+//! A cache may hold only some namespaces or one shard. A read that it cannot answer is then an
+//! error, and never "not found", on which a reconciler would create the object again.
 
-mod cache;
 mod portion;
 
-use std::any::Any;
-use std::panic::AssertUnwindSafe;
-use std::sync::{Arc, OnceLock, Weak};
+use std::sync::Arc;
+use std::time::Duration;
 
-use futures_util::FutureExt;
 use kinformer::client::ApiResource;
-use kinformer::watch::{Cacheable, Header, Key, LabelSelector, Resource};
-use kinformer::{Client, Informer, Metadata, Query};
-use kinformer_group::Member;
-use parking_lot::Mutex;
-use tokio::sync::Notify;
-use tokio::task::JoinSet;
+use kinformer::sharding::ShardField;
+use kinformer::store::Monitor;
+use kinformer::watch::{CacheState, CacheStatus, Cacheable, Header, Key, KeyRef, Undecodable};
+use kinformer::{AnyInformer, Informer, Need, Object, Query};
+use tokio::time::{Instant, timeout};
 
-pub(crate) use self::cache::{AnyCache, Cache};
-pub(crate) use self::portion::Portion;
 use self::portion::Share;
-use crate::Error;
+pub(crate) use self::portion::{Namespaces, Portion};
 use crate::scheme::Kind;
+use crate::shared::Shared;
+use crate::{Error, ErrorKind};
 
-pub(crate) struct Caches {
-    client: Client,
-    pub(crate) namespaces: Namespaces,
-    pub(crate) are_packed: bool,
-    /// This replica's place in its shard group, if the manager is sharded.
-    pub(crate) member: Option<Member>,
-    /// The cache of the namespaces that match, which all namespaced caches follow.
-    matching: OnceLock<Arc<Cache<Metadata>>>,
-    /// Informers that the user runs, by name. Our writes are not looked for in them, since they may
-    /// be of another cluster.
-    pub(crate) outside: Vec<(String, Arc<dyn AnyCache>)>,
-    /// Notified when an informer's driver fails or panics.
-    ended: Arc<Notify>,
-    state: Mutex<State>,
+/// A manager starts without its slowest namespaces once no other has synced for this long.
+const STRAGGLING: Duration = Duration::from_secs(5);
+/// How long a read waits for a contradicted cache. Its audit takes about a second, unless it fails.
+const REPAIR: Duration = Duration::from_secs(3);
+
+pub(crate) struct Cache<T> {
+    pub(crate) informer: Informer<T>,
+    /// The same informer. It runs for as long as some cache holds this.
+    pub(crate) any: AnyInformer,
+    /// The kind's name, and whether it has namespaces. An informer from outside has neither.
+    kind: Option<(Arc<str>, bool)>,
+    /// Set if it holds only this replica's share of a group.
+    share: Option<Share>,
 }
 
-/// Where namespaced kinds are cached.
-pub(crate) enum Namespaces {
-    All,
-    Named(Vec<String>),
-    Matching(LabelSelector),
-}
-
-struct State {
-    /// Its users keep a cache alive. Dropping it stops its informer.
-    caches: Vec<Weak<dyn AnyCache>>,
-    /// The caches that run for as long as the manager does.
-    kept: Vec<Arc<dyn AnyCache>>,
-    /// `None` once the manager has stopped.
-    drivers: Option<JoinSet<()>>,
-}
-
-impl Caches {
-    pub(crate) fn new(client: &Client) -> Self {
-        Self {
-            client: client.clone(),
-            namespaces: Namespaces::All,
-            are_packed: false,
-            member: None,
-            matching: OnceLock::new(),
-            outside: Vec::new(),
-            ended: Arc::default(),
-            state: Mutex::new(State {
-                caches: Vec::new(),
-                kept: Vec::new(),
-                drivers: Some(JoinSet::new()),
-            }),
-        }
-    }
-
-    /// The cache of a kind as `T`, which is started unless it is running.
-    pub(crate) fn of_kind<T: Cacheable>(
-        &self,
-        kind: &Kind,
-        api: &ApiResource,
+impl<T: Cacheable> Cache<T> {
+    /// The cache of a kind as `T`, whose informer is started unless it is running. Readiness and the
+    /// manager's life depend on one that is not [`Need::Optional`].
+    pub(crate) fn open(
+        shared: &Shared,
+        (kind, api): (&Kind, &ApiResource),
         portion: Portion,
-    ) -> Arc<Cache<T>> {
-        let mut query = Query::from(api.resource().clone());
-        if let (Namespaces::Named(names), true) = (&self.namespaces, api.is_namespaced()) {
-            query = query.namespaces(names);
-        }
-        if self.are_packed {
-            query = query.packed();
-        }
-        let (query, share) = portion.apply((kind.narrow)(query), self.member.as_ref());
-        let leader = match &self.namespaces {
-            Namespaces::Matching(selector)
-                if api.is_namespaced() && query.selected_namespaces().is_none() =>
-            {
-                Some(self.matching.get_or_init(|| {
-                    let all = Query::new("v1", "namespaces")
-                        .metadata_only()
-                        .without_managed_fields();
-                    self.start(
-                        all.labels(selector.clone()),
-                        ("Namespace", false),
-                        None,
-                        None,
-                    )
-                }))
-            }
-            _ => None,
+        need: Need,
+    ) -> Arc<Self> {
+        let (spec, share) = portion.spec(shared, kind, api);
+        let informer = shared.informers.acquire::<T>(spec, need);
+        let is_a_shard = |other: &AnyInformer| {
+            other.downcast::<T>().is_some() && other.query().selected_shard().is_some()
         };
-        self.start(
-            query,
-            (api.kind(), api.is_namespaced()),
-            leader.map(|cache| &cache.informer),
+        if informer.query().selected_shard().is_none()
+            && (shared.informers.informers_of(api.resource()).iter()).any(is_a_shard)
+        {
+            tracing::warn!(
+                "caching every {} beside one shard of them, because they are read or watched; to cache \
+                 the shard alone, give it to Manager::register_with",
+                api.kind()
+            );
+        }
+        Arc::new(Self {
+            informer: Informer::clone(&informer),
+            any: informer.any().clone(),
+            kind: Some((api.kind().into(), api.is_namespaced())),
             share,
-        )
+        })
     }
 
-    /// Keeps a cache running for as long as the manager does.
-    pub(crate) fn keep(&self, cache: Arc<dyn AnyCache>) {
-        let kept = &mut self.state.lock().kept;
-        if !kept.iter().any(|other| Arc::ptr_eq(other, &cache)) {
-            kept.push(cache);
+    /// An informer that someone else runs.
+    pub(crate) fn outside(informer: &Informer<T>) -> Arc<Self> {
+        Arc::new(Self {
+            informer: informer.clone(),
+            any: informer.into(),
+            kind: None,
+            share: None,
+        })
+    }
+
+    /// The query that it was built with, which has no namespaces if it follows a selector.
+    pub(crate) fn query(&self) -> &Query {
+        self.informer.query()
+    }
+
+    /// The name of its objects' kind, for a `Cause` or a warning.
+    pub(crate) fn kind_name(&self) -> Arc<str> {
+        match &self.kind {
+            Some((name, _)) => Arc::clone(name),
+            None => self.query().resource().plural().into(),
         }
     }
 
-    /// Every running cache, oldest first.
-    pub(crate) fn all(&self) -> Vec<Arc<dyn AnyCache>> {
-        self.state
-            .lock()
-            .caches
-            .iter()
-            .filter_map(Weak::upgrade)
-            .collect()
+    /// Whether its namespaces come and go, so that one may be forbidden for a while.
+    pub(crate) fn follows_namespaces(&self) -> bool {
+        self.any.followed().is_some()
     }
 
-    /// The caches of a resource, in any of its versions.
-    pub(crate) fn of_resource(&self, resource: &Resource) -> Vec<Arc<dyn AnyCache>> {
-        let mut caches = self.all();
-        caches.retain(|cache| is_same(cache.query().resource(), resource));
-        caches
+    pub(crate) fn monitor(&self) -> &Monitor {
+        self.informer.store().monitor()
     }
 
-    /// What some cache of a resource has for a key.
-    pub(crate) fn header(&self, resource: &Resource, key: &Key) -> Option<Header> {
-        (self.of_resource(resource).iter()).find_map(|cache| cache.header(key))
-    }
-
-    /// The kind of a resource's objects, if it has a cache.
-    pub(crate) fn kind_name(&self, resource: &Resource) -> Option<Arc<str>> {
-        Some(self.of_resource(resource).first()?.kind_name())
-    }
-
-    /// Waits until a cache that the manager needs has stopped, as when an index function panics.
-    pub(crate) async fn failure(&self) -> Error {
+    /// Waits until a controller can start on this cache. With `namespaces_matching`, it does not
+    /// wait for a namespace that is forbidden or slow. Workers park that namespace's keys instead.
+    pub(crate) async fn warmed(&self, patience: Duration) -> Result<(), Error> {
+        let Some(namespaces) = self.any.followed() else {
+            return (self.informer.wait_for_sync(patience).await).map_err(not_synced);
+        };
+        namespaces
+            .wait_for_sync(patience)
+            .await
+            .map_err(not_synced)?;
+        let (started, mut unsynced) = (Instant::now(), usize::MAX);
         loop {
-            self.ended.notified().await;
-            let all = self.all();
-            if let Some(error) = all
-                .iter()
-                .filter(|c| c.is_vital())
-                .find_map(|c| c.failure())
+            match timeout(STRAGGLING, self.informer.scope().synced()).await {
+                Ok(Err(error)) if error.kind() != kinformer::ErrorKind::Refused => {
+                    return Err(not_synced(error));
+                }
+                Ok(_) => return Ok(()),
+                Err(_) => {}
+            }
+            let stats = self.informer.stats();
+            let before = std::mem::replace(&mut unsynced, stats.unsynced_namespaces.len());
+            if unsynced < stats.reflectors.len()
+                && (unsynced >= before || started.elapsed() >= patience)
             {
-                return error;
+                return Ok(());
+            } else if started.elapsed() >= patience {
+                return self
+                    .informer
+                    .wait_for_sync(Duration::ZERO)
+                    .await
+                    .map_err(not_synced);
             }
         }
     }
 
-    /// Stops every informer for good, and returns their tasks.
-    pub(crate) fn stop(&self) -> JoinSet<()> {
-        let mut drivers = self.state.lock().drivers.take().unwrap_or_default();
-        drivers.abort_all();
-        drivers
-    }
-
-    /// Returns the running cache with this type and query, or starts one.
-    ///
-    /// A new cache misses no write. One that was answered earlier is in its first list, which is a
-    /// consistent read. One that is answered later finds it through `of_resource`, and is recorded.
-    fn start<T: Cacheable>(
+    /// Waits until it can be trusted for a namespace, or for its whole scope. A refusal, such as a
+    /// 403, ends the wait at once, so that it holds no worker. So does a repair that takes long.
+    pub(crate) async fn trusted(
         &self,
-        query: Query,
-        (kind, is_namespaced): (&str, bool),
-        leader: Option<&Informer<Metadata>>,
-        share: Option<Share>,
-    ) -> Arc<Cache<T>> {
-        // `Informer::new` runs the user's `Deserialize` code, so it is called outside the lock.
-        let (informer, driver) = Informer::<T>::new(&self.client, query);
-        let mut state = self.state.lock();
-        state.caches.retain(|cache| cache.strong_count() > 0);
-        let running: Vec<_> = state.caches.iter().filter_map(Weak::upgrade).collect();
-        let same = running.iter().filter(|cache| {
-            cache.query() == informer.query() && cache.is_shared() == share.is_some()
-        });
-        // A cache may have outlived its CRD, which has come back with another scope.
-        let mut same = same.cloned().filter_map(downcast::<T>);
-        let cache = same.find(|cache| cache.is_namespaced() == Some(is_namespaced));
-        let cache = cache.unwrap_or_else(|| {
-            let is_shard_of_it = |other: &Arc<dyn AnyCache>| {
-                let other = downcast::<T>(Arc::clone(other));
-                other.is_some_and(|other| {
-                    let (shard, whole) = (other.query(), informer.query());
-                    shard.resource() == whole.resource()
-                        && shard.selected_shard().is_some()
-                        && whole.selected_shard().is_none()
-                })
+        namespace: Option<&str>,
+        patience: Duration,
+    ) -> Result<(), Error> {
+        let monitor = self.monitor();
+        let untrusted = || {
+            let status = namespace.map_or(Some(monitor.status()), |name| monitor.status_of(name));
+            status.filter(|status| !status.state.is_readable())
+        };
+        if let Some(status) = untrusted() {
+            let patience = match status.state {
+                CacheState::Contradicted => patience.min(REPAIR),
+                _ => patience,
             };
-            if running.iter().any(is_shard_of_it) {
-                tracing::warn!(
-                    "caching every {kind} beside one shard of them, because they are read or watched; \
-                     to cache the shard alone, give it to Manager::register_with"
-                );
+            let is_over =
+                |status: &CacheStatus| status.state.is_readable() || status.state.is_stuck();
+            match namespace {
+                Some(name) => {
+                    drop(timeout(patience, monitor.wait_for_namespace(name, is_over)).await)
+                }
+                None => drop(timeout(patience, monitor.wait_for(is_over)).await),
             }
-            leader.inspect(|namespaces| informer.scope().follow(namespaces));
-            let is_vital = Arc::default();
-            if let Some(member) = &self.member {
-                member.register(&informer, share.is_some(), Arc::clone(&is_vital));
-            }
-            let task = state.drivers.as_mut().map(|drivers| {
-                while drivers.try_join_next().is_some() {}
-                let ended = Arc::clone(&self.ended);
-                drivers.spawn(async move {
-                    // The informer keeps the cause, whether that is an error or a panic.
-                    drop(AssertUnwindSafe(driver).catch_unwind().await);
-                    ended.notify_one();
-                })
-            });
-            let kind = Some((kind.into(), is_namespaced));
-            let cache = Arc::new(Cache::new(informer, kind, leader.cloned(), share, is_vital, task));
-            state
-                .caches
-                .push(Arc::downgrade(&cache) as Weak<dyn AnyCache>);
-            cache
-        });
-        drop(state);
-        cache
+        }
+        let error = |status| not_synced(format!("the cache of {} is {status}", self.query()));
+        untrusted().map(error).map_or(Ok(()), Err)
+    }
+
+    /// Looks in the store alone. Unlike with `get`, `None` may mean that the key is out of scope.
+    pub(crate) fn lookup(&self, key: KeyRef<'_>) -> Result<Option<Object<T>>, Error> {
+        let store = self.informer.store();
+        let found = store.get(key);
+        store
+            .get_undecodable(key)
+            .map_or(Ok(found), |bad| Err(self.misfit(&bad)))
+    }
+
+    /// `None` says that no such object matches the cache's selectors.
+    pub(crate) fn get(&self, key: KeyRef<'_>) -> Result<Option<Object<T>>, Error> {
+        if let Some((kind, is_namespaced)) = &self.kind
+            && *is_namespaced != key.namespace().is_some()
+        {
+            let rule = if *is_namespaced { "needs a" } else { "has no" };
+            let message = format!("cannot read {kind} {key}: a {kind} {rule} namespace");
+            return Err(Error::new(ErrorKind::Config, message));
+        }
+        let is_covered = || self.covers(key) && self.share.as_ref().is_none_or(|s| s.covers(key));
+        let was_covered = is_covered();
+        let (found, query) = (self.lookup(key)?, self.query());
+        let by_uid = (query.selected_shard()).is_some_and(|s| s.field() != ShardField::Namespace);
+        if found.is_none() && (by_uid || !was_covered || !is_covered()) {
+            let message = format!(
+                "the cache of {query} cannot tell whether {key} exists, since it holds only some \
+                 namespaces or one shard; read it through Context::api"
+            );
+            return Err(Error::new(ErrorKind::OutOfScope, message));
+        }
+        Ok(found)
+    }
+
+    /// Whether an object may exist although this cache has none under its key.
+    pub(crate) fn may_lack(&self, key: &Key) -> bool {
+        self.has_selectors() || self.share.is_some() || self.get(key.into()).is_err()
+    }
+
+    pub(crate) fn has_selectors(&self) -> bool {
+        let query = self.query();
+        !query.selected_labels().is_empty() || !query.selected_fields().is_empty()
+    }
+
+    /// Fails if it holds one replica's share, which a reader would take for every object.
+    pub(crate) fn require_all(&self) -> Result<(), Error> {
+        if self.share.is_none() {
+            return Ok(());
+        }
+        let message = format!(
+            "the cache of {} holds only this replica's share; read the share through \
+             Context::store, or every object through Context::api",
+            self.query()
+        );
+        Err(Error::new(ErrorKind::OutOfScope, message))
+    }
+
+    pub(crate) fn list(&self) -> Result<Vec<Object<T>>, Error> {
+        self.require_all()?;
+        let objects = self.informer.store().list();
+        self.all_fit().map(|()| objects)
+    }
+
+    pub(crate) fn all_fit(&self) -> Result<(), Error> {
+        (self.informer.store().undecodable().first()).map_or(Ok(()), |bad| Err(self.misfit(bad)))
+    }
+
+    pub(crate) fn owned_by(&self, owner: &Header) -> Result<Vec<Object<T>>, Error> {
+        let (query, namespace) = (self.query(), owner.key().namespace());
+        let is_whole = match query.selected_shard() {
+            Some(shard) => shard.field() == ShardField::Namespace && namespace.is_some(),
+            None => true,
+        };
+        // Kubernetes ignores a reference to an owner in another namespace.
+        let is_owned = |child: &Header| {
+            child.controller().is_some_and(|c| c.uid() == owner.uid())
+                && (namespace.is_none() || child.key().namespace() == namespace)
+        };
+        let is_covered = || {
+            (namespace.is_none() || self.covers(owner.key().into()))
+                && (self.share.as_ref()).is_none_or(|share| share.covers_children_of(owner))
+        };
+        let was_covered = is_covered();
+        let children = self.informer.owned_by(owner);
+        if !(is_whole && was_covered && is_covered()) {
+            let key = owner.key();
+            let message = format!("the cache of {query} may lack objects that {key} owns");
+            return Err(Error::new(ErrorKind::OutOfScope, message));
+        }
+        let undecodable = self.informer.store().undecodable_owned_by(owner.uid());
+        if let Some(bad) = undecodable.iter().find(|bad| is_owned(bad.header())) {
+            return Err(self.misfit(bad));
+        }
+        Ok(children)
+    }
+
+    /// Whether the namespace of a key that it held has left its scope.
+    pub(crate) fn has_released(&self, key: &Key) -> bool {
+        (key.namespace()).is_some_and(|namespace| self.monitor().status_of(namespace).is_none())
+    }
+
+    /// Whether the key is in the cache's namespaces and fixed shard. A read asks both before and
+    /// after, since a namespace may join or leave the scope meanwhile.
+    fn covers(&self, key: KeyRef<'_>) -> bool {
+        let namespace = key.namespace().unwrap_or_default();
+        let status = self.monitor().status_of(namespace);
+        self.query().covers(key, "")
+            && (!self.follows_namespaces()
+                || status.is_some_and(|status| status.state.is_readable()))
+    }
+
+    fn misfit(&self, bad: &Undecodable) -> Error {
+        let (resource, key) = (self.query().resource(), bad.header().key());
+        let message = format!("{resource} {key} does not fit its type: {}", bad.error());
+        Error::new(ErrorKind::Undecodable, message)
     }
 }
 
-/// Whether both name one resource, in whichever version.
-pub(crate) fn is_same(a: &Resource, b: &Resource) -> bool {
-    a.group() == b.group() && a.plural() == b.plural()
-}
-
-pub(crate) fn downcast<T: Cacheable>(cache: Arc<dyn AnyCache>) -> Option<Arc<Cache<T>>> {
-    (cache as Arc<dyn Any + Send + Sync>).downcast().ok()
+pub(crate) fn not_synced(error: impl std::fmt::Display) -> Error {
+    Error::new(ErrorKind::NotSynced, error)
 }

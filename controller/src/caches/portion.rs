@@ -1,15 +1,24 @@
-//! Which of a kind's objects a cache holds: all, a fixed shard, or this replica's share of a group.
+//! The one place that decides which of a kind's objects a cache holds: in which namespaces, and whether
+//! all, a fixed shard, or this replica's share of a group.
 //!
 //! A controller asks for a `Portion`. A cache of a share keeps a `Share`, which tells it whether a
 //! read that finds nothing can be trusted.
 
-use std::sync::Arc;
-
-use kinformer::Query;
+use kinformer::client::ApiResource;
 use kinformer::sharding::{ShardField, ShardSelector};
-use kinformer::watch::{Header, KeyRef};
-use kinformer_group::Member;
-use kinformer_group::internal::Fence;
+use kinformer::watch::{Header, KeyRef, LabelSelector};
+use kinformer::{CacheSpec, Query};
+use kinformer_group::Fence;
+
+use crate::scheme::Kind;
+use crate::shared::Shared;
+
+/// Where namespaced kinds are cached.
+pub(crate) enum Namespaces {
+    All,
+    Named(Vec<String>),
+    Matching(LabelSelector),
+}
 
 /// What a controller asks for.
 #[derive(Clone)]
@@ -24,34 +33,50 @@ pub(crate) enum Portion {
 
 /// Tells what a cache that follows this replica's share can answer for.
 pub(super) struct Share {
-    fence: Arc<Fence>,
+    fence: Fence,
     by_controller: bool,
 }
 
 impl Portion {
-    /// The query to build the informer with. A share is not part of it, since the group sets that
-    /// while the informer runs.
-    pub(super) fn apply(self, query: Query, member: Option<&Member>) -> (Query, Option<Share>) {
-        let (fence, is_children) = match (self, member) {
-            (Self::Shard(shard), _) => return (query.shard(shard), None),
-            (Self::Whole, _) | (_, None) => return (query, None),
-            (Self::Share, Some(member)) => (Arc::clone(member.fence()), false),
-            (Self::Children, Some(member)) => (Arc::clone(member.fence()), true),
-        };
-        // By namespace, children are already with their owner, and the server can do the filtering.
-        let by_controller = is_children && fence.field() != ShardField::Namespace;
-        let query = if by_controller {
-            query.shard_by_controller()
-        } else {
-            query
-        };
-        (
-            query,
-            Some(Share {
-                fence,
-                by_controller,
+    /// What to ask the manager's factory for. Outside a group, a share is everything.
+    pub(super) fn spec(
+        self,
+        shared: &Shared,
+        kind: &Kind,
+        api: &ApiResource,
+    ) -> (CacheSpec, Option<Share>) {
+        let mut query = Query::from(api.resource().clone());
+        if let (Namespaces::Named(names), true) = (&shared.namespaces, api.is_namespaced()) {
+            query = query.namespaces(names);
+        }
+        if shared.are_packed {
+            query = query.packed();
+        }
+        query = (kind.narrow)(query);
+
+        let share = match (self, &shared.member) {
+            (Self::Shard(shard), _) => {
+                query = query.shard(shard);
+                None
+            }
+            (Self::Whole, _) | (_, None) => None,
+            (portion, Some(member)) => Some(Share {
+                fence: member.fence().clone(),
+                // By namespace, children are already with their owner.
+                by_controller: matches!(portion, Self::Children)
+                    && member.fence().field() != Some(ShardField::Namespace),
             }),
-        )
+        };
+        if share.as_ref().is_some_and(|share| share.by_controller) {
+            query = query.shard_by_controller();
+        }
+
+        let may_follow = api.is_namespaced() && query.selected_namespaces().is_none();
+        let mut spec = CacheSpec::from(query);
+        if let (Namespaces::Matching(selector), true) = (&shared.namespaces, may_follow) {
+            spec = spec.namespaces_matching(selector.clone());
+        }
+        (if share.is_some() { spec.share() } else { spec }, share)
     }
 }
 
@@ -59,7 +84,7 @@ impl Share {
     /// Whether an object with this key would be cached if it existed. In a group by uid that is
     /// never known, since a key has no uid.
     pub(super) fn covers(&self, key: KeyRef<'_>) -> bool {
-        self.fence.field() == ShardField::Namespace
+        self.fence.field() == Some(ShardField::Namespace)
             && self.fence.holds(key.namespace().unwrap_or_default())
     }
 

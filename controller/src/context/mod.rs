@@ -16,13 +16,12 @@ use std::sync::Arc;
 use kinformer::client::{Api, ListOptions};
 use kinformer::store::Store;
 use kinformer::watch::{Cacheable, FieldSelector, Header, Key, KeyRef, Undecodable};
-use kinformer::{Client, Object};
-use kinformer_group::internal::Permit;
-use serde_json::{Value, json};
+use kinformer::{Client, Object, Recorder, Reference};
+use kinformer_group::Permit;
+use serde_json::Value;
 
 use crate::caches::Cache;
 use crate::cause::Run;
-use crate::events::Occurrence;
 use crate::guard::Guard;
 use crate::scheme::Kind;
 use crate::user::User;
@@ -43,6 +42,8 @@ pub struct Context {
     pub(crate) owner: Key,
     /// `None` in a task.
     pub(crate) run: Option<Arc<Run>>,
+    /// Its right to write: for the reconciled object, or in a task the leader's.
+    pub(crate) permit: Permit,
     /// Whether it is a `replica_task`'s, whose twin runs on each of the other replicas.
     pub(crate) is_on_every_replica: bool,
 }
@@ -203,6 +204,7 @@ impl Context {
             user: Arc::clone(&self.user),
             owner: self.owner.clone(),
             run: self.run.clone(),
+            permit: self.permit.clone(),
         })
     }
 
@@ -236,14 +238,7 @@ impl Context {
     #[doc(alias = "SetControllerReference")]
     pub fn controller_reference<T: 'static>(&self, owner: &Object<T>) -> Result<Value, Error> {
         let kind = self.about::<T>(owner.header()).kind::<T>()?;
-        Ok(json!({
-            "apiVersion": kind.api_version,
-            "kind": kind.name,
-            "name": owner.key().name(),
-            "uid": owner.header().uid(),
-            "controller": true,
-            "blockOwnerDeletion": true,
-        }))
+        Ok(kind.reference(owner.header()).controller_reference())
     }
 
     /// Records a Kubernetes Event of type `Normal`, with a reason in UpperCamelCase.
@@ -253,7 +248,9 @@ impl Context {
     /// metric. Events are the one write that needs no lease.
     #[doc(alias("EventRecorder", "Eventf"))]
     pub fn event<T: 'static>(&self, regarding: &Object<T>, reason: &str, note: impl fmt::Display) {
-        self.emit::<T>(regarding.header(), "Normal", reason, &note.to_string());
+        self.emit::<T>(regarding.header(), |events, object| {
+            events.event(object, reason, note)
+        });
     }
 
     /// Like [`event`](Self::event), with the type `Warning`. Of warnings with one reason that
@@ -264,7 +261,9 @@ impl Context {
         reason: &str,
         note: impl fmt::Display,
     ) {
-        self.emit::<T>(regarding.header(), "Warning", reason, &note.to_string());
+        self.emit::<T>(regarding.header(), |events, object| {
+            events.warning(object, reason, note)
+        });
     }
 
     /// Resolves once the manager begins to shut down. A long task should then return.
@@ -272,10 +271,6 @@ impl Context {
     /// Cancel safety: safe, since this only waits.
     pub async fn stopping(&self) {
         self.user.shared.stopped().await;
-    }
-
-    pub(crate) fn permit(&self) -> Option<&Permit> {
-        self.run.as_ref()?.permit.as_ref()
     }
 
     pub(crate) fn kind<T: 'static>(&self) -> Result<Arc<Kind>, Error> {
@@ -303,7 +298,12 @@ impl Context {
         let cache = self.user.cache::<T>(kind).await?;
         let patience = self.user.shared.sync_timeout;
         cache.trusted(namespace, patience).await?;
-        if let Some(writes) = self.user.journal.as_ref().and_then(|j| j.account(&*cache)) {
+        if let Some(writes) = self
+            .user
+            .journal
+            .as_ref()
+            .and_then(|j| j.account(&cache.any))
+        {
             let stale = |lag| Error::new(ErrorKind::Stale, format!("for {}, {lag}", self.owner));
             (writes.wait_ready(&self.owner, patience).await).map_err(stale)?;
             // The cache may have been contradicted during that wait.
@@ -315,15 +315,10 @@ impl Context {
     pub(crate) fn emit<T: 'static>(
         &self,
         regarding: &Header,
-        level: &'static str,
-        reason: &str,
-        note: &str,
+        record: impl FnOnce(&Recorder, &Reference),
     ) {
         match self.about::<T>(regarding).kind::<T>() {
-            Ok(kind) => {
-                let occurrence = Occurrence::new(&kind, regarding, level, reason, note);
-                self.user.shared.recorder.record(occurrence);
-            }
+            Ok(kind) => record(&self.user.shared.recorder, &kind.reference(regarding)),
             Err(error) => tracing::error!(%error, "cannot record an event"),
         }
     }

@@ -10,7 +10,6 @@ use serde_json::json;
 use super::finalizers::{Exit, Loss, Note};
 use super::inbox::Errand;
 use super::running::{Running, Turn};
-use crate::caches::AnyCache;
 use crate::error::is_terminal;
 use crate::{BoxError, Context, Next};
 
@@ -127,9 +126,7 @@ impl<T: Cacheable> Running<T> {
     /// Runs the errands for the objects of the context's key that have left the cache.
     pub(super) async fn run_errands(&self, context: &Context) -> Result<(), BoxError> {
         while let Some((object, errand)) = self.inbox.first_deleted(&context.owner)
-            && context
-                .permit()
-                .is_none_or(|permit| permit.covers(object.header()))
+            && context.permit.covers(object.header())
         {
             // A watch reports an object that stops matching its selectors as deleted.
             let live = match self.cache.has_selectors() {
@@ -162,7 +159,7 @@ impl<T: Cacheable> Running<T> {
     /// Whether an object that has left the cache is in it again, or is about to be.
     fn is_back(&self, live: &Header) -> bool {
         let query = self.cache.informer.query();
-        self.cache.header(live.key()).is_some()
+        self.cache.any.header(live.key()).is_some()
             || query.selected_fields().is_empty() && query.selected_labels().matches(live.labels())
     }
 

@@ -16,7 +16,7 @@ use tokio::sync::Mutex;
 
 use super::finalizers::{Exit, Finalizers, Loss};
 use super::inbox::{Errand, Inbox};
-use crate::caches::{AnyCache, Cache};
+use crate::caches::{Cache, not_synced};
 use crate::cause::Revision;
 use crate::user::User;
 use crate::{Cause, Error, ErrorKind};
@@ -90,7 +90,7 @@ impl<T: Cacheable> Wiring<T> {
     ) -> Feed {
         Box::pin(async move {
             let failure = self.follow(&cache, role, keys_of).await.err();
-            (failure.or_else(|| cache.failure()))
+            (failure.or_else(|| cache.any.failure().map(not_synced)))
                 .unwrap_or(Error::new(ErrorKind::NotSynced, "a cache has stopped"))
         })
     }
@@ -126,7 +126,7 @@ impl<T: Cacheable> Wiring<T> {
         let mut first_list = informer.store().len();
         // In a group, the share whose list we have been through. What is added outside it comes from
         // the list of a new share, which must hold up live changes no more than a first list does.
-        let present_share = || cache.is_shared().then(|| informer.scope().query());
+        let present_share = || cache.any.is_share().then(|| informer.scope().query());
         let mut listed = present_share();
         while let Some(event) = events.next().await {
             let is_resync = match &event {

@@ -11,8 +11,7 @@ use kinformer::watch::{Cacheable, Header, Key};
 use parking_lot::Mutex;
 
 use super::Controller;
-use crate::caches::{AnyCache, Cache};
-use crate::events::Occurrence;
+use crate::caches::Cache;
 use crate::scheme::Kind;
 use crate::shared::Shared;
 
@@ -73,7 +72,7 @@ impl Finalizers {
             names: controller.finalizers.iter().map(|f| f.0.clone()).collect(),
             kind: Arc::clone(kind),
             shared: Arc::clone(shared),
-            cached_uid: Box::new(move |key| Some(cache.header(key)?.uid().into())),
+            cached_uid: Box::new(move |key| Some(cache.any.header(key)?.uid().into())),
             notes: Mutex::default(),
         }
     }
@@ -158,8 +157,8 @@ impl Finalizers {
             ),
         };
         tracing::warn!(controller, %key, "{note}");
-        let occurrence = Occurrence::new(&self.kind, object, "Warning", reason, &note);
-        self.shared.recorder.record(occurrence.of_the_manager());
+        // The program's own Events must not use up the allowance for these.
+        (self.shared.recorder.apart()).warning(&self.kind.reference(object), reason, note);
     }
 
     /// Takes in the last state of an object that has left the cache.

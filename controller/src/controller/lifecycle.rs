@@ -21,8 +21,7 @@ use super::finalizers::Finalizers;
 use super::inbox::Inbox;
 use super::ready::Ready;
 use super::running::Running;
-use crate::caches::AnyCache;
-use crate::consistency::Journal;
+use crate::journal::Journal;
 use crate::scheme::Kind;
 use crate::shared::{Claim, Shared};
 use crate::user::User;
@@ -60,7 +59,7 @@ impl Context {
         mut controller: Controller<T>,
     ) -> Result<ControllerHandle, Error> {
         let shared = Arc::clone(&self.user.shared);
-        if self.permit().is_some() {
+        if self.permit.fence().field().is_some() {
             let message = "a sharded reconcile cannot start a controller; use a replica_task";
             return Err(Error::new(ErrorKind::Config, message));
         }
@@ -168,7 +167,7 @@ impl<T: Cacheable> Controller<T> {
             let ready = async {
                 let ready =
                     (Arc::clone(&controller).connect(Arc::clone(&shared), &kinds, false)).await?;
-                if controller.group_fence(&shared).is_none() {
+                if !controller.is_sharded(&shared) {
                     shared.fence.opened().await;
                 }
                 Ok(ready)
@@ -260,8 +259,14 @@ impl<T: Cacheable> Controller<T> {
             for (finalizer, _) in &self.finalizers {
                 (user.shared).claim_finalizer(finalizer, cache.query(), &self.name)?;
             }
-            let shard = cache.query().selected_shard();
-            (user.shared.shards.lock()).extend(shard.map(ToString::to_string));
+            if let Some((elector, shard)) = user
+                .shared
+                .elector
+                .as_ref()
+                .zip(cache.query().selected_shard())
+            {
+                elector.serves_shard(shard);
+            }
         }
         let debounce = user
             .shared
@@ -297,7 +302,8 @@ impl<T: Cacheable> Controller<T> {
                 .map(|outsider| (outsider.feed)(wiring.clone())),
         );
         feeds.extend(self.triggers.iter().map(|keys| wiring.trigger(keys)));
-        feeds.extend((self.group_fence(&wiring.user.shared)).map(|fence| wiring.gains(fence)));
+        let shared = &wiring.user.shared;
+        feeds.extend((self.is_sharded(shared)).then(|| wiring.gains(self.fence(shared))));
         let role = Role::Primary(self.resync - (self.resync / 10).mul_f64(fastrand::f64()));
         let own_key = |subject: Subject<'_, T>| Ok([subject.header().key().clone()]);
         feeds.push(wiring.clone().feed(Arc::clone(&cache), role, own_key));

@@ -373,14 +373,15 @@ impl<T: Cacheable> Controller<T> {
         self
     }
 
-    /// Applies the manager's settings for this controller, and adds any fixed shard to the
-    /// manager's.
+    /// Applies the manager's settings for this controller, and tells the elector of any fixed shard.
     pub(crate) fn adjust(&mut self, shared: &Shared) {
         if let Some(settings) = shared.settings.of_controller(&self.name) {
             self.workers = settings.workers.map_or(self.workers, usize::from);
             self.resync = settings.resync.map_or(self.resync, |period| period.0);
         }
-        (shared.shards.lock()).extend(self.shard.as_ref().map(ToString::to_string));
+        if let (Some(elector), Some(shard)) = (&shared.elector, &self.shard) {
+            elector.serves_shard(shard);
+        }
     }
 }
 

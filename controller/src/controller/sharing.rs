@@ -8,13 +8,13 @@ use kinformer::client::ApiResource;
 use kinformer::sharding::ShardField;
 use kinformer::watch::{Cacheable, Key};
 use kinformer::{Event, Query};
-use kinformer_group::internal::{Fence, Turn};
+use kinformer_group::{Fence, Member, Turn};
 
 use super::Controller;
 use super::feed::{Feed, Wiring};
 use super::running::Running;
 use crate::Cause;
-use crate::caches::{AnyCache, Portion};
+use crate::caches::Portion;
 use crate::scheme::Kind;
 use crate::shared::Shared;
 use crate::user::Portions;
@@ -24,10 +24,14 @@ use crate::user::Portions;
 const MAX_MISSED: usize = 128;
 
 impl<T: Cacheable> Controller<T> {
-    /// The group's fence, if that and not leadership decides where this controller's keys run.
-    pub(super) fn group_fence<'a>(&self, shared: &'a Shared) -> Option<&'a Arc<Fence>> {
-        let member = shared.caches.member.as_ref();
-        Some(member.filter(|_| !self.is_unsharded)?.fence())
+    /// The fence that decides where its keys run: the group's, unless it has none or is unsharded.
+    pub(super) fn fence<'a>(&self, shared: &'a Shared) -> &'a Fence {
+        let member = shared.member.as_ref().filter(|_| !self.is_unsharded);
+        member.map_or(&shared.fence, Member::fence)
+    }
+
+    pub(crate) fn is_sharded(&self, shared: &Shared) -> bool {
+        self.fence(shared).field().is_some()
     }
 
     /// Which of its sharding options contradicts another, or the manager's, if any. It needs no
@@ -41,10 +45,10 @@ impl<T: Cacheable> Controller<T> {
                 ));
             }
         }
-        shared.caches.member.as_ref()?;
+        shared.member.as_ref()?;
         if self.shard.is_some() {
             Some("has a fixed shard, in a manager that is sharded by a group".into())
-        } else if self.is_unsharded && !shared.has_election {
+        } else if self.is_unsharded && shared.elector.is_none() {
             Some("is unsharded, and needs Manager::leader_election".into())
         } else {
             None
@@ -59,7 +63,7 @@ impl<T: Cacheable> Controller<T> {
         query: &Query,
         api: &ApiResource,
     ) -> Option<&'static str> {
-        let by_namespace = self.group_fence(shared)?.field() == ShardField::Namespace;
+        let by_namespace = self.fence(shared).field()? == ShardField::Namespace;
         if query.selected_shard().is_some() {
             Some("reconciles a kind that is registered with a fixed shard, in a sharded manager")
         } else if by_namespace && !api.is_namespaced() && !self.sharded_children.is_empty() {
@@ -77,7 +81,7 @@ impl<T: Cacheable> Controller<T> {
         primary: &Arc<Kind>,
         dependencies: impl Iterator<Item = &'a Arc<Kind>>,
     ) -> (Portion, Portions) {
-        if self.group_fence(shared).is_none() {
+        if !self.is_sharded(shared) {
             let own = self.shard.clone().map_or(Portion::Whole, Portion::Shard);
             return (own, Portions::new());
         }
@@ -96,7 +100,7 @@ impl<T: Cacheable> Controller<T> {
 impl<T: Cacheable> Wiring<T> {
     /// Queues the objects of each range that this replica gains, as a first list would. Their events
     /// came while the range was another's, and workers dropped those keys.
-    pub(super) fn gains(&self, fence: &Arc<Fence>) -> Feed {
+    pub(super) fn gains(&self, fence: &Fence) -> Feed {
         let (wiring, mut openings) = (self.clone(), fence.openings());
         Box::pin(async move {
             let filters = wiring.filters::<T>();
@@ -135,20 +139,20 @@ impl<T: Cacheable> Wiring<T> {
 }
 
 impl<T: Cacheable> Running<T> {
-    /// Asks the group for the right to reconcile a key. The object's *slot*, its part of the hash
+    /// Asks the fence for the right to reconcile a key. The object's *slot*, its part of the hash
     /// space, is not handed over while the `Turn` lives. If the slot is not ours, this forgets the
     /// key.
     ///
     /// An object that was deleted and its successor have different uids, and so perhaps different
     /// slots. The deleted one comes first, as `on_deleted` does.
-    pub(super) fn enter(&self, fence: &Arc<Fence>, key: &Key) -> Option<Turn> {
+    pub(super) fn enter(&self, fence: &Fence, key: &Key) -> Option<Turn> {
         while let Some((deleted, _)) = self.inbox.first_deleted(key) {
             match fence.enter(deleted.header()) {
                 Some(turn) => return Some(turn),
                 None => self.inbox.pop_deleted(key),
             }
         }
-        let header = self.cache.header(key);
+        let header = self.cache.any.header(key);
         let turn = header.as_ref().and_then(|header| fence.enter(header));
         if turn.is_none() {
             let is_urgent = self

@@ -73,7 +73,9 @@ impl<T: Cacheable> Steering<T> {
         let (running, inbox) = (&self.running, &self.running.inbox);
         loop {
             running.catch_up(key).await;
-            let (run, outcome) = running.take_turn(0, key, None).await?;
+            let (run, outcome) = running
+                .take_turn(0, key, &running.user.shared.fence.permit())
+                .await?;
             let outcome = match outcome {
                 Ok(Turn::Prepared) => {
                     inbox.renote(key, &run);

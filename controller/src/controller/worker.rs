@@ -9,14 +9,13 @@ use std::sync::atomic::Ordering;
 use futures_util::FutureExt;
 use kinformer::Object;
 use kinformer::queue::Work;
-use kinformer::watch::{Cacheable, Key};
-use kinformer_group::internal::Permit;
+use kinformer::watch::{Cacheable, Header, Key};
+use kinformer_group::Permit;
 use tokio::sync::mpsc::UnboundedSender;
 use tokio::time::{Instant, timeout};
 use tracing::Instrument;
 
 use super::running::{Running, Turn};
-use crate::caches::AnyCache;
 use crate::cause::Run;
 use crate::error::{is_terminal, retry_after};
 use crate::{BoxError, Context, Error, Next};
@@ -36,7 +35,7 @@ impl<T: Cacheable> Running<T> {
                 let _ = park.send(key.clone());
             }
         };
-        let group = self.controller.group_fence(shared);
+        let fence = self.controller.fence(shared);
         while let Some(work) = self.inbox.queue.get().await {
             if self.waiting.is_full() {
                 self.waiting.room().await;
@@ -45,9 +44,8 @@ impl<T: Cacheable> Running<T> {
                 break;
             }
             let key = work.key();
-            let in_slot = match group.map(|fence| self.enter(fence, key)) {
-                Some(None) => continue,
-                turn => turn.flatten(),
+            let Some(permit) = self.enter(fence, key) else {
+                continue;
             };
             // Checked before anything is read, the object itself included. A cache that shows the
             // key's writes now will still show them during the reconcile.
@@ -64,20 +62,11 @@ impl<T: Cacheable> Running<T> {
                 park(key, behind.is_some(), true);
                 continue;
             }
-            let permit = in_slot.as_ref().map(|turn| turn.permit());
-            let turn = pin!(self.take_turn(worker, key, permit));
-            let admitted = match permit {
-                Some(permit) => permit.admit(turn).await,
-                None => shared.fence.admit(turn).await,
-            };
-            let Some(turn) = admitted else {
+            let turn = pin!(self.take_turn(worker, key, &permit));
+            let Some(turn) = permit.admit(turn).await else {
+                // The turn was cancelled. If its slot opens again, its keys are queued.
                 self.watchdog.ended(worker);
-                // The turn was cancelled. A lost slot may open again, and its keys are then queued,
-                // so go on. Lost leadership never comes back.
-                match permit {
-                    Some(_) => continue,
-                    None => break,
-                }
+                continue;
             };
             if let Some((run, outcome)) = turn {
                 self.schedule(&work, &run, outcome)?;
@@ -87,7 +76,7 @@ impl<T: Cacheable> Running<T> {
                 let behind = writers.iter().filter(|key| self.behind(key).is_some());
                 behind.for_each(|key| park(key, true, false));
                 // An object that is gone has no next reconcile, which would clear its entry.
-                if self.cache.header(key).is_none() {
+                if self.cache.any.header(key).is_none() {
                     journal.reconcile_began(key);
                 }
             }
@@ -101,14 +90,13 @@ impl<T: Cacheable> Running<T> {
         &self,
         worker: usize,
         key: &Key,
-        permit: Option<&Permit>,
+        permit: &Permit,
     ) -> Option<(Arc<Run>, Result<Turn, BoxError>)> {
         let name = &self.controller.name;
         if let Some(journal) = &self.user.journal {
             journal.reconcile_began(key);
         }
         let mut run = self.inbox.begin(key);
-        run.permit = permit.cloned();
         let object = self.cache.lookup(key.into());
         match &object {
             Ok(Some(object)) => {
@@ -128,6 +116,7 @@ impl<T: Cacheable> Running<T> {
             bindings: Arc::clone(&self.bindings),
             owner: key.clone(),
             run: Some(Arc::clone(&run)),
+            permit: permit.clone(),
             is_on_every_replica: false,
         };
 
@@ -173,16 +162,20 @@ impl<T: Cacheable> Running<T> {
         }
         // The permit may be for a deleted object's slot. Another object under the same key has
         // another uid, and may need a turn in another slot.
-        if let Some(permit) = context.permit() {
-            let header = match &object {
-                Ok(object) => object.as_ref().map(|object| object.header().clone()),
-                Err(_) => self.cache.header(&context.owner),
-            };
-            if self.inbox.first_deleted(&context.owner).is_some()
-                || header.is_some_and(|header| !permit.covers(&header))
-            {
-                return Ok(Turn::Prepared);
-            }
+        let is_covered = |header: &Header| context.permit.covers(header);
+        let is_ours = match &object {
+            Ok(object) => object
+                .as_ref()
+                .is_none_or(|object| is_covered(object.header())),
+            Err(_) => self
+                .cache
+                .any
+                .header(&context.owner)
+                .as_ref()
+                .is_none_or(is_covered),
+        };
+        if !is_ours || self.inbox.first_deleted(&context.owner).is_some() {
+            return Ok(Turn::Prepared);
         }
         let store = self.cache.informer.store();
         if let Some(bad) = (object
@@ -203,7 +196,9 @@ impl<T: Cacheable> Running<T> {
                 None => note += "; its finalizer's cleanup cannot run until that is mended",
             }
             // Report it as an Event, since the object's author may not see our log.
-            context.emit::<T>(header, "Warning", "Undecodable", &note);
+            context.emit::<T>(header, |events, object| {
+                events.warning(object, "Undecodable", note)
+            });
         }
         let Some(object) = object? else {
             return Ok(Turn::Ended(Next::Done));

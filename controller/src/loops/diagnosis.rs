@@ -9,8 +9,8 @@ use kinformer::watch::{FieldSelector, Key, Packed, Resource};
 use kinformer::{FieldPath, Object};
 use serde_json::Value;
 
-use crate::consistency::Attempt;
 use crate::shared::Shared;
+use kinformer::writes::Attempt;
 
 /// How many fields a warning names.
 const MAX_FIELDS: usize = 10;
@@ -70,7 +70,7 @@ pub(super) fn diagnose(
         }
     };
     // Others change the rest, such as a Deployment's status, while our write is on its way.
-    fields.retain(|path| attempt.may_write(path.split(['.', '[']).next().unwrap_or_default()));
+    fields.retain(|path| may_write(attempt, path.split(['.', '[']).next().unwrap_or_default()));
     let mut names: Vec<_> = fields.iter().take(MAX_FIELDS).map(String::as_str).collect();
     names.extend((fields.len() > MAX_FIELDS).then_some("and more"));
     (!names.is_empty()).then(|| Finding {
@@ -111,5 +111,17 @@ fn losers(before: &[u8], after: &[u8], ours: &[&str]) -> String {
     match names.is_empty() {
         true => "unknown".into(),
         false => names.join(", "),
+    }
+}
+
+/// Whether a write can have changed the top-level `field`.
+fn may_write(attempt: &Attempt, field: &str) -> bool {
+    let has_status = || {
+        let body: Value = serde_json::from_slice(attempt.body()).unwrap_or_default();
+        body.is_array() || !body["status"].is_null()
+    };
+    match attempt.subresource() {
+        Some(_) => field == "status",
+        None => field != "status" || has_status(),
     }
 }

@@ -21,9 +21,9 @@ use tokio::time::Instant;
 
 use self::diagnosis::{Finding, diagnose, read};
 use crate::cause::{Cause, Reason, Revision, Run};
-use crate::consistency::Attempt;
 use crate::names;
 use crate::shared::Shared;
+use kinformer::writes::Attempt;
 
 /// How many reconciles in a row must change one object.
 const THRESHOLD: u32 = 10;
@@ -115,7 +115,8 @@ impl Loops {
         attempt: &Attempt,
     ) -> Option<Before<'a>> {
         let run = run?;
-        let kind = shared.caches.kind_name(&attempt.resource)?;
+        shared.informers.informers_of(attempt.resource()).first()?;
+        let kind = shared.scheme.kind_name(attempt.resource())?;
         let key = attempt.key().filter(|_| attempt.answers_with_object());
         // The empty key stands for writes that cannot be followed: deletes, most subresources, and
         // creates with a generated name.
@@ -125,18 +126,18 @@ impl Loops {
                 history
                     .targets
                     .iter_mut()
-                    .find(|t| t.is(&attempt.resource, &key))
+                    .find(|t| t.is(attempt.resource(), &key))
             })
             .is_some_and(|target| target.takes_a_look(run));
         let live = match is_due {
-            true => read(shared, &attempt.resource, &key).await,
+            true => read(shared, attempt.resource(), &key).await,
             false => None,
         };
         Some(Before {
             manager: &shared.name,
             owner,
             run,
-            cached: shared.caches.header(&attempt.resource, &key),
+            cached: shared.cached_header(attempt.resource(), &key),
             key,
             kind,
             live,
@@ -147,7 +148,7 @@ impl Loops {
         &self,
         attempt: &Attempt,
         before: Before<'_>,
-        answer: &Bytes,
+        answer: &[u8],
         written: Option<&Header>,
     ) {
         let Before {
@@ -172,7 +173,7 @@ impl Loops {
         }
         history.begin(run, owner);
         let is_echo = history.is_echo;
-        let target = history.target(&attempt.resource, &before);
+        let target = history.target(attempt.resource(), &before);
         let is_first_write = target.run != run.id;
         if is_first_write {
             target.streak += u32::from(target.has_caused(run));
@@ -188,7 +189,10 @@ impl Loops {
 
         let is_near = target.echoes + 1 >= THRESHOLD || target.streak + 1 >= target.threshold;
         let keeps = is_near && !target.is_reported;
-        let last = std::mem::replace(&mut target.last_answer, keeps.then(|| answer.clone()));
+        let last = std::mem::replace(
+            &mut target.last_answer,
+            keeps.then(|| Bytes::copy_from_slice(answer)),
+        );
         let is_own = target.echoes >= THRESHOLD;
         let is_due = is_own || target.streak >= target.threshold;
         let Some(last) = last.filter(|_| is_first_write && is_due && !target.is_reported) else {

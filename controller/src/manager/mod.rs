@@ -1,7 +1,7 @@
 //! `Manager`, the builder with which an author describes a manager. Its methods only collect what
 //! is to run, and `run` runs it.
 
-mod membership;
+mod leases;
 mod parts;
 mod probes;
 mod run;
@@ -15,15 +15,16 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 use kinformer::store::Store;
-use kinformer::watch::{Cacheable, LabelSelector};
-use kinformer::{Client, Informer, Metrics, Object, Query};
+use kinformer::watch::{self, Cacheable, LabelSelector};
+use kinformer::{Client, Informer, Metrics, Object, Query, Recorder};
 use tokio::net::TcpListener;
 use tokio::sync::{mpsc, oneshot};
 
 use self::parts::{Part, Start, start_task, warm};
 use self::probes::Probes;
-use crate::caches::{Cache, Namespaces};
+use crate::caches::{Cache, Namespaces, Portion};
 use crate::rig::Rig;
 use crate::shared::{Job, Shared};
 use crate::{BoxError, Context, Controller, Error, LeaderElection, Settings, ShardGroup};
@@ -35,6 +36,7 @@ use crate::{BoxError, Context, Controller, Error, LeaderElection, Settings, Shar
 pub struct Manager {
     shared: Shared,
     jobs: mpsc::UnboundedReceiver<Job>,
+    event_sender: BoxFuture<'static, Result<(), watch::Error>>,
     mistake: Option<Error>,
     /// Each controller's name, whether `*` enables it, and how to start it.
     controllers: Vec<(String, bool, Start<Part>)>,
@@ -63,9 +65,11 @@ impl Manager {
     /// [`Context::api`] and the reporter of its Events. So it has the form of a label's key.
     pub fn new(client: &Client, name: &str) -> Self {
         let (sender, jobs) = mpsc::unbounded_channel();
+        let (recorder, event_sender) = Recorder::new(client, name);
         Self {
-            shared: Shared::new(client, name, sender),
+            shared: Shared::new(client, name, recorder, sender),
             jobs,
+            event_sender: event_sender.boxed(),
             mistake: None,
             controllers: Vec::new(),
             enabled: "*".into(),
@@ -111,14 +115,14 @@ impl Manager {
     /// decode an object when they first look past its header. An index that a controller needs is
     /// built after the first list, at the cost of one more decode of each object.
     pub fn packed(mut self) -> Self {
-        self.shared.caches.are_packed = true;
+        self.shared.are_packed = true;
         self
     }
 
     /// Caches namespaced kinds in these namespaces alone.
     pub fn namespaces<N: Into<String>>(mut self, namespaces: impl IntoIterator<Item = N>) -> Self {
         let names = namespaces.into_iter().map(N::into).collect();
-        self.shared.caches.namespaces = Namespaces::Named(names);
+        self.shared.namespaces = Namespaces::Named(names);
         self
     }
 
@@ -129,7 +133,7 @@ impl Manager {
     /// owners. A namespace that is forbidden or slow holds up only its own objects, and reads of a
     /// whole cache.
     pub fn namespaces_matching(mut self, selector: LabelSelector) -> Self {
-        self.shared.caches.namespaces = Namespaces::Matching(selector);
+        self.shared.namespaces = Namespaces::Matching(selector);
         self
     }
 
@@ -137,8 +141,7 @@ impl Manager {
     /// a [sharded](Self::sharded) manager on every replica.
     pub fn controller<T: Cacheable>(mut self, mut controller: Controller<T>) -> Self {
         let (name, on_by_default) = (controller.name.clone(), controller.on_by_default);
-        let is_unsharded = controller.is_unsharded;
-        self.needs_leader |= is_unsharded;
+        self.needs_leader |= controller.is_unsharded;
         let start = Box::new(move |shared: Arc<Shared>| {
             async move {
                 controller.adjust(&shared);
@@ -147,8 +150,8 @@ impl Manager {
                     drop(shared.jobs.send(job.boxed()));
                     return Ok(Part::Done);
                 }
+                let is_shared = controller.is_sharded(&shared);
                 let ready = controller.prepare(Arc::clone(&shared)).await?;
-                let is_shared = shared.caches.member.is_some() && !is_unsharded;
                 let job = async move { ready.run(shared.stopped()).await }.boxed();
                 Ok(if is_shared {
                     Part::SharedWork(job)
@@ -179,7 +182,7 @@ impl Manager {
         let name = name.to_owned();
         self.exports.push(Box::new(|shared| {
             Box::pin(async move {
-                let cache = warm::<T>(&shared).await?;
+                let cache = warm::<T>(&shared, Portion::Whole).await?;
                 shared.indexes.declared::<T>(&name)?.build(&cache);
                 Ok(Part::Done)
             })
@@ -193,11 +196,7 @@ impl Manager {
     /// [`Controller::watches_informer`].
     pub fn informer<T: Cacheable>(mut self, name: &str, informer: &Informer<T>) -> Self {
         let cache = Cache::outside(informer);
-        cache.make_vital();
-        self.shared
-            .caches
-            .outside
-            .push((name.into(), cache.clone()));
+        self.shared.outside.push((name.into(), cache.any.clone()));
         self.exports.push(Box::new(|shared| {
             Box::pin(async move { cache.warmed(shared.sync_timeout).await.map(|()| Part::Done) })
         }));
@@ -303,13 +302,16 @@ impl Manager {
     }
 
     /// Like [`metrics`](Self::metrics), with the cache of `T`, once that has synced.
+    ///
+    /// In a [sharded](Self::sharded) manager that is this replica's share, so sum over the replicas. For a
+    /// few seconds around a hand-over, two replicas cache the objects that move.
     pub fn metrics_from<T: Cacheable>(
         mut self,
         collect: impl Fn(&Store<T>, &mut Metrics) + Send + Sync + 'static,
     ) -> Self {
         self.exports.push(Box::new(|shared| {
             Box::pin(async move {
-                let cache = warm::<T>(&shared).await?;
+                let cache = warm::<T>(&shared, Portion::Share).await?;
                 Ok(Part::Export(Arc::new(move |metrics| {
                     collect(cache.informer.store(), metrics)
                 })))

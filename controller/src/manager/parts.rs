@@ -7,7 +7,7 @@ use futures_util::future::BoxFuture;
 use kinformer::watch::{Cacheable, Key};
 
 use crate::caches::{Cache, Portion};
-use crate::consistency::Journal;
+use crate::journal::Journal;
 use crate::shared::{Collector, Job, Shared};
 use crate::user::User;
 use crate::{BoxError, Context, Error, ErrorKind};
@@ -28,7 +28,10 @@ pub(super) enum Part {
 }
 
 /// Starts the cache of a type that the manager itself needs, and waits for it.
-pub(super) async fn warm<T: Cacheable>(shared: &Arc<Shared>) -> Result<Arc<Cache<T>>, Error> {
+pub(super) async fn warm<T: Cacheable>(
+    shared: &Arc<Shared>,
+    portion: Portion,
+) -> Result<Arc<Cache<T>>, Error> {
     let user = User::new(
         &shared.name,
         Arc::clone(shared),
@@ -37,7 +40,7 @@ pub(super) async fn warm<T: Cacheable>(shared: &Arc<Shared>) -> Result<Arc<Cache
         Vec::new(),
         Vec::new(),
     );
-    user.warm::<T>(&shared.scheme.kind::<T>(None)?, Portion::Whole)
+    user.warm::<T>(&shared.scheme.kind::<T>(None)?, portion)
         .await
 }
 
@@ -53,6 +56,7 @@ where
     Box::new(move |shared| {
         Box::pin(async move {
             let context = Context {
+                permit: shared.fence.permit(),
                 user: User::new(
                     &name,
                     shared,

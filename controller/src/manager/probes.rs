@@ -1,14 +1,13 @@
 //! The manager's `/healthz`, `/readyz` and `/metrics`, and its built-in checks.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
 use http::StatusCode;
-use kinformer::Metrics;
+use kinformer::watch::{CacheState, CacheStatus};
+use kinformer::{AnyInformer, Metrics, Need, reflector};
 use tokio::net::TcpListener;
 
 use crate::BoxError;
-use crate::election::Trouble;
 use crate::shared::{Collector, Shared};
 
 type Check = (String, Box<dyn Fn() -> Result<(), BoxError> + Send + Sync>);
@@ -21,7 +20,7 @@ pub(super) struct Probes {
 }
 
 impl Probes {
-    pub(super) fn add_built_in(&mut self, shared: &Arc<Shared>, lease: Option<(String, Trouble)>) {
+    pub(super) fn add_built_in(&mut self, shared: &Arc<Shared>) {
         self.health.push(("ping".into(), Box::new(|| Ok(()))));
         let own = Arc::clone(shared);
         let check = move || verdict((!*own.synced.borrow()).then(|| "still starting".into()));
@@ -29,31 +28,22 @@ impl Probes {
         let own = Arc::clone(shared);
         let check = move || {
             let (ours, outside) = (
-                own.caches.all(),
-                own.caches.outside.iter().map(|named| &named.1),
+                own.informers.informers(),
+                own.outside.iter().map(|named| &named.1),
             );
-            verdict(
-                ours.iter()
-                    .chain(outside)
-                    .find_map(|cache| cache.staleness()),
-            )
+            verdict(ours.iter().chain(outside).find_map(staleness))
         };
         self.ready.push(("informers-fresh".into(), Box::new(check)));
         let own = Arc::clone(shared);
         let check = move || verdict(own.stopping.borrow().then(|| "shutting down".into()));
         self.ready.push(("running".into(), Box::new(check)));
-        let (lease, trouble) = lease.unzip();
-        if let Some(trouble) = trouble {
-            let check = move || {
-                verdict(
-                    trouble
-                        .load(Ordering::Relaxed)
-                        .then(|| "see the log".into()),
-                )
-            };
+        if let Some(elector) = shared.elector.clone() {
+            let scraped = elector.clone();
+            let check = move || verdict((!elector.is_healthy()).then(|| "see the log".into()));
             self.ready.push(("lease-renewal".into(), Box::new(check)));
+            (self.collectors).push(Box::new(move |metrics| scraped.export(metrics)));
         }
-        if let Some(member) = shared.caches.member.clone() {
+        if let Some(member) = shared.member.clone() {
             let scraped = member.clone();
             let check = move || {
                 verdict((!member.is_ready()).then(|| "not a member now; see the log".into()))
@@ -66,32 +56,15 @@ impl Probes {
         let shared = Arc::clone(shared);
         self.collectors.push(Box::new(move |metrics| {
             metrics.client(&[], &shared.client.stats());
-            for cache in shared.caches.all() {
-                metrics.informer(&shared.name, &cache.stats());
-            }
-            for (name, cache) in &shared.caches.outside {
+            shared.informers.export(&shared.name, metrics);
+            for (name, cache) in &shared.outside {
                 metrics.informer(name, &cache.stats());
             }
             shared
                 .collectors()
                 .iter()
                 .for_each(|collect| collect(metrics));
-            let dropped = shared.recorder.dropped.load(Ordering::Relaxed);
-            metrics.counter(
-                "events_dropped_total",
-                "Events that were never sent.",
-                &[],
-                dropped,
-            );
-            if let Some(name) = &lease {
-                let (help, leads) = ("1 while this replica leads.", shared.fence.is_open());
-                metrics.gauge(
-                    "leader_election_master_status",
-                    help,
-                    &[("name", name)],
-                    leads.into(),
-                );
-            }
+            shared.recorder.export(metrics);
         }));
     }
 
@@ -116,6 +89,32 @@ impl Probes {
             StatusCode::NOT_FOUND,
             "try /healthz, /readyz or /metrics\n".into(),
         ))
+    }
+}
+
+/// Why a cache makes the manager unready, if it does. Anyone can read `/readyz`, so this leaves out
+/// the text of errors from servers and credential plugins.
+fn staleness(cache: &AnyInformer) -> Option<String> {
+    let monitor = cache.monitor();
+    let own = || {
+        let statuses = monitor.statuses();
+        let troubles: Vec<_> = statuses.iter().filter_map(|(_, s)| trouble(s)).collect();
+        // A 403 in some of the matching namespaces does not count. Otherwise labelling a namespace
+        // without granting access to it would make the whole manager unready.
+        let excuses_some = cache.followed().is_some() && troubles.len() < statuses.len();
+        (troubles.into_iter()).find(|cause| !(excuses_some && cause == "Forbidden"))
+    };
+    let is_fine = cache.need() == Need::Optional || monitor.status().state == CacheState::Live;
+    let cause = (!is_fine).then(own).flatten()?;
+    Some(format!("{}: {cause}", cache.query()))
+}
+
+/// The class of what keeps a watch from following the server, if anything does.
+fn trouble(status: &CacheStatus) -> Option<String> {
+    let failure = || status.cause.as_ref()?.downcast_ref::<reflector::Error>();
+    match status.state {
+        CacheState::Contradicted | CacheState::Stopped => Some(status.state.to_string()),
+        _ => failure().map(|error| format!("{:?}", error.kind())),
     }
 }
 

@@ -5,18 +5,18 @@ use std::future::pending;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use futures_util::future::try_join_all;
-use kinformer_group::Member;
+use kinformer_group::{Elector, Member};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::{JoinError, JoinSet};
 use tokio::time::{Instant, sleep, timeout};
 
-use super::membership::{Membership, election_for};
+use super::leases::{self, Leases};
 use super::parts::{Part, Start};
 use super::signals::Signals;
 use super::{Manager, OnStart};
-use crate::caches::Namespaces;
-use crate::election::Elector;
+use crate::caches::{Namespaces, not_synced};
 use crate::shared::{Collector, Job, Shared};
 use crate::{Error, ErrorKind, names};
 
@@ -62,10 +62,15 @@ impl Manager {
         self.join_group()?;
         self.obey_settings()?;
         names::check_manager(&self.shared.name)?;
-        if let Namespaces::Named(namespaces) = &self.shared.caches.namespaces {
+        if let Namespaces::Named(namespaces) = &self.shared.namespaces {
             names::check_namespaces(namespaces)?;
         }
-        self.shared.has_election = self.election.is_some();
+        if let Some(election) = self.election.take() {
+            let elector =
+                Elector::new(&self.shared.informers, election).map_err(leases::convert)?;
+            self.shared.fence = elector.fence().clone();
+            self.shared.elector = Some(elector);
+        }
         let names = self
             .controllers
             .iter()
@@ -73,48 +78,27 @@ impl Manager {
         let _names = names.collect::<Result<Vec<_>, _>>()?;
         let mut parts = select(self.controllers, &self.enabled)?;
         parts.extend(self.exports);
-        let election = self.election.clone();
-        let mut elector = (election.map(|e| Elector::new(&self.shared.client, e))).transpose()?;
 
         let shared = Arc::new(self.shared);
         let _halt = HaltOnDrop(&shared);
-        let lease = self
-            .election
-            .map(|e| e.name)
-            .zip(elector.as_ref().map(|e| e.trouble.clone()));
-        self.probes.add_built_in(&shared, lease);
+        shared.informers.start();
+        self.probes.add_built_in(&shared);
         let probes = Arc::new(self.probes);
 
         let mut background = JoinSet::new();
         if let Some(listener) = self.listener {
             background.spawn(probes.serve(listener));
         }
-        let events = Arc::clone(&shared);
-        background.spawn(async move {
-            events
-                .recorder
-                .run(&events.client, &events.name, &events.pause)
-                .await
-        });
+        // It fails only for a name that has been checked.
+        background.spawn(self.event_sender.map(drop));
         let discovery = Arc::clone(&shared);
         background.spawn(async move { discovery.scheme.follow_discovery(&discovery.client).await });
-        if elector.is_none() {
-            shared.fence.extend(None);
-        }
-        let (mut tasks, mut membership) = (Tasks::new(), Membership::start(&shared));
+        let (mut tasks, mut leases) = (Tasks::new(), Leases::start(&shared));
         for start in self.replica_tasks {
             tasks.spawn(start(Arc::clone(&shared)));
         }
 
-        // Contend only after the caches have synced, so that a replica which cannot work never
-        // leads.
-        let lead = async {
-            shared.until_synced().await;
-            match &mut elector {
-                Some(elector) => elector.run(&shared).await,
-                None => pending().await,
-            }
-        };
+        let (member, elector) = leases.tasks();
         let mut exports = Vec::new();
         let plan = Plan {
             shared: &shared,
@@ -129,8 +113,8 @@ impl Manager {
             let outcome = tokio::select! {
                 () = stop => Ok(()),
                 outcome = plan.carry_out(&mut tasks) => outcome,
-                error = shared.caches.failure() => Err(error),
-                error = membership.failure() => Err(error),
+                error = shared.informers.failure() => Err(not_synced(error)),
+                error = member.failure() => Err(error),
             };
             let (limit, failed) = (self.shutdown_timeout, outcome.is_err());
             tracing::info!(
@@ -140,44 +124,38 @@ impl Manager {
             );
             let began = Instant::now();
             // After a failure the workers must not go on, but the others can start to take over.
-            membership
-                .hand_over(if failed { Duration::ZERO } else { limit / 2 })
-                .await;
+            if let Some(member) = &shared.member {
+                member
+                    .hand_over(if failed { Duration::ZERO } else { limit / 2 })
+                    .await;
+            }
             shared.stopping.send_replace(true);
             outcome.and(drain(&mut tasks, limit, began).await)
         };
         // The lease is renewed all through the drain, and losing it cuts the drain short.
         let outcome = tokio::select! {
             biased;
-            lost = lead => return Err(lost),
+            lost = elector.failure() => return Err(lost),
             outcome = work => outcome,
         };
 
-        shared.fence.close();
-        let drained = tasks.is_empty();
+        let all_have_ended = tasks.is_empty();
         drop(tasks);
-        // Release the Lease only if every task has ended. A cancelled one may be stuck in blocking
-        // code, and still at work.
-        let release = async {
-            if let Some(elector) = elector.filter(|_| drained && *shared.synced.borrow()) {
-                elector.release(&shared.fence).await;
-            }
-        };
-        tokio::join!(release, membership.retire());
-        let _ = timeout(EVENT_FLUSH_TIMEOUT, shared.recorder.finish()).await;
-        shared.caches.stop().shutdown().await;
+        leases.release(all_have_ended).await;
+        shared.fence.shut();
+        let _ = timeout(EVENT_FLUSH_TIMEOUT, shared.recorder.flush()).await;
+        shared.informers.shutdown().await;
         tracing::info!("shut down");
         outcome
     }
 
     fn join_group(&mut self) -> Result<(), Error> {
         if let Some(group) = self.group.take() {
-            let member = Member::new(&self.shared.client, group);
-            let member = member.map_err(|error| Error::new(ErrorKind::Config, error))?;
             if self.needs_leader {
-                self.election.get_or_insert_with(|| election_for(&member));
+                self.election.get_or_insert_with(|| group.election());
             }
-            self.shared.caches.member = Some(member);
+            let member = Member::with_factory(&self.shared.informers, group);
+            self.shared.member = Some(member.map_err(leases::convert)?);
         }
         Ok(())
     }
@@ -192,10 +170,15 @@ impl Manager {
             self.enabled = words.join(",");
         }
         if let Some(names) = &settings.namespaces {
-            self.shared.caches.namespaces = Namespaces::Named(names.clone());
+            self.shared.namespaces = Namespaces::Named(names.clone());
         }
         if let (Some(election), Some(timing)) = (&mut self.election, &settings.leader_election) {
-            election.adjust(timing);
+            let [lease, renew, retry] = election.periods();
+            *election = election.clone().timing(
+                timing.lease_duration.map_or(lease, |period| period.0),
+                timing.renew_deadline.map_or(renew, |period| period.0),
+                timing.retry_period.map_or(retry, |period| period.0),
+            );
         }
         Ok(())
     }
@@ -250,7 +233,7 @@ impl Plan<'_> {
             .for_each(|work| drop(tasks.spawn(work)));
         shared.synced.send_replace(true);
         tokio::select! {
-            () = shared.fence.opened() => {}
+            _ = shared.fence.opened() => {}
             error = first_failure(tasks, &mut self.jobs) => return Err(error),
         }
         if let Some(harness) = self.on_start {
@@ -269,8 +252,8 @@ impl Plan<'_> {
             });
         }
         for start in self.leader_tasks {
-            let (task, shared) = (start(Arc::clone(shared)), Arc::clone(shared));
-            tasks.spawn(async move { shared.fence.admit(task).await.unwrap_or(Ok(())) });
+            let (task, permit) = (start(Arc::clone(shared)), shared.fence.permit());
+            tasks.spawn(async move { permit.admit(task).await.unwrap_or(Ok(())) });
         }
         Err(first_failure(tasks, &mut self.jobs).await)
     }
@@ -344,9 +327,9 @@ struct HaltOnDrop<'a>(&'a Shared);
 
 impl Drop for HaltOnDrop<'_> {
     fn drop(&mut self) {
-        self.0.fence.close();
-        (self.0.caches.member.iter()).for_each(|member| member.fence().shut());
+        self.0.fence.shut();
+        (self.0.member.iter()).for_each(|member| member.fence().shut());
         self.0.stopping.send_replace(true);
-        drop(self.0.caches.stop());
+        self.0.informers.shutdown().now_or_never();
     }
 }

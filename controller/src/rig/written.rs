@@ -8,7 +8,7 @@ use http::{Method, Request};
 use kinformer::watch::from_json;
 use serde_json::Value;
 
-use crate::consistency::Attempt;
+use kinformer::writes::Attempt;
 
 /// A write that a manager under test has sent. See [`Harness::take_writes`](crate::Harness::take_writes).
 ///

@@ -7,7 +7,7 @@ use std::hash::RandomState;
 use kinformer::watch::{Key, Resource, ResourceVersion};
 use parking_lot::Mutex;
 
-use crate::caches::Caches;
+use crate::shared::Shared;
 
 /// What a controller last applied to each child, by owner.
 #[derive(Default)]
@@ -41,11 +41,12 @@ impl Applied {
         self.owners.lock().get_mut(owner)?.last.remove(child)
     }
 
-    pub(crate) fn put(&self, owner: &Key, child: (Resource, Key), last: Last, caches: &Caches) {
+    pub(crate) fn put(&self, owner: &Key, child: (Resource, Key), last: Last, shared: &Shared) {
         let mut owners = self.owners.lock();
         let children = owners.entry(owner.clone()).or_default();
         if children.last.len() >= children.prune_at.max(64) {
-            (children.last).retain(|(resource, key), _| caches.header(resource, key).is_some());
+            (children.last)
+                .retain(|(resource, key), _| shared.cached_header(resource, key).is_some());
             children.prune_at = 2 * children.last.len();
         }
         children.last.insert(child, last);

@@ -6,12 +6,13 @@
 mod applied;
 mod conditions;
 
-use std::any::TypeId;
+use std::any::{Any, TypeId};
 use std::sync::Arc;
 use std::time::Duration;
 
 use kinformer::client::ApiResource;
 use kinformer::watch::{Cacheable, Key};
+use kinformer::{AnyInformer, Need};
 use parking_lot::RwLock;
 use tokio::time::{Instant, sleep};
 
@@ -19,8 +20,8 @@ use self::applied::Applied;
 pub(crate) use self::applied::Last;
 use self::conditions::Conditions;
 pub(crate) use self::conditions::Snapshot;
-use crate::caches::{AnyCache, Cache, Portion, downcast};
-use crate::consistency::Journal;
+use crate::caches::{Cache, Portion, not_synced};
+use crate::journal::Journal;
 use crate::loops::Loops;
 use crate::scheme::Kind;
 use crate::shared::Shared;
@@ -51,8 +52,11 @@ pub(crate) type Portions = Vec<(TypeId, Arc<Kind>, Portion)>;
 struct Held {
     of: (TypeId, Arc<Kind>),
     api: Arc<ApiResource>,
-    cache: Option<Arc<dyn AnyCache>>,
+    cache: Option<AnyCache>,
 }
+
+/// A `Cache` of some type, and its informer.
+type AnyCache = (Arc<dyn Any + Send + Sync>, AnyInformer);
 
 impl User {
     pub(crate) fn new(
@@ -103,17 +107,24 @@ impl User {
         &self,
         kind: &Arc<Kind>,
     ) -> Result<Arc<Cache<T>>, Error> {
-        if let Some(cache) = self.find::<T, _>(kind, |held| downcast(held.cache.clone()?)) {
+        if let Some(cache) = self.find::<T, _>(kind, |held| {
+            Arc::clone(&held.cache.as_ref()?.0).downcast().ok()
+        }) {
             return Ok(cache);
         }
         let api = self.resource::<T>(kind).await?;
-        let cache = (self.shared.caches).of_kind::<T>(kind, &api, self.portion::<T>(kind));
+        let is_needed = self.needs(kind) && kind.is_registered;
+        let cache = Cache::open(
+            &self.shared,
+            (kind, &api),
+            self.portion::<T>(kind),
+            need(is_needed),
+        );
         // A task may keep the `Store` and drop its context, so the manager keeps this cache.
-        if self.needs(kind) && kind.is_registered {
-            cache.make_vital();
-            self.shared.caches.keep(cache.clone());
+        if is_needed {
+            self.shared.informers.keep(&cache.any);
         }
-        self.hold::<T>(kind, &api, Some(cache.clone()));
+        self.hold::<T>(kind, &api, Some((cache.clone(), cache.any.clone())));
         Ok(cache)
     }
 
@@ -143,10 +154,7 @@ impl User {
                 api => break api?,
             }
         };
-        let cache = self.shared.caches.of_kind::<T>(kind, &api, portion);
-        if self.needs(kind) {
-            cache.make_vital();
-        }
+        let cache = Cache::open(&self.shared, (kind, &api), portion, need(self.needs(kind)));
         cache.warmed(patience).await?;
         Ok(cache)
     }
@@ -167,7 +175,9 @@ impl User {
     /// Why a cache that it has read has stopped, if one has.
     pub(crate) fn failure(&self) -> Option<Error> {
         let held = self.held.read();
-        (held.iter().flatten()).find_map(|held| held.cache.as_ref()?.failure())
+        (held.iter().flatten())
+            .find_map(|held| held.cache.as_ref()?.1.failure())
+            .map(not_synced)
     }
 
     /// Lets go of a kind that the server no longer has.
@@ -201,12 +211,7 @@ impl User {
         get(held.as_ref()?.iter().find(|held| held.is::<T>(kind))?)
     }
 
-    fn hold<T: 'static>(
-        &self,
-        kind: &Arc<Kind>,
-        api: &Arc<ApiResource>,
-        cache: Option<Arc<dyn AnyCache>>,
-    ) {
+    fn hold<T: 'static>(&self, kind: &Arc<Kind>, api: &Arc<ApiResource>, cache: Option<AnyCache>) {
         let Some(all) = &mut *self.held.write() else {
             return;
         };
@@ -218,6 +223,15 @@ impl User {
                 cache,
             }),
         }
+    }
+}
+
+/// Workers and reads check a cache's status, so none is `Need::Required`.
+fn need(is_needed: bool) -> Need {
+    if is_needed {
+        Need::Checked
+    } else {
+        Need::Optional
     }
 }
 

@@ -13,6 +13,7 @@ mod events;
 mod explaining;
 mod harness;
 mod late_writes;
+mod leading;
 mod load;
 mod manager;
 mod names;

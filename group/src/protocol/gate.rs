@@ -39,6 +39,19 @@ pub(crate) struct Pass {
     term: u64,
 }
 
+impl Pass {
+    /// For a leader's one term, whether or not that has begun.
+    pub(crate) const WHOLE: Self = Self {
+        slot: Gate::WHOLE,
+        term: 0,
+    };
+    /// No gate honours it.
+    pub(crate) const VOID: Self = Self {
+        slot: 0,
+        term: u64::MAX,
+    };
+}
+
 impl Default for Gate {
     fn default() -> Self {
         Self {
@@ -56,6 +69,10 @@ impl Gate {
     /// Whether our Lease covers this moment.
     pub(crate) fn is_live(&self, now: Instant) -> bool {
         (self.deadline).is_some_and(|end| now < end || !keeps(Safeguard::StopAtDeadline))
+    }
+
+    pub(crate) fn deadline(&self) -> Option<Instant> {
+        self.deadline
     }
 
     pub(crate) fn is_open(&self, slot: usize, now: Instant) -> bool {
@@ -110,6 +127,27 @@ impl Gate {
     }
 }
 
+/// An elector's side. It uses one slot for every object, and leads for one term.
+impl Gate {
+    pub(crate) const WHOLE: usize = 0;
+
+    /// Notes a renewal. It fails if the gate has shut, or an earlier deadline has passed.
+    pub(crate) fn lead_until(&mut self, deadline: Instant, now: Instant) -> bool {
+        let goes_on =
+            self.slots[Self::WHOLE].term == 0 && (self.deadline.is_none() || self.is_live(now));
+        if goes_on {
+            self.deadline = Some(deadline);
+        }
+        goes_on
+    }
+
+    pub(crate) fn open_whole(&mut self) {
+        self.open.insert(Self::WHOLE);
+        self.openings += 1;
+        self.slots[Self::WHOLE].opened = self.openings;
+    }
+}
+
 /// The protocol's side.
 impl Gate {
     pub(crate) fn open_slots(&self) -> SlotSet {
@@ -144,7 +182,7 @@ impl Gate {
         }
     }
 
-    pub(super) fn is_idle(&self, slot: usize, now: Instant) -> bool {
+    pub(crate) fn is_idle(&self, slot: usize, now: Instant) -> bool {
         let state = &self.slots[slot];
         let is_settled = state.unsettled_until.is_none_or(|until| now >= until);
         state.writes == 0

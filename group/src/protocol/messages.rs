@@ -11,15 +11,15 @@ use crate::record::{Record, ReplicaId};
 use crate::report::Report;
 use crate::slots::SlotSet;
 
-/// The three periods of a Lease, in a group and in the manager's leader election.
+/// The three periods of a Lease, in a group and in leader election.
 #[derive(Clone, Copy, Debug)]
-pub struct Timing {
+pub(crate) struct Timing {
     /// How long others wait after the last renewal that they saw.
-    pub lease_duration: Duration,
+    pub(crate) lease_duration: Duration,
     /// How long the holder works on after sending its last successful renewal.
-    pub renew_deadline: Duration,
+    pub(crate) renew_deadline: Duration,
     /// The time between attempts.
-    pub retry_period: Duration,
+    pub(crate) retry_period: Duration,
 }
 
 impl Default for Timing {

@@ -27,6 +27,6 @@ mod simulation;
 mod view;
 
 pub(crate) use self::gate::{Gate, Pass};
-pub use self::messages::Timing;
+pub(crate) use self::messages::Timing;
 pub(crate) use self::messages::{Action, Answer, RecordLease, ReplicaLease, Request, Snapshot};
 pub(crate) use self::replica::Replica;

@@ -35,7 +35,6 @@ pub(super) struct Lanes<T> {
     pub(super) placeholder: Option<Writer<T>>,
     /// The open catch-ups of lanes that were dropped.
     pub(super) orphans: Vec<Weak<CatchUp>>,
-    /// One permit, so that one lane at a time makes its periodic audit.
     turns: Turns,
 }
 

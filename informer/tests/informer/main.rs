@@ -8,6 +8,7 @@ mod mistakes;
 mod one_off;
 mod overlaps;
 mod packed;
+mod registry;
 mod scopes;
 mod status;
 mod subscribers;

@@ -44,6 +44,11 @@ impl Resource {
     pub fn plural(&self) -> &str {
         &self.plural
     }
+
+    /// Whether both name one resource, in whichever API version.
+    pub fn is_same(&self, other: &Self) -> bool {
+        self.group() == other.group() && self.plural() == other.plural()
+    }
 }
 
 /// The group, which is empty for the core group, and the version.

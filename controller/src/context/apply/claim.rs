@@ -13,7 +13,7 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use super::ownership::{self, Writer};
-use crate::caches::{AnyCache, Cache};
+use crate::caches::Cache;
 use crate::scheme::Kind;
 use crate::user::Last;
 use crate::{Context, Error, ErrorKind};
@@ -102,7 +102,7 @@ impl<T: 'static> Claim<'_, T> {
         cache: &Cache<U>,
         last: Option<&Last>,
     ) -> Option<Basis> {
-        let Some(header) = cache.header(self.child) else {
+        let Some(header) = cache.any.header(self.child) else {
             return (last.is_none() && !cache.may_lack(self.child)).then_some(Basis::Absent);
         };
         if !matches!(self.control_of(&header), Control::Owner) {

@@ -95,7 +95,7 @@ impl Context {
         if let Some(last) = last.as_ref().filter(|last| last.body == digest)
             && let Some(outcome) = self.unchanged(&key, last).await.transpose()
         {
-            applied.put(&self.owner, child, last.clone(), &shared.caches);
+            applied.put(&self.owner, child, last.clone(), shared);
             return outcome;
         }
 
@@ -110,7 +110,7 @@ impl Context {
         };
         // If the server gives no version, we could not tell later that the child has changed.
         if !last.version.as_str().is_empty() {
-            applied.put(&self.owner, child, last, &shared.caches);
+            applied.put(&self.owner, child, last, shared);
         }
         Ok(answer)
     }

@@ -2,19 +2,15 @@
 //!
 //! The guard records each write under its *owner*, the key that was being reconciled. That key's
 //! next reconcile, and its cached reads, wait until the caches show the write. All the rules for
-//! that are those of `ConsistencyStore`. `attempt` only describes a write to it.
-
-mod attempt;
+//! that are those of `ConsistencyStore`.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Weak};
 
-use kinformer::store::{ConsistencyStore, ErrorKind, Write};
+use kinformer::AnyInformer;
+use kinformer::store::{ConsistencyStore, ErrorKind, Monitor, Write};
 use kinformer::watch::{CacheState, Key, Resource};
+use kinformer::writes::Attempt;
 use parking_lot::{Mutex, RwLock};
-
-pub(crate) use self::attempt::Attempt;
-use crate::caches::{AnyCache, is_same};
 
 /// Records go by the owner's key, not its uid. An owner that is deleted and created again meets
 /// its predecessor's children and names, so it waits for its predecessor's writes too.
@@ -24,15 +20,22 @@ const ANY_UID: &str = "";
 pub(crate) struct Journal {
     /// The writes for each cache, apart, so that a read waits for no other cache than its own. A
     /// write does not keep a cache running which nothing reads.
-    accounts: RwLock<Vec<(Weak<dyn AnyCache>, ConsistencyStore)>>,
+    accounts: RwLock<Vec<Account>>,
     /// The owners that have sent a write since their last reconcile began, and to which resources
     /// in which namespaces.
     writers: Mutex<HashMap<Key, Vec<(Resource, String)>>>,
 }
 
+struct Account {
+    /// The id of the cache's informer.
+    informer: u64,
+    monitor: Monitor,
+    writes: ConsistencyStore,
+}
+
 impl Journal {
-    pub(crate) fn record(&self, owner: &Key, cache: &Arc<dyn AnyCache>, write: Write) {
-        let writes = self.account(&**cache).unwrap_or_else(|| self.open(cache));
+    pub(crate) fn record(&self, owner: &Key, cache: &AnyInformer, write: Write) {
+        let writes = self.account(cache).unwrap_or_else(|| self.open(cache));
         if let Err(error) = writes.wrote_at(owner, ANY_UID, cache.query().resource(), write) {
             tracing::error!(%owner, %error, "a write will not be waited for");
         }
@@ -45,8 +48,8 @@ impl Journal {
     pub(crate) fn write_began(&self, owner: &Key, attempt: &Attempt) {
         let mut writers = self.writers.lock();
         let targets = writers.entry(owner.clone()).or_default();
-        if !(targets.iter()).any(|(r, n)| *r == attempt.resource && *n == attempt.namespace) {
-            targets.push((attempt.resource.clone(), attempt.namespace.clone()));
+        if !(targets.iter()).any(|(r, n)| r == attempt.resource() && n == attempt.namespace()) {
+            targets.push((attempt.resource().clone(), attempt.namespace().into()));
         }
     }
 
@@ -62,7 +65,7 @@ impl Journal {
     /// or in any.
     pub(crate) fn writers_to(&self, resource: &Resource, namespace: Option<&str>) -> Vec<Key> {
         let is_there = |(r, n): &(Resource, String)| {
-            namespace.is_none_or(|namespace| n == namespace) && is_same(r, resource)
+            namespace.is_none_or(|namespace| n == namespace) && r.is_same(resource)
         };
         let writers = self.writers.lock();
         let concerned = writers.iter().filter(|(_, all)| all.iter().any(is_there));
@@ -74,28 +77,37 @@ impl Journal {
     /// A cache that is refused, or has never synced, may never show it. That holds up only the
     /// reconciles that read it.
     pub(crate) fn behind(&self, owner: &Key) -> Option<(Resource, ConsistencyStore)> {
-        self.accounts.read().iter().find_map(|(_, writes)| {
-            let lag = writes.ensure_ready(owner).err()?;
-            (lag.kind() == ErrorKind::Stale && lag.status()?.state != CacheState::Listing)
-                .then(|| (lag.resource().clone(), writes.clone()))
+        self.accounts
+            .read()
+            .iter()
+            .find_map(|Account { writes, .. }| {
+                let lag = writes.ensure_ready(owner).err()?;
+                (lag.kind() == ErrorKind::Stale && lag.status()?.state != CacheState::Listing)
+                    .then(|| (lag.resource().clone(), writes.clone()))
+            })
+    }
+
+    pub(crate) fn account(&self, cache: &AnyInformer) -> Option<ConsistencyStore> {
+        find(&self.accounts.read(), cache)
+    }
+
+    fn open(&self, cache: &AnyInformer) -> ConsistencyStore {
+        let mut accounts = self.accounts.write();
+        accounts.retain(|account| account.monitor.status().state != CacheState::Stopped);
+        find(&accounts, cache).unwrap_or_else(|| {
+            let writes = ConsistencyStore::new();
+            cache.track_in(&writes);
+            accounts.push(Account {
+                informer: cache.id(),
+                monitor: cache.monitor().clone(),
+                writes: writes.clone(),
+            });
+            writes
         })
     }
+}
 
-    pub(crate) fn account(&self, cache: &dyn AnyCache) -> Option<ConsistencyStore> {
-        let accounts = self.accounts.read();
-        let found = (accounts.iter()).find(|(own, _)| std::ptr::addr_eq(own.as_ptr(), cache));
-        found.map(|(_, writes)| writes.clone())
-    }
-
-    fn open(&self, cache: &Arc<dyn AnyCache>) -> ConsistencyStore {
-        let (mut accounts, weak) = (self.accounts.write(), Arc::downgrade(cache));
-        accounts.retain(|(own, _)| own.strong_count() > 0);
-        if let Some((_, writes)) = accounts.iter().find(|(own, _)| own.ptr_eq(&weak)) {
-            return writes.clone();
-        }
-        let writes = ConsistencyStore::new();
-        cache.tracked_by(&writes);
-        accounts.push((weak, writes.clone()));
-        writes
-    }
+fn find(accounts: &[Account], cache: &AnyInformer) -> Option<ConsistencyStore> {
+    let found = (accounts.iter()).find(|account| account.informer == cache.id());
+    found.map(|account| account.writes.clone())
 }

@@ -4,20 +4,22 @@ use std::fmt;
 
 use bytes::Bytes;
 use http::{Method, Request};
-use kinformer::Object;
-use kinformer::store::Write;
-use kinformer::watch::{Key, Resource};
 use percent_encoding::percent_decode_str;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;
 use tokio::time::Instant;
 
-/// A request that may change stored objects.
-pub(crate) struct Attempt {
-    pub(crate) resource: Resource,
+use super::Outcome;
+use crate::Object;
+use crate::store::Write;
+use crate::watch::{Key, Resource};
+
+/// A request that may change stored objects. Its `Debug` leaves out the body.
+pub struct Attempt {
+    resource: Resource,
     method: Method,
-    pub(super) namespace: String,
+    namespace: String,
     name: Option<String>,
     subresource: Option<String>,
     body: Bytes,
@@ -36,9 +38,9 @@ struct UploadMetadata {
 }
 
 impl Attempt {
-    /// `None` for a dry run, or a path that names no resource.
-    pub(crate) fn of(request: &Request<Bytes>) -> Option<Self> {
-        let attempt = Self::even_if_dry(request)?;
+    /// `None` for a [read](super::is_read), a dry run, or a path that names no resource.
+    pub fn of(request: &Request<Bytes>) -> Option<Self> {
+        let attempt = Self::parse(request).filter(|_| !super::is_read(request))?;
         // A delete with a body takes its options from there alone.
         let is_dry_run = if attempt.method == Method::DELETE && !attempt.body.is_empty() {
             attempt.upload().dry_run.is_some_and(|all| !all.is_empty())
@@ -49,7 +51,7 @@ impl Attempt {
         (!is_dry_run).then_some(attempt)
     }
 
-    pub(crate) fn even_if_dry(request: &Request<Bytes>) -> Option<Self> {
+    pub(super) fn parse(request: &Request<Bytes>) -> Option<Self> {
         let segments: Vec<&str> = request.uri().path().trim_matches('/').split('/').collect();
         let (api_version, rest) = match &segments[..] {
             ["api", version, rest @ ..] => ((*version).to_owned(), rest),
@@ -72,8 +74,28 @@ impl Attempt {
         })
     }
 
+    /// The resource that it writes to.
+    pub fn resource(&self) -> &Resource {
+        &self.resource
+    }
+
+    /// The namespace in its path, which may be empty.
+    pub fn namespace(&self) -> &str {
+        &self.namespace
+    }
+
+    /// The subresource in its path, such as `status`.
+    pub fn subresource(&self) -> Option<&str> {
+        self.subresource.as_deref()
+    }
+
+    /// What it sends.
+    pub fn body(&self) -> &[u8] {
+        &self.body
+    }
+
     /// The object that it names, in its path or else in its body.
-    pub(crate) fn key(&self) -> Option<Key> {
+    pub fn key(&self) -> Option<Key> {
         let name = self.name.clone().or_else(|| self.upload().metadata.name);
         Some(Key::new(
             &self.namespace,
@@ -82,26 +104,18 @@ impl Attempt {
     }
 
     /// Whether its answer is the object as it is now stored.
-    pub(crate) fn answers_with_object(&self) -> bool {
+    pub fn answers_with_object(&self) -> bool {
         self.method != Method::DELETE
             && matches!(self.subresource.as_deref(), None | Some("status"))
     }
 
-    /// Whether it can have changed the top-level `field`.
-    pub(crate) fn may_write(&self, field: &str) -> bool {
-        let has_status = || {
-            let body: Value = serde_json::from_slice(&self.body).unwrap_or_default();
-            body.is_array() || !body["status"].is_null()
+    /// What to give [`wrote_at`](crate::store::ConsistencyStore::wrote_at), unless it changed nothing.
+    pub fn describe(&self, outcome: Outcome<'_>) -> Option<Write> {
+        let (answer, lands_by) = match outcome {
+            Outcome::Refused => return None,
+            Outcome::Applied(answer) => (Some(answer), Instant::now()),
+            Outcome::Unknown { lands_by } => (None, lands_by),
         };
-        match self.subresource {
-            Some(_) => field == "status",
-            None => field != "status" || has_status(),
-        }
-    }
-
-    /// `answer` is the body of a successful answer, if one came. After `lands_by` the server can no
-    /// longer apply it.
-    pub(crate) fn describe(&self, answer: Option<&[u8]>, lands_by: Instant) -> Write {
         // Other subresources answer with something else than the object, such as a `Scale`.
         let answer =
             answer.filter(|_| matches!(self.subresource.as_deref(), None | Some("status")));
@@ -118,7 +132,7 @@ impl Attempt {
             })
         });
         let key = || self.key().unwrap_or_else(|| Key::new(&self.namespace, ""));
-        known.unwrap_or_else(|| Write::unknown(&key(), lands_by))
+        Some(known.unwrap_or_else(|| Write::unknown(&key(), lands_by)))
     }
 
     /// Whether this write removed a terminating object, since no finalizer or grace period is left.
@@ -164,5 +178,11 @@ impl fmt::Display for Attempt {
             None if self.namespace.is_empty() => Ok(()),
             None => write!(f, " {}", self.namespace),
         }
+    }
+}
+
+impl fmt::Debug for Attempt {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {self}", self.method)
     }
 }

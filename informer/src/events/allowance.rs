@@ -1,20 +1,22 @@
 //! The recorder's limit on new Events about one object, like client-go's spam filter.
 
+use std::time::Duration;
+
 use tokio::time::Instant;
 
 use super::occurrence::Occurrence;
 use super::{MERGE_WINDOW, SERIES_END};
-use crate::bucket::Bucket;
 
 // client-go's limits.
 const BURST: u32 = 25;
-const REFILL_SECONDS: u64 = 300;
+const REFILL: Duration = Duration::from_secs(300);
 const MAX_SIMILAR: u32 = 10;
 
 /// There is one for each object and type, so that `Normal` Events cannot crowd out warnings.
 #[derive(Default)]
 pub(super) struct Allowance {
-    tokens: Bucket<BURST, REFILL_SECONDS>,
+    /// When all its tokens will be back. `None` until the first is spent.
+    full_at: Option<Instant>,
     /// The latest storm of each reason, newest first.
     storms: Vec<Storm>,
 }
@@ -31,13 +33,22 @@ struct Storm {
 impl Allowance {
     /// Whether an occurrence that repeats no other may become an Event.
     pub(super) fn admits(&mut self, occurrence: &Occurrence) -> bool {
-        (occurrence.level != "Warning" || self.join_storm(&occurrence.reason) <= MAX_SIMILAR)
-            && self.tokens.spend()
+        let is_storm =
+            occurrence.level == "Warning" && self.join_storm(&occurrence.reason) > MAX_SIMILAR;
+        if is_storm || self.lacks_more_than(BURST - 1) {
+            return false;
+        }
+        self.full_at = self.full_at.max(Some(Instant::now())).map(|at| at + REFILL);
+        true
     }
 
     /// Whether more than a fifth is spent. One that is not can be forgotten at little cost.
     pub(super) fn is_low(&self) -> bool {
-        self.tokens.lacks_more_than(BURST / 5)
+        self.lacks_more_than(BURST / 5)
+    }
+
+    fn lacks_more_than(&self, tokens: u32) -> bool {
+        self.full_at > Some(Instant::now() + REFILL * tokens)
     }
 
     /// Returns how many notes the reason's storm has had, this one included.

@@ -2,16 +2,14 @@
 //! The recorder decides when to send them.
 
 use jiff::Timestamp;
-use kinformer::Client;
-use kinformer::client::{self, ErrorKind, Patch};
-use kinformer::sharding::hash;
-use kinformer::watch::{Header, Key, Resource};
-use kinformer_group::internal::{host_name, micro_time};
 use serde::de::IgnoredAny;
 use serde_json::json;
 use tokio::time::Instant;
 
-use crate::scheme::Kind;
+use crate::client::{self, ErrorKind, Patch};
+use crate::sharding::hash;
+use crate::watch::Resource;
+use crate::{Client, Reference, host_name};
 
 // The server's limits, in bytes.
 const MAX_NOTE: usize = 1024;
@@ -19,18 +17,15 @@ const MAX_WORD: usize = 128;
 
 /// An Event without its times and count. Equal occurrences are merged into one series.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub(crate) struct Occurrence {
-    api_version: String,
-    kind: String,
-    pub(super) key: Key,
-    pub(super) uid: String,
+pub(super) struct Occurrence {
+    pub(super) regarding: Reference,
     pub(super) level: &'static str,
     pub(super) reason: String,
     note: String,
     /// Of the whole note, so that two which differ only past the cut are no repeats.
     digest: u64,
-    /// Whether the manager itself warns. The program's own Events do not use up its allowance.
-    pub(super) is_the_managers: bool,
+    /// Which recorder's allowances it spends. See `Recorder::apart`.
+    pub(super) account: u64,
 }
 
 /// The repeats of one occurrence: `count` have happened, and the server knows of `sent`.
@@ -45,29 +40,21 @@ pub(super) struct Series {
 }
 
 impl Occurrence {
-    pub(crate) fn new(
-        kind: &Kind,
-        header: &Header,
+    pub(super) fn new(
+        regarding: &Reference,
         level: &'static str,
         reason: &str,
         note: &str,
+        account: u64,
     ) -> Self {
         Self {
-            api_version: kind.api_version.clone(),
-            kind: kind.name.clone(),
-            key: header.key().clone(),
-            uid: header.uid().into(),
+            regarding: regarding.clone(),
             level,
             reason: cut(reason, MAX_WORD).into(),
             note: cut(note, MAX_NOTE).into(),
             digest: hash(note),
-            is_the_managers: false,
+            account,
         }
-    }
-
-    pub(crate) fn of_the_manager(mut self) -> Self {
-        self.is_the_managers = true;
-        self
     }
 
     pub(super) async fn send(
@@ -76,11 +63,17 @@ impl Occurrence {
         reporter: &str,
         series: Series,
     ) -> Result<(), client::Error> {
-        let api = client.api::<IgnoredAny>(events());
-        let api = api.namespace(self.key.namespace().unwrap_or("default"));
+        let Reference {
+            api_version,
+            kind,
+            key,
+            uid,
+        } = &self.regarding;
+        let api = client.api::<IgnoredAny>(Resource::new("events.k8s.io/v1", "events"));
+        let api = api.namespace(key.namespace().unwrap_or("default"));
         // Some kinds allow names that an Event may not have.
         let plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
-        let stem = cut(self.key.name(), 200).replace(|c| !plain(c), "-");
+        let stem = cut(key.name(), 200).replace(|c| !plain(c), "-");
         let name = format!("{}-{:016x}", stem.trim_matches('-'), series.id);
         let name = name.trim_start_matches('-');
         let repeats = (series.count > 1)
@@ -105,11 +98,11 @@ impl Occurrence {
             "reason": self.reason,
             "note": self.note,
             "regarding": {
-                "apiVersion": self.api_version,
-                "kind": self.kind,
-                "namespace": self.key.namespace(),
-                "name": self.key.name(),
-                "uid": self.uid,
+                "apiVersion": api_version,
+                "kind": kind,
+                "namespace": key.namespace(),
+                "name": key.name(),
+                "uid": uid,
             },
         });
         match api.create(&event).await {
@@ -122,8 +115,9 @@ impl Occurrence {
     }
 }
 
-pub(super) fn events() -> Resource {
-    Resource::new("events.k8s.io/v1", "events")
+/// The server wants exactly six decimals.
+fn micro_time(time: Timestamp) -> String {
+    format!("{time:.6}")
 }
 
 fn cut(text: &str, bytes: usize) -> &str {
