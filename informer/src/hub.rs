@@ -16,7 +16,7 @@ use tokio::time::Instant;
 use crate::Event;
 use crate::backlog::Backlog;
 use crate::queue::Histogram;
-use crate::store::Store;
+use crate::store::{Store, Writers};
 
 const DEFAULT_BACKLOG: usize = 4096;
 
@@ -36,6 +36,7 @@ pub(crate) struct Hub<T> {
     /// Not held during a replay, so that statistics do not wait for one.
     pub(crate) audience: Mutex<Audience<T>>,
     pub(crate) store: Store<T>,
+    pub(crate) writers: Writers<T>,
 }
 
 /// Keeps replays and changes apart, so that a subscriber gets each change exactly once: in a replay
@@ -80,7 +81,7 @@ pub(crate) struct Mailbox<T> {
 }
 
 impl<T> Hub<T> {
-    pub(crate) fn new(store: Store<T>) -> Self {
+    pub(crate) fn new(store: Store<T>, writers: Writers<T>) -> Self {
         Self {
             order: Mutex::new(Order {
                 is_applying: false,
@@ -97,6 +98,7 @@ impl<T> Hub<T> {
                 is_closed: false,
             }),
             store,
+            writers,
         }
     }
 

@@ -10,8 +10,8 @@ use futures_util::{StreamExt, stream};
 use crate::hub::Hub;
 use crate::plan::{LaneView, Phase, Plan};
 use crate::reflector::{self, Audit, Reflector};
-use crate::store::{Index, Store, Subject};
-use crate::watch::{CacheState, CacheStatus, Cacheable, Codec, Goal, ResourceVersion};
+use crate::store::{Index, Store, StoreConfig};
+use crate::watch::{CacheState, CacheStatus, Cacheable, Codec, Goal, Resource, ResourceVersion};
 use crate::{Client, Driver, Error, ErrorKind, Query, Scope, Stats, Subscription};
 
 /// How many namespaces are audited at once.
@@ -61,17 +61,20 @@ impl<T: Send + Sync + 'static> Informer<T> {
         codec: impl Fn() -> Codec<T> + Send + 'static,
     ) -> (Self, Driver) {
         let plan = Arc::new(Plan::new(&query));
-        let store = Store::without_partitions(Some(Subject {
-            resource: query.resource().clone(),
-            has_wire_bytes,
-            is_metadata_only: query.is_metadata_only(),
-            source: plan.clone(),
-        }));
-        let (client, hub) = (client.clone(), Arc::new(Hub::new(store.clone())));
-        let reflector_for = move |query| {
-            let (mut codec, store) = (codec(), store.clone());
-            codec.set_hook(Box::new(move |arrival| store.foresee(arrival)));
-            Reflector::with_codec(&client, query, codec)
+        let resource = match query.is_metadata_only() {
+            true => Resource::new("meta.k8s.io/v1", "partialobjectmetadatas"),
+            false => query.resource().clone(),
+        };
+        let config = StoreConfig::default().source(plan.clone());
+        let (store, writers) = Store::with_config(config.objects(resource, has_wire_bytes));
+        let (client, hub) = (client.clone(), Arc::new(Hub::new(store.clone(), writers)));
+        let reflector_for = move |query: Query| {
+            let (store, is_packed) = (store.clone(), query.is_packed());
+            let reflector = Reflector::with_codec(&client, query, codec());
+            match is_packed {
+                true => reflector.inspect(move |object| store.prepare(object)),
+                false => reflector,
+            }
         };
         let driver = Driver::new(Arc::clone(&hub), Arc::clone(&plan), reflector_for);
         let informer = Self {

@@ -30,7 +30,7 @@
 mod backlog;
 mod driver;
 mod error;
-mod events;
+mod event;
 mod factory;
 mod hub;
 mod informer;
@@ -38,6 +38,7 @@ mod metrics;
 mod owners;
 mod plan;
 pub mod predicate;
+mod recorder;
 mod scope;
 mod stats;
 mod subscription;
@@ -53,18 +54,19 @@ pub use kinformer_watch as watch;
 
 // What every program names.
 #[doc(no_inline)]
-pub use {client::Client, reflector::Query, store::Event, watch::FieldPath, watch::Object};
+pub use {client::Client, reflector::Query, watch::FieldPath, watch::Object};
 
 pub use client::Metadata;
 pub use driver::Driver;
 pub use error::{Error, ErrorKind};
-pub use events::{Recorder, host_name};
+pub use event::Event;
 pub use factory::{AnyInformer, CacheSpec, Factory, InUse, Need};
 pub use informer::Informer;
 pub use metrics::Metrics;
 #[cfg(feature = "serve")]
 pub use metrics::serve_text;
 pub use owners::{Reference, controllers_of};
+pub use recorder::{Recorder, host_name};
 pub use scope::Scope;
 pub use stats::Stats;
 pub use subscription::Subscription;

@@ -9,7 +9,7 @@ use foldhash::fast::RandomState;
 use indexmap::IndexSet;
 use indexmap::set::MutableValues;
 use kinformer_watch::{
-    Change, Codec, Deletion, Encoding, Header, RawObject, ResourceVersion, Snapshot,
+    Change, Codec, Deletion, Encoding, Header, Object, RawObject, ResourceVersion, Snapshot,
 };
 use parking_lot::{Mutex, MutexGuard};
 
@@ -27,9 +27,12 @@ pub(crate) struct Mirror<T> {
     decoder: Decoder<T>,
 }
 
+pub(crate) type Inspect<T> = Box<dyn Fn(&Object<T>) + Send + Sync>;
+
 /// Turns wire bytes into entries.
 struct Decoder<T> {
     codec: Codec<T>,
+    inspect: Option<Inspect<T>>,
     query: Arc<Query>,
     monitor: Monitor,
     /// Whether the list under way has an object that was emitted in another encoding.
@@ -59,12 +62,18 @@ pub(crate) enum Prior {
 }
 
 impl<T> Mirror<T> {
-    pub(crate) fn new(codec: Codec<T>, own: Seed<T>, seeds: Seeds<T>) -> Self {
+    pub(crate) fn new(
+        codec: Codec<T>,
+        inspect: Option<Inspect<T>>,
+        own: Seed<T>,
+        seeds: Seeds<T>,
+    ) -> Self {
         Self {
             emitted: own.listing,
             seeds,
             decoder: Decoder {
                 codec,
+                inspect,
                 query: own.query,
                 monitor: own.monitor,
                 has_new_encoding: false,
@@ -209,7 +218,7 @@ impl<T> Mirror<T> {
             return Ok(self.depart_from_shard(&raw, encoding));
         }
         let raw = self.decoder.cut(raw);
-        let last = self.decoder.codec.decode_last(&raw)?;
+        let last = self.decoder.codec.decode(&raw)?;
         let mut deletion = last.map_or_else(Deletion::from, Deletion::from);
         let sighting = Sighting::from_header(deletion.header(), Digest::of(&raw, encoding));
         let removed = self.listing().take(raw.key());
@@ -313,7 +322,10 @@ impl<T> Decoder<T> {
         };
         let raw = raw.sharing_with(previous.map(Entry::header).or(neighbour));
         let state = match self.codec.decode(&raw)? {
-            Ok(object) => State::Good(object),
+            Ok(object) => {
+                self.inspect.iter().for_each(|inspect| inspect(&object));
+                State::Good(object)
+            }
             Err(undecodable) => {
                 tracing::warn!("{}: {undecodable}", self.query.resource);
                 let last_good = previous.and_then(Entry::last_good).cloned();

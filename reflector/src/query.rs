@@ -269,7 +269,7 @@ impl Query {
             return true;
         };
         match self.is_sharded_by_controller() {
-            true => raw.with_controller_uid(|uid| shard.contains(hash(uid))) == Some(true),
+            true => (raw.controller_uid()).is_some_and(|uid| shard.contains(hash(&uid))),
             false => shard.matches(raw.key().namespace().unwrap_or_default(), raw.uid()),
         }
     }

@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use crate::Turns;
 use kinformer_client::Client;
-use kinformer_watch::{Cacheable, Codec, Sink};
+use kinformer_watch::{Cacheable, Codec, Object, Sink};
 
 use crate::checks::Checks;
 use crate::control::Inbox;
 use crate::exchange::Exchange;
-use crate::mirror::Mirror;
+use crate::mirror::{Inspect, Mirror};
 use crate::monitor::Running;
 use crate::report::Report;
 use crate::seed::Seeds;
@@ -25,6 +25,7 @@ use crate::{Control, Error, Monitor, Query, Seed, mistakes};
 pub struct Reflector<T> {
     client: Client,
     codec: Codec<T>,
+    inspect: Option<Inspect<T>>,
     own: Seed<T>,
     seeds: Seeds<T>,
     control: (Control, Inbox),
@@ -46,6 +47,7 @@ impl<T: Send + Sync + 'static> Reflector<T> {
         Self {
             client: client.clone(),
             codec: if query.packed { codec.packed() } else { codec },
+            inspect: None,
             control: Control::new(Arc::clone(&query)),
             own: Seed::new(query, monitor.clone()),
             seeds: Seeds::default(),
@@ -71,12 +73,23 @@ impl<T: 'static> Reflector<T> {
         Reflector {
             client: self.client,
             codec: self.codec.transform(transform),
+            inspect: None,
             own: Seed::new(self.own.query, self.own.monitor),
             seeds: Seeds::default(),
             control: self.control,
             turns: self.turns,
             running: self.running,
         }
+    }
+
+    /// Shows `inspect` each new state of an object as soon as it is decoded, which for a list is long
+    /// before the sink gets it. A [packed](Query::packed) object can be read here without another
+    /// decode, as a store's `prepare` does. If the list then fails, the sink never gets the object.
+    ///
+    /// It replaces any function given before, and a later [`transform`](Self::transform) drops it.
+    pub fn inspect(mut self, inspect: impl Fn(&Object<T>) + Send + Sync + 'static) -> Self {
+        self.inspect = Some(Box::new(inspect));
+        self
     }
 
     /// Starts from other reflectors of the resource, which may still run and must have the same
@@ -131,7 +144,7 @@ impl<T: 'static> Reflector<T> {
         let (_running, (control, inbox)) = (self.running, self.control);
         let checks = Checks::new(inbox, self.own.query.audit_period, self.turns);
         let report = Report::new(self.own.monitor.clone(), control);
-        let mirror = Mirror::new(self.codec, self.own, self.seeds);
+        let mirror = Mirror::new(self.codec, self.inspect, self.own, self.seeds);
         (Exchange::new(self.client, mirror, checks, report, sink).run()).await
     }
 }

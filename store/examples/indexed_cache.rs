@@ -23,7 +23,7 @@ fn main() -> Result<(), Error> {
             Frame::Deleted(raw) => Change::Delete(raw.decode::<Value>()?.into()),
             _ => continue,
         };
-        writer.apply(change, |event| println!("{event:?}"));
+        writer.apply(change, |outcome| println!("{outcome:?}"));
     }
     println!("on n1: {:?}", by_node.get("n1"));
     decoder.finish()

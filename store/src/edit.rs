@@ -6,11 +6,11 @@ use std::collections::HashSet;
 use foldhash::fast::RandomState;
 use kinformer_watch::{Key, Object, Snapshot, Undecodable};
 
-use crate::Event;
+use crate::Outcome;
 use crate::contents::Contents;
-use crate::event::{describe, tombstone};
 use crate::indexer::{Indexers, stage};
 use crate::objects::Slot;
+use crate::outcome::{describe, tombstone};
 
 /// An edit in place blocks readers for about a microsecond an object. So an edit that touches more
 /// than the store's size divided by this is made on a copy, although copying takes time in
@@ -105,22 +105,22 @@ impl<'a, T> Edit<'a, T> {
         }
     }
 
-    /// Applies the edit, and returns its events: deletions first, and those about undecodable
+    /// Applies the edit, and returns its outcomes: deletions first, and those about undecodable
     /// objects last. `is_staged` says whether [`stage`](Self::stage) has been called.
     pub(crate) fn apply(
         self,
         contents: &mut Contents<T>,
         indexers: &mut Indexers<T>,
         is_staged: bool,
-    ) -> Vec<Event<T>> {
-        let mut events = Vec::with_capacity(self.gone.len() + self.changed.len() + 2);
+    ) -> Vec<Outcome<T>> {
+        let mut outcomes = Vec::with_capacity(self.gone.len() + self.changed.len() + 2);
         // Reserve once. Growing step by step would leave as much memory again in freed buffers,
         // which the allocator keeps.
         if contents.objects.len() == 0 {
             contents.reserve(self.changed.len());
         }
         for key in &self.gone {
-            events.extend(contents.remove_if(key, |_| true).map(tombstone));
+            outcomes.extend(contents.remove_if(key, |_| true).map(tombstone));
         }
         for object in self.changed {
             if !is_staged {
@@ -132,22 +132,27 @@ impl<'a, T> Edit<'a, T> {
                     && !old.header().resource_version().as_str().is_empty()
             };
             if !(self.has_new_encoding && old.as_ref().is_some_and(is_same)) {
-                describe(old, object.clone(), |event| events.push(event));
+                describe(old, object.clone(), |outcome| outcomes.push(outcome));
             }
         }
         for key in &self.no_longer_undecodable {
-            events.extend(contents.undecodable.remove(key).map(Event::UndecodableGone));
+            outcomes.extend(
+                contents
+                    .undecodable
+                    .remove(key)
+                    .map(Outcome::UndecodableGone),
+            );
         }
         for new in self.undecodable {
-            events.extend(
+            outcomes.extend(
                 contents
                     .undecodable
                     .insert(new.clone())
-                    .map(Event::UndecodableGone),
+                    .map(Outcome::UndecodableGone),
             );
-            events.push(Event::Undecodable(new.clone()));
+            outcomes.push(Outcome::Undecodable(new.clone()));
         }
-        events
+        outcomes
     }
 }
 

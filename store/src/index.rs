@@ -12,7 +12,6 @@ use kinformer_watch::Object;
 
 use crate::contents::Contents;
 use crate::indexer::{Extractor, IndexId};
-use crate::rule::Rule;
 use crate::shared::Shared;
 use crate::table::Table;
 
@@ -27,9 +26,15 @@ pub struct Index<T, K> {
 }
 
 impl<T: 'static, K: Hash + Eq + Send + Sync + 'static> Index<T, K> {
-    pub(crate) fn new(shared: &Arc<Shared<T>>, rule: impl Rule<T, K> + 'static) -> Self {
+    pub(crate) fn new<I: IntoIterator<Item = K>>(
+        shared: &Arc<Shared<T>>,
+        values_of: impl Fn(&Object<T>) -> I + Send + 'static,
+    ) -> Self
+    where
+        T: Send + Sync,
+    {
         let id = Arc::new(IndexId::new());
-        let indexer = Extractor::new(rule, &id);
+        let indexer = Extractor::new(values_of, &id);
         shared.add_index(*id, Box::new(indexer), Box::new(Table::<K>::new()));
         Self {
             shared: Arc::clone(shared),

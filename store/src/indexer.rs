@@ -8,10 +8,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 
 use kinformer_watch::Object;
-use kinformer_watch::arrival::Arrival;
 
 use crate::objects::Slot;
-use crate::rule::{Rule, Values};
+use crate::prepared::Prepared;
 use crate::table::{AnyTable, Table};
 
 pub(crate) type Indexers<T> = Vec<Box<dyn Indexer<T>>>;
@@ -20,11 +19,10 @@ pub(crate) type Indexers<T> = Vec<Box<dyn Indexer<T>>>;
 /// user's function never runs under the lock that readers take, and a panic in it leaves the store
 /// as it was.
 pub(crate) trait Indexer<T>: Send {
-    /// Computes the values of a packed object as it arrives, while it need not be unpacked, and
-    /// keeps them in the object's notes for `stage`.
-    fn foresee(&self, arrival: &Arrival<'_, T>);
+    /// Computes an object's values ahead of time, and keeps them for `stage`.
+    fn prepare(&mut self, object: &Object<T>);
 
-    /// Queues an object's values for `commit`. It computes them unless `foresee` already has.
+    /// Queues an object's values for `commit`. It computes them unless `prepare` already has.
     fn stage(&mut self, object: &Object<T>);
 
     /// Files `slot` under the values of the oldest staged object.
@@ -56,9 +54,9 @@ impl IndexId {
     }
 }
 
-pub(crate) struct Extractor<R, K> {
-    rule: R,
-    id: IndexId,
+pub(crate) struct Extractor<F, K> {
+    values_of: F,
+    prepared: Prepared<K>,
     /// The values of all staged objects, and how many each object has.
     values: VecDeque<K>,
     counts: VecDeque<usize>,
@@ -67,11 +65,11 @@ pub(crate) struct Extractor<R, K> {
     handle: Weak<IndexId>,
 }
 
-impl<R, K> Extractor<R, K> {
-    pub(crate) fn new(rule: R, handle: &Arc<IndexId>) -> Self {
+impl<F, K> Extractor<F, K> {
+    pub(crate) fn new(values_of: F, handle: &Arc<IndexId>) -> Self {
         Self {
-            rule,
-            id: **handle,
+            values_of,
+            prepared: Prepared::new(),
             values: VecDeque::new(),
             counts: VecDeque::new(),
             scratch: Vec::new(),
@@ -80,22 +78,24 @@ impl<R, K> Extractor<R, K> {
     }
 }
 
-impl<T, R, K> Indexer<T> for Extractor<R, K>
+impl<T, F, I, K> Indexer<T> for Extractor<F, K>
 where
-    R: Rule<T, K>,
+    T: Send + Sync + 'static,
+    F: Fn(&Object<T>) -> I + Send,
+    I: IntoIterator<Item = K>,
     K: Hash + Eq + Send + Sync + 'static,
 {
-    fn foresee(&self, arrival: &Arrival<'_, T>) {
-        if let Some(notes) = self.rule.notes(arrival.object) {
-            notes.put(self.id.0, self.rule.of_arrival(arrival));
-        }
+    fn prepare(&mut self, object: &Object<T>) {
+        let values = (self.values_of)(object).into_iter().collect();
+        self.prepared.put(object, values);
     }
 
     fn stage(&mut self, object: &Object<T>) {
         let before = self.values.len();
-        let notes = self.rule.notes(object);
-        let foreseen = notes.and_then(|notes| notes.take::<Values<K>>(self.id.0));
-        (self.values).extend(foreseen.unwrap_or_else(|| self.rule.of_object(object)));
+        match self.prepared.take(object) {
+            Some(values) => self.values.extend(values),
+            None => self.values.extend((self.values_of)(object)),
+        }
         self.counts.push_back(self.values.len() - before);
     }
 

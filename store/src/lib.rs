@@ -22,18 +22,21 @@
 //! assert_eq!(pods.last_store_sync_resource_version(), Some("7".into()));
 //! # Ok::<(), kinformer_store::watch::Error>(())
 //! ```
+//!
+//! The feature `packed` adds `Store::index_by`, and the packed objects and field paths of [`watch`].
 
+mod config;
 mod consistency;
 mod contents;
 mod edit;
 mod error;
-mod event;
 mod index;
 mod indexer;
 mod monitor;
 mod objects;
+mod outcome;
 mod partition;
-mod rule;
+mod prepared;
 mod shared;
 mod store;
 mod table;
@@ -43,13 +46,12 @@ mod writer;
 
 pub use kinformer_watch as watch;
 
+pub use config::{StoreConfig, Writers};
 pub use consistency::ConsistencyStore;
 pub use error::{Error, ErrorKind};
-pub use event::Event;
 pub use index::Index;
 pub use monitor::{CatchingUp, Monitor};
-#[doc(hidden)]
-pub use shared::Subject;
+pub use outcome::Outcome;
 pub use store::Store;
 pub use write::Write;
 pub use writer::Writer;

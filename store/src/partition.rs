@@ -23,7 +23,7 @@ pub(crate) struct Partitions {
     next_id: AtomicU64,
     /// Rung when a partition comes, goes, or changes its state or history.
     pub(crate) changed: Notify,
-    /// An informer, which stands in for the sources of all partitions, and decides which there are.
+    /// Stands in for the sources of all partitions.
     pub(crate) source: Option<Arc<dyn Source>>,
 }
 
@@ -153,9 +153,11 @@ impl Partitions {
 
 impl Layout {
     pub(crate) fn remove(&mut self, partition: &Arc<Partition>) {
+        let is_it = |other: &Arc<Partition>| Arc::ptr_eq(other, partition);
         match &partition.namespace {
-            None => _ = self.whole.take_if(|whole| Arc::ptr_eq(whole, partition)),
-            Some(name) => _ = self.named.remove(name),
+            None => _ = self.whole.take_if(|whole| is_it(whole)),
+            Some(name) if self.named.get(name).is_some_and(is_it) => _ = self.named.remove(name),
+            Some(_) => {}
         }
     }
 

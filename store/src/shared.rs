@@ -2,15 +2,13 @@
 
 use std::sync::Arc;
 
-use kinformer_watch::arrival::Arrival;
-use kinformer_watch::{Resource, Source};
 use parking_lot::{Mutex, MutexGuard, RwLock};
 
-use crate::Monitor;
 use crate::contents::Contents;
 use crate::indexer::{IndexId, Indexer, Indexers, stage};
 use crate::partition::Partitions;
 use crate::table::AnyTable;
+use crate::{Monitor, StoreConfig};
 
 /// Locks must be taken in the order of these fields. Of the partitions', `layout` comes
 /// first, and then a partition's `progress`.
@@ -20,33 +18,19 @@ pub(crate) struct Shared<T> {
     /// Written only with `indexers` held, and only briefly.
     pub(crate) contents: RwLock<Contents<T>>,
     pub(crate) monitor: Monitor,
-    pub(crate) subject: Option<Subject>,
-}
-
-/// Not part of the API. Describes an informer's query, so that
-/// [`Store::index_by`](crate::Store::index_by) can check a path before any object has arrived.
-/// kinformer fills it in.
-#[derive(Debug)]
-pub struct Subject {
-    /// The resource.
-    pub resource: Resource,
-    /// Whether objects are packed and not transformed, so that their bytes are what is cached.
-    pub has_wire_bytes: bool,
-    /// Whether the objects have nothing but their metadata.
-    pub is_metadata_only: bool,
-    /// The informer, which is asked for every catch-up.
-    pub source: Arc<dyn Source>,
+    /// See [`StoreConfig::objects`].
+    #[cfg(feature = "packed")]
+    pub(crate) objects: Option<(kinformer_watch::Resource, bool)>,
 }
 
 impl<T> Shared<T> {
-    pub(crate) fn new(subject: Option<Subject>) -> Self {
+    pub(crate) fn new(config: StoreConfig) -> Self {
         Self {
             indexers: Mutex::default(),
             contents: RwLock::default(),
-            monitor: Monitor(Arc::new(Partitions::new(
-                subject.as_ref().map(|subject| Arc::clone(&subject.source)),
-            ))),
-            subject,
+            monitor: Monitor(Arc::new(Partitions::new(config.source))),
+            #[cfg(feature = "packed")]
+            objects: config.objects,
         }
     }
 
@@ -60,10 +44,6 @@ impl<T> Shared<T> {
         }
         indexers.iter_mut().for_each(|indexer| indexer.reset());
         indexers
-    }
-
-    pub(crate) fn foresee(&self, arrival: &Arrival<'_, T>) {
-        self.begin().iter().for_each(|i| i.foresee(arrival));
     }
 
     pub(crate) fn add_index(

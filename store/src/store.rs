@@ -6,15 +6,12 @@ use std::fmt;
 use std::hash::Hash;
 use std::sync::{Arc, atomic};
 
-use kinformer_watch::arrival::{Arrival, is_packed_type};
-use kinformer_watch::{
-    CacheStatus, Cacheable, FieldPath, KeyRef, LabelSelector, Object, Resource, ResourceVersion,
-    Undecodable,
-};
+use kinformer_watch::{CacheStatus, KeyRef, LabelSelector, Object, ResourceVersion, Undecodable};
+#[cfg(feature = "packed")]
+use kinformer_watch::{Cacheable, FieldPath};
 
-use crate::rule::{ByFunction, ByPath};
-use crate::shared::{Shared, Subject};
-use crate::{Index, Monitor, Writer};
+use crate::shared::Shared;
+use crate::{Index, Monitor, StoreConfig, Writer, Writers};
 
 /// A shared, indexed cache of objects. Clones read the same cache.
 ///
@@ -29,9 +26,8 @@ pub struct Store<T> {
 impl<T> Store<T> {
     /// Makes an empty store and its writer.
     pub fn new() -> (Self, Writer<T>) {
-        let store = Self::without_partitions(None);
-        let writer = Writer::new(&store.shared, None, false);
-        (store, writer)
+        let (store, writers) = Self::with_config(StoreConfig::default());
+        (store, writers.add(None))
     }
 
     /// Makes an empty store with a writer, and a version, for each distinct namespace.
@@ -41,34 +37,17 @@ impl<T> Store<T> {
         namespaces: impl IntoIterator<Item = N>,
     ) -> (Self, Vec<Writer<T>>) {
         let namespaces: BTreeSet<String> = namespaces.into_iter().map(N::into).collect();
-        let store = Self::without_partitions(None);
-        let writer = |namespace: &String| Writer::new(&store.shared, Some(namespace), false);
-        let writers = namespaces.iter().map(writer).collect();
-        (store, writers)
+        let (store, writers) = Self::with_config(StoreConfig::default());
+        let add = |namespace: &String| writers.add(Some(namespace));
+        (store, namespaces.iter().map(add).collect())
     }
 
-    /// Not part of the API. For kinformer: makes a store to which an informer adds partitions as
-    /// its scope changes.
-    #[doc(hidden)]
-    pub fn without_partitions(subject: Option<Subject>) -> Self {
-        Self {
-            shared: Arc::new(Shared::new(subject)),
-        }
-    }
-
-    /// Not part of the API. For kinformer: runs the index functions on a packed object as it
-    /// arrives, so that storing it later needs no second decode.
-    #[doc(hidden)]
-    pub fn foresee(&self, arrival: &Arrival<'_, T>) {
-        self.shared.foresee(arrival);
-    }
-
-    /// Not part of the API. For kinformer: adds a partition for a namespace, or for all, which must
-    /// not have one already. Its writer also reports events about undecodable objects, and never
-    /// reports `Synced`.
-    #[doc(hidden)]
-    pub fn add_partition(&self, namespace: Option<&str>) -> Writer<T> {
-        Writer::new(&self.shared, namespace, true)
+    /// Makes an empty store to which namespaces can be added at any time, and released from. It
+    /// counts as synced while it has none.
+    pub fn with_config(config: StoreConfig) -> (Self, Writers<T>) {
+        let shared = Arc::new(Shared::new(config));
+        let writers = Writers(Arc::clone(&shared));
+        (Self { shared }, writers)
     }
 
     /// Finds an object by `&Key`, `("namespace", "name")` or `"namespace/name"`, without
@@ -123,46 +102,56 @@ impl<T> Store<T> {
     #[must_use = "dropping the handle drops the index"]
     pub fn index<F, I, K>(&self, values_of: F) -> Index<T, K>
     where
-        T: 'static,
+        T: Send + Sync + 'static,
         F: Fn(&Object<T>) -> I + Send + Sync + 'static,
         I: IntoIterator<Item = K>,
         K: Hash + Eq + Send + Sync + 'static,
     {
-        Index::new(&self.shared, ByFunction(values_of))
+        Index::new(&self.shared, values_of)
     }
 
     /// Adds an index of [packed](FieldPath) objects by the values at a path, as text.
     ///
     /// A string is filed under its content, a number or a boolean under its JSON, and a list under
-    /// each element. An informer reads the values from the wire bytes, without decoding the object.
+    /// each element. The values are read from the wire bytes, without decoding the object.
     ///
     /// It fails if the objects are transformed or not packed, or if their kind cannot have the field.
-    /// A store that does not belong to an informer can check this only against an object. If such a
-    /// store is still empty, the mistake is not found here, and its writer panics at the first object.
+    /// A store that was not told its [`objects`](StoreConfig::objects), as an informer's is, can check this
+    /// only against one of them. If it is still empty, its writer panics at the first object.
+    #[cfg(feature = "packed")]
     pub fn index_by(&self, path: &FieldPath) -> Result<Index<T, String>, kinformer_watch::Error>
     where
         T: Cacheable,
     {
-        if let Some(subject) = &self.shared.subject {
-            if !subject.has_wire_bytes && !is_packed_type::<T>() {
-                return Err(FieldPath::not_packed());
-            }
-            match subject.is_metadata_only {
-                true => path.check(&Resource::new("meta.k8s.io/v1", "partialobjectmetadatas"))?,
-                false => path.check(&subject.resource)?,
-            }
+        if let Some((resource, are_packed)) = &self.shared.objects {
+            path.check_cache::<T>(resource, *are_packed)?;
         }
-        let first = self
-            .shared
-            .contents
-            .read()
-            .objects
-            .slots()
-            .iter()
+        let path = path.clone();
+        let texts = move |object: &Object<T>| {
+            let mut texts = crate::prepared::Values::new();
+            match path.texts(object, |text| texts.push(text.to_owned())) {
+                Err(error) if error.kind() == kinformer_watch::ErrorKind::InvalidPath => Err(error),
+                // Unreadable bytes are no mistake of the program, and must not stop a cache.
+                _ => Ok(texts),
+            }
+        };
+        let first = (self.shared.contents.read().objects.slots().iter())
             .next()
             .cloned();
-        first.map_or(Ok(()), |object| ByPath::check(path.texts(&object, |_| {})))?;
-        Ok(Index::new(&self.shared, ByPath(path.clone())))
+        first.as_ref().map(&texts).transpose()?;
+        Ok(self.index(move |object| {
+            texts(object).unwrap_or_else(|mistake| panic!("cannot index: {mistake}"))
+        }))
+    }
+
+    /// Runs the index functions on an object that is on its way here, and keeps their values until a
+    /// writer stores it.
+    ///
+    /// Call it from a reflector's `inspect` if the query is packed, as an informer does. A list drops
+    /// each decoded value at once, so the indexes would otherwise decode every object a second time.
+    pub fn prepare(&self, object: &Object<T>) {
+        let mut indexers = self.shared.begin();
+        indexers.iter_mut().for_each(|index| index.prepare(object));
     }
 
     /// The objects whose current state does not fit `T`. Each is absent from the store, or is
@@ -172,16 +161,13 @@ impl<T> Store<T> {
         contents.undecodable.within(None).cloned().collect()
     }
 
-    /// Not part of the API. For kinformer's statistics: how many objects are
-    /// [`undecodable`](Self::undecodable).
-    #[doc(hidden)]
+    /// How many objects are [`undecodable`](Self::undecodable), without copying them.
     pub fn undecodable_count(&self) -> usize {
         self.shared.contents.read().undecodable.len()
     }
 
-    /// Not part of the API. For kinformer-controller: the undecodable objects whose controller has
-    /// this uid. The cost does not depend on how many others there are.
-    #[doc(hidden)]
+    /// The [`undecodable`](Self::undecodable) objects whose controller has this uid, which no index
+    /// can see. The cost does not depend on how many others there are.
     pub fn undecodable_owned_by(&self, uid: &str) -> Vec<Undecodable> {
         let contents = self.shared.contents.read();
         contents.undecodable.controlled_by(uid).cloned().collect()

@@ -1,20 +1,20 @@
 //! [`Writer`], the writing half of a cache. It applies a reflector's changes to one partition, and
-//! reports the resulting events.
+//! reports the resulting outcomes.
 
 use std::cmp::Ordering;
 use std::fmt;
-use std::sync::{Arc, Weak, atomic};
+use std::sync::{Arc, Weak};
 use std::task::{Context, Poll};
 
 use kinformer_watch::{
     CacheState, CacheStatus, Change, Closed, Header, Object, Sink, Snapshot, Undecodable,
 };
 
-use crate::Event;
+use crate::Outcome;
 use crate::contents::Contents;
 use crate::edit::Edit;
-use crate::event::{describe, tombstone};
 use crate::indexer::stage;
+use crate::outcome::{describe, tombstone};
 use crate::partition::{Partition, Progress, Stage, cause};
 use crate::shared::Shared;
 use crate::waiters::Cue;
@@ -24,9 +24,6 @@ use crate::waiters::Cue;
 pub struct Writer<T> {
     shared: Arc<Shared<T>>,
     partition: Arc<Partition>,
-    /// Whether the writer belongs to an informer. If so, it also reports events about undecodable
-    /// objects, and leaves it to the informer to report `Synced`.
-    is_informers: bool,
 }
 
 /// The entries that one change replaced or removed.
@@ -36,34 +33,23 @@ struct Displaced<T> {
 }
 
 impl<T> Writer<T> {
-    pub(crate) fn new(
-        shared: &Arc<Shared<T>>,
-        namespace: Option<&str>,
-        is_informers: bool,
-    ) -> Self {
+    pub(crate) fn new(shared: &Arc<Shared<T>>, namespace: Option<&str>) -> Self {
         Self {
             shared: Arc::clone(shared),
             partition: shared.monitor.0.add(namespace),
-            is_informers,
         }
     }
 
-    /// The namespace that this writer is for, in a store made
-    /// [`for_namespaces`](crate::Store::for_namespaces).
+    /// The namespace that this writer is for, unless it is for all.
     pub fn namespace(&self) -> Option<&str> {
         self.partition.namespace.as_deref()
     }
 
     /// Applies the next change in the resource's history, and moves the store's version with it.
     ///
-    /// `observe` then gets the resulting events, with no lock held. A relist gives its deletions
-    /// first, and no event for an object that is [the same](Object::ptr_eq) as the cached one.
-    pub fn apply(&mut self, change: Change<T>, mut observe: impl FnMut(Event<T>)) {
-        let mut observe = |event: Event<T>| {
-            if self.is_informers || !event.is_about_undecodable() {
-                observe(event);
-            }
-        };
+    /// `observe` then gets the resulting outcomes, with no lock held. A relist gives its deletions
+    /// first, and no outcome for an object that is [the same](Object::ptr_eq) as the cached one.
+    pub fn apply(&mut self, change: Change<T>, mut observe: impl FnMut(Outcome<T>)) {
         let mut undecodable = None;
         let no_longer_undecodable = match change {
             Change::Put(new) => {
@@ -74,10 +60,9 @@ impl<T> Writer<T> {
             Change::Delete(deletion) => {
                 let old = self.delete(deletion.header(), true);
                 if let Some(last_known) = old.object {
-                    observe(Event::Deleted {
+                    observe(Outcome::Deleted {
                         object: deletion.object().cloned().unwrap_or(last_known),
                         tombstone: deletion.object().is_none(),
-                        released: false,
                     });
                 }
                 old.undecodable
@@ -96,10 +81,10 @@ impl<T> Writer<T> {
             Change::Replace(list) => return self.replace(list).into_iter().for_each(observe),
             Change::Progress(status) => return self.amend(|progress| report(progress, status)),
         };
-        let notices = no_longer_undecodable
-            .map(Event::UndecodableGone)
+        let ended = no_longer_undecodable
+            .map(Outcome::UndecodableGone)
             .into_iter();
-        (notices.chain(undecodable.map(Event::Undecodable))).for_each(observe);
+        (ended.chain(undecodable.map(Outcome::Undecodable))).for_each(observe);
     }
 
     /// Stores an object without moving the store's version, and returns the one that it replaces.
@@ -123,10 +108,9 @@ impl<T> Writer<T> {
         self.partition.progress.lock().reported.clone()
     }
 
-    /// Not part of the API. For kinformer: removes the partition, and those of its objects that no
-    /// other partition covers. Returns the events. Later changes touch no status.
-    #[doc(hidden)]
-    pub fn release(&mut self) -> Vec<Event<T>> {
+    /// Takes its namespaces out of the store, with those of their objects that no other writer covers.
+    /// Later changes through it touch no status.
+    pub fn release(&mut self) -> Vec<Outcome<T>> {
         let partitions = &self.shared.monitor.0;
         let mut layout = partitions.layout.write();
         layout.remove(&self.partition);
@@ -197,15 +181,13 @@ impl<T> Writer<T> {
         displaced
     }
 
-    /// Not part of the API. For kinformer: applies a list, and returns all its events at once.
-    #[doc(hidden)]
-    pub fn replace(&self, list: Snapshot<T>) -> Vec<Event<T>> {
-        let (partitions, mut completes_the_store) = (&self.shared.monitor.0, false);
+    /// Like [`apply`](Self::apply) for a list, but returns all the outcomes at once.
+    pub fn replace(&mut self, list: Snapshot<T>) -> Vec<Outcome<T>> {
+        let partitions = &self.shared.monitor.0;
         let plan = |contents: &Contents<T>| Edit::replacing(contents, self.namespace(), &list);
-        let mut events = self.rewrite(plan, self.namespace().is_none(), |progress| {
+        self.rewrite(plan, self.namespace().is_none(), |progress| {
             if progress.stage == Stage::Unlisted {
                 progress.stage = Stage::Listed;
-                completes_the_store = partitions.unlisted.load(atomic::Ordering::Acquire) == 1;
             }
             progress.source = partitions.source.clone().or(list.source.clone());
             let old = std::mem::replace(&mut progress.reported, (*list.status).clone());
@@ -217,11 +199,7 @@ impl<T> Writer<T> {
             let unsent = std::mem::take(&mut progress.unsent);
             (unsent.iter().filter_map(Weak::upgrade)).for_each(|request| progress.ask(&request));
             progress.waiters.wake_all();
-        });
-        if completes_the_store && !self.is_informers {
-            events.push(Event::Synced);
-        }
-        events
+        })
     }
 
     /// Applies the edit that `plan` makes, so that readers see all of it at once. A small edit is
@@ -232,7 +210,7 @@ impl<T> Writer<T> {
         plan: impl FnOnce(&Contents<T>) -> Edit<'a, T>,
         always_copies: bool,
         finish: impl FnOnce(&mut Progress),
-    ) -> Vec<Event<T>>
+    ) -> Vec<Outcome<T>>
     where
         T: 'a,
     {
@@ -241,18 +219,18 @@ impl<T> Writer<T> {
         if !always_copies && !edit.is_large(contents.read().objects.len()) {
             edit.stage(&mut indexers);
             let mut contents = contents.write();
-            let events = edit.apply(&mut contents, &mut indexers, true);
+            let outcomes = edit.apply(&mut contents, &mut indexers, true);
             self.amend(finish);
-            return events;
+            return outcomes;
         }
         let mut copy = contents.read().duplicate();
-        let events = edit.apply(&mut copy, &mut indexers, false);
+        let outcomes = edit.apply(&mut copy, &mut indexers, false);
         // Swap under the lock, drop outside it: freeing many objects takes long.
         let mut contents = contents.write();
         std::mem::swap(&mut *contents, &mut copy);
         self.amend(finish);
         drop(contents);
-        events
+        outcomes
     }
 }
 
@@ -276,7 +254,7 @@ impl<T> Drop for Writer<T> {
     }
 }
 
-/// Always ready. The events are discarded.
+/// Always ready. The outcomes are discarded.
 impl<T> Sink<T> for Writer<T> {
     fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Closed>> {
         Poll::Ready(Ok(()))

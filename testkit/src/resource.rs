@@ -3,7 +3,7 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use http::StatusCode;
-use kinformer_watch::conformance::{decode_body, encode_body, has_kind};
+use kinformer_watch::protobuf::{decode_body, encode_body, has_kind};
 use serde_json::{Value, json};
 
 use crate::Error;
@@ -109,7 +109,9 @@ impl Resource {
     /// encodings give the same.
     pub(crate) fn pass_through_go(&self, object: &mut Value) -> Result<(), String> {
         let pass = |value: &Value| -> Result<Value, String> {
-            decode_body(&encode_body(value)?).map_err(|error| error.to_string())
+            encode_body(value)
+                .and_then(|body| decode_body(&body))
+                .map_err(|error| error.to_string())
         };
         let managed_fields = object["metadata"].get_mut("managedFields").map(Value::take);
         if self.has_protobuf() {

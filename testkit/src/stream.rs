@@ -8,7 +8,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use flate2::Compression;
 use flate2::write::GzEncoder;
-use kinformer_watch::conformance::encode_event;
+use kinformer_watch::protobuf::encode_event;
 use tokio::time::Instant;
 
 use crate::fault::{Damage, Effect};
@@ -168,7 +168,7 @@ pub(crate) fn protobuf_frame(line: &[u8]) -> Bytes {
         return Bytes::new();
     }
     let event = serde_json::from_slice(line).map_err(|error| error.to_string());
-    match event.and_then(|event| encode_event(&event)) {
+    match event.and_then(|event| encode_event(&event).map_err(|error| error.to_string())) {
         Ok(frame) => frame.into(),
         // Only a custom resource's metadata can fail here. Built-in objects were checked against
         // protobuf when they were written.

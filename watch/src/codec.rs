@@ -8,24 +8,26 @@ use serde::de::DeserializeOwned;
 
 use crate::fit::Target;
 use crate::model::content::Content;
-use crate::packed::lazy::{Convert, Packer};
-use crate::packed::notes::Notes;
-use crate::packed::{Bases, Compressed};
-use crate::{
-    Encoding, Error, ErrorKind, Finding, Object, Packed, RawObject, Resource, Undecodable, stream,
-};
+#[cfg(feature = "packed")]
+use crate::packed::{Bases, Compressed, Packed, lazy::Packer};
+use crate::{Error, ErrorKind, Finding, Header, Object, RawObject, Resource, Undecodable, stream};
 
 /// Turns raw objects into `Object<T>`s. It decodes each as a [`Cacheable`] type, and then applies
 /// any transforms.
 pub struct Codec<T> {
     convert: Arc<Convert<T>>,
     target: Target,
+    #[cfg(feature = "packed")]
     is_transformed: bool,
+    #[cfg(feature = "packed")]
     storage: Storage<T>,
-    hook: Option<Hook<T>>,
 }
 
+/// Decodes an object, and applies any transforms.
+pub(crate) type Convert<T> = dyn Fn(&Header, &Content<'_>) -> Result<T, Error> + Send + Sync;
+
 /// How the objects that a codec makes hold their content.
+#[cfg(feature = "packed")]
 enum Storage<T> {
     /// As a decoded `T`.
     Value,
@@ -35,30 +37,7 @@ enum Storage<T> {
     Bytes(Packer<T>),
 }
 
-/// Not part of the API. A function that a codec calls with each object that it has just packed.
-pub type Hook<T> = Box<dyn Fn(&Arrival<'_, T>) + Send + Sync>;
-
-/// Not part of the API. For kinformer-store: an object that has just been packed, while its
-/// uncompressed bytes and any decoded value are still in memory.
-#[expect(missing_debug_implementations, reason = "the bytes may be a Secret's")]
-pub struct Arrival<'a, T> {
-    /// The object.
-    pub object: &'a Object<T>,
-    pub(crate) content: &'a Content<'a>,
-}
-
-/// Not part of the API. For kinformer-store: like [`Object::notes`], but also works for an
-/// `Object<Packed<_>>`.
-pub fn notes_of_any<T: Cacheable>(object: &Object<T>) -> Option<&Notes> {
-    Some(&T::compressed(object)?.notes)
-}
-
-/// Not part of the API. For kinformer-store: whether `T` is a [`Packed`].
-pub fn is_packed_type<T: Cacheable>() -> bool {
-    T::IS_PACKED
-}
-
-/// A type that objects can be cached as: any type that serde can deserialize, or a [`Packed`] of
+/// A type that objects can be cached as: any type that serde can deserialize, or a `Packed` of
 /// such a type.
 ///
 /// This trait is sealed.
@@ -67,11 +46,15 @@ pub trait Cacheable: sealed::Sealed + Send + Sync + 'static {}
 impl<T: sealed::Sealed + Send + Sync + 'static> Cacheable for T {}
 
 mod sealed {
-    use super::{Codec, Compressed, Error, Object, RawObject};
+    #[cfg(feature = "packed")]
+    use super::Compressed;
+    use super::{Codec, Error, Object, RawObject};
 
     pub trait Sealed: Sized {
+        #[cfg(feature = "packed")]
         const IS_PACKED: bool;
 
+        #[cfg(feature = "packed")]
         fn compressed(object: &Object<Self>) -> Option<&Compressed>;
 
         fn codec() -> Codec<Self>;
@@ -81,8 +64,10 @@ mod sealed {
 }
 
 impl<T: DeserializeOwned + 'static> sealed::Sealed for T {
+    #[cfg(feature = "packed")]
     const IS_PACKED: bool = false;
 
+    #[cfg(feature = "packed")]
     fn compressed(object: &Object<T>) -> Option<&Compressed> {
         Object::compressed(object)
     }
@@ -91,9 +76,10 @@ impl<T: DeserializeOwned + 'static> sealed::Sealed for T {
         Codec {
             convert: Arc::new(|_, content| content.decode()),
             target: Target::of::<T>(),
+            #[cfg(feature = "packed")]
             is_transformed: false,
+            #[cfg(feature = "packed")]
             storage: Storage::Value,
-            hook: None,
         }
     }
 
@@ -103,6 +89,7 @@ impl<T: DeserializeOwned + 'static> sealed::Sealed for T {
     }
 }
 
+#[cfg(feature = "packed")]
 impl<T: DeserializeOwned + 'static> sealed::Sealed for Packed<T> {
     const IS_PACKED: bool = true;
 
@@ -117,7 +104,6 @@ impl<T: DeserializeOwned + 'static> sealed::Sealed for Packed<T> {
             target: Target::of_packed::<T>(),
             is_transformed: false,
             storage: Storage::PackedValue,
-            hook: None,
         }
     }
 
@@ -153,9 +139,8 @@ impl<T> Object<T> {
         stream::standalone(json, true)?.decode()
     }
 
-    /// Not part of the API. For kinformer-client: like `from_json`, but accepts an object without a
-    /// name, such as the answer to a TokenReview.
-    #[doc(hidden)]
+    /// Like [`from_json`](Self::from_json), but also takes an object without a name, such as the answer
+    /// to a TokenReview. The name in its key is then empty.
     pub fn from_nameless_json(json: &[u8]) -> Result<Self, Error>
     where
         T: Cacheable,
@@ -182,9 +167,10 @@ impl<T> Codec<T> {
         Codec {
             convert: Arc::new(move |header, content| convert(header, content).map(&transform)),
             target: self.target,
+            #[cfg(feature = "packed")]
             is_transformed: true,
+            #[cfg(feature = "packed")]
             storage: Storage::Value,
-            hook: None,
         }
     }
 
@@ -196,6 +182,7 @@ impl<T> Codec<T> {
     /// then. The handle that [`decode`](Self::decode) returns holds that decoded value. A cache
     /// should keep [`Object::undecoded`] of it, which does not.
     #[must_use]
+    #[cfg(feature = "packed")]
     pub fn packed(mut self) -> Self
     where
         T: Send + Sync + 'static,
@@ -207,34 +194,15 @@ impl<T> Codec<T> {
         self
     }
 
-    /// Not part of the API. Calls `hook` with each object that is packed. kinformer uses it to run
-    /// a store's index functions as objects arrive.
-    #[doc(hidden)]
-    pub fn set_hook(&mut self, hook: Hook<T>) {
-        self.hook = Some(hook);
-    }
-
-    /// Not part of the API. For kinformer-reflector: decodes the final state of a deleted object.
-    /// It will not be stored, so the hook is not called.
-    #[doc(hidden)]
-    pub fn decode_last(
-        &mut self,
-        raw: &RawObject<'_>,
-    ) -> Result<Result<Object<T>, Undecodable>, Error> {
-        let hook = self.hook.take();
-        let decoded = self.decode(raw);
-        self.hook = hook;
-        decoded
-    }
-
     /// The cheapest format that is expected to give the same values as JSON.
     ///
     /// That is protobuf for a struct and a built-in resource. If the server then sends a field
     /// that would be lost, decoding fails with [`ErrorKind::NeedsJson`].
-    pub fn best_encoding(&self, resource: &Resource) -> Encoding {
+    #[cfg(feature = "protobuf")]
+    pub fn best_encoding(&self, resource: &Resource) -> crate::Encoding {
         match self.target.names_its_fields && resource.is_built_in() {
-            true => Encoding::Protobuf,
-            false => Encoding::Json,
+            true => crate::Encoding::Protobuf,
+            false => crate::Encoding::Json,
         }
     }
 
@@ -256,21 +224,13 @@ impl<T> Codec<T> {
     /// means that the stream cannot be trusted.
     pub fn decode(&mut self, raw: &RawObject<'_>) -> Result<Result<Object<T>, Undecodable>, Error> {
         let decoded = raw.open().and_then(|(header, content)| {
-            let object = match &self.storage {
-                Storage::Bytes(packer) => {
-                    let (lazy, decoded) = packer.pack(&header, &content)?;
-                    Object::new_packed(header, lazy, decoded)
-                }
-                _ => {
-                    let value = (self.convert)(&header, &content)?;
-                    Object::new(header, value)
-                }
-            };
-            if let (Some(hook), false) = (&self.hook, matches!(self.storage, Storage::Value)) {
-                let (object, content) = (&object, &content);
-                hook(&Arrival { object, content });
+            #[cfg(feature = "packed")]
+            if let Storage::Bytes(packer) = &self.storage {
+                let (lazy, decoded) = packer.pack(&header, &content)?;
+                return Ok(Object::new_packed(header, lazy, decoded));
             }
-            Ok(object)
+            let value = (self.convert)(&header, &content)?;
+            Ok(Object::new(header, value))
         });
         match decoded {
             Ok(object) => Ok(Ok(object)),

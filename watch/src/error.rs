@@ -32,11 +32,13 @@ pub enum ErrorKind {
     Undecodable,
     /// Protobuf cannot give the value that JSON would. Ask the server for JSON.
     NeedsJson,
-    /// A [`FieldPath`](crate::FieldPath) breaks the grammar, names a field that a built-in kind
+    /// A `FieldPath` breaks the grammar, names a field that a built-in kind
     /// lacks, or was used on an object that is transformed or not packed.
     InvalidPath,
     /// No server can have a namespace or a resource of this name.
     InvalidName,
+    /// Text is not a [`Quantity`](crate::Quantity).
+    InvalidQuantity,
     /// A type cannot be right for a resource. See [`Codec::check`](crate::Codec::check).
     InvalidType,
 }

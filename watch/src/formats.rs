@@ -4,7 +4,7 @@
 use serde::de::DeserializeOwned;
 
 use crate::model::content::{Content, MAX_DEPTH};
-use crate::{Encoding, Error, ErrorKind, Resource, json, protobuf};
+use crate::{Encoding, Error, ErrorKind, Resource, json, schema};
 
 impl Content<'_> {
     pub(crate) fn check_depth(&self) -> Result<(), Error> {
@@ -25,19 +25,35 @@ impl Content<'_> {
         let stack = self.depth * STACK_PER_LEVEL;
         let decode = || match self.encoding {
             Encoding::Json => json::decode(&self.bytes),
-            Encoding::Protobuf => protobuf::decode(self),
+            #[cfg(feature = "protobuf")]
+            Encoding::Protobuf => crate::protobuf::decode(self),
         };
         match stack {
             0 => decode(),
-            _ => stacker::maybe_grow(stack, stack, decode),
+            _ => with_stack(stack, decode),
         }
     }
+}
+
+/// Runs `decode` on this thread, with so many bytes of stack.
+fn with_stack<T>(bytes: usize, decode: impl FnOnce() -> Result<T, Error>) -> Result<T, Error> {
+    #[cfg(any(target_arch = "x86_64", all(target_arch = "aarch64", unix)))]
+    return match corosensei::stack::DefaultStack::new(bytes) {
+        Ok(stack) => corosensei::on_stack(stack, decode),
+        Err(cause) => {
+            let message =
+                format_args!("cannot get {bytes} bytes of stack for its nesting: {cause}");
+            Err(Error::new(ErrorKind::TooDeep, message))
+        }
+    };
+    #[cfg(not(any(target_arch = "x86_64", all(target_arch = "aarch64", unix))))]
+    stacker::maybe_grow(bytes, bytes, decode)
 }
 
 impl Resource {
     /// Whether the group and version are Kubernetes' own, and not alpha. That is false for custom
     /// resources and aggregated APIs.
     pub fn is_built_in(&self) -> bool {
-        protobuf::knows(self.api_version())
+        schema::knows(self.api_version())
     }
 }

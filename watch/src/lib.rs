@@ -35,6 +35,15 @@
 //! assert_eq!(modes, ["fast"]);
 //! # Ok::<(), kinformer_watch::Error>(())
 //! ```
+//!
+//! # Features
+//!
+//! | Feature | Default | Adds |
+//! |---|---|---|
+//! | `protobuf` | Yes | `Encoding::Protobuf`, and the module `protobuf` |
+//! | `packed` | Yes | `Packed`, `Codec::packed` and `FieldPath`. It turns on `protobuf` |
+//! | `simd` | Yes | A faster scan of JSON, with the same results |
+//! | `encode` | No | Writing protobuf, for a server or a proxy |
 
 mod change;
 mod codec;
@@ -43,19 +52,27 @@ mod fault;
 mod fit;
 mod formats;
 mod json;
+mod lock;
 mod model;
 mod object;
+#[cfg(feature = "packed")]
 mod packed;
+#[cfg(feature = "packed")]
 mod path;
+#[cfg(feature = "protobuf")]
 mod prefix;
 mod printable;
-mod protobuf;
+#[cfg(feature = "protobuf")]
+pub mod protobuf;
+mod quantity;
 mod raw;
 mod record;
+mod schema;
 mod selector;
 mod source;
 mod stream;
 mod trust;
+#[cfg(feature = "protobuf")]
 mod varint;
 
 pub use change::{Change, Closed, Deletion, Sink, Snapshot, Undecodable};
@@ -71,9 +88,12 @@ pub use model::list::{Bookmark, ListMeta};
 pub use model::names::{check_namespace, check_qualified_name, check_subdomain};
 pub use model::resource::Resource;
 pub use model::version::ResourceVersion;
-pub use object::Object;
+pub use object::{Object, ObjectId};
+#[cfg(feature = "packed")]
 pub use packed::Packed;
+#[cfg(feature = "packed")]
 pub use path::FieldPath;
+pub use quantity::Quantity;
 pub use raw::RawObject;
 pub use selector::{FieldSelector, LabelSelector};
 pub use source::{CatchUp, Goal, Source};
@@ -81,20 +101,3 @@ pub use stream::decoder::Decoder;
 pub use stream::frame::Frame;
 pub use stream::status::Status;
 pub use trust::{CacheState, CacheStatus, Cause};
-
-/// Not part of the API. Lets kinformer-store run its index functions on a packed object as it
-/// arrives, while the object's bytes and decoded value are still in memory.
-#[doc(hidden)]
-pub mod arrival {
-    pub use crate::codec::{Arrival, Hook, is_packed_type, notes_of_any};
-    pub use crate::packed::notes::Notes;
-}
-
-/// Not part of the API. Lets kinformer-testkit, the conformance tests and the fuzzers read and
-/// write any built-in kind in protobuf.
-#[doc(hidden)]
-pub mod conformance {
-    #[cfg(feature = "encode")]
-    pub use crate::protobuf::encode::{encode_body, encode_event, has_kind};
-    pub use crate::protobuf::{check_body, decode_body};
-}

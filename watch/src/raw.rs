@@ -1,6 +1,7 @@
 //! [`RawObject`]: an object whose name, uid and version have been read, but which is not decoded
 //! yet. The decoder produces it, and a codec consumes it.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::hash::BuildHasher;
 use std::sync::LazyLock;
@@ -9,7 +10,9 @@ use foldhash::quality::RandomState;
 
 use crate::model::content::Content;
 use crate::model::header::{Details, Identity};
-use crate::{Encoding, Error, Frame, Header, KeyRef, ResourceVersion, json, protobuf};
+#[cfg(feature = "protobuf")]
+use crate::protobuf;
+use crate::{Encoding, Error, Frame, Header, KeyRef, ResourceVersion, json};
 
 /// An object's wire bytes and identity: enough to decide whether it is worth decoding.
 pub struct RawObject<'a> {
@@ -27,6 +30,7 @@ impl<'a> RawObject<'a> {
     pub(crate) fn new(content: Content<'a>, bytes: &'a [u8]) -> Result<Self, Error> {
         let (identity, common_at) = match content.encoding {
             Encoding::Json => json::peek(bytes)?,
+            #[cfg(feature = "protobuf")]
             Encoding::Protobuf => (protobuf::peek(bytes)?, 0),
         };
         Ok(Self {
@@ -72,6 +76,7 @@ impl<'a> RawObject<'a> {
     fn is_of_a_resource(&self) -> Result<bool, Error> {
         let (own_kind, has_metadata) = match self.content.encoding {
             Encoding::Json => json::outline(&self.content.bytes)?,
+            #[cfg(feature = "protobuf")]
             Encoding::Protobuf => (None, true),
         };
         Ok(match own_kind.as_deref().unwrap_or(self.content.kind) {
@@ -91,16 +96,12 @@ impl<'a> RawObject<'a> {
         &self.identity.uid
     }
 
-    /// Not part of the API. Calls `read` with the uid of the object's controller, if it has one
-    /// and its metadata is readable. Unlike the identity, this takes a walk through the metadata.
-    #[doc(hidden)]
-    pub fn with_controller_uid<R>(&self, read: impl FnOnce(&str) -> R) -> Option<R> {
-        let (details, _) = match self.content.encoding {
-            Encoding::Json => json::open(&self.content, true).ok()?,
-            Encoding::Protobuf => protobuf::open(&self.content.bytes, true).ok()?,
-        };
-        let controller = details.owners.iter().find(|owner| owner.controller)?;
-        Some(read(&controller.uid))
+    /// The uid of the object's controller, if it has one and its metadata is readable. This takes a
+    /// walk through the metadata, but costs less than the whole [`header`](Self::header).
+    pub fn controller_uid(&self) -> Option<Cow<'_, str>> {
+        let (details, _) = self.details(true).ok()?;
+        let mut owners = details.owners.into_iter();
+        Some(owners.find(|owner| owner.controller)?.uid)
     }
 
     /// The object's version.
@@ -140,10 +141,7 @@ impl<'a> RawObject<'a> {
     /// Reads the header, and returns it with the bytes to decode. Those lack `managedFields` unless
     /// they are to be kept.
     pub(crate) fn open(&self) -> Result<(Header, Content<'_>), Error> {
-        let (details, bytes) = match self.content.encoding {
-            Encoding::Json => json::open(&self.content, self.keep_managed_fields)?,
-            Encoding::Protobuf => protobuf::open(&self.content.bytes, self.keep_managed_fields)?,
-        };
+        let (details, bytes) = self.details(self.keep_managed_fields)?;
         let header = Header::new(&self.identity, details, bytes.len(), self.like);
         Ok((
             header,
@@ -152,6 +150,14 @@ impl<'a> RawObject<'a> {
                 ..self.content
             },
         ))
+    }
+
+    fn details(&self, keep_managed_fields: bool) -> Result<(Details<'_>, Cow<'_, [u8]>), Error> {
+        match self.content.encoding {
+            Encoding::Json => json::open(&self.content, keep_managed_fields),
+            #[cfg(feature = "protobuf")]
+            Encoding::Protobuf => protobuf::open(&self.content.bytes, keep_managed_fields),
+        }
     }
 
     /// The header, or the identity alone if the rest of the metadata is unreadable.

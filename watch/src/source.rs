@@ -4,8 +4,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use parking_lot::Mutex;
-
+use crate::lock::Mutex;
 use crate::trust::next_serial;
 use crate::{CacheStatus, Cause, Header, ResourceVersion};
 

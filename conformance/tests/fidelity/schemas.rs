@@ -1,6 +1,6 @@
 //! What the server does by a kind's schema: defaults, pruning, strategic patches and protobuf.
 
-use kinformer_watch::conformance::{decode_body, encode_body};
+use kinformer_watch::protobuf::{decode_body, encode_body};
 use kinformer_watch::{Decoder, Encoding, Frame};
 use serde_json::{Value, json};
 

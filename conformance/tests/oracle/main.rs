@@ -10,6 +10,7 @@ mod delta;
 mod history;
 mod indexer;
 mod oracle;
+mod quantity;
 mod selector;
 mod version;
 mod workqueue;

@@ -5,7 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use kinformer_watch::conformance::{check_body, decode_body};
+use kinformer_watch::protobuf::{check_body, decode_body};
 use kinformer_watch::{Error, ErrorKind};
 use serde_json::Value;
 

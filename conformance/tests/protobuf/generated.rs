@@ -5,7 +5,7 @@ use std::fmt::Debug;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use k8s_openapi::Resource;
 use k8s_openapi::api::{apps, certificates, coordination, core};
-use kinformer_watch::conformance::{check_body, decode_body};
+use kinformer_watch::protobuf::{check_body, decode_body};
 use kinformer_watch::{Decoder, Encoding, Frame, Object, Packed};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;

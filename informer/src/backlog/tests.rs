@@ -47,7 +47,7 @@ fn events_add_up_to_the_store_at_any_pace_in_bounded_space() {
                 0 => Change::Delete(object.into()),
                 _ => Change::Put(object),
             };
-            writer.apply(change, |event| _ = backlog.push(event));
+            writer.apply(change, |outcome| _ = backlog.push(outcome.into()));
             assert!(backlog.len() <= backlog.bound + 6, "seed {seed}");
             while rng.f32() < pace
                 && let Some(event) = backlog.pop()

@@ -16,7 +16,7 @@ use super::floor::Floor;
 use crate::plan::LaneView;
 use crate::queue::{AtomicFifo, Batch};
 use crate::reflector::{self, Control, Reflector, Seed};
-use crate::store::{Store, Writer};
+use crate::store::{Outcome, Store, Writer};
 use crate::watch::{CacheState, CacheStatus, CatchUp, Change, Header, Snapshot, Source};
 use crate::{Event, Query};
 
@@ -119,22 +119,23 @@ impl<T: Send + Sync + 'static> Lane<T> {
     /// Applies a change to the store.
     fn write(&self, writer: &mut Writer<T>, change: Change<T>, events: &mut Vec<Event<T>>) {
         let Change::Replace(list) = change else {
-            return writer.apply(change, |event| events.push(event));
+            return writer.apply(change, |outcome| events.push(outcome.into()));
         };
-        let mut listed = writer.replace(list);
-        // An object that the list lacks because it is outside the shard may well still exist.
-        for event in &mut listed {
-            if let Event::Deleted { object, .. } = &*event
-                && !self.query.shard_holds(object.header())
-            {
-                *event = Event::Released(object.clone());
-            }
-        }
-        // Move the events where possible. A first list has one for each object, and copying them
-        // would raise the peak of memory.
+        let listed = writer
+            .replace(list)
+            .into_iter()
+            .map(|outcome| match outcome {
+                // An object that the list lacks because it is outside the shard may well still exist.
+                Outcome::Deleted { object, .. } if !self.query.shard_holds(object.header()) => {
+                    Event::Released(object)
+                }
+                outcome => outcome.into(),
+            });
+        // Collecting reuses the allocation. A first list has an outcome for each object, and copying
+        // them would raise the peak of memory.
         match events.is_empty() {
-            true => *events = listed,
-            false => events.append(&mut listed),
+            true => *events = listed.collect(),
+            false => events.extend(listed),
         }
     }
 }

@@ -13,7 +13,7 @@ use super::ready::Ready;
 use crate::hub::Hub;
 use crate::plan::Plan;
 use crate::reflector::{self, Reflector, Seed};
-use crate::store::Writer;
+use crate::store::{Outcome, Writer};
 use crate::watch::{CacheState, CacheStatus, CatchUp, Change};
 use crate::{Event, Query};
 
@@ -45,7 +45,7 @@ impl<T: Send + Sync + 'static> Lanes<T> {
         reflector_for: Box<dyn Fn(Query) -> Reflector<T> + Send>,
     ) -> Self {
         Self {
-            placeholder: Some(hub.store.add_partition(None)),
+            placeholder: Some(hub.writers.add(None)),
             hub,
             plan,
             ready: Arc::default(),
@@ -126,10 +126,7 @@ impl<T: Send + Sync + 'static> Lanes<T> {
         let names = namespaces.into_iter().flatten().map(String::as_str);
         for name in names.chain(namespaces.is_none().then_some(ALL)) {
             if !self.wanted.contains_key(name) {
-                let writer = self
-                    .hub
-                    .store
-                    .add_partition(Some(name).filter(|name| *name != ALL));
+                let writer = self.hub.writers.add(Some(name).filter(|name| *name != ALL));
                 self.start(name.into(), base, writer, &seeds);
                 has_changed = true;
             }
@@ -139,11 +136,11 @@ impl<T: Send + Sync + 'static> Lanes<T> {
         drop(self.placeholder.take().map(|mut writer| writer.release()));
         for (name, mut writer) in left {
             self.hub.apply(|events| {
-                events.extend(writer.release().into_iter().map(|event| match event {
-                    Event::Deleted { object, .. } if !deleted.contains(&*name) => {
+                events.extend(writer.release().into_iter().map(|outcome| match outcome {
+                    Outcome::Deleted { object, .. } if !deleted.contains(&*name) => {
                         Event::Released(object)
                     }
-                    event => event,
+                    outcome => outcome.into(),
                 }));
             });
             if let Some(old) = self.outdated.get_mut(&name) {
@@ -159,7 +156,7 @@ impl<T: Send + Sync + 'static> Lanes<T> {
 
     /// Drops every lane before it has asked for anything, since the scope is not known yet.
     pub(super) fn hold_back(&mut self, base: &Query) {
-        let placeholder = self.hub.store.add_partition(None);
+        let placeholder = self.hub.writers.add(None);
         self.rearrange(base, Some(&BTreeSet::new()), &BTreeSet::new());
         self.placeholder = Some(placeholder);
     }
@@ -274,7 +271,7 @@ impl<T> Lanes<T> {
     /// Leaves every partition stopped, for a cause.
     pub(super) fn stop(&mut self, cause: &crate::watch::Cause) {
         if self.wanted.is_empty() && self.placeholder.is_none() {
-            self.placeholder = Some(self.hub.store.add_partition(None));
+            self.placeholder = Some(self.hub.writers.add(None));
         }
         for writer in
             (self.wanted.values_mut().map(|own| &mut own.writer)).chain(&mut self.placeholder)

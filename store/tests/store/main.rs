@@ -3,8 +3,9 @@
 mod consistency;
 mod model;
 mod rules;
+mod writers;
 
-use kinformer_store::{Event, Writer};
+use kinformer_store::{Outcome, Writer};
 use kinformer_watch::{Change, Object, Snapshot, Undecodable};
 use serde_json::{Value, json};
 
@@ -34,8 +35,8 @@ fn replace(objects: &[Object<Value>], version: u64) -> Change<Value> {
     ))
 }
 
-fn apply(writer: &mut Writer<Value>, change: Change<Value>) -> Vec<Event<Value>> {
-    let mut events = Vec::new();
-    writer.apply(change, |event| events.push(event));
-    events
+fn apply(writer: &mut Writer<Value>, change: Change<Value>) -> Vec<Outcome<Value>> {
+    let mut outcomes = Vec::new();
+    writer.apply(change, |outcome| outcomes.push(outcome));
+    outcomes
 }

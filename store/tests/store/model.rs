@@ -81,14 +81,14 @@ fn check(seed: u64, names: usize, steps: u64) {
                 replace(&model.values().cloned().collect::<Vec<_>>(), version)
             }
         };
-        for event in apply(&mut writer, change) {
-            match event {
-                Event::Added(new) => assert!(replayed.insert(new.key().clone(), new).is_none()),
-                Event::Updated { old, new } => {
+        for outcome in apply(&mut writer, change) {
+            match outcome {
+                Outcome::Added(new) => assert!(replayed.insert(new.key().clone(), new).is_none()),
+                Outcome::Updated { old, new } => {
                     assert_eq!(old.header().uid(), new.header().uid());
                     assert_eq!(replayed.insert(new.key().clone(), new), Some(old));
                 }
-                Event::Deleted { object, .. } => assert!(replayed.remove(object.key()).is_some()),
+                Outcome::Deleted { object, .. } => assert!(replayed.remove(object.key()).is_some()),
                 _ => {}
             }
         }

@@ -9,11 +9,10 @@ use kinformer_watch::Sink;
 
 use super::*;
 
-fn tombstone(object: &Object<Value>) -> Event<Value> {
-    Event::Deleted {
+fn tombstone(object: &Object<Value>) -> Outcome<Value> {
+    Outcome::Deleted {
         object: object.clone(),
         tombstone: true,
-        released: false,
     }
 }
 
@@ -49,10 +48,10 @@ fn relist_turns_a_recreated_name_into_delete_then_add() {
         &mut writer,
         replace(&[same.clone(), gone.clone(), old.clone()], 3),
     );
-    assert_eq!((first.len(), first.last()), (4, Some(&Event::Synced)));
+    assert_eq!(first.len(), 3);
     assert_eq!(
         apply(&mut writer, replace(&[same, new.clone()], 5)),
-        [tombstone(&gone), tombstone(&old), Event::Added(new)]
+        [tombstone(&gone), tombstone(&old), Outcome::Added(new)]
     );
 }
 
@@ -70,14 +69,11 @@ fn a_late_delete_removes_only_its_own_uid() {
 #[test]
 fn an_undecodable_object_keeps_its_last_good_state_until_deleted() {
     let (store, mut writer) = Store::new();
-    let good = object("a/x", "1", 1);
+    let (good, bad) = (object("a/x", "1", 1), undecodable(&object("a/x", "1", 2)));
     writer.push(Change::Put(good.clone()));
     assert_eq!(
-        apply(
-            &mut writer,
-            Change::Undecodable(undecodable(&object("a/x", "1", 2)))
-        ),
-        []
+        apply(&mut writer, Change::Undecodable(bad.clone())),
+        [Outcome::Undecodable(bad.clone())]
     );
     assert_eq!(
         (store.get("a/x"), store.undecodable().len()),
@@ -87,7 +83,7 @@ fn an_undecodable_object_keeps_its_last_good_state_until_deleted() {
     let deletion = undecodable(&object("a/x", "1", 3)).into();
     assert_eq!(
         apply(&mut writer, Change::Delete(deletion)),
-        [tombstone(&good)]
+        [tombstone(&good), Outcome::UndecodableGone(bad)]
     );
     assert_eq!((store.len(), store.undecodable().len()), (0, 0));
 }
@@ -117,7 +113,7 @@ fn each_namespace_has_its_own_list_and_version() {
         1
     );
     assert_eq!((store.has_synced(), version(&store)), (false, None));
-    assert_eq!(apply(&mut writers[1], replace(&[], 10)), [Event::Synced]);
+    assert_eq!(apply(&mut writers[1], replace(&[], 10)), []);
     assert_eq!(
         (store.has_synced(), version(&store)),
         (true, Some("10".into()))

@@ -18,7 +18,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::header::{ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_TYPE, RETRY_AFTER, WARNING};
 use http::{HeaderValue, Response, StatusCode};
-use kinformer_watch::conformance::encode_body;
+use kinformer_watch::protobuf::encode_body;
 
 use self::accept::PROTOBUF;
 use crate::error::malformed;
@@ -270,7 +270,9 @@ impl Reply {
                 let value = serde_json::from_slice(&self.content).map_err(malformed)?;
                 (
                     PROTOBUF,
-                    encode_body(&value).map_err(Error::unclassified)?.into(),
+                    encode_body(&value)
+                        .map_err(|e| Error::unclassified(e.to_string()))?
+                        .into(),
                 )
             }
         };

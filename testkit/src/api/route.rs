@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use http::StatusCode;
 use http::header::{CONTENT_TYPE, USER_AGENT};
-use kinformer_watch::conformance::decode_body;
+use kinformer_watch::protobuf::decode_body;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 

@@ -12,11 +12,11 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
-use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use smol_str::SmolStr;
 
 pub(crate) use self::target::Target;
+use crate::lock::Mutex;
 use crate::printable::Printable;
 
 /// A mistake in a type, which [`check_type`] has found. It prints as its path and a sentence.

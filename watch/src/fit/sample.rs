@@ -13,7 +13,7 @@ use serde::de::{
 };
 use serde::forward_to_deserialize_any;
 
-use crate::protobuf::table::{Field, Message, Shape, Type};
+use crate::schema::{Field, Message, Shape, Type};
 
 /// A tree of entries, each of which comes after its parent. The first is the whole object.
 ///

@@ -7,7 +7,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use super::sample::{Entry, Reader, Refusal, Sample, Trace, Value};
 use super::{Finding, FindingKind};
-use crate::protobuf::table::{self, Field, Message, Shape, Type};
+use crate::schema::{self, Field, Message, Shape, Type};
 
 const METADATA_ONLY: (&str, &str) = ("meta.k8s.io/v1", "PartialObjectMetadata");
 /// Ends the completion of a sample for a type that requires itself.
@@ -25,8 +25,8 @@ struct Survey {
 }
 
 pub(super) fn run(decode: Decode, api_version: &str, kind: Option<&str>) -> Vec<Finding> {
-    let built_in = kind.and_then(|kind| table::find(api_version, kind));
-    let Some(message) = built_in.or_else(|| table::find(METADATA_ONLY.0, METADATA_ONLY.1)) else {
+    let built_in = kind.and_then(|kind| schema::find(api_version, kind));
+    let Some(message) = built_in.or_else(|| schema::find(METADATA_ONLY.0, METADATA_ONLY.1)) else {
         return Vec::new();
     };
     let mut survey = Survey {

@@ -2,15 +2,16 @@
 
 use std::sync::Arc;
 
-use serde::de::{self, DeserializeOwned, Visitor};
+use serde::de::DeserializeOwned;
 
 use super::{Finding, FindingKind, check};
-use crate::protobuf::table;
+use crate::schema;
 use crate::{Error, ErrorKind, Resource};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Target {
     name: &'static str,
+    #[cfg(feature = "protobuf")]
     pub(crate) names_its_fields: bool,
     check: fn(&str, Option<&str>) -> Arc<[Finding]>,
 }
@@ -19,12 +20,14 @@ impl Target {
     pub(crate) fn of<T: DeserializeOwned + 'static>() -> Self {
         Self {
             name: std::any::type_name::<T>(),
+            #[cfg(feature = "protobuf")]
             names_its_fields: is_struct::<T>(),
             check: check::<T>,
         }
     }
 
     /// A `Packed` that is only read by paths needs no type, and may have any, such as `()`.
+    #[cfg(feature = "packed")]
     pub(crate) fn of_packed<T: DeserializeOwned + 'static>() -> Self {
         let mut target = Self::of::<T>();
         if !target.names_its_fields {
@@ -34,7 +37,7 @@ impl Target {
     }
 
     pub(crate) fn findings(self, resource: &Resource) -> Arc<[Finding]> {
-        let kind = table::find_by_plural(resource.api_version(), resource.plural());
+        let kind = schema::find_by_plural(resource.api_version(), resource.plural());
         (self.check)(resource.api_version(), kind.map(|kind| kind.name))
     }
 
@@ -62,7 +65,10 @@ impl Target {
 
 /// Whether `T` deserializes as a struct with named fields. A map or a `Value` does not: it takes
 /// every field that is there.
+#[cfg(feature = "protobuf")]
 fn is_struct<T: DeserializeOwned>() -> bool {
+    use serde::de::{self, Visitor};
+
     struct Probe<'a>(&'a mut bool);
 
     impl<'de> de::Deserializer<'de> for Probe<'_> {

@@ -79,6 +79,7 @@ impl<'a> Cursor<'a> {
 
     /// Like `value`, but also accepts a number or a literal that runs to the end of the text.
     /// `value` needs a delimiter after those to see where they end.
+    #[cfg(feature = "packed")]
     pub(crate) fn last_value(mut self) -> Result<&'a [u8], Error> {
         match Token::start(self.peek()?)? {
             mut scalar @ Token::Scalar => {

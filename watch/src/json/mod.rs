@@ -16,6 +16,7 @@ mod value;
 mod walk;
 
 pub(crate) use metadata::{open, outline, peek};
+pub(crate) use value::decode;
 pub use value::from_json;
-pub(crate) use value::{decode, is_valid, measure};
-pub(crate) use walk::Walker;
+#[cfg(feature = "protobuf")]
+pub(crate) use {value::is_valid, value::measure, walk::Walker};

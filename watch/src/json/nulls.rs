@@ -6,7 +6,7 @@
 
 use super::cursor::Cursor;
 use crate::Error;
-use crate::protobuf::table::{self, Message, Shape, Type};
+use crate::schema::{self, Message, Shape, Type};
 
 /// Returns `None` if there is nothing to remove. A `null` in a map, in a list or in embedded JSON
 /// is data, and stays.
@@ -29,7 +29,7 @@ fn kind_of(object: &[u8]) -> Result<Option<&'static Message>, Error> {
             }
         }
     }
-    Ok((api_version.zip(kind)).and_then(|(api_version, kind)| table::find(&api_version, &kind)))
+    Ok((api_version.zip(kind)).and_then(|(api_version, kind)| schema::find(&api_version, &kind)))
 }
 
 #[derive(Default)]

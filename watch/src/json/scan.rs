@@ -3,8 +3,8 @@
 //! Each block becomes bit masks of its quotes, backslashes and brackets. Arithmetic on the
 //! masks drops the brackets that are inside strings, and most blocks then cost two popcounts.
 
-use fearless_simd::prelude::*;
-use fearless_simd::{Level, dispatch, u8x64};
+#[cfg(feature = "simd")]
+use fearless_simd::{Level, dispatch, prelude::*, u8x64};
 
 use crate::Error;
 
@@ -27,6 +27,7 @@ pub(crate) struct Scan {
 
 /// One bit for each byte of a block, the first byte lowest.
 #[derive(Clone, Copy)]
+#[cfg_attr(test, derive(Debug, PartialEq))]
 struct Masks {
     quote: u64,
     backslash: u64,
@@ -44,7 +45,15 @@ impl Scan {
     /// Continues the scan through `bytes`. Returns the offset just past the closing bracket, or
     /// `None` if the value goes on in the next chunk.
     pub(crate) fn advance(&mut self, bytes: &[u8]) -> Result<Option<usize>, Error> {
-        match dispatch!(Level::new(), simd => self.blocks(simd, bytes)) {
+        #[cfg(feature = "simd")]
+        let stop = dispatch!(Level::new(), simd => self.blocks(
+            bytes,
+            #[inline(always)]
+            |block| Masks::of(simd, block)
+        ));
+        #[cfg(not(feature = "simd"))]
+        let stop = self.blocks(bytes, Masks::bytewise);
+        match stop {
             None => Ok(None),
             Some(Stop::End(end)) => Ok(Some(end)),
             Some(Stop::BrokenLine) => Err(Error::malformed("a line ends inside an object")),
@@ -57,13 +66,13 @@ impl Scan {
     }
 
     #[inline(always)]
-    fn blocks<S: Simd>(&mut self, simd: S, bytes: &[u8]) -> Option<Stop> {
+    fn blocks(&mut self, bytes: &[u8], masks: impl Fn(&[u8; BLOCK]) -> Masks) -> Option<Stop> {
         // Working on a local copy lets the compiler keep the state in registers.
         let mut scan = *self;
         let (blocks, tail) = bytes.as_chunks::<BLOCK>();
         let stop = 'scan: {
             for (index, block) in blocks.iter().enumerate() {
-                if let Some(stop) = scan.block(Masks::of(simd, block), index * BLOCK, BLOCK) {
+                if let Some(stop) = scan.block(masks(block), index * BLOCK, BLOCK) {
                     break 'scan Some(stop);
                 }
             }
@@ -72,7 +81,7 @@ impl Scan {
             }
             let mut padded = [b' '; BLOCK];
             padded[..tail.len()].copy_from_slice(tail);
-            scan.block(Masks::of(simd, &padded), blocks.len() * BLOCK, tail.len())
+            scan.block(masks(&padded), blocks.len() * BLOCK, tail.len())
         };
         *self = scan;
         stop
@@ -124,6 +133,24 @@ impl Scan {
 }
 
 impl Masks {
+    #[cfg(any(test, not(feature = "simd")))]
+    fn bytewise(block: &[u8; BLOCK]) -> Self {
+        let mask = |one, other| {
+            let bits = block
+                .iter()
+                .map(|&byte| u64::from(byte == one || byte == other));
+            bits.rev().fold(0, |mask, bit| mask << 1 | bit)
+        };
+        Self {
+            quote: mask(b'"', b'"'),
+            backslash: mask(b'\\', b'\\'),
+            newline: mask(b'\n', b'\n'),
+            open: mask(b'{', b'['),
+            close: mask(b'}', b']'),
+        }
+    }
+
+    #[cfg(feature = "simd")]
     #[inline(always)]
     fn of<S: Simd>(simd: S, block: &[u8; BLOCK]) -> Self {
         let bytes = u8x64::from_slice(simd, block);
@@ -184,6 +211,16 @@ mod tests {
             }
         }
         Ok(None)
+    }
+
+    #[test]
+    #[cfg(feature = "simd")]
+    fn a_block_has_the_same_masks_without_simd() {
+        for first in 0..=u8::MAX {
+            let block = &std::array::from_fn(|at| first.wrapping_add(at as u8));
+            let fast = dispatch!(Level::new(), simd => Masks::of(simd, block));
+            assert_eq!(fast, Masks::bytewise(block));
+        }
     }
 
     #[test]

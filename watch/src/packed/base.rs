@@ -17,11 +17,11 @@ use std::sync::{Arc, OnceLock, Weak};
 
 use foldhash::fast::RandomState;
 use lz4_flex::block;
-use parking_lot::Mutex;
 
 use super::diff::{self, Index};
 use super::format::Format;
 use crate::Error;
+use crate::lock::Mutex;
 use crate::model::content::Content;
 
 /// A base that this many objects use is also cached uncompressed, until only half as many are left.

@@ -3,7 +3,7 @@
 
 use crate::Encoding;
 use crate::model::content::Content;
-use crate::protobuf::table::{self, Message};
+use crate::schema::{self, Message};
 
 #[derive(Clone, Copy)]
 pub(super) enum Format {
@@ -24,7 +24,7 @@ impl Format {
                 depth: content.depth.next_power_of_two(),
             },
             Encoding::Protobuf => Self::Protobuf(
-                table::find(content.api_version, content.kind)
+                schema::find(content.api_version, content.kind)
                     .expect("the framer passes on only kinds that the table has"),
             ),
         }

@@ -5,11 +5,9 @@ use std::any::Any;
 use std::sync::Arc;
 
 use super::{Bases, Compressed};
+use crate::codec::Convert;
 use crate::model::content::Content;
 use crate::{Error, Header};
-
-/// Decodes an object, and applies any transforms.
-pub(crate) type Convert<T> = dyn Fn(&Header, &Content<'_>) -> Result<T, Error> + Send + Sync;
 
 /// A decoded `T` with its type erased. A cell that held `T` itself would make `Object<T>` invariant
 /// in `T`, and users' code may rely on its being covariant.

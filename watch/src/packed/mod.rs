@@ -8,7 +8,6 @@ mod base;
 mod diff;
 mod format;
 pub(crate) mod lazy;
-pub(crate) mod notes;
 mod piece;
 
 use std::fmt;
@@ -18,7 +17,6 @@ use serde::de::DeserializeOwned;
 
 pub(crate) use self::base::Bases;
 use self::base::Delta;
-use self::notes::Notes;
 use crate::model::content::Content;
 use crate::{Encoding, Error, ErrorKind, Header, json, protobuf};
 
@@ -51,7 +49,6 @@ pub struct Packed<T> {
 )]
 pub struct Compressed {
     delta: Delta,
-    pub(crate) notes: Notes,
 }
 
 impl Compressed {
@@ -66,7 +63,6 @@ impl Compressed {
         let owner = header.controller().or_else(|| header.owners().next());
         Ok(Self {
             delta: bases.pack(owner.map(|owner| owner.uid()), content, check)?,
-            notes: Notes::default(),
         })
     }
 

@@ -17,13 +17,12 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use self::differences::Differences;
-use self::node::{Flow, Node};
+use self::node::{Absent, Flow, Node};
 use self::syntax::Step;
-use crate::codec::Arrival;
 use crate::model::content::Content;
 use crate::protobuf::node::Context;
-use crate::protobuf::table::{self, Message};
-use crate::{Cacheable, Encoding, Error, ErrorKind, Object, Resource, protobuf};
+use crate::schema::{self, Message};
+use crate::{Cacheable, Encoding, Error, ErrorKind, Object, Resource};
 
 /// The path to a field of a packed object, written with the field names of the object's JSON.
 ///
@@ -71,28 +70,43 @@ impl FieldPath {
     ) -> Result<Option<V>, Error> {
         let mut value = None;
         self.visit(&unpack(object)?, &Context::default(), &mut |node| {
-            value = Some(node.decode().map_err(|error| self.blame(&error))?);
-            Ok(Break(()))
+            value = self.read(node)?;
+            Ok(value.as_ref().map_or(Continue(()), |_| Break(())))
         })?;
         Ok(value)
     }
 
     /// Every value at this path, in the object's order.
+    ///
+    /// If `V` is an `Option`, an element that `[*]` or `[key=value]` takes keeps its place, with a
+    /// `None` if it lacks the rest of the path. So two paths that agree up to their last `[*]` can be
+    /// zipped. Any other type leaves such an element out.
+    ///
+    /// ```
+    /// use kinformer_watch::{FieldPath, Object, Packed, Quantity};
+    ///
+    /// let pod = Object::<Packed<()>>::from_json(br#"{"metadata": {"name": "web"}, "spec": {
+    ///     "containers": [{"name": "a"}, {"name": "b", "resources": {"requests": {"cpu": "2"}}}]}}"#)?;
+    ///
+    /// let cpu: FieldPath = "spec.containers[*].resources.requests.cpu".parse()?;
+    /// assert_eq!(cpu.get_all::<Option<Quantity>>(&pod)?, [None, Some("2".parse()?)]);
+    /// assert_eq!(cpu.get_all::<String>(&pod)?, ["2"]);
+    /// # Ok::<(), kinformer_watch::Error>(())
+    /// ```
     pub fn get_all<V: DeserializeOwned>(
         &self,
         object: &Object<impl Cacheable>,
     ) -> Result<Vec<V>, Error> {
         let mut values = Vec::new();
         self.visit(&unpack(object)?, &Context::default(), &mut |node| {
-            values.push(node.decode().map_err(|error| self.blame(&error))?);
+            values.extend(self.read(node)?);
             Ok(Continue(()))
         })?;
         Ok(values)
     }
 
-    /// Not part of the API. For kinformer's `fields_changed` predicate: whether two states of an
-    /// object have different values at this path.
-    #[doc(hidden)]
+    /// Whether two states of an object have different values at this path. A value that has moved to
+    /// another key or element of a `[*]` is a difference too.
     pub fn differs<T: Cacheable>(&self, old: &Object<T>, new: &Object<T>) -> Result<bool, Error> {
         let (context, contents) = (Context::default(), [unpack(old)?, unpack(new)?]);
         let (mut sides, hasher) = ([Vec::new(), Vec::new()], RandomState::new());
@@ -132,31 +146,38 @@ impl FieldPath {
     /// Fails if the resource cannot have this field. Every read makes the same check, but this one
     /// needs no object, so it can find a misspelt path when the program starts.
     pub fn check(&self, resource: &Resource) -> Result<(), Error> {
-        let kind = table::find_by_plural(resource.api_version(), resource.plural());
+        let kind = schema::find_by_plural(resource.api_version(), resource.plural());
         self.check_kind(kind.filter(|_| resource.is_built_in()))
     }
 
-    /// Not part of the API. For kinformer-store: calls `each` with every value at this path, as the
-    /// text that an index files it under. That is the content of a string, or the JSON of any other
-    /// value. A list gives one text for each element.
-    #[doc(hidden)]
+    /// Like [`check`](Self::check), and also fails if no path can read a cache of `T`. `is_packed` says
+    /// whether its codec is [packed](crate::Codec::packed) and has no transform.
+    pub fn check_cache<T: Cacheable>(
+        &self,
+        resource: &Resource,
+        is_packed: bool,
+    ) -> Result<(), Error> {
+        match is_packed || T::IS_PACKED {
+            true => self.check(resource),
+            false => Err(not_packed()),
+        }
+    }
+
+    /// Calls `each` with every value at this path as text, for an index or a metric's label. That is
+    /// the content of a string, or the JSON of any other value. A list gives one for each element.
     pub fn texts(
         &self,
         object: &Object<impl Cacheable>,
-        each: impl FnMut(&str),
+        mut each: impl FnMut(&str),
     ) -> Result<(), Error> {
-        self.texts_in(&unpack(object)?, each)
-    }
-
-    fn texts_in(&self, content: &Content<'_>, mut each: impl FnMut(&str)) -> Result<(), Error> {
-        self.visit(content, &Context::default(), &mut |node| {
+        self.visit(&unpack(object)?, &Context::default(), &mut |node| {
             let mut give = |node: Option<Node<'_>>| {
                 node.map(Node::text).transpose()?.inspect(|text| each(text));
                 Ok(Continue(()))
             };
-            match node.is_array() {
-                true => node.elements(give).map(Continue),
-                false => give(Some(node)),
+            match node {
+                Some(list) if list.is_array() => list.elements(give).map(Continue),
+                _ => give(node),
             }
         })
     }
@@ -170,7 +191,7 @@ impl FieldPath {
         &self,
         content: &'a Content<'_>,
         context: &'a Context,
-        found: &mut dyn FnMut(Node<'a>) -> Flow,
+        found: &mut Found<'_, 'a>,
     ) -> Result<(), Error> {
         follow(&self.steps, self.root(content, context)?, found).map(drop)
     }
@@ -179,7 +200,7 @@ impl FieldPath {
     fn root<'a>(&self, content: &'a Content<'_>, context: &'a Context) -> Result<Node<'a>, Error> {
         let root = Node::root(content, context)?;
         self.check_kind(match content.encoding {
-            Encoding::Protobuf => table::find(content.api_version, content.kind),
+            Encoding::Protobuf => schema::find(content.api_version, content.kind),
             Encoding::Json => built_in_kind(root)?,
         })?;
         Ok(root)
@@ -190,7 +211,7 @@ impl FieldPath {
     fn check_kind(&self, kind: Option<&'static Message>) -> Result<(), Error> {
         let kind = kind.or_else(|| match self.steps.first() {
             Some(Step::Member(name)) if name == "metadata" => {
-                table::find("meta.k8s.io/v1", "PartialObjectMetadata")
+                schema::find("meta.k8s.io/v1", "PartialObjectMetadata")
             }
             _ => None,
         });
@@ -202,26 +223,34 @@ impl FieldPath {
         Ok(())
     }
 
-    fn blame(&self, error: &Error) -> Error {
-        Error::new(error.kind(), format_args!("{self}: {error}"))
+    /// Decodes what the path has found. An empty place is left out, unless `V` can be absent.
+    fn read<V: DeserializeOwned>(&self, node: Option<Node<'_>>) -> Result<Option<V>, Error> {
+        let Some(node) = node else {
+            return Ok(V::deserialize(Absent).ok());
+        };
+        let blame = |error: Error| Error::new(error.kind(), format_args!("{self}: {error}"));
+        node.decode().map(Some).map_err(blame)
     }
 }
 
-impl<T> Arrival<'_, T> {
-    /// Like [`FieldPath::texts`], without unpacking.
-    pub fn texts(&self, path: &FieldPath, each: impl FnMut(&str)) -> Result<(), Error> {
-        path.texts_in(self.content, each)
-    }
-}
-
-/// Calls `found` with each node that `steps` lead to, until it says to stop.
-fn follow<'a>(steps: &[Step], node: Node<'a>, found: &mut dyn FnMut(Node<'a>) -> Flow) -> Flow {
+/// Calls `found` with each node that `steps` lead to, until it says to stop. It gets `None` for an
+/// element that was taken and leads nowhere, unless a later `[*]` has the say on places.
+fn follow<'a>(steps: &[Step], node: Node<'a>, found: &mut Found<'_, 'a>) -> Flow {
     let Some((step, rest)) = steps.split_first() else {
-        return found(node);
+        return found(Some(node));
     };
     let mut flow = Continue(());
     let mut go_on = |next: Option<Node<'a>>| {
-        flow = next.map_or(Ok(Continue(())), |next| follow(rest, next, found))?;
+        let mut is_empty = matches!(step, Step::Every | Step::Matching(..));
+        if let Some(next) = next {
+            flow = follow(rest, next, &mut |node| {
+                is_empty = false;
+                found(node)
+            })?;
+        }
+        if is_empty && !rest.contains(&Step::Every) {
+            flow = found(None)?;
+        }
         Ok(flow)
     };
     match step {
@@ -238,11 +267,16 @@ fn follow<'a>(steps: &[Step], node: Node<'a>, found: &mut dyn FnMut(Node<'a>) ->
         Step::Matching(key, wanted) => node.elements(|element| {
             let value = element.map(|element| element.member(key)).transpose()?;
             let text = value.flatten().map(Node::text).transpose()?;
-            go_on(element.filter(|_| text.as_deref() == Some(wanted)))
+            match text.as_deref() == Some(wanted) {
+                true => go_on(element),
+                false => Ok(Continue(())),
+            }
         })?,
     }
     Ok(flow)
 }
+
+type Found<'f, 'a> = dyn FnMut(Option<Node<'a>>) -> Flow + 'f;
 
 /// Collects the nodes that `steps` lead to, each with its *place*: a hash of the keys and positions
 /// that `[*]` took on the way there. So a value that moves to another key or element is noticed.
@@ -253,7 +287,10 @@ fn locate<'a>(
     found: &mut Vec<(u64, Node<'a>)>,
 ) -> Result<(), Error> {
     let every = steps.iter().position(|step| *step == Step::Every);
-    let mut arrived = |node: Node<'a>| {
+    let mut arrived = |node: Option<Node<'a>>| {
+        let Some(node) = node else {
+            return Ok(Continue(()));
+        };
         let Some(every) = every else {
             found.push((place, node));
             return Ok(Continue(()));
@@ -273,8 +310,8 @@ fn locate<'a>(
 fn built_in_kind(root: Node<'_>) -> Result<Option<&'static Message>, Error> {
     let text = |name| root.member(name)?.map(Node::text).transpose();
     match text("apiVersion")? {
-        Some(api_version) if protobuf::knows(&api_version) => {
-            Ok(text("kind")?.and_then(|kind| table::find(&api_version, &kind)))
+        Some(api_version) if schema::knows(&api_version) => {
+            Ok(text("kind")?.and_then(|kind| schema::find(&api_version, &kind)))
         }
         _ => Ok(None),
     }
@@ -284,18 +321,13 @@ fn unpack<T: Cacheable>(object: &Object<T>) -> Result<Content<'static>, Error> {
     // A `Packed` that a transform has returned is the value itself, so its bytes hide nothing.
     let is_readable = T::IS_PACKED || !Object::is_transformed(object);
     let bytes = T::compressed(object).filter(|_| is_readable);
-    Ok(bytes.ok_or_else(FieldPath::not_packed)?.unpack())
+    Ok(bytes.ok_or_else(not_packed)?.unpack())
 }
 
-impl FieldPath {
-    /// Not part of the API. For kinformer-store: the error for a path that is used on objects that
-    /// are transformed or not packed.
-    #[doc(hidden)]
-    pub fn not_packed() -> Error {
-        let message = "a path reads only packed objects, and none that a transform may have changed; \
-                       add .packed() to the query, or read the field from the value";
-        Error::new(ErrorKind::InvalidPath, message)
-    }
+fn not_packed() -> Error {
+    let message = "a path reads only packed objects, and none that a transform may have changed; \
+                   add .packed() to the query, or read the field from the value";
+    Error::new(ErrorKind::InvalidPath, message)
 }
 
 impl FromStr for FieldPath {

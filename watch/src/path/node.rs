@@ -4,7 +4,7 @@
 use std::borrow::Cow;
 use std::ops::ControlFlow::{self, Break, Continue};
 
-use serde::de::DeserializeOwned;
+use serde::de::{self, DeserializeOwned, Visitor};
 use serde_json::Value;
 
 use crate::json::cursor::{Cursor, text};
@@ -160,5 +160,33 @@ impl<'a> Node<'a> {
             Some(text) => Some(Self::Json(text)),
             None => (!node.is_null()).then_some(Self::Protobuf(node)),
         })
+    }
+}
+
+/// Presents the lack of a node to serde as it does a missing field, which only an `Option` takes.
+pub(super) struct Absent;
+
+impl<'de> de::Deserializer<'de> for Absent {
+    type Error = de::value::Error;
+
+    fn deserialize_any<V: Visitor<'de>>(self, _: V) -> Result<V::Value, Self::Error> {
+        Err(de::Error::custom(""))
+    }
+
+    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Self::Error> {
+        visitor.visit_none()
+    }
+
+    fn deserialize_newtype_struct<V: Visitor<'de>>(
+        self,
+        _: &'static str,
+        visitor: V,
+    ) -> Result<V::Value, Self::Error> {
+        visitor.visit_newtype_struct(self)
+    }
+
+    serde::forward_to_deserialize_any! {
+        bool i8 i16 i32 i64 i128 u8 u16 u32 u64 u128 f32 f64 char str string bytes byte_buf
+        unit unit_struct seq tuple tuple_struct map struct enum identifier ignored_any
     }
 }

@@ -2,7 +2,7 @@
 //! error and not merely absent.
 
 use super::syntax::{Step, write};
-use crate::protobuf::table::{Field, Message, Shape, Type};
+use crate::schema::{Field, Message, Shape, Type};
 use crate::{Error, ErrorKind};
 
 pub(super) fn check(steps: &[Step], kind: &'static Message) -> Result<(), Error> {

@@ -4,9 +4,9 @@
 use super::gap::Gap;
 use super::leaf::Leaf;
 use super::members::{MAX_DEPTH, count_strings, split_entry};
-use super::table::{Field, Layout, Message, Shape, Type};
 use super::wire::{Record, Records};
 use crate::prefix::common_length;
+use crate::schema::{Field, Layout, Message, Shape, Type};
 
 /// Fails with any [`Gap`] that the bytes would cause whatever the target type. Embedded JSON is not
 /// parsed.

@@ -14,10 +14,10 @@ use super::gap::Gap;
 use super::key::Key;
 use super::leaf::{self, Leaf};
 use super::members::{Elements, Members};
-use super::table::{Message, Type};
 use super::value::{Context, Form, Value};
 use crate::fault::Fault;
 use crate::json::{self, Walker};
+use crate::schema::{Message, Type};
 use crate::{Error, ErrorKind};
 
 /// Decodes a whole object, with its `kind` and `apiVersion`.

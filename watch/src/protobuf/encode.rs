@@ -1,5 +1,4 @@
-//! Converts JSON to protobuf, with the same table that is used for decoding. Only the API server of
-//! kinformer-testkit needs this.
+//! Converts JSON to protobuf, with the same table that is used for decoding.
 
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
@@ -7,21 +6,21 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::envelope::MAGIC;
-use super::table::{self, Field, Message, Presence, Shape, Type};
 use super::wire::{bytes_tag, varint_tag};
-use crate::varint;
+use crate::schema::{self, Field, Message, Presence, Shape, Type};
+use crate::{Error, ErrorKind, varint};
 
 /// The path of the value that does not fit, and what was expected there.
 type Misfit = (String, &'static str);
 
-/// Whether the table has this kind.
+/// Whether this kind can be written in protobuf.
 pub fn has_kind(api_version: &str, kind: &str) -> bool {
-    table::find(api_version, kind).is_some()
+    schema::find(api_version, kind).is_some()
 }
 
 /// Encodes an object or a list, with its envelope. Unknown fields are left out, as Go leaves them
 /// out.
-pub fn encode_body(object: &Value) -> Result<Vec<u8>, String> {
+pub fn encode_body(object: &Value) -> Result<Vec<u8>, Error> {
     let [api_version, kind] =
         ["apiVersion", "kind"].map(|f| object[f].as_str().unwrap_or_default());
     let (mut names, mut payload, mut body) = (Vec::new(), Vec::new(), MAGIC.to_vec());
@@ -30,11 +29,11 @@ pub fn encode_body(object: &Value) -> Result<Vec<u8>, String> {
     // The table has no list kinds, since they all have one layout: the metadata, then the items.
     let item = kind
         .strip_suffix("List")
-        .and_then(|item| table::find(api_version, item));
+        .and_then(|item| schema::find(api_version, item));
     let written = match (
-        table::find(api_version, kind),
+        schema::find(api_version, kind),
         item,
-        table::find("meta.k8s.io/v1", "ListMeta"),
+        schema::find("meta.k8s.io/v1", "ListMeta"),
     ) {
         (Some(message), ..) => write_message(&mut payload, message, object),
         (_, Some(item), Some(metadata)) => {
@@ -46,10 +45,17 @@ pub fn encode_body(object: &Value) -> Result<Vec<u8>, String> {
                 write_value(&mut payload, number, Type::Message(message), value)
             })
         }
-        _ => return Err(format!("{kind:?} has no protobuf form")),
+        _ => {
+            return Err(Error::new(
+                ErrorKind::NeedsJson,
+                format!("{kind:?} has no protobuf form"),
+            ));
+        }
     };
-    written
-        .map_err(|(path, wanted)| format!("{}: expected {wanted}", path.trim_start_matches('.')))?;
+    written.map_err(|(path, wanted)| {
+        let message = format!("{}: expected {wanted}", path.trim_start_matches('.'));
+        Error::new(ErrorKind::Undecodable, message)
+    })?;
     for (number, part) in (1..).zip([&names[..], &payload, &[], &[]]) {
         push_bytes(&mut body, number, part);
     }
@@ -57,7 +63,7 @@ pub fn encode_body(object: &Value) -> Result<Vec<u8>, String> {
 }
 
 /// Encodes one frame of a watch, from `{"type": ..., "object": ...}`.
-pub fn encode_event(event: &Value) -> Result<Vec<u8>, String> {
+pub fn encode_event(event: &Value) -> Result<Vec<u8>, Error> {
     let (mut raw, mut frame) = (Vec::new(), vec![0; 4]);
     push_bytes(&mut raw, 1, &encode_body(&event["object"])?);
     push_bytes(
@@ -66,7 +72,8 @@ pub fn encode_event(event: &Value) -> Result<Vec<u8>, String> {
         event["type"].as_str().unwrap_or_default().as_bytes(),
     );
     push_bytes(&mut frame, 2, &raw);
-    let length = u32::try_from(frame.len() - 4).map_err(|error| error.to_string())?;
+    let length = u32::try_from(frame.len() - 4)
+        .map_err(|_| Error::new(ErrorKind::TooLarge, "an event is larger than 4 GiB"))?;
     frame[..4].copy_from_slice(&length.to_be_bytes());
     Ok(frame)
 }

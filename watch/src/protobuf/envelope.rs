@@ -5,9 +5,9 @@ use std::borrow::Cow;
 
 use super::gap::{Gap, needs_json};
 use super::leaf::text;
-use super::table::{self, Message};
 use super::wire::{bytes_tag, pick};
 use crate::model::content::Content;
+use crate::schema::{self, Message};
 use crate::{Encoding, Error};
 
 pub(crate) const MAGIC: &[u8; 4] = b"k8s\0";
@@ -39,7 +39,7 @@ pub(crate) fn read_type(type_meta: &[u8]) -> Result<[Cow<'_, str>; 2], Error> {
 }
 
 pub(crate) fn find_kind(api_version: &str, kind: &str) -> Result<&'static Message, Error> {
-    table::find(api_version, kind).ok_or_else(|| {
+    schema::find(api_version, kind).ok_or_else(|| {
         needs_json(format_args!(
             "this library has no protobuf schema for {api_version} {kind}"
         ))

@@ -7,8 +7,8 @@ use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
 
 use super::gap::Gap;
-use super::table::Type;
 use super::wire::{bytes_tag, exactly, integer, varint_tag};
+use crate::schema::Type;
 
 pub(crate) enum Leaf<'a> {
     Null,

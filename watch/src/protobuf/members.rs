@@ -5,10 +5,10 @@ use std::borrow::Cow;
 
 use super::gap::Gap;
 use super::leaf::text;
-use super::table::{Layout, Message, Presence, Shape, Type};
 use super::value::{Form, Value};
 use super::wire::{Records, bytes_tag, exactly};
 use crate::fault::Fault;
+use crate::schema::{Layout, Message, Presence, Shape, Type};
 
 /// The deepest nesting of messages that is decoded. It is far above that of any built-in kind, and
 /// far below what would exhaust a stack.

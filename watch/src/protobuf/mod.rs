@@ -1,42 +1,36 @@
-//! Reads objects in protobuf.
+//! Single objects in Kubernetes' protobuf, for any built-in kind. A [`Decoder`](crate::Decoder) reads
+//! lists and watches.
 //!
-//! Protobuf carries no field names, so a generated [`table`] supplies them, and [`deserializer`]
-//! presents the bytes to serde as if they were the server's JSON. Where the result could differ
-//! from JSON's, above all when the server is newer than the table, decoding fails with a
-//! [`gap::Gap`]. Callers see that as `NeedsJson`, and ask the server for JSON instead.
+//! Protobuf carries no field names, so a generated table supplies them, and the bytes are presented
+//! to serde as if they were the server's JSON. Where the result could differ from JSON's, above all
+//! when the server is newer than the table, the error is [`NeedsJson`](crate::ErrorKind::NeedsJson).
+//!
+//! The feature `encode` adds the functions that write it.
 
 mod complete;
 mod deserializer;
 #[cfg(feature = "encode")]
-pub(crate) mod encode;
+mod encode;
 pub(crate) mod envelope;
 mod gap;
 mod key;
 pub(crate) mod leaf;
 mod members;
 pub(crate) mod metadata;
+#[cfg(feature = "packed")]
 pub(crate) mod node;
-pub(crate) mod table;
 mod value;
 pub(crate) mod wire;
 
 use serde::de::DeserializeOwned;
 
+#[cfg(feature = "encode")]
+pub use encode::{encode_body, encode_event, has_kind};
 pub(crate) use metadata::{open, peek};
 
 use crate::Error;
 use crate::model::content::Content;
-use crate::model::resource::split_api_version;
 use envelope::{Envelope, find_kind};
-
-/// Whether the table describes this API version reliably enough to ask the server for protobuf.
-///
-/// That is never so for an alpha version. It may give a field number another name from one release
-/// to the next, and nothing in the bytes would show it.
-pub(crate) fn knows(api_version: &str) -> bool {
-    let (_, version) = split_api_version(api_version);
-    !version.contains("alpha") && table::has_api_version(api_version)
-}
 
 pub(crate) fn decode<T: DeserializeOwned>(content: &Content<'_>) -> Result<T, Error> {
     deserializer::decode(
@@ -55,12 +49,12 @@ pub(crate) fn check_complete(content: &Content<'_>, checked: &[u8]) -> Result<()
     complete::check(kind, &content.bytes, checked, 0).map_err(gap::needs_json)
 }
 
-/// Decodes a body that is a single object of any kind, with or without a name.
+/// Decodes the body of a request or an answer that is a single object, with or without a name.
 pub fn decode_body<T: DeserializeOwned>(body: &[u8]) -> Result<T, Error> {
     decode(&Envelope::read(body)?.content()?)
 }
 
-/// Checks that a body holds no field unknown to the table.
+/// Fails if a body has any field that this library does not know, and so cannot be decoded whole.
 pub fn check_body(body: &[u8]) -> Result<(), Error> {
     check_complete(&Envelope::read(body)?.content()?, &[])
 }

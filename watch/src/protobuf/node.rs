@@ -10,12 +10,12 @@ use super::envelope::find_kind;
 use super::gap::needs_json;
 use super::leaf::Leaf;
 use super::members::{Elements, Members};
-use super::table::Type;
 pub(crate) use super::value::Context;
 use super::value::{Form, Value};
 use crate::Error;
 use crate::fault::Fault;
 use crate::model::content::Content;
+use crate::schema::Type;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Node<'a>(Value<'a>);

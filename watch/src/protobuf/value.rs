@@ -9,9 +9,9 @@ use serde::de::Error as _;
 
 use super::gap::{Gap, needs_json};
 use super::leaf::{self, Leaf};
-use super::table::{Message, Type};
 use crate::Error;
 use crate::fault::Fault;
+use crate::schema::{Message, Type};
 
 /// The state that all the values of one object share while it is decoded.
 #[derive(Default)]

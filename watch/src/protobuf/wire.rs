@@ -1,17 +1,8 @@
 //! The protobuf wire format, without a schema.
 
 use super::gap::Gap;
+pub(crate) use crate::schema::{bytes_tag, varint_tag};
 use crate::varint;
-
-/// The tag of a field that holds a varint.
-pub(crate) const fn varint_tag(number: u32) -> u32 {
-    number << 3
-}
-
-/// The tag of a field that holds a string, bytes or a message.
-pub(crate) const fn bytes_tag(number: u32) -> u32 {
-    number << 3 | 2
-}
 
 /// One occurrence of a field.
 #[derive(Clone, Copy)]

@@ -2,8 +2,10 @@
 
 use std::fmt;
 
+use super::json;
 use super::limits::Shape;
-use super::{json, protobuf};
+#[cfg(feature = "protobuf")]
+use super::protobuf;
 use crate::model::content;
 use crate::{Encoding, Error, Frame};
 
@@ -19,6 +21,7 @@ pub struct Decoder {
 
 enum Framer {
     Json(json::Framer),
+    #[cfg(feature = "protobuf")]
     Protobuf(protobuf::Framer),
 }
 
@@ -44,6 +47,7 @@ impl Decoder {
         Self {
             framer: match encoding {
                 Encoding::Json => Framer::Json(json::Framer::new(shape)),
+                #[cfg(feature = "protobuf")]
                 Encoding::Protobuf => Framer::Protobuf(protobuf::Framer::new(shape)),
             },
             max_object_size: Self::DEFAULT_MAX_OBJECT_SIZE,
@@ -70,6 +74,7 @@ impl Decoder {
         }
         let frame = match &mut self.framer {
             Framer::Json(framer) => framer.decode(input, self.max_object_size),
+            #[cfg(feature = "protobuf")]
             Framer::Protobuf(framer) => framer.decode(input, self.max_object_size),
         };
         frame.inspect_err(|error| self.failure = Some(error.clone()))
@@ -80,6 +85,7 @@ impl Decoder {
         match (&self.failure, &self.framer) {
             (Some(error), _) => Err(error.clone()),
             (None, Framer::Json(framer)) => framer.finish(),
+            #[cfg(feature = "protobuf")]
             (None, Framer::Protobuf(framer)) => framer.finish(),
         }
     }

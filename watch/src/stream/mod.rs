@@ -5,7 +5,9 @@ pub(crate) mod decoder;
 pub(crate) mod frame;
 mod json;
 mod limits;
+#[cfg(feature = "protobuf")]
 mod oversized;
+#[cfg(feature = "protobuf")]
 mod protobuf;
 pub(crate) mod status;
 

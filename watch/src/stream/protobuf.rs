@@ -10,9 +10,9 @@ use crate::model::content::Content;
 use crate::protobuf::envelope::{
     self, Envelope, MAGIC, broken, find_kind, not_protobuf, read_type,
 };
-use crate::protobuf::table::Message;
 use crate::protobuf::wire::{bytes_tag, pick};
 use crate::protobuf::{decode, metadata};
+use crate::schema::Message;
 use crate::{Error, Frame, ListMeta, RawObject, Status, varint};
 
 /// The most that a watch frame may add to the size of its object.

@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use super::limits::small;
 use crate::printable::Printable;
-use crate::protobuf;
 use crate::record::record;
 
 /// A failure that the server reported, in a response or in a watch's `ERROR` event.
@@ -24,7 +23,7 @@ impl Status {
     pub fn from_response(code: u16, body: &[u8]) -> Self {
         let parse = |body| {
             let json = serde_json::from_slice::<Wire>(body).ok();
-            json.or_else(|| protobuf::decode_body(body).ok())
+            json.or_else(|| Wire::from_protobuf(body))
         };
         let status = small(body, "a Status")
             .ok()
@@ -103,6 +102,22 @@ record! {
 
     struct WireCause {
         reason: String = "reason",
+    }
+}
+
+impl Wire {
+    #[cfg(feature = "protobuf")]
+    fn from_protobuf(body: &[u8]) -> Option<Self> {
+        crate::protobuf::decode_body(body).ok()
+    }
+
+    #[cfg(not(feature = "protobuf"))]
+    fn from_protobuf(body: &[u8]) -> Option<Self> {
+        let message = "the cause is in protobuf, which needs that feature of kinformer-watch";
+        body.starts_with(b"k8s\0").then(|| Self {
+            message: Some(message.into()),
+            ..Self::default()
+        })
     }
 }
 

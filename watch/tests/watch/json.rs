@@ -321,12 +321,10 @@ fn the_deepest_allowed_schema_fits_a_small_stack() {
     let levels = Decoder::MAX_DEPTH - 2;
     let schema = r#"{"not":"#.repeat(levels) + "{}" + &"}".repeat(levels);
     let json = format!(r#"{{"metadata":{{"name":"a"}},"not":{schema}}}"#);
-    assert!(
-        Object::<JSONSchemaProps>::from_json(json.as_bytes())
-            .unwrap()
-            .not
-            .is_some()
-    );
+    let decode = move || Object::<JSONSchemaProps>::from_json(json.as_bytes()).unwrap();
+    let thread = std::thread::Builder::new().stack_size(2 << 20);
+    let has_not = thread.spawn(move || decode().not.is_some()).unwrap();
+    assert!(has_not.join().unwrap());
 }
 
 #[test]

@@ -5,4 +5,5 @@ mod fit;
 mod json;
 mod json_values;
 mod protobuf;
+mod quantities;
 mod vocabulary;

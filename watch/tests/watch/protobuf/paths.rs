@@ -252,3 +252,50 @@ fn a_value_that_moves_to_another_key_or_element_differs() {
         assert_eq!(path(text).differs(&protobuf, &json), Ok(false), "{text}");
     }
 }
+
+#[test]
+fn an_option_keeps_the_place_of_an_element_that_lacks_the_field() {
+    let request = message(2, &[field(1, "cpu"), message(2, &[field(1, "2")])]);
+    let port = |name: &str| message(6, &[field(1, name), int(3, 80)]);
+    let variable = |name: &str, value: &str| message(7, &[field(1, name), field(2, value)]);
+    let containers = [
+        message(2, &[field(1, "a"), variable("Y", "y")]),
+        message(
+            2,
+            &[
+                field(1, "b"),
+                port(""),
+                port("http"),
+                variable("X", "x"),
+                message(8, &[request]),
+            ],
+        ),
+        message(2, &[field(1, "c"), variable("X", "")]),
+    ];
+    let body = envelope("v1", "Pod", &[named("a"), message(2, &containers)]);
+    let protobuf = decode::<Packed<Value>>(&body).unwrap();
+    let json = Subject::from_json(protobuf.decode().unwrap().to_string().as_bytes()).unwrap();
+    for (text, expected) in [
+        ("[*].name", json!(["a", "b", "c"])),
+        ("[*].resources.requests.cpu", json!([null, "2", null])),
+        ("[*].env[name=X].value", json!([null, "x", null])),
+        ("[*].ports[1].name", json!([null, "http", null])),
+        ("[*].ports[*].name", json!([null, "http"])),
+        ("[name=a].image", json!([null])),
+        ("[name=z].image", json!([])),
+    ] {
+        let path = path(&format!("spec.containers{text}"));
+        let expected: Vec<Option<String>> = serde_json::from_value(expected).unwrap();
+        let present: Vec<String> = expected.iter().flatten().cloned().collect();
+        for pod in [&protobuf, &json] {
+            assert_eq!(path.get_all(pod).as_ref(), Ok(&expected), "{text}");
+            assert_eq!(path.get(pod), Ok(expected.first().cloned()), "{text}");
+            assert_eq!(path.get_all(pod).as_ref(), Ok(&present), "{text}");
+            assert_eq!(path.get(pod), Ok(present.first().cloned()), "{text}");
+        }
+    }
+    let object = custom(&json!({"list": [null, 1], "map": {"a": {}, "b": {"n": 1}}}));
+    for text in ["spec.list[*]", "spec.map[*].n"] {
+        assert_eq!(path(text).get_all(&object), Ok(vec![None, Some(1)]));
+    }
+}

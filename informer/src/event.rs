@@ -1,15 +1,15 @@
-//! [`Event`], which reports what a change did to a store. The writer makes events, and an informer
-//! passes them to its subscribers.
+//! [`Event`], which tells a subscriber what has happened to an informer's cache.
 
 use std::fmt;
 use std::sync::Arc;
 
-use kinformer_watch::{CacheStatus, Object, Undecodable};
+use crate::store::Outcome;
+use crate::watch::{CacheStatus, Object, Undecodable};
 
 /// Something that happened to a cache. The cache has already changed when an event is seen.
 ///
-/// The variants from `Released` on are *notices*. They come only from an informer, and only to a
-/// subscriber that has asked for notices.
+/// The variants from `Released` on are *notices*. They come only to a subscriber that has asked
+/// for them.
 #[derive(PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Event<T> {
@@ -74,11 +74,8 @@ impl<T> Event<T> {
         }
     }
 
-    /// Not part of the API. For kinformer's subscriber backlogs: drops the decoded value of a
-    /// packed object, so that a queued event takes little memory.
-    #[doc(hidden)]
-    #[must_use]
-    pub fn undecoded(mut self) -> Self {
+    /// Drops the decoded value of a packed object, so that a queued event takes little memory.
+    pub(crate) fn undecoded(mut self) -> Self {
         if let Self::Added(object)
         | Self::Updated { new: object, .. }
         | Self::Deleted { object, .. }
@@ -88,37 +85,21 @@ impl<T> Event<T> {
         }
         self
     }
-
-    pub(crate) fn is_about_undecodable(&self) -> bool {
-        matches!(self, Self::Undecodable(_) | Self::UndecodableGone(_))
-    }
 }
 
-/// Reports the events for `new` replacing `old`. If the uid changed, they are a tombstone and an
-/// add.
-pub(crate) fn describe<T>(
-    old: Option<Object<T>>,
-    new: Object<T>,
-    mut observe: impl FnMut(Event<T>),
-) {
-    match old {
-        None => observe(Event::Added(new)),
-        Some(old) if Object::ptr_eq(&old, &new) => {}
-        Some(old) if old.header().uid() == new.header().uid() => {
-            observe(Event::Updated { old, new });
+impl<T> From<Outcome<T>> for Event<T> {
+    fn from(outcome: Outcome<T>) -> Self {
+        match outcome {
+            Outcome::Added(object) => Self::Added(object),
+            Outcome::Updated { old, new } => Self::Updated { old, new },
+            Outcome::Deleted { object, tombstone } => Self::Deleted {
+                object,
+                tombstone,
+                released: false,
+            },
+            Outcome::Undecodable(state) => Self::Undecodable(state),
+            Outcome::UndecodableGone(state) => Self::UndecodableGone(state),
         }
-        Some(old) => {
-            observe(tombstone(old));
-            observe(Event::Added(new));
-        }
-    }
-}
-
-pub(crate) fn tombstone<T>(object: Object<T>) -> Event<T> {
-    Event::Deleted {
-        object,
-        tombstone: true,
-        released: false,
     }
 }
 

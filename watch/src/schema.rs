@@ -1,4 +1,5 @@
-//! The schema of every built-in kind, parsed from `table.txt` one message at a time, on first use.
+//! The schema of every built-in kind, parsed from `protobuf/table.txt` one message at a time, on
+//! first use. JSON needs it too, for the check of types and for the fields that may be `null`.
 //!
 //! The file is a sorted series of blocks, one for each message: a line `apiVersion:Name`, then a
 //! line `number name type [flag]` for each field. A type is a scalar in lower case, or the name of
@@ -6,13 +7,17 @@
 //! a list, `{}` makes a map, and `+` marks a message whose JSON has `kind` and `apiVersion`. The
 //! flags are the variants of [`Presence`].
 
+#![cfg_attr(not(feature = "protobuf"), allow(dead_code))]
+
 use std::cell::Cell;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{LazyLock, OnceLock};
 
-use super::wire::{Record, bytes_tag, varint_tag};
+use crate::model::resource::split_api_version;
+#[cfg(feature = "protobuf")]
+use crate::protobuf::wire::Record;
 
-const TEXT: &str = include_str!("table.txt");
+const TEXT: &str = include_str!("protobuf/table.txt");
 
 static MESSAGES: LazyLock<Box<[Message]>> = LazyLock::new(|| {
     let blocks = TEXT.split("\n\n").skip(1);
@@ -39,9 +44,14 @@ pub(crate) fn find(api_version: &str, name: &str) -> Option<&'static Message> {
     LAST.get()
 }
 
-pub(crate) fn has_api_version(api_version: &str) -> bool {
+/// Whether the table describes this API version reliably enough to ask the server for protobuf.
+///
+/// That is never so for an alpha version. It may give a field number another name from one release
+/// to the next, and nothing in the bytes would show it.
+pub(crate) fn knows(api_version: &str) -> bool {
+    let (_, version) = split_api_version(api_version);
     let found = MESSAGES.binary_search_by_key(&api_version, |message| message.api_version);
-    found.is_ok()
+    !version.contains("alpha") && found.is_ok()
 }
 
 /// Finds the kind of a resource. The plurals of built-in kinds follow the rules of English.
@@ -135,6 +145,7 @@ impl Layout {
 
     /// The field that a record belongs to, if its number and its wire type are known.
     #[inline]
+    #[cfg(feature = "protobuf")]
     pub(crate) fn field_of(&self, record: Record<'_>) -> Option<&Field> {
         let field = self.field(record.number())?;
         (field.tag == record.tag).then_some(field)
@@ -304,6 +315,16 @@ impl Type {
             _ => bytes_tag(number),
         }
     }
+}
+
+/// The tag of a field that holds a varint.
+pub(crate) const fn varint_tag(number: u32) -> u32 {
+    number << 3
+}
+
+/// The tag of a field that holds a string, bytes or a message.
+pub(crate) const fn bytes_tag(number: u32) -> u32 {
+    number << 3 | 2
 }
 
 const GENERATED: &str = "the table is generated, and a test parses all of it";

@@ -1,0 +1,70 @@
+//! A store whose namespaces come and go: its [`StoreConfig`], and the [`Writers`] that add them.
+
+use std::fmt;
+use std::sync::Arc;
+
+use kinformer_watch::Source;
+
+use crate::Writer;
+use crate::shared::Shared;
+
+/// What a store is told before its first list. See [`Store::with_config`](crate::Store::with_config).
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct StoreConfig {
+    pub(crate) source: Option<Arc<dyn Source>>,
+    #[cfg(feature = "packed")]
+    pub(crate) objects: Option<(kinformer_watch::Resource, bool)>,
+}
+
+impl StoreConfig {
+    /// Names one source for the whole store, which is asked for every catch-up. By default each
+    /// writer's list names its own.
+    pub fn source(mut self, source: Arc<dyn Source>) -> Self {
+        self.source = Some(source);
+        self
+    }
+
+    /// Says what the objects are, and whether a codec packs them without a transform. Then
+    /// [`index_by`](crate::Store::index_by) can check a path while the store is empty.
+    #[cfg(feature = "packed")]
+    pub fn objects(mut self, resource: kinformer_watch::Resource, are_packed: bool) -> Self {
+        self.objects = Some((resource, are_packed));
+        self
+    }
+}
+
+/// The right to add writers to a store, which its readers do not have.
+///
+/// ```
+/// use kinformer_store::watch::{Change, Object, Sink};
+/// use kinformer_store::{Store, StoreConfig};
+///
+/// let (pods, writers) = Store::<serde_json::Value>::with_config(StoreConfig::default());
+/// let mut shop = writers.add(Some("shop"));
+/// let pod = br#"{"metadata": {"namespace": "shop", "name": "web"}}"#;
+/// shop.push(Change::Put(Object::from_json(pod)?));
+/// assert_eq!(pods.len(), 1);
+///
+/// shop.release();
+/// assert!(pods.is_empty());
+/// # Ok::<(), kinformer_store::watch::Error>(())
+/// ```
+pub struct Writers<T>(pub(crate) Arc<Shared<T>>);
+
+impl<T> Writers<T> {
+    /// Adds a namespace, or with `None` all those that have no writer of their own. The store is
+    /// not synced until the new writer has applied a list.
+    ///
+    /// To replace a writer, add the new one and then [`release`](Writer::release) the old. The
+    /// objects stay meanwhile.
+    pub fn add(&self, namespace: Option<&str>) -> Writer<T> {
+        Writer::new(&self.0, namespace)
+    }
+}
+
+impl<T> fmt::Debug for Writers<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Writers").finish_non_exhaustive()
+    }
+}
