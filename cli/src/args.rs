@@ -147,6 +147,9 @@ pub(crate) struct Target {
     /// The kubeconfig context, in place of the current one
     #[arg(long)]
     pub(crate) context: Option<String>,
+    /// The file that says which exec plugins may run, in place of $KUBERC or ~/.kube/kuberc
+    #[arg(long, value_name = "FILE")]
+    pub(crate) kuberc: Option<PathBuf>,
     /// Act as this user or service account
     #[arg(long = "as", value_name = "USER")]
     pub(crate) as_user: Option<String>,

@@ -18,6 +18,7 @@ use crate::{Result, demo};
 /// A client that has signed in, and the flags that narrow each of its queries.
 pub(crate) struct Connection {
     pub(crate) client: Client,
+    /// When the sign-in ended. A person may take minutes over that, so no timeout includes it.
     pub(crate) started: Instant,
     pub(crate) target: Target,
 }
@@ -34,7 +35,6 @@ pub(crate) enum Scope {
 
 impl Connection {
     pub(crate) async fn open(target: &Target) -> Result<Self> {
-        let started = Instant::now();
         let mut config = match target.demo {
             true => Config::new(demo::start().await?),
             false => {
@@ -45,11 +45,11 @@ impl Connection {
             let groups: Vec<_> = target.as_group.iter().map(String::as_str).collect();
             config = config.impersonate(user, &groups);
         }
-        let client = Client::new(config)?;
+        let client = Client::new(config.obey_kuberc(target.kuberc.as_deref())?)?;
         client.sign_in().await?;
         Ok(Self {
             client,
-            started,
+            started: Instant::now(),
             target: target.clone(),
         })
     }

@@ -217,11 +217,14 @@ impl Client {
     /// Like `send`, but retries a few times when the answer has `Retry-After`. A read is retried
     /// after a 429 or a 5xx. A write is retried only after a 429, or if signing in used up its
     /// timeout, since only then is it certain that the server did not act.
-    pub(crate) async fn send_patiently(&self, request: Request<Bytes>) -> Result<Body, Error> {
+    pub(crate) async fn send_patiently(
+        &self,
+        request: Request<Bytes>,
+    ) -> Result<Response<Body>, Error> {
         let mut retries = 0;
         loop {
             let error = match self.send(request.clone()).await {
-                Ok(response) => return Ok(response.into_body()),
+                Ok(response) => return Ok(response),
                 Err(error) => error,
             };
             let is_safe = matches!(
@@ -238,11 +241,6 @@ impl Client {
             }
             retries += 1;
         }
-    }
-
-    /// Fetches a response that is one object or document.
-    pub(crate) async fn document(&self, request: Request<Bytes>) -> Result<Vec<u8>, Error> {
-        read_document(self.send_patiently(request).await?).await
     }
 }
 

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use http::Method;
-use kinformer_testkit::conformance::{ControlPlane, KUBE_FLAGS, Process};
+use kinformer_testkit::{ControlPlane, Process, until};
 
 use crate::etcd::Etcd;
 use crate::programs::asset;
@@ -49,22 +49,21 @@ impl Cluster {
 
     /// The same, with more flags for the API server.
     pub async fn start_with(flavor: Flavor, flags: &[&str]) -> Self {
-        let (program, etcd, own_flags) = match flavor {
-            Flavor::OldEtcd => (asset("kube-apiserver"), asset("etcd"), KUBE_FLAGS),
-            Flavor::WatchList => (asset("kube-apiserver"), go_command("etcd"), KUBE_FLAGS),
-            Flavor::Sharded => (go_command("apiserver"), go_command("etcd"), SHARDED_FLAGS),
+        let plane =
+            |own: &[&str]| ControlPlane::new(&[own, flags].concat()).expect("prepare a cluster");
+        let mut plane = match flavor {
+            Flavor::OldEtcd => plane(&[]),
+            Flavor::WatchList => plane(&[]).with_etcd(go_command("etcd")),
+            Flavor::Sharded => plane(SHARDED_FLAGS)
+                .with_etcd(go_command("etcd"))
+                .with_extension_server(go_command("apiserver")),
         };
-        let mut plane = ControlPlane::new(program, etcd, &[own_flags, flags].concat())
-            .expect("prepare a cluster");
         plane.start_etcd().await.expect("start etcd");
-        let api = Api::new(
-            format!("https://{}", plane.address()),
-            &plane.credentials.ca_pem,
-        );
+        let api = Api::new(format!("https://{}", plane.address()), plane.ca_pem());
         let mut cluster = Self {
             controllers: None,
             etcd: Etcd::at(plane.etcd_address()),
-            api: api.with_token(&plane.credentials.admin_token),
+            api: api.with_token(plane.admin_token()),
             plane,
             flavor,
         };
@@ -90,7 +89,7 @@ impl Cluster {
 
     /// The CA that signed the server's certificate, as PEM.
     pub fn ca_pem(&self) -> &str {
-        &self.plane.credentials.ca_pem
+        self.plane.ca_pem()
     }
 
     /// The same, as a file.
@@ -100,17 +99,17 @@ impl Cluster {
 
     /// The token of the user `admin`, who may do anything.
     pub fn admin_token(&self) -> &str {
-        &self.plane.credentials.admin_token
+        self.plane.admin_token()
     }
 
     /// The token of the user `nobody`, who has been granted nothing.
     pub fn unprivileged_token(&self) -> &str {
-        &self.plane.credentials.unprivileged_token
+        self.plane.unprivileged_token()
     }
 
     /// Signs a client certificate. The group `system:masters` may do anything.
     pub fn client_certificate(&self, user: &str, group: &str) -> Identity {
-        self.plane.credentials.client_certificate(user, group)
+        self.plane.client_certificate(user, group)
     }
 
     /// A kubeconfig file for `admin`, whose one context is `test`.
@@ -151,20 +150,13 @@ impl Cluster {
 
     /// Ends the API server with SIGKILL. etcd runs on.
     pub fn kill(&mut self) {
-        self.plane.api_server = None;
+        self.plane.kill_api_server();
     }
 
     /// Kills the API server if it is running, starts it again, and waits until it is ready.
     pub async fn restart(&mut self) {
-        self.kill();
         let started = self.plane.start_api_server(self.etcd.address()).await;
         started.expect("start the API server");
-        if self.flavor != Flavor::Sharded {
-            self.plane
-                .await_default_namespace()
-                .await
-                .expect("wait for the API server");
-        }
     }
 
     /// Starts kube-controller-manager with these controllers alone, such as `garbagecollector`.
@@ -186,7 +178,7 @@ impl Cluster {
 
     /// Copies etcd's data, without breaking any connection.
     pub fn snapshot(&self) -> Snapshot {
-        Snapshot::of(&self.plane)
+        self.plane.back_up_etcd().expect("back up etcd")
     }
 
     /// Restarts etcd from a snapshot, which takes resourceVersions back too.
@@ -194,7 +186,10 @@ impl Cluster {
     /// A proper restore is [`kill`](Self::kill), this, then [`restart`](Self::restart). An API
     /// server that is left running goes on serving the lost data from its cache.
     pub async fn restore(&mut self, snapshot: &Snapshot) {
-        snapshot.restore(&mut self.plane).await;
+        self.plane
+            .restore_etcd(snapshot)
+            .await
+            .expect("restore etcd");
     }
 
     /// Makes every resourceVersion so far too old, without a restart: open watches of all resources
@@ -211,15 +206,7 @@ impl Cluster {
             let answer = self.api.send(Method::GET, &resume, None).await;
             answer.is_ok_and(|(_, body)| body.contains(r#""code":410"#))
         };
-        let server = self
-            .plane
-            .api_server
-            .as_mut()
-            .expect("the API server is running");
-        server
-            .wait_until(expired)
-            .await
-            .expect("expire the history");
+        until("the history has expired", expired).await;
     }
 
     fn kubeconfig_path(&self, server: SocketAddr) -> PathBuf {

@@ -11,7 +11,6 @@ use tokio::sync::OnceCell;
 use tokio::time::timeout;
 
 use crate::{Collection, Versions};
-use kinformer_testkit::conformance::signal;
 
 /// The longest that any change may take to show, even behind a proxy that buffers.
 const PATIENCE: Duration = Duration::from_secs(180);
@@ -47,7 +46,11 @@ impl Watch {
 
     /// Sends the signal called `name`, such as `STOP`.
     pub fn signal(&self, name: &str) {
-        signal(self.child.id().expect("it is running"), name);
+        let script = format!("kill -{name} {}", self.child.id().expect("it is running"));
+        let status = std::process::Command::new("sh")
+            .args(["-c", &script])
+            .status();
+        assert!(status.expect("run sh").success(), "{script} failed");
     }
 
     /// Reads lines until they add up to `expected`, and returns how long that took.

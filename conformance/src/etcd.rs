@@ -1,20 +1,11 @@
 //! The etcd under an API server, and the ways in which its history can be lost.
 
-use std::fs;
 use std::net::SocketAddr;
-use std::path::Path;
-use std::process::Command;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use kinformer_testkit::conformance::{ControlPlane, ETCD_DATA};
 use serde_json::json;
-use tempfile::TempDir;
 
 use crate::{Api, Metrics, Proxy};
-
-/// A copy of everything that etcd held at one moment.
-#[derive(Debug)]
-pub struct Snapshot(TempDir);
 
 #[derive(Debug)]
 pub(crate) struct Etcd {
@@ -51,30 +42,4 @@ impl Etcd {
         self.gateway.create("/v3/kv/compaction", &compact).await;
         self.proxy.resume();
     }
-}
-
-impl Snapshot {
-    /// Copies etcd's files while its process is paused. They are then as a crash would leave them,
-    /// which etcd can recover from.
-    pub(crate) fn of(plane: &ControlPlane) -> Self {
-        let process = plane.etcd.as_ref().expect("etcd is running");
-        let snapshot = Self(TempDir::new().expect("create a folder"));
-        process.signal("STOP");
-        copy_data(plane.dir(), snapshot.0.path());
-        process.signal("CONT");
-        snapshot
-    }
-
-    pub(crate) async fn restore(&self, plane: &mut ControlPlane) {
-        plane.etcd = None;
-        fs::remove_dir_all(plane.dir().join(ETCD_DATA)).expect("remove etcd's data");
-        copy_data(self.0.path(), plane.dir());
-        plane.start_etcd().await.expect("start etcd");
-    }
-}
-
-fn copy_data(from: &Path, to: &Path) {
-    let mut copy = Command::new("cp");
-    let status = copy.arg("-Rp").arg(from.join(ETCD_DATA)).arg(to).status();
-    assert!(status.expect("run cp").success(), "copy etcd's data");
 }

@@ -8,7 +8,7 @@ use tempfile::TempDir;
 use tokio::net::TcpStream;
 
 use crate::programs::nginx;
-use kinformer_testkit::conformance::{Port, Process};
+use kinformer_testkit::{Port, Process};
 
 /// A running nginx, from [`Cluster::nginx`](crate::Cluster::nginx). Dropping it kills it.
 #[derive(Debug)]

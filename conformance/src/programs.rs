@@ -5,7 +5,6 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
-use kinformer_testkit::conformance;
 use parking_lot::Mutex;
 
 /// The path of kubectl.
@@ -87,5 +86,9 @@ pub(crate) fn nginx() -> PathBuf {
 
 /// The path of a released Kubernetes or etcd binary.
 pub(crate) fn asset(name: &str) -> PathBuf {
-    conformance::asset(name).expect("run this test with conformance/run")
+    let folder = env::var_os("KUBEBUILDER_ASSETS");
+    let folder = folder.expect("KUBEBUILDER_ASSETS is not set; run this test with conformance/run");
+    std::path::absolute(folder)
+        .expect("it is a path")
+        .join(name)
 }

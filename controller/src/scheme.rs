@@ -250,7 +250,7 @@ impl Scheme {
                 }
                 Err(error) => tracing::warn!(%error, "cannot learn which kinds are served"),
             }
-            sleep(REFRESH_INTERVAL + kinds.backoff()).await;
+            sleep(REFRESH_INTERVAL).await;
             let _ = timeout(FOLLOW_INTERVAL - REFRESH_INTERVAL, self.wanted.notified()).await;
         }
     }

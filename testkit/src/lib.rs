@@ -65,10 +65,7 @@ pub use fault::Fault;
 pub use pods::PodGenerator;
 pub use quirk::{Quirk, WatchList};
 #[cfg(all(unix, feature = "real"))]
-pub use real::RealServer;
-#[cfg(all(unix, feature = "real"))]
-#[doc(hidden)]
-pub use real::conformance;
+pub use real::{ControlPlane, EtcdBackup, Identity, Port, Process, RealServer};
 pub use request::{Request, Verb};
 pub use server::{Backup, Server};
 pub use until::{Outcome, until};

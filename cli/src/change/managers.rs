@@ -89,6 +89,9 @@ impl<'a> Evidence<'a> {
             [] if self.old != self.new && steps.iter().any(|s| matches!(s, Step::Position)) => {
                 return None;
             }
+            // Whoever adds a finalizer gains a field, and whoever removes one is not its owner. The
+            // garbage collector ends a foreground delete in that way.
+            [] if path.starts_with("metadata.finalizers") => return None,
             [] => &self.new.iter().collect(),
             _ => &self.touched,
         };

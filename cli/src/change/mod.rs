@@ -18,6 +18,12 @@ const SERVER_FIELDS: [&str; 3] = [
     "metadata.managedFields",
     "metadata.resourceVersion",
 ];
+/// What only a delete changes. It leaves no trace in `managedFields`, though it may also add a
+/// finalizer or set a phase, in a field that has an owner.
+const DELETE_FIELDS: [&str; 2] = [
+    "metadata.deletionGracePeriodSeconds",
+    "metadata.deletionTimestamp",
+];
 /// The times in a condition. A write that moves only these says nothing new.
 const STAMPS: [&str; 4] = [
     ".lastHeartbeatTime",
@@ -68,6 +74,16 @@ impl Change {
             Err(_) => fields.push(ChangedField::whole_object()),
         }
 
+        if fields
+            .iter()
+            .any(|field| DELETE_FIELDS.contains(&field.name.raw()))
+        {
+            fields.iter_mut().for_each(|field| field.writer = None);
+            return Self {
+                fields,
+                writers: Vec::new(),
+            };
+        }
         let of_fields = fields.iter().filter_map(|field| field.writer.clone());
         let mut writers: Vec<_> = evidence.writers().chain(of_fields).collect();
         writers.sort();

@@ -1,8 +1,11 @@
 //! Writes are made on testkit's server, whose `managedFields` are checked against a real one's. Its
 //! clock stands still here, so no entry's time gives the writer away.
 
-use kinformer::client::{Api, Patch};
+use std::time::Duration;
+
+use kinformer::client::{Api, DeleteOptions, Patch, Propagation};
 use kinformer::watch::Resource;
+use kinformer::{Event, Informer, Query};
 use kinformer_testkit::Server;
 use serde_json::{Value, json};
 
@@ -13,7 +16,7 @@ use crate::first_list::Whole;
 struct Pod {
     api: Api<Whole>,
     state: Object<Whole>,
-    _server: Server,
+    server: Server,
 }
 
 impl Pod {
@@ -28,7 +31,7 @@ impl Pod {
         Self {
             state: api.create(&pod).await.unwrap(),
             api,
-            _server: server,
+            server,
         }
     }
 
@@ -95,6 +98,31 @@ async fn a_removal_is_not_blamed_on_a_bystander() {
         pod.write("first", removal).await,
         ["metadata.finalizers[0] ?", "metadata.finalizers[1] ?"]
     );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_foreground_delete_is_not_blamed_on_the_owner_of_a_finalizer() {
+    let mut pod = Pod::new().await;
+    pod.write("operator", json!({"metadata": {"finalizers": ["a.io/a"]}}))
+        .await;
+    let foreground = DeleteOptions::default().propagation(Propagation::Foreground);
+    let (informer, driver) = Informer::<Whole>::new(&pod.server.client(), Query::new("v1", "pods"));
+    tokio::spawn(driver);
+    informer
+        .wait_for_sync(Duration::from_secs(5))
+        .await
+        .unwrap();
+    let mut events = informer.subscribe().backlog(usize::MAX);
+    pod.api.delete("a", &foreground).await.unwrap();
+
+    // The delete adds its finalizer, and the garbage collector removes that again.
+    let mut writers = Vec::new();
+    while writers.len() < 2 {
+        if let Event::Updated { old, new } = events.next().await.unwrap() {
+            writers.push(Change::between(&old, &new).writers);
+        }
+    }
+    assert_eq!(writers, [[], []]);
 }
 
 #[tokio::test(start_paused = true)]

@@ -1,4 +1,4 @@
-//! Weighs one resource's objects: on the wire, in a packed cache, and in a cache of metadata.
+//! Weighs one resource's objects: on the wire, decoded, in a packed cache, and in a cache of metadata.
 //!
 //! A cache's memory is what the allocator gets back when the cache is dropped. That is counted for
 //! each thread, so whatever else the process does meanwhile plays no part.
@@ -24,6 +24,8 @@ pub(super) struct Measurement {
     pub(super) objects: usize,
     pub(super) wire_bytes: usize,
     pub(super) managed_fields_bytes: usize,
+    /// The heap of the objects as `serde_json::Value`s. The command does not know the user's types.
+    pub(super) estimated_decoded_bytes: usize,
     pub(super) packed_bytes: usize,
     pub(super) metadata_bytes: usize,
     /// The keys of the largest objects, with their wire bytes.
@@ -44,7 +46,12 @@ impl Measurement {
         let metadata = metadata_cache(&objects).map_err(|e| format!("measure {resource}: {e}"))?;
 
         let (mut sizes, mut managed_fields_bytes) = (Vec::new(), 0);
+        let mut estimated_decoded_bytes = 0;
         for object in objects {
+            let decoded = object
+                .view::<Value>()
+                .map_err(|e| format!("measure {resource}: {e}"))?;
+            estimated_decoded_bytes += heap_of(decoded);
             let bytes = object.to_bytes();
             managed_fields_bytes += match object.encoding() {
                 Encoding::Protobuf => managed_fields_in_protobuf(&bytes),
@@ -58,6 +65,7 @@ impl Measurement {
             objects: sizes.len(),
             wire_bytes: sizes.iter().map(|(_, size)| size).sum(),
             managed_fields_bytes,
+            estimated_decoded_bytes,
             packed_bytes: heap_of(store),
             metadata_bytes: heap_of(metadata),
             largest: sizes.into_iter().take(LARGEST).collect(),
@@ -79,8 +87,8 @@ fn merged(stores: Vec<Store<Whole>>) -> Store<Whole> {
     }
 }
 
-fn heap_of<T>(store: Store<T>) -> usize {
-    let change = allocation_counter::measure(|| drop(store)).bytes_current;
+fn heap_of<T>(value: T) -> usize {
+    let change = allocation_counter::measure(|| drop(value)).bytes_current;
     usize::try_from(-change).unwrap_or_default()
 }
 

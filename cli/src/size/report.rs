@@ -26,6 +26,7 @@ pub(super) fn text(
         "OBJECTS",
         "WIRE",
         "MANAGEDFIELDS",
+        "DECODED",
         "PACKED",
         "METADATA",
     ];
@@ -57,7 +58,8 @@ pub(super) fn text(
 
     write!(
         out,
-        "\nIn {scope}. PACKED and METADATA are the memory of a cache."
+        "\nIn {scope}. PACKED and METADATA are the memory of a cache.\n\
+         DECODED is an estimate for a cache of whole objects, as kube-rs has."
     )?;
     match all.len() - shown.len() {
         0 => writeln!(out),
@@ -76,6 +78,7 @@ fn row(measurement: &Measurement) -> Vec<String> {
         measurement.objects.to_string(),
         bytes(measurement.wire_bytes),
         format!("{:.0}%", 100.0 * share),
+        format!("~{}", bytes(measurement.estimated_decoded_bytes)),
         bytes(measurement.packed_bytes),
         bytes(measurement.metadata_bytes),
     ]
@@ -88,6 +91,7 @@ fn total(all: &[&Measurement]) -> Measurement {
         objects: sum(|m| m.objects),
         wire_bytes: sum(|m| m.wire_bytes),
         managed_fields_bytes: sum(|m| m.managed_fields_bytes),
+        estimated_decoded_bytes: sum(|m| m.estimated_decoded_bytes),
         packed_bytes: sum(|m| m.packed_bytes),
         metadata_bytes: sum(|m| m.metadata_bytes),
         largest: Vec::new(),

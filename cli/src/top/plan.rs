@@ -13,12 +13,12 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::unfold;
-use kinformer::client::{self, ApiResource, KindEvent};
+use kinformer::client::{self, ApiResource, Discovery};
 use kinformer::watch::Resource;
 use kinformer::{Event, Factory, Informer, Metadata, Query, Subscription};
 use tokio::sync::Semaphore;
 use tokio::task::{AbortHandle, JoinSet};
-use tokio::time::{Instant, interval};
+use tokio::time::{interval, sleep};
 
 use super::board::SharedBoard;
 use super::source::Source;
@@ -37,17 +37,15 @@ const NOISY: [&str; 3] = [
     "leases.coordination.k8s.io",
 ];
 
+/// The resources that can be watched.
+type Served = BTreeMap<Resource, ApiResource>;
+
 pub(super) struct Plan {
     connection: Connection,
     scope: Scope,
     /// What the command line names. If that is nothing, whatever is served is wanted.
     named: Vec<Wanted>,
-    served: BTreeMap<Resource, ApiResource>,
-    /// Until it is complete, the first answer that `follow` gets from discovery.
-    first_answer: Option<BTreeMap<Resource, ApiResource>>,
-    /// Until when the last failure of discovery is shown, and its cause. An answer that changes
-    /// nothing gives no event, so a failure is taken to be over once it is not repeated in time.
-    discovery_failure: Option<(Instant, String)>,
+    served: Served,
     /// The informer of the namespaces that a selector matches, and the factory that runs it.
     namespaces: Option<(Informer<Metadata>, Factory)>,
     board: SharedBoard,
@@ -66,8 +64,6 @@ impl Plan {
     ) -> Result<Self> {
         let discovery = connection.discover().await?;
         let named = resources::resolve(&discovery, words)?;
-        let served =
-            resources::watchable(&discovery).map(|api| (api.resource().clone(), api.clone()));
         for (api_version, cause) in discovery.failures().filter(|_| named.is_empty()) {
             let failure = Failure::Unavailable(format!("left out {api_version}: {cause}"));
             board.lock().set_trouble(api_version, Some(failure));
@@ -85,9 +81,7 @@ impl Plan {
             connection,
             scope,
             named,
-            served: served.collect(),
-            first_answer: Some(BTreeMap::new()),
-            discovery_failure: None,
+            served: watchable(&discovery),
             namespaces,
             board,
             turns: Arc::new(Semaphore::new(AT_ONCE)),
@@ -106,10 +100,13 @@ impl Plan {
         };
         // As a stream, a request for discovery lives through the turns of the loop.
         let kinds = self.connection.client.follow_discovery(period);
-        let mut kinds = pin!(unfold(kinds, async |mut kinds| {
-            let event = kinds.next().await;
-            Some(((event, period + kinds.backoff()), kinds))
-        }));
+        let mut answers = pin!(unfold(
+            (kinds, Duration::ZERO),
+            async |(mut kinds, pause)| {
+                sleep(pause).await;
+                Some((kinds.refresh().await.map(watchable), (kinds, period)))
+            }
+        ));
         let mut namespaces = self
             .namespaces
             .as_ref()
@@ -119,7 +116,7 @@ impl Plan {
         let mut is_stale = false;
         loop {
             tokio::select! {
-                Some((event, pause)) = kinds.next() => is_stale |= self.learn(event, pause),
+                Some(answer) = answers.next() => is_stale |= self.learn(answer),
                 () = membership_change(&mut namespaces) => is_stale = true,
                 Some(ended) = self.tasks.join_next() => {
                     if let Some(panic) = ended.err().and_then(|error| error.try_into_panic().ok()) {
@@ -136,36 +133,23 @@ impl Plan {
         }
     }
 
-    /// Returns whether what is served may have changed. Discovery is next asked after `pause`.
-    fn learn(&mut self, event: Result<KindEvent, client::Error>, pause: Duration) -> bool {
-        let served = self.first_answer.as_mut().unwrap_or(&mut self.served);
-        match event {
-            Ok(KindEvent::Added(api)) => {
-                (self.board.lock()).set_trouble(api.resource().api_version(), None);
-                served.insert(api.resource().clone(), api);
-            }
-            Ok(KindEvent::Removed(api)) => _ = served.remove(api.resource()),
-            Ok(KindEvent::Synced) => {
-                self.served = std::mem::take(served);
-                self.first_answer = None;
-            }
-            Ok(_) => return false,
-            Err(error) => {
-                self.discovery_failure = Some((
-                    Instant::now() + pause + DISCOVERY_PERIOD / 2,
-                    error.to_string(),
-                ));
-                return false;
-            }
+    /// Returns whether what is served has changed.
+    fn learn(&mut self, answer: Result<Served, client::Error>) -> bool {
+        let mut board = self.board.lock();
+        let failure = answer.as_ref().err().map(ToString::to_string);
+        board.set_trouble("discovery", failure.map(Failure::Unavailable));
+        let Some(served) = answer.ok().filter(|served| *served != self.served) else {
+            return false;
+        };
+        for resource in served.keys() {
+            board.set_trouble(resource.api_version(), None);
         }
+        self.served = served;
         true
     }
 
     /// Publishes the plan's own troubles, and fails if there is no point in going on.
     fn check(&self) -> Result {
-        let discovery = (self.discovery_failure.as_ref())
-            .filter(|(until, _)| Instant::now() < *until)
-            .map(|(_, cause)| Failure::Unavailable(cause.clone()));
         let stats = self
             .namespaces
             .as_ref()
@@ -173,7 +157,6 @@ impl Plan {
         let namespaces = stats.and_then(|stats| stats.last_error().map(Failure::from));
 
         let mut board = self.board.lock();
-        board.set_trouble("discovery", discovery);
         board.set_trouble("namespaces", namespaces);
         match board.is_hopeless() {
             true => Err(board.coverage().explain_failure().into()),
@@ -222,11 +205,7 @@ impl Plan {
     }
 
     fn wanted(&self) -> Vec<Wanted> {
-        let served = || {
-            self.served
-                .values()
-                .filter(|api| resources::is_watchable(api))
-        };
+        let served = || self.served.values();
         if self.named.is_empty() {
             let is_noisy = |api: &ApiResource| NOISY.contains(&&*api.resource().to_string());
             let implied = served().filter(|api| self.scope.implies(api) && !is_noisy(api));
@@ -241,6 +220,12 @@ impl Plan {
         }
         named
     }
+}
+
+fn watchable(discovery: &Discovery) -> Served {
+    let all = resources::watchable(discovery);
+    all.map(|api| (api.resource().clone(), api.clone()))
+        .collect()
 }
 
 async fn membership_change(namespaces: &mut Option<Subscription<Metadata>>) {

@@ -20,6 +20,8 @@ struct Document<'a> {
     /// Of all objects, also those that were forgotten.
     changes: u64,
     bytes: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    of_unknown_size: Option<u64>,
     relists: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     forgotten: Option<u64>,
@@ -32,8 +34,10 @@ struct ObjectRow<'a> {
     resource: &'a str,
     namespace: &'a str,
     name: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    latest: Option<&'a str>,
     changes: u64,
-    bytes: u64,
+    bytes: Option<u64>,
     managers: Vec<&'a str>,
     fight: bool,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
@@ -66,8 +70,9 @@ pub(super) fn json(out: &mut impl Write, board: &Snapshot) -> io::Result<()> {
             resource: id.resource.raw(),
             namespace: id.namespace.raw(),
             name: id.name.raw(),
+            latest: record.latest.as_ref().map(Name::raw),
             changes: activity.meter.total().changes,
-            bytes: activity.meter.total().bytes,
+            bytes: activity.meter.total().known_bytes(),
             managers: record.managers.names(),
             fight: activity.mark(None) == Some(Mark::Fight),
             flips: activity.mark(None) == Some(Mark::Flips),
@@ -88,6 +93,7 @@ pub(super) fn json(out: &mut impl Write, board: &Snapshot) -> io::Result<()> {
         seconds: board.elapsed.as_millis() as f64 / 1000.0,
         changes: total.changes,
         bytes: total.bytes,
+        of_unknown_size: Some(total.of_unknown_size).filter(|&count| count > 0),
         relists: board.tally.gaps,
         forgotten: Some(board.tally.objects.forgotten()).filter(|&count| count > 0),
         objects: objects.collect(),
@@ -102,7 +108,7 @@ pub(super) fn text(out: &mut impl Write, board: &Snapshot) -> io::Result<()> {
         out,
         "{} and {} in {:.1?}, over {} in {}",
         counted(total.changes, "change"),
-        text::bytes(total.bytes as f64),
+        total.bytes_per(1.0),
         board.elapsed,
         counted(board.coverage.watched, "resource"),
         board.scope,
@@ -145,7 +151,7 @@ fn ranking<'a>(
             Mark::label(activity.mark(None)).into(),
             total.changes.to_string(),
             text::rate(total.changes as f64 / seconds),
-            text::bytes(total.bytes as f64 / seconds),
+            total.bytes_per(seconds),
         ]
     }));
     if rows.len() > 1 {

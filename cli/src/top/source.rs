@@ -1,11 +1,11 @@
 //! Follows one query with a packed informer, and puts each of its changes on the board.
 
 use std::convert::Infallible;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use kinformer::reflector::ErrorKind;
-use kinformer::{Client, Event, Informer, Object, Query};
+use kinformer::{Client, Event, FieldPath, Informer, Object, Query};
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, sleep_until};
 
@@ -14,6 +14,7 @@ use super::coverage::{self, State};
 use super::tally::{FieldWrite, MAX_FIELDS, ObjectId, Verb, Write};
 use crate::change::Change;
 use crate::first_list::{self, Failure, Whole};
+use crate::name::Name;
 
 /// The first and the longest pause after a first list that failed.
 const BACKOFF: (Duration, Duration) = (Duration::from_secs(2), Duration::from_secs(300));
@@ -159,12 +160,32 @@ impl Source {
                 namespace: object.key().namespace().unwrap_or_default().into(),
                 name: object.key().name().into(),
             },
+            family: old.is_none().then(|| family(object)).flatten(),
             verb,
-            bytes: object.to_bytes().len() as u64,
+            bytes: (!is_metadata_only).then(|| object.to_bytes().len() as u64),
             fields: fields.collect(),
             writers: change.writers,
         })
     }
+}
+
+/// What an object has in common with others that are made for the same purpose. A loop that creates
+/// and deletes objects uses each name only twice, so it shows only in the sum.
+fn family(object: &Object<Whole>) -> Option<Name> {
+    static PREFIX: LazyLock<FieldPath> =
+        LazyLock::new(|| "metadata.generateName".parse().expect("it is a path"));
+    let header = object.header();
+    let name = match header.controller().or_else(|| header.owners().next()) {
+        Some(owner) => format!("* of {} {}", owner.kind(), owner.name()),
+        None => {
+            PREFIX
+                .get::<String>(object)
+                .ok()?
+                .filter(|prefix| !prefix.is_empty())?
+                + "*"
+        }
+    };
+    Some(Name::from(&*name))
 }
 
 /// A relist can bring other bytes though nobody wrote, after a change of encoding or of defaults.

@@ -3,6 +3,8 @@
 mod cluster;
 mod group;
 #[cfg(unix)]
+mod plugins;
+#[cfg(unix)]
 mod screen;
 mod size;
 #[cfg(unix)]
@@ -140,24 +142,6 @@ async fn the_selectors_that_shards_prints_split_the_objects_evenly() {
     by_namespace.sort();
     by_uid.sort();
     assert_eq!((by_uid.len(), by_uid), (100, by_namespace));
-}
-
-/// A kubeconfig's credentials are used only over TLS, which testkit lacks. So the sign-in is seen to
-/// end by its own failure, and not by the timeout.
-#[cfg(unix)]
-#[tokio::test]
-async fn a_slow_sign_in_does_not_count_against_the_timeout() {
-    let cluster = Cluster::start().await;
-    let exec = json!({"apiVersion": "client.authentication.k8s.io/v1", "command": "sh", "args": ["-c", "sleep 1; exit 7"]});
-    let kubeconfig = json!({
-        "current-context": "c",
-        "contexts": [{"name": "c", "context": {"cluster": "c", "user": "u"}}],
-        "clusters": [{"name": "c", "cluster": {"server": cluster.server.url().replace("http", "https"), "insecure-skip-tls-verify": true}}],
-        "users": [{"name": "u", "user": {"exec": exec}}],
-    });
-    std::fs::write(&cluster.kubeconfig, kubeconfig.to_string()).unwrap();
-    let (_, _, stderr) = cluster.run("watch pods --once --timeout 100ms").await;
-    assert!(stderr.contains("exit status: 7"), "{stderr}");
 }
 
 #[tokio::test]

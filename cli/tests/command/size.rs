@@ -53,6 +53,10 @@ async fn memory_is_that_of_real_informers() {
         let ratio = line[key].as_f64().unwrap() / expected;
         assert!((0.9..1.1).contains(&ratio), "{key}: {line}, not {expected}");
     }
+    let typed = heap::<k8s_openapi::api::core::v1::Pod>(&cluster.server, pods()).await;
+    let ratio = line["estimated_decoded_bytes"].as_f64().unwrap() / typed;
+    println!("RATIO {ratio}");
+    assert!((0.67..1.5).contains(&ratio), "{line}, not {typed}");
 }
 
 #[tokio::test]

@@ -179,3 +179,63 @@ async fn a_namespace_selector_and_a_label_selector_narrow_it() {
     );
     assert!(report.is_ascii());
 }
+
+#[tokio::test]
+async fn the_size_of_a_secret_is_marked_as_unknown() {
+    let cluster = Cluster::start().await;
+    cluster.create("default", "a");
+    let secret = json!({"metadata": {"name": "big"}});
+    cluster.server.create("secrets", secret).unwrap();
+    for (format, mode) in [("text", "aaaa"), ("json", "bbbb")] {
+        let child = counting(&cluster, &format!("top cm secrets -o {format}")).await;
+        let patch = json!({"data": {"k": mode.repeat(1000)}});
+        cluster.write("x", "secrets", "big", patch).await;
+        cluster.fight("a", 2).await;
+        let report = report(&cluster, child, &["configmaps", "secrets"]).await;
+        if format == "text" {
+            let row = report.lines().find(|line| line.contains("default/big"));
+            assert!(row.unwrap().ends_with(" ?"), "{report}");
+            assert!(report.starts_with("3 changes and >"), "{report}");
+        } else {
+            let report: Value = report.parse().unwrap();
+            assert_eq!(report["objects"][1]["bytes"], Value::Null);
+            assert_eq!(report["bytes"], report["objects"][0]["bytes"]);
+            assert_eq!(report["of_unknown_size"], 1);
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_loop_of_creates_and_deletes_ranks_first_by_owner_or_generate_name() {
+    let cluster = Cluster::start().await;
+    let uid = cluster.create("default", "a")["metadata"]["uid"].take();
+    let owner = json!({"apiVersion": "v1", "kind": "ConfigMap", "name": "a", "uid": uid});
+    let child = counting(&cluster, "top cm -o json").await;
+    cluster.fight("a", 6).await;
+    let owned = (0..5).map(|n| json!({"name": format!("child-{n}"), "ownerReferences": [owner]}));
+    for metadata in owned.chain(vec![json!({"generateName": "job-"}); 4]) {
+        let made = cluster
+            .server
+            .create("configmaps", json!({"metadata": metadata}))
+            .unwrap();
+        let name = made["metadata"]["name"].as_str().unwrap();
+        cluster.server.delete("configmaps", name).unwrap();
+    }
+    cluster.create("default", "last");
+
+    let report: Value = report(&cluster, child, &["configmaps"])
+        .await
+        .parse()
+        .unwrap();
+    let rows = report["objects"].as_array().unwrap().iter();
+    assert_eq!(
+        Value::from_iter(rows.map(|row| json!([row["name"], row["changes"]]))),
+        json!([
+            ["* of ConfigMap a", 10],
+            ["job-*", 8],
+            ["a", 6],
+            ["last", 1]
+        ])
+    );
+    assert_eq!(report["objects"][0]["latest"], "child-4");
+}

@@ -39,7 +39,7 @@ impl<T> Api<T> {
         {
             self.check_scope(is_namespaced(&self.client, &self.resource).await, is_list)?;
         }
-        outcome
+        outcome.map(http::Response::into_body)
     }
 
     fn check_scope(&self, is_namespaced: Option<bool>, is_list: bool) -> Result<(), Error> {

@@ -3,6 +3,7 @@
 
 mod environment;
 mod kubeconfig;
+mod kuberc;
 pub(crate) mod oidc;
 mod plugin;
 mod schema;

@@ -7,6 +7,7 @@ use std::time::Duration;
 use kinformer_watch::Resource;
 use tokio::time::{Instant, sleep};
 
+use super::fetch::{self, Cache};
 use super::{ApiResource, Discovery};
 use crate::{Client, Error};
 
@@ -25,6 +26,7 @@ const MAX_RETRY_AFTER: Duration = Duration::from_secs(300);
 #[derive(Debug)]
 pub struct Kinds {
     client: Client,
+    cache: Cache,
     period: Duration,
     asked: Option<Instant>,
     /// How many requests in a row have failed, and the `Retry-After` of the last.
@@ -53,7 +55,8 @@ pub enum KindEvent {
 impl Client {
     /// Reports the kinds that the server has, and then each one that is added or removed. It asks
     /// the server once every `period`, while [`Kinds::next`] is being awaited. While requests
-    /// fail, the pause doubles, by up to a minute more.
+    /// fail, the pause doubles, by up to a minute more. The requests carry the last `ETag`, so a
+    /// server with aggregated discovery sends nothing while nothing changes.
     pub fn follow_discovery(&self, period: Duration) -> Kinds {
         Kinds::new(self.clone(), period)
     }
@@ -63,6 +66,7 @@ impl Kinds {
     fn new(client: Client, period: Duration) -> Self {
         Self {
             client,
+            cache: Cache::default(),
             period,
             asked: None,
             failures: (0, Duration::ZERO),
@@ -79,6 +83,9 @@ impl Kinds {
     /// makes it again.
     pub async fn next(&mut self) -> Result<KindEvent, Error> {
         loop {
+            if self.events.is_empty() && self.known.is_some() {
+                self.compare();
+            }
             if let Some(event) = self.events.pop_front() {
                 return Ok(event);
             }
@@ -87,22 +94,19 @@ impl Kinds {
             } else {
                 self.period.min(CONFIRMATION)
             };
-            if let Some(asked) = self.asked {
-                let pause = pause.saturating_add(self.backoff());
-                sleep(pause.saturating_sub(asked.elapsed())).await;
-            }
+            self.wait(pause.saturating_add(self.backoff())).await;
             self.refresh().await?;
-            self.compare();
         }
     }
 
-    /// Not part of the API. For kinformer-controller: asks the server now, and returns every
-    /// version of every resource, including those that are missing but do not count as removed yet.
+    /// Asks the server without waiting for the period, and returns the whole picture in place of
+    /// events: every version of every resource, including those that do not count as removed yet.
+    /// After failures it still waits out their backoff, and any `Retry-After`.
     ///
     /// Cancel safety: safe. Nothing changes until the server has answered.
-    #[doc(hidden)]
     pub async fn refresh(&mut self) -> Result<&Discovery, Error> {
-        let answer = self.client.discover().await;
+        self.wait(self.backoff()).await;
+        let answer = fetch::discover(&self.client, &mut self.cache).await;
         self.asked = Some(Instant::now());
         let was_missing = std::mem::take(&mut self.missing);
         self.failures = match &answer {
@@ -134,9 +138,18 @@ impl Kinds {
         Ok(self.known.insert(answer))
     }
 
-    /// Not part of the API. What the latest failures add to the pause before the next request.
-    #[doc(hidden)]
-    pub fn backoff(&self) -> Duration {
+    /// Waits until `pause` after the last request.
+    async fn wait(&self, pause: Duration) {
+        let left = self
+            .asked
+            .map(|asked| pause.saturating_sub(asked.elapsed()));
+        if let Some(left) = left.filter(|left| !left.is_zero()) {
+            sleep(left).await;
+        }
+    }
+
+    /// What the latest failures add to the pause before the next request.
+    fn backoff(&self) -> Duration {
         let (count, retry_after) = self.failures;
         let periods = 2_u32.saturating_pow(count.saturating_sub(1)) - 1;
         let backoff = self.period.saturating_mul(periods).min(MAX_BACKOFF);

@@ -31,11 +31,12 @@ pub struct ApiResource {
 }
 
 impl Client {
-    /// Asks the server which resources it has.
+    /// Asks the server which resources it has. An API version that is down, or takes over 20 s, is
+    /// left out and named in [`Discovery::failures`].
     ///
     /// Cancel safety: safe, since this only reads. Partial results are dropped.
     pub async fn discover(&self) -> Result<Discovery, Error> {
-        fetch::discover(self).await
+        fetch::discover(self, &mut fetch::Cache::default()).await
     }
 
     /// Asks whether the server has a kind. That takes one small request, about its API version alone.
@@ -116,7 +117,8 @@ impl Discovery {
         })
     }
 
-    /// The resource whose objects have this `apiVersion` and `kind`.
+    /// The resource whose objects have this `apiVersion` and `kind`. Of several, it is the one that
+    /// can be listed.
     pub fn resolve_kind(&self, api_version: &str, kind: &str) -> Result<&ApiResource, Error> {
         let wanted = Resource::new(api_version, "");
         let found = self.resources.iter().find(|api| {

@@ -10,7 +10,7 @@ use rcgen::{KeyPair, date_time_ymd};
 use serde_json::json;
 use tokio::net::TcpListener;
 
-use crate::support::pki::{Authority, Pair, authority, params};
+use crate::support::pki::{Authority, Pair, authority, largest_rsa_key, params};
 use crate::support::{echo_with, json};
 
 /// The outcome of one handshake, as the server sees it.
@@ -45,19 +45,20 @@ async fn meet(
 
 #[tokio::test]
 async fn every_kind_of_key_works_for_an_authority_a_server_and_a_client() {
-    for algorithm in [
+    let algorithms = [
         &rcgen::PKCS_ECDSA_P256_SHA256,
         &rcgen::PKCS_ECDSA_P384_SHA384,
         &rcgen::PKCS_ECDSA_P521_SHA512,
         &rcgen::PKCS_ED25519,
         &rcgen::PKCS_RSA_SHA256,
-    ] {
-        let key = KeyPair::generate_for(algorithm).unwrap();
+    ];
+    let keys = algorithms.map(|algorithm| KeyPair::generate_for(algorithm).unwrap());
+    for key in keys.into_iter().chain([largest_rsa_key()]) {
         let same = KeyPair::from_pem(&key.serialize_pem()).unwrap();
         let ca = Authority::root(authority("CA"), same);
         let pair = ca.sign(&params("both", &["127.0.0.1"]), &key);
         let met = meet(&ca, &pair, &ca, Some(&pair)).await;
-        met.unwrap_or_else(|error| panic!("{algorithm:?}: {error}"));
+        met.unwrap_or_else(|error| panic!("{:?}: {error}", key.algorithm()));
     }
 }
 

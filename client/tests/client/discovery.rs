@@ -159,3 +159,23 @@ async fn what_is_not_an_api_server_is_an_error() {
         assert_eq!(client.discover().await.unwrap_err().kind(), kind);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn of_two_resources_of_one_kind_the_one_that_can_be_listed_is_picked() {
+    let document = json!({"versions": ["v1"], "resources": [
+        {"name": "processedtemplates", "kind": "Template", "verbs": ["create"]},
+        {"name": "templates", "kind": "Template", "verbs": ["create", "list", "watch"]},
+    ]});
+    let (client, _) = scripted(move |_| json(200, document.clone()));
+    let discovery = client.discover().await.unwrap();
+    for (found, plural) in [
+        (discovery.resolve_kind("v1", "Template"), "templates"),
+        (discovery.resolve("template"), "templates"),
+        (
+            discovery.resolve("processedtemplates"),
+            "processedtemplates",
+        ),
+    ] {
+        assert_eq!(found.unwrap().resource().plural(), plural);
+    }
+}

@@ -7,6 +7,7 @@ mod chains;
 mod connections;
 mod deadlines;
 mod discovery;
+mod discovery_load;
 #[cfg(unix)]
 mod exec;
 mod kube;

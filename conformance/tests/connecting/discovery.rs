@@ -1,10 +1,14 @@
 //! Names resolve to what kubectl resolves them to, by either form of discovery.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use http::header::ACCEPT;
 use http::{HeaderValue, Request};
 use kinformer_client::{Client, ResponseFuture, Transport};
-use kinformer_conformance::{Cluster, Flavor, kubectl};
+use kinformer_conformance::{Cluster, Collection, Flavor, kubectl};
+use kinformer_testkit::until;
+use parking_lot::Mutex;
 use serde_json::json;
 use tokio::process::Command;
 
@@ -99,4 +103,39 @@ async fn names_resolve_as_in_kubectl_despite_a_broken_group() {
         }
     }
     assert!(faults.is_empty(), "{faults:#?}");
+}
+
+/// Counts the answers that have a document.
+struct Counting(Client, Arc<Mutex<usize>>);
+
+impl Transport for Counting {
+    fn send(&self, request: Request<Bytes>) -> ResponseFuture<'_> {
+        Box::pin(async {
+            let response = self.0.send(request).await?;
+            *self.1.lock() += 1;
+            Ok(response)
+        })
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs conformance/run"]
+async fn polling_downloads_nothing_until_a_kind_is_added() {
+    let (cluster, downloads) = (Cluster::start(Flavor::OldEtcd).await, Arc::default());
+    let client = Client::with_transport(Counting(crate::admin(&cluster), Arc::clone(&downloads)));
+    let mut kinds = client.follow_discovery(std::time::Duration::from_secs(10));
+    until("a poll downloads nothing", async || {
+        *downloads.lock() = 0;
+        assert!(kinds.refresh().await.unwrap().resolve("pods").is_ok());
+        *downloads.lock() == 0
+    })
+    .await;
+    cluster
+        .api()
+        .create_crd(&Collection::definition("Widget"))
+        .await;
+    until("the kind is seen", async || {
+        kinds.refresh().await.unwrap().resolve("widgets").is_ok()
+    })
+    .await;
 }

@@ -80,7 +80,10 @@ async fn top_finds_a_fight_and_stays_small_while_pods_come_and_go(
             plural: "pods",
             object: pod,
         };
-        fight.play(10 * round, "metadata", "labels").await;
+        // More writes than any one owner's pods have come and gone.
+        fight
+            .play(10 * round + count / 20, "metadata", "labels")
+            .await;
         top.line(&[&format!("› pods default/{marker}"), "FIGHT"])
             .await;
         top.line(&["FIGHT metadata.labels.mode  by x, y"]).await;

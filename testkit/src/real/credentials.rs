@@ -9,6 +9,7 @@ use rcgen::{
 };
 
 /// A certificate and its private key.
+#[non_exhaustive]
 pub struct Identity {
     /// The certificate, as PEM.
     pub certificate: String,
@@ -23,13 +24,10 @@ impl fmt::Debug for Identity {
 }
 
 /// Who may reach a cluster.
-pub struct Credentials {
-    /// The token of the user `admin`, who may do anything.
-    pub admin_token: String,
-    /// The token of the user `nobody`, who has been granted nothing.
-    pub unprivileged_token: String,
-    /// The CA that signed the server's certificate.
-    pub ca_pem: String,
+pub(super) struct Credentials {
+    pub(super) admin_token: String,
+    pub(super) unprivileged_token: String,
+    pub(super) ca_pem: String,
     client_ca: Authority,
 }
 
@@ -68,8 +66,7 @@ impl Credentials {
         Ok(credentials)
     }
 
-    /// Signs a client certificate. The group `system:masters` may do anything.
-    pub fn client_certificate(&self, user: &str, group: &str) -> Identity {
+    pub(super) fn client_certificate(&self, user: &str, group: &str) -> Identity {
         let mut params = named(user);
         let subject = &mut params.distinguished_name;
         subject.push(DnType::OrganizationName, group);

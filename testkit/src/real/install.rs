@@ -83,7 +83,7 @@ impl RealServer {
         if service.is_object() {
             webhook["clientConfig"] = json!({
                 "url": format!("https://{}{}", self.webhook_address(), text(&service["path"])),
-                "caBundle": BASE64_STANDARD.encode(&self.plane.credentials.ca_pem),
+                "caBundle": BASE64_STANDARD.encode(self.plane.ca_pem()),
             });
         }
     }

@@ -11,23 +11,16 @@ use std::path::Path;
 
 use kinformer_client::Client;
 
-use self::plane::{ControlPlane, KUBE_FLAGS, asset};
-use self::process::Port;
-
-/// Not part of the API. The parts of [`RealServer`], from which this project's conformance tests
-/// build clusters that they can restart, restore from a backup or put behind a proxy.
-#[doc(hidden)]
-pub mod conformance {
-    pub use super::credentials::{Credentials, Identity};
-    pub use super::plane::{ControlPlane, ETCD_DATA, KUBE_FLAGS, asset};
-    pub use super::process::{PATIENCE, POLL, Port, Process, signal};
-}
+pub use self::credentials::Identity;
+pub use self::plane::{ControlPlane, EtcdBackup};
+pub use self::process::{Port, Process};
 
 /// A real API server with an empty etcd of its own, as envtest starts them.
 ///
 /// Both are killed, and their files removed, when this is dropped, also by a panic. If the test's
 /// process is killed, so are they. No controller runs, so nothing collects garbage or schedules
-/// pods. Do not pause tokio's clock while you use it.
+/// pods. Do not pause tokio's clock while you use it. To restart the server, or to restore its
+/// etcd, use a [`ControlPlane`].
 ///
 /// ```no_run
 /// # async fn test() -> std::io::Result<()> {
@@ -58,16 +51,9 @@ impl RealServer {
     ///
     /// Cancel safety: safe. Dropping the future kills both, and removes their files.
     pub async fn start_with(flags: &[&str]) -> io::Result<Self> {
-        let is_replaced = |default: &str| {
-            let name = default.split('=').next();
-            flags.iter().any(|flag| flag.split('=').next() == name)
-        };
-        let defaults = KUBE_FLAGS.iter().filter(|default| !is_replaced(default));
-        let flags = Vec::from_iter(defaults.chain(flags).copied());
-        let mut plane = ControlPlane::new(asset("kube-apiserver")?, asset("etcd")?, &flags)?;
+        let mut plane = ControlPlane::new(flags)?;
         plane.start_etcd().await?;
         plane.start_api_server(plane.etcd_address()).await?;
-        plane.await_default_namespace().await?;
         Ok(Self {
             plane,
             webhook_port: Port::reserve()?,

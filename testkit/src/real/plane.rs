@@ -3,7 +3,8 @@
 
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
-use std::{env, io};
+use std::process::Command;
+use std::{env, fs, io};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
@@ -11,11 +12,11 @@ use kinformer_client::{Client, Config};
 use serde_json::json;
 use tempfile::TempDir;
 
-use super::credentials::Credentials;
-use super::process::{Port, Process};
+use super::credentials::{Credentials, Identity};
+use super::process::{Port, Process, run};
 
 /// etcd's data folder, within the cluster's.
-pub const ETCD_DATA: &str = "etcd";
+const ETCD_DATA: &str = "etcd";
 
 const HOW_TO_GET: &str = "set KUBEBUILDER_ASSETS to a folder that has kube-apiserver and etcd. \
     `setup-envtest use -p path` downloads them, and prints such a folder; so is the `bin` of a conda \
@@ -32,7 +33,7 @@ const COMMON_FLAGS: &[&str] = &[
 
 /// The flags for kube-apiserver that an extension API server does not take. They turn
 /// ServiceAccount admission off, since no controller creates the default accounts.
-pub const KUBE_FLAGS: &[&str] = &[
+const KUBE_FLAGS: &[&str] = &[
     "--authorization-mode=RBAC",
     "--allow-privileged",
     "--disable-admission-plugins=ServiceAccount",
@@ -44,47 +45,79 @@ pub const KUBE_FLAGS: &[&str] = &[
 ];
 
 /// A program in `KUBEBUILDER_ASSETS`.
-pub fn asset(name: &str) -> io::Result<PathBuf> {
+fn asset(name: &str) -> io::Result<PathBuf> {
     find(env::var_os("KUBEBUILDER_ASSETS").map(PathBuf::from), name)
 }
 
-/// An API server, its etcd and their files.
+/// A real API server and its etcd, for a test that kills the one or restores the other. Other tests
+/// need only a [`RealServer`](super::RealServer). Dropping it kills both, and removes their files.
+///
+/// ```no_run
+/// # async fn test() -> std::io::Result<()> {
+/// let mut plane = kinformer_testkit::ControlPlane::new(&[])?;
+/// plane.start_etcd().await?;
+/// plane.start_api_server(plane.etcd_address()).await?;
+/// let backup = plane.back_up_etcd()?;
+/// // Let the operator write, and then take those writes away from under it.
+/// plane.kill_api_server();
+/// plane.restore_etcd(&backup).await?;
+/// plane.start_api_server(plane.etcd_address()).await?;
+/// # Ok(()) }
+/// ```
 #[derive(Debug)]
 pub struct ControlPlane {
     // Fields drop in this order: the server, then its etcd, then their folder.
-    /// The API server, while it runs.
-    pub api_server: Option<Process>,
-    /// etcd, while it runs.
-    pub etcd: Option<Process>,
+    api_server: Option<Process>,
+    etcd: Option<Process>,
     dir: TempDir,
-    /// Its certificates and tokens.
-    pub credentials: Credentials,
-    programs: [PathBuf; 2],
+    credentials: Credentials,
+    /// A server to run in place of the `kube-apiserver` in `KUBEBUILDER_ASSETS`.
+    extension: Option<PathBuf>,
+    /// The same for its `etcd`.
+    etcd_program: Option<PathBuf>,
     flags: Vec<String>,
     /// The API server's, and etcd's for clients and for peers.
     ports: [Port; 3],
 }
 
+/// All that the etcd of a [`ControlPlane`] held at one moment.
+#[derive(Debug)]
+pub struct EtcdBackup(TempDir);
+
 impl ControlPlane {
-    /// Makes the files and reserves the ports. It starts nothing.
-    pub fn new(api_server: PathBuf, etcd: PathBuf, flags: &[&str]) -> io::Result<Self> {
+    /// Makes the files and reserves the ports for the `kube-apiserver` and `etcd` in
+    /// `KUBEBUILDER_ASSETS`. It starts nothing. Each flag replaces the API server's of that name.
+    pub fn new(flags: &[&str]) -> io::Result<Self> {
         let dir = TempDir::with_prefix("kinformer-cluster-")?;
         Ok(Self {
             api_server: None,
             etcd: None,
             credentials: Credentials::generate(dir.path())?,
             dir,
-            programs: [api_server, etcd],
-            flags: COMMON_FLAGS
-                .iter()
-                .chain(flags)
-                .map(|&flag| flag.into())
-                .collect(),
+            extension: None,
+            etcd_program: None,
+            flags: flags.iter().map(|&flag| flag.into()).collect(),
             ports: [Port::reserve()?, Port::reserve()?, Port::reserve()?],
         })
     }
 
-    /// The folder in which the servers run.
+    /// Runs the etcd at this absolute path.
+    #[must_use]
+    pub fn with_etcd(mut self, program: impl Into<PathBuf>) -> Self {
+        self.etcd_program = Some(program.into());
+        self
+    }
+
+    /// Runs the extension API server at this absolute path in place of kube-apiserver. It gets
+    /// kube-apiserver's flags for addresses, TLS, etcd and a token file, and those given to `new`.
+    #[must_use]
+    pub fn with_extension_server(mut self, program: impl Into<PathBuf>) -> Self {
+        self.extension = Some(program.into());
+        self
+    }
+
+    /// The folder in which the servers run. It has their logs, and the API server's `tls.crt`,
+    /// `tls.key` and `ca.crt`.
     pub fn dir(&self) -> &Path {
         self.dir.path()
     }
@@ -112,37 +145,97 @@ impl ControlPlane {
         ];
         let gateway =
             Client::new(Config::new(format!("http://{client}"))).map_err(io::Error::other)?;
-        let process = Process::spawn(&self.programs[1], &args, self.dir(), "etcd.log")?;
+        let program = self
+            .etcd_program
+            .clone()
+            .map_or_else(|| asset("etcd"), Ok)?;
+        self.etcd = None;
+        let process = Process::spawn(&program, &args, self.dir(), "etcd.log")?;
         self.etcd
             .insert(process)
             .wait_until(|| serves(&gateway, "/health"))
             .await
     }
 
-    /// Starts the API server, which reaches etcd at this address, and waits until it is ready.
-    /// Cancelling it ends only the wait.
+    /// Starts or restarts the API server, and waits until it is ready. It reaches etcd at `etcd`,
+    /// which is [`etcd_address`](Self::etcd_address) or a proxy of yours. Cancelling it ends only the wait.
     pub async fn start_api_server(&mut self, etcd: SocketAddr) -> io::Result<()> {
-        let (mut args, client) = (self.flags.clone(), self.client());
+        let (program, own_flags, paths): (_, _, &[_]) = match self.extension.clone() {
+            Some(program) => (program, &[][..], &["/readyz"]),
+            // A controller inside it creates this namespace, and `/readyz` does not wait for that.
+            None => (
+                asset("kube-apiserver")?,
+                KUBE_FLAGS,
+                &["/readyz", "/api/v1/namespaces/default"],
+            ),
+        };
+        let is_replaced = |default: &str| {
+            let name = default.split('=').next();
+            self.flags.iter().any(|flag| flag.split('=').next() == name)
+        };
+        let defaults = own_flags.iter().filter(|default| !is_replaced(default));
+        let mut args = Vec::from_iter(COMMON_FLAGS.iter().chain(defaults).map(ToString::to_string));
+        args.extend(self.flags.clone());
         args.push(format!("--etcd-servers=http://{etcd}"));
         args.push(format!("--secure-port={}", self.address().port()));
-        let process = Process::spawn(&self.programs[0], &args, self.dir(), "apiserver.log")?;
-        self.api_server
-            .insert(process)
-            .wait_until(|| serves(&client, "/readyz"))
-            .await
+
+        self.kill_api_server();
+        let (process, client) = (
+            Process::spawn(&program, &args, self.dir(), "apiserver.log")?,
+            self.client(),
+        );
+        let process = self.api_server.insert(process);
+        for path in paths {
+            process.wait_until(|| serves(&client, path)).await?;
+        }
+        Ok(())
     }
 
-    /// Waits until the namespace `default` exists. A controller inside kube-apiserver creates it,
-    /// and `/readyz` does not wait for that. This is cancel-safe.
-    pub async fn await_default_namespace(&mut self) -> io::Result<()> {
-        let client = self.client();
-        let server = self
-            .api_server
-            .as_mut()
-            .ok_or(io::ErrorKind::NotConnected)?;
-        server
-            .wait_until(|| serves(&client, "/api/v1/namespaces/default"))
-            .await
+    /// Ends the API server with SIGKILL. etcd runs on.
+    pub fn kill_api_server(&mut self) {
+        self.api_server = None;
+    }
+
+    /// Copies etcd's data, without breaking any connection.
+    pub fn back_up_etcd(&self) -> io::Result<EtcdBackup> {
+        let etcd = self
+            .etcd
+            .as_ref()
+            .ok_or_else(|| io::Error::other("etcd has not been started"))?;
+        let backup = EtcdBackup(TempDir::new()?);
+        // While etcd is paused its files are as a crash would leave them, and it recovers from that.
+        etcd.signal("STOP")?;
+        let copied = copy_data(self.dir(), backup.0.path());
+        etcd.signal("CONT").and(copied).map(|()| backup)
+    }
+
+    /// Restarts etcd from a backup, which takes resourceVersions back too. An API server that is
+    /// left running goes on serving the lost data from its cache. Cancelling it ends only the wait.
+    pub async fn restore_etcd(&mut self, backup: &EtcdBackup) -> io::Result<()> {
+        self.etcd = None;
+        fs::remove_dir_all(self.dir().join(ETCD_DATA))?;
+        copy_data(backup.0.path(), self.dir())?;
+        self.start_etcd().await
+    }
+
+    /// The CA that signed the server's certificate, as PEM.
+    pub fn ca_pem(&self) -> &str {
+        &self.credentials.ca_pem
+    }
+
+    /// The token of the user `admin`, who may do anything.
+    pub fn admin_token(&self) -> &str {
+        &self.credentials.admin_token
+    }
+
+    /// The token of the user `nobody`, who has been granted nothing.
+    pub fn unprivileged_token(&self) -> &str {
+        &self.credentials.unprivileged_token
+    }
+
+    /// Signs a client certificate. The group `system:masters` may do anything.
+    pub fn client_certificate(&self, user: &str, group: &str) -> Identity {
+        self.credentials.client_certificate(user, group)
     }
 
     /// A client for `admin`.
@@ -168,6 +261,13 @@ impl ControlPlane {
         });
         format!("{kubeconfig:#}")
     }
+}
+
+fn copy_data(from: &Path, to: &Path) -> io::Result<()> {
+    run(Command::new("cp")
+        .arg("-Rp")
+        .arg(from.join(ETCD_DATA))
+        .arg(to))
 }
 
 async fn serves(client: &Client, path: &'static str) -> bool {

@@ -9,16 +9,18 @@ use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 /// How long a server may take over anything, on a machine busy with other work.
-pub const PATIENCE: Duration = Duration::from_secs(300);
+pub(super) const PATIENCE: Duration = Duration::from_secs(300);
 /// How often to ask whether it is done.
-pub const POLL: Duration = Duration::from_millis(100);
+pub(super) const POLL: Duration = Duration::from_millis(100);
 
 /// A shell script that starts a watchdog in the background and then `exec`s the server. The
 /// watchdog kills their process group once standard input closes. That covers a test that is itself
 /// killed, where no destructor runs.
 const WATCHDOG: &str = r#"exec 3<&0; (read _ <&3; kill -KILL 0) & exec "$@" </dev/null 3<&-"#;
 
-/// A running server. Dropping it sends SIGKILL and waits.
+/// A server that cannot outlive its test, such as a kube-controller-manager beside a
+/// [`ControlPlane`](super::ControlPlane). Dropping it sends SIGKILL and waits. It is also killed if
+/// the test's process is.
 #[derive(Debug)]
 pub struct Process {
     child: Child,
@@ -44,8 +46,8 @@ impl Process {
     }
 
     /// Sends the signal called `name`, such as `STOP`.
-    pub fn signal(&self, name: &str) {
-        signal(self.child.id(), name);
+    pub(super) fn signal(&self, name: &str) -> io::Result<()> {
+        run(Command::new("sh").args(["-c", "kill -$0 $1", name, &self.child.id().to_string()]))
     }
 
     /// Polls until `ready` holds. Fails with the end of the log if the server exits or is too slow.
@@ -87,14 +89,14 @@ impl Drop for Process {
     }
 }
 
-/// Sends the signal called `name` to a child process.
-pub fn signal(id: u32, name: &str) {
-    let script = format!("kill -{name} {id}");
-    let status = Command::new("sh").args(["-c", &script]).status();
-    assert!(status.expect("run sh").success(), "{script} failed");
+pub(super) fn run(command: &mut Command) -> io::Result<()> {
+    match command.status()? {
+        status if status.success() => Ok(()),
+        status => Err(io::Error::other(format!("{command:?} ended with {status}"))),
+    }
 }
 
-/// A loopback TCP port that stays ours while its server is down.
+/// A loopback TCP port for a [`Process`]. It stays reserved while that is down.
 ///
 /// It lies below the range that the kernel hands out, and other tests, in any process, leave it
 /// alone because we hold the UDP port of the same number.

@@ -243,7 +243,9 @@ impl Painter<'_> {
         let (mut lines, now) = (self.prose(&record.summary()), Some(self.board.now()));
         if id.resource.raw() == "secrets" {
             lines.extend(
-                self.prose("Only its metadata is read, so changes to its data have no path."),
+                self.prose(
+                    "Only its metadata is read, so changes to its data have no path or size.",
+                ),
             );
         }
         let room = self.width.saturating_sub(INDENT);
@@ -302,7 +304,7 @@ impl Painter<'_> {
         let seconds = elapsed.clamp(1.0, f64::from(WINDOW - 1) + elapsed.fract());
         [
             text::rate(amount.changes as f64 / seconds),
-            text::bytes(amount.bytes as f64 / seconds),
+            amount.bytes_per(seconds),
         ]
     }
 }

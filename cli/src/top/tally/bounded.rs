@@ -47,6 +47,10 @@ impl<K: Ord, V, const LIMIT: usize> Bounded<K, V, LIMIT> {
         self.entries.get(key)
     }
 
+    pub(super) fn get_mut(&mut self, key: &K) -> Option<&mut V> {
+        self.entries.get_mut(key)
+    }
+
     pub(super) fn len(&self) -> usize {
         self.entries.len()
     }

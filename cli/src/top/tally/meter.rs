@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::iter::Sum;
 
 use super::Second;
+use crate::text;
 
 /// The seconds that rates and graphs cover.
 pub(crate) const WINDOW: Second = 60;
@@ -11,7 +12,26 @@ pub(crate) const WINDOW: Second = 60;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Amount {
     pub(crate) changes: u64,
+    /// Of the changes whose size is known.
     pub(crate) bytes: u64,
+    /// The changes of which only the metadata was read.
+    pub(crate) of_unknown_size: u64,
+}
+
+impl Amount {
+    /// `None` if the size of no change is known.
+    pub(crate) fn known_bytes(self) -> Option<u64> {
+        (self.bytes > 0 || self.of_unknown_size == 0).then_some(self.bytes)
+    }
+
+    /// The bytes for each of `seconds`. It has `>` before it if some are unknown, or is `?` if all are.
+    pub(crate) fn bytes_per(self, seconds: f64) -> String {
+        let mark = if self.of_unknown_size > 0 { ">" } else { "" };
+        match self.known_bytes() {
+            Some(bytes) => format!("{mark}{}", text::bytes(bytes as f64 / seconds)),
+            None => "?".into(),
+        }
+    }
 }
 
 #[derive(Clone, Default)]
@@ -22,8 +42,12 @@ pub(crate) struct Meter {
 }
 
 impl Meter {
-    pub(super) fn add(&mut self, bytes: u64, now: Second) {
-        let write = Amount { changes: 1, bytes };
+    pub(super) fn add(&mut self, bytes: Option<u64>, now: Second) {
+        let write = Amount {
+            changes: 1,
+            bytes: bytes.unwrap_or(0),
+            of_unknown_size: bytes.is_none().into(),
+        };
         self.total = [self.total, write].into_iter().sum();
         while (self
             .seconds
@@ -79,6 +103,7 @@ impl Sum for Amount {
         amounts.fold(Self::default(), |sum, amount| Self {
             changes: sum.changes + amount.changes,
             bytes: sum.bytes + amount.bytes,
+            of_unknown_size: sum.of_unknown_size + amount.of_unknown_size,
         })
     }
 }

@@ -61,9 +61,12 @@ pub(super) struct ObjectId {
 /// One watch event.
 pub(super) struct Write {
     pub(super) object: ObjectId,
+    /// For a create or a delete, the row that counts it together with those of its siblings.
+    pub(super) family: Option<Name>,
     pub(super) verb: Verb,
-    /// The size of the object on the wire, which the server sends to each of its watchers.
-    pub(super) bytes: u64,
+    /// The size of the object on the wire, which the server sends to each of its watchers. It is
+    /// unknown if only the metadata is watched.
+    pub(super) bytes: Option<u64>,
     pub(super) fields: Vec<FieldWrite>,
     pub(super) writers: Vec<Name>,
 }
@@ -112,6 +115,8 @@ pub(super) struct Record {
     creates: u64,
     deletes: u64,
     pub(super) has_unknown_writer: bool,
+    /// In a family's record, the name that came or went last.
+    pub(super) latest: Option<Name>,
 }
 
 /// The managers that wrote last, least recent first.
@@ -122,14 +127,18 @@ impl Tally {
     pub(super) fn record(&mut self, write: &Write, now: Second) {
         let id = &write.object;
         self.make_room_for_fields(now);
-        let record = self.objects.entry(id.clone(), now);
-        let fields_before = record.fields.len();
-        record.creates += u64::from(write.verb == Verb::Create);
-        record.deletes += u64::from(write.verb == Verb::Delete);
-        if matches!(write.verb, Verb::Create | Verb::Delete) {
+        if matches!(write.verb, Verb::Create | Verb::Delete)
+            && let Some(record) = self.objects.get_mut(id)
+        {
             // A name's new holder starts over, and that is no flip.
             record.fields.values_mut().for_each(Field::start_over);
         }
+        let name = write.family.as_ref().unwrap_or(&id.name).clone();
+        let record = self.objects.entry(ObjectId { name, ..id.clone() }, now);
+        record.latest = write.family.is_some().then(|| id.name.clone());
+        let fields_before = record.fields.len();
+        record.creates += u64::from(write.verb == Verb::Create);
+        record.deletes += u64::from(write.verb == Verb::Delete);
         let mut mark = None;
         for field in &write.fields {
             let own = record
@@ -227,10 +236,16 @@ impl Record {
         let kinds = kinds.into_iter().filter(|&(count, _)| count > 0);
         let kinds: Vec<_> = kinds.map(|(count, noun)| counted(count, noun)).collect();
         let changes = counted(self.total(), "change");
-        match kinds.is_empty() {
-            true => format!("{changes} by {}", self.managers),
-            false => format!("{changes} ({}) by {}", kinds.join(", "), self.managers),
-        }
+        let kinds = match kinds.is_empty() {
+            true => String::new(),
+            false => format!(" ({})", kinds.join(", ")),
+        };
+        let latest = self.latest.as_ref().map(|name| format!(", last of {name}"));
+        format!(
+            "{changes}{kinds} by {}{}",
+            self.managers,
+            latest.unwrap_or_default()
+        )
     }
 
     /// Fights first, and then those that changed most.

@@ -17,7 +17,8 @@ pub(crate) fn update(name: &str, writer: &str, old: u32, new: u32) -> Write {
     Write {
         object: id(name),
         verb: Verb::Update,
-        bytes: 100,
+        family: None,
+        bytes: Some(100),
         writers: Vec::from_iter(writer.clone()),
         fields: vec![FieldWrite {
             path: "data.mode".into(),
@@ -92,7 +93,7 @@ fn rates_and_graphs_cover_the_last_minute() {
     let mut meter = Meter::default();
     [0, 50, 50, 85, 100]
         .into_iter()
-        .for_each(|now| meter.add(10, now));
+        .for_each(|now| meter.add(Some(10), now));
     let amounts = [
         meter.total(),
         meter.last_minute(100),

@@ -138,6 +138,10 @@ impl Authority {
                     key: both,
                 },
             ),
+            (
+                "RSA of 8192 bits",
+                self.sign(&params(name, &[]), &largest_rsa_key()),
+            ),
             ("Ed25519", issue(&rcgen::PKCS_ED25519)),
             ("RSA in PKCS #8", rsa),
             ("P-256 in PKCS #8", p256),
@@ -152,6 +156,11 @@ pub(crate) fn params(name: &str, hosts: &[&str]) -> CertificateParams {
     let mut params = CertificateParams::new(hosts).unwrap();
     params.distinguished_name.push(DnType::CommonName, name);
     params
+}
+
+/// A key for these tests alone, kept in a file because it takes up to a minute to make.
+pub(crate) fn largest_rsa_key() -> KeyPair {
+    KeyPair::try_from(&include_bytes!("rsa-8192.der")[..]).unwrap()
 }
 
 pub(crate) fn authority(name: &str) -> CertificateParams {
