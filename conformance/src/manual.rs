@@ -9,9 +9,11 @@ macro_rules! pages {
 
 pages! {
     readme: "README.md",
+    connecting: "docs/connecting.md",
     controllers: "docs/controllers.md",
     following: "docs/following.md",
     informers: "docs/informers.md",
+    metrics: "docs/metrics.md",
     migrating: "docs/migrating.md",
     parts: "docs/parts.md",
     scopes: "docs/scopes.md",
