@@ -5,6 +5,7 @@
 //! with it, and the protocol's [`Trust`] falls.
 
 use std::cmp::Ordering;
+use std::collections::HashSet;
 
 use kinformer_watch::{Change, Encoding, Frame, Key, RawObject, ResourceVersion, Snapshot};
 
@@ -27,7 +28,7 @@ pub(crate) struct Feed<T> {
     may_be_partial: bool,
     landmark: Option<Landmark>,
     /// While checks run, the keys that have had an event since they last looked.
-    pub(crate) touched: Option<Vec<Key>>,
+    pub(crate) touched: Option<HashSet<Key>>,
     /// Catch-ups have found these objects to be as they were at these versions, which the watch has
     /// yet to reach. An object that came and went before then must not appear now.
     promises: Vec<(Focus, ResourceVersion)>,
@@ -91,11 +92,17 @@ impl<T> Feed<T> {
 
     /// Notes that the objects of `focus` are as the server had them at `version`.
     pub(crate) fn promise(&mut self, focus: Focus, version: ResourceVersion) {
-        self.promises.retain(|(other, _)| !focus.covers(other));
-        if self.promises.len() < MAX_PROMISES {
-            self.promises.push((focus, version));
-        } else {
-            self.promises = vec![(Focus::default(), version)];
+        // Catch-ups end in any order, so an earlier promise may be for a later version.
+        let is_implied = |(other, at): &(Focus, ResourceVersion)| {
+            focus.covers(other) && at.number() <= version.number()
+        };
+        self.promises.retain(|promise| !is_implied(promise));
+        self.promises.push((focus, version));
+        if self.promises.len() > MAX_PROMISES {
+            let versions = self.promises.drain(..).map(|(_, at)| at);
+            let latest = versions.max_by_key(ResourceVersion::number);
+            self.promises
+                .extend(latest.map(|at| (Focus::default(), at)));
         }
     }
 
@@ -171,15 +178,14 @@ impl<T> Feed<T> {
             anomaly: moved.is_none().then_some(Anomaly::Unversioned),
             is_news: matches!(moved, Some(Ok(_))),
         };
-        // A watch that resumes before a partial version repeats the deletions that have come.
-        let may_repeat = self.may_be_partial && moved == Some(Err(Ordering::Equal));
-        let is_repeat =
-            |a: &Applied<T>| may_repeat && verb == Verb::Deleted && a.prior == Prior::Nothing;
+        // A watch repeats the deletions that have come if it resumes before a partial version, or if
+        // they did not move the position.
+        let may_repeat = verb == Verb::Deleted && moved == Some(Err(Ordering::Equal));
         let Some(Applied {
             change,
             prior,
             sighting,
-        }) = applied.filter(|applied| !is_repeat(applied))
+        }) = applied.filter(|applied| !may_repeat || applied.prior != Prior::Nothing)
         else {
             return Ok(effect);
         };
@@ -208,7 +214,7 @@ impl<T> Feed<T> {
         // The emitted deletion of a departed object has its old version.
         effect.needs_progress = prior == Prior::Departed;
         if let Some(touched) = &mut self.touched {
-            touched.push(sighting.key.clone());
+            touched.insert(sighting.key.clone());
         }
         match moved {
             // A probe skips the events of objects that are not ours, so this one is no landmark.

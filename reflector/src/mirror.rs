@@ -153,7 +153,17 @@ impl<T> Mirror<T> {
     }
 
     /// Makes a complete list the record, and returns it for the sink.
-    pub(crate) fn finish(&mut self, listing: Listing<T>, version: ResourceVersion) -> Snapshot<T> {
+    pub(crate) fn finish(
+        &mut self,
+        mut listing: Listing<T>,
+        version: ResourceVersion,
+    ) -> Snapshot<T> {
+        // A seed's watch may have brought an object's state only after the list did.
+        for position in 0..listing.0.len() {
+            if let Some(entry) = listing.0.get_index_mut2(position) {
+                self.seeds.share(entry);
+            }
+        }
         let (mut objects, mut undecodable) = (Vec::with_capacity(listing.0.len()), Vec::new());
         for entry in &listing.0 {
             objects.extend(entry.last_good().cloned());
@@ -182,12 +192,8 @@ impl<T> Mirror<T> {
         let known = position.map(|position| &emitted.0[position]);
         let neighbour = known.or(emitted.0.last()).map(Entry::header);
         self.seeds.expire(|| raw.resource_version());
-        let seeded = self.seeds.entry(raw.key());
         let (mut entry, prior) = self.decoder.entry(raw, encoding, known, neighbour)?;
-        // The sink may have this very state from a seed, and would take another allocation for a change.
-        if let Some(seeded) = seeded.filter(|seeded| seeded.digest == entry.digest) {
-            entry = seeded;
-        }
+        self.seeds.share(&mut entry);
         let sighting = entry.sighting();
         if !self.decoder.has_labels(&entry) {
             drop(emitted);

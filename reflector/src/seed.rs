@@ -62,6 +62,17 @@ impl<T> Seeds<T> {
         listing.0.get(&key).cloned()
     }
 
+    /// Takes a seed's allocation of this very state. The sink may have that one, and would take another
+    /// for a change.
+    pub(crate) fn share(&self, entry: &mut Entry<T>) {
+        if !self.all.is_empty()
+            && let Some(seeded) = self.entry(entry.header().key().into())
+            && seeded.digest == entry.digest
+        {
+            *entry = seeded;
+        }
+    }
+
     /// Takes a list. The seeds stay only if they have come further, until the watch has too.
     pub(crate) fn listed(&mut self, version: &ResourceVersion) {
         let reached = self.knowledge().1.and_then(|position| position.number());

@@ -80,6 +80,8 @@ pub(crate) async fn periodic_audits_spare_etcd_and_find_only_a_lost_delete(clust
     });
     pods.create("north/lost").await;
     pods.delete("north/lost").await;
+    // Only a later event shows that the deletion is lost, and not late.
+    pods.create("north/later").await;
     let start = Instant::now();
     follower.wait_for(|stats| stats.drifted > 0).await;
     println!("a lost delete was found after {:.1?}", start.elapsed());

@@ -3,6 +3,7 @@
 mod catching_up;
 mod children;
 mod factory;
+mod late;
 mod metrics;
 mod mistakes;
 mod one_off;

@@ -226,6 +226,37 @@ async fn a_lost_history_proves_no_delete_and_no_departure_from_a_selector() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_version_of_another_history_passes_no_write() {
+    let server = Server::new();
+    let backup = server.backup();
+    (0..3).for_each(|n| create(&server, &format!("a/{n}")));
+    let ((sink, mut fifo), (store, mut writer)) = (AtomicFifo::new(), Store::new());
+    tokio::spawn(Reflector::new(&server.client(), maps()).run(sink));
+    let mut take = async || {
+        let mut all = Vec::new();
+        while let Ok(Some(Batch::Changes(changes))) = timeout(MINUTE / 2, fifo.pop()).await {
+            all.extend(changes);
+        }
+        all
+    };
+    (take().await.into_iter()).for_each(|change| writer.push(change));
+
+    // The store has yet to get what followed one restore, when another one undoes that.
+    server.restore(&backup);
+    let mut held = take().await;
+    (0..10).for_each(|n| create(&server, &format!("a/{n}")));
+    held.extend(take().await);
+    fail(&server, MAPS, 503);
+    server.restore(&backup);
+    create(&server, "a/x");
+    let owner = Owner::new(&server, &[&store]);
+    owner.wrote(&ResourceVersion::from(&*server.resource_version()));
+    held.into_iter().for_each(|change| writer.push(change));
+    assert_eq!((store.len(), store.status().history), (10, 1));
+    assert_eq!(owner.wait().await, Err(ErrorKind::Stale));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_write_is_still_awaited_when_all_namespaces_return_before_any_list() {
     let server = Server::new();
     let informer = synced(&server, maps()).await;

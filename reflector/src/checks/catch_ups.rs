@@ -14,10 +14,9 @@ use kinformer_watch::{CacheState, CatchUp, Cause, Goal};
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
-use super::check::{Check, Findings, Standard, Standing};
+use super::Scene;
+use super::check::{Check, Findings, Standing};
 use super::survey::{Focus, Reading};
-use super::{Scene, convict};
-use crate::Error;
 use crate::alarm::Alarm;
 use crate::fault::Fault;
 use crate::timing::{BETWEEN_CATCH_UPS, Backoff, LONG_SETTLING, REACHING, SETTLING};
@@ -163,20 +162,14 @@ impl CatchUps {
         let is_large =
             scene.feed.mirror.listing().0.len() > scene.endpoint.query.page_size as usize;
         let has_version = state == CacheState::Live && scene.protocol.trust.has_version();
-        let turns = self.turns_for(&focus);
-        let reaching = |focus, scene: &mut Scene<'_, T>| {
-            Check::new(
-                (Reading::Version, focus),
-                (Standard::NothingLate, REACHING),
-                turns,
-                scene,
-            )
-        };
         let check = match &first.goal {
             Goal::Version(version) if has_version => {
-                reaching(focus, scene).knowing(version.clone())
+                Check::of_delays(Reading::Version, focus, REACHING, scene).knowing(version.clone())
             }
-            _ if has_version && is_large && focus.name.is_none() => reaching(focus, scene),
+            _ if has_version && is_large && focus.name.is_none() => {
+                Check::of_delays(Reading::Version, focus, REACHING, scene)
+                    .in_turn(self.turns.clone())
+            }
             _ => self.comparison(focus, &requests, scene),
         };
         self.running.push((check, requests));
@@ -190,12 +183,7 @@ impl CatchUps {
         }
         let patience = if is_patient { LONG_SETTLING } else { SETTLING };
         let turns = self.turns_for(&focus);
-        Check::new(
-            (Reading::Consistent, focus),
-            (Standard::NothingLate, patience),
-            turns,
-            scene,
-        )
+        Check::of_delays(Reading::Consistent, focus, patience, scene).in_turn(turns)
     }
 
     fn turns_for(&self, focus: &Focus) -> Option<Arc<Semaphore>> {
@@ -231,16 +219,13 @@ impl CatchUps {
             }
             (_, Ok(findings)) => match findings.standing {
                 Standing::Agreeing => {
-                    let version = findings
-                        .version
-                        .filter(|version| version.number().is_some());
-                    version
-                        .into_iter()
-                        .for_each(|at| scene.feed.promise(check.focus.clone(), at));
+                    if let Some(at) = findings.version.filter(|at| at.number().is_some()) {
+                        scene.feed.promise(check.focus.clone(), at);
+                    }
                     Ok(())
                 }
                 Standing::Passed if findings.lost() == 0 => Ok(()),
-                Standing::Passed | Standing::Ahead => Err(convict(&findings, scene)),
+                Standing::Passed | Standing::Ahead => Err(scene.convict(&findings)),
                 // Nothing shows that an event was lost, so this is no drift.
                 Standing::Late => Err(Fault::Relist),
             },
@@ -262,9 +247,7 @@ impl CatchUps {
 
     fn failed<T>(&mut self, fault: Fault, requests: &Requests, scene: &mut Scene<'_, T>) {
         self.retry_at = Some(Instant::now() + self.backoff.after(&fault));
-        let error = Error::new(&scene.endpoint.query, "catch up with", fault, false);
-        tracing::warn!("{error}");
-        scene.endpoint.monitor.update(|stats| stats.errors += 1);
+        let error = scene.log_failure("catch up with", fault);
         if error.is_refusal() {
             let cause: Cause = Arc::new(error);
             let all = live(requests).chain(live(&self.waiting));

@@ -36,7 +36,7 @@ pub(super) struct Check {
 
 /// What settles a difference.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Standard {
+enum Standard {
     /// Any event for its key, which shows that the watch works. Content is compared too.
     NothingLost,
     /// Only the very uid and version that the server had.
@@ -79,16 +79,41 @@ pub(super) enum Standing {
     Passed,
     /// It has not, but the cache agrees with the survey.
     Agreeing,
-    /// It has stopped short.
+    /// It has stopped short, so what differs may still be on its way.
     Late,
 }
 
 impl Check {
-    /// Starts a check. With `turns`, it first waits for one.
-    pub(super) fn new<T>(
-        (reading, focus): (Reading, Focus),
-        (standard, patience): (Standard, Duration),
-        turns: Option<Arc<Semaphore>>,
+    /// Starts a check of every object for a lost event.
+    pub(super) fn of_losses<T>(
+        reading: Reading,
+        patience: Duration,
+        scene: &mut Scene<'_, T>,
+    ) -> Self {
+        Self {
+            standard: Standard::NothingLost,
+            ..Self::of_delays(reading, Focus::default(), patience, scene)
+        }
+    }
+
+    /// Has the check wait for one of `turns` before it asks the server.
+    pub(super) fn in_turn(mut self, turns: Option<Arc<Semaphore>>) -> Self {
+        if let Some(turns) = turns
+            && let Stage::Asking(survey) = self.stage
+        {
+            self.stage = Stage::Asking(Box::pin(async move {
+                let _turn = turns.acquire().await;
+                survey.await
+            }));
+        }
+        self
+    }
+
+    /// Starts a check that the objects of `focus` are as the server has them.
+    pub(super) fn of_delays<T>(
+        reading: Reading,
+        focus: Focus,
+        patience: Duration,
         scene: &mut Scene<'_, T>,
     ) -> Self {
         let start = scene.feed.position().cloned();
@@ -97,24 +122,17 @@ impl Check {
             _ => start.clone(),
         };
         let (endpoint, limit) = (scene.endpoint.clone(), scene.protocol.options.page_size());
-        let survey = Survey::read(endpoint, (reading, focus.clone()), from, limit);
-        let asking = async move {
-            let _turn = match &turns {
-                Some(turns) => turns.acquire().await.ok(),
-                None => None,
-            };
-            survey.await
-        };
+        let survey = Survey::read(endpoint, reading, focus.clone(), from, limit);
         scene.feed.touched.get_or_insert_default();
         Self {
             reading,
             focus,
             began: Instant::now(),
-            standard,
+            standard: Standard::NothingLate,
             patience,
             start,
             touched: HashSet::new(),
-            stage: Stage::Asking(Box::pin(asking)),
+            stage: Stage::Asking(Box::pin(survey)),
             alarm: Alarm::default(),
         }
     }
@@ -131,7 +149,14 @@ impl Check {
     }
 
     /// Takes the keys that have had an event since the last call.
-    pub(super) fn touch<T>(&mut self, keys: &[Key], scene: &Scene<'_, T>) {
+    pub(super) fn touch<T>(&mut self, keys: &HashSet<Key>, scene: &Scene<'_, T>) {
+        // Changes are progress even at one version. Bookmarks and repeats are not: they may come for ever.
+        if let Stage::Settling(settling) = &mut self.stage
+            && !keys.is_empty()
+            && settling.order(scene.feed.position(), scene).is_some()
+        {
+            settling.progress.1 = Instant::now();
+        }
         if self.reading == Reading::Version {
             return;
         }
@@ -172,9 +197,8 @@ impl Check {
                     let standing = match settling.standing(self.reading, &self.start, scene) {
                         Some(standing) => standing,
                         None => {
-                            ready!(
-                                (self.alarm).poll(cx, settling.idle_since(scene) + self.patience)
-                            );
+                            let deadline = settling.idle_since(scene) + self.patience;
+                            ready!(self.alarm.poll(cx, deadline));
                             Standing::Late
                         }
                     };
@@ -291,8 +315,7 @@ impl Settling {
             self.progress.1 = watch.sent;
             self.has_rewatched = true;
         }
-        let heard = scene.watch.and_then(|watch| watch.heard);
-        heard.map_or(self.progress.1, |at| at.max(self.progress.1)) + lag
+        self.progress.1 + lag
     }
 
     fn order<T>(&self, at: Option<&ResourceVersion>, scene: &Scene<'_, T>) -> Option<Ordering> {

@@ -14,6 +14,7 @@ mod check;
 mod schedule;
 mod survey;
 
+use std::collections::HashSet;
 use std::mem;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
@@ -24,7 +25,7 @@ use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
 use self::catch_ups::CatchUps;
-use self::check::{Check, Findings, Standard, Standing};
+use self::check::{Check, Findings, Standing};
 use self::schedule::Schedule;
 pub(crate) use self::survey::Focus;
 use self::survey::Reading;
@@ -125,7 +126,7 @@ impl Checks {
             let own = self.running.iter_mut().map(|(_, check)| check);
             for check in own.chain(self.catch_ups.running.iter_mut().map(|(check, _)| check)) {
                 check.touch(&keys, scene);
-                scene.feed.touched = Some(Vec::new());
+                scene.feed.touched = Some(HashSet::new());
             }
         }
         self.catch_ups.poll(cx, scene)?;
@@ -271,15 +272,11 @@ impl Checks {
             Reading::Consistent
         };
 
-        let all = |reading| (reading, Focus::default());
         Poll::Ready(match reading {
             Reading::Witness => {
                 self.witnessed = Instant::now();
-                let terms = (Standard::NothingLost, SETTLING);
-                (
-                    Purpose::Witness,
-                    Check::new(all(reading), terms, None, scene),
-                )
+                let check = Check::of_losses(reading, SETTLING, scene);
+                (Purpose::Witness, check)
             }
             Reading::Cached => self.periodic(reading, scene),
             _ => {
@@ -288,20 +285,16 @@ impl Checks {
                     true => Reading::Insistent,
                     false => Reading::Consistent,
                 };
-                let check =
-                    Check::new(all(reading), (Standard::NothingLost, SETTLING), None, scene);
-                (
-                    Purpose::Audit(mem::take(&mut self.waiting), trust.doubts),
-                    check,
-                )
+                let purpose = Purpose::Audit(mem::take(&mut self.waiting), trust.doubts);
+                (purpose, Check::of_losses(reading, SETTLING, scene))
             }
         })
     }
 
     fn periodic<T>(&self, reading: Reading, scene: &mut Scene<'_, T>) -> (Purpose, Check) {
         let patience = (self.schedule.period / 8).clamp(SETTLING, LONG_SETTLING);
-        let (what, turns) = ((reading, Focus::default()), Some(Arc::clone(&self.turns)));
-        let check = Check::new(what, (Standard::NothingLost, patience), turns, scene);
+        let check =
+            Check::of_losses(reading, patience, scene).in_turn(Some(Arc::clone(&self.turns)));
         (Purpose::Periodic, check)
     }
 
@@ -336,9 +329,7 @@ impl Checks {
         // reflector's own list does, so a relist takes its place.
         let is_own = trust.doubt.is_some() || matches!(purpose, Purpose::Periodic);
         let needs_list = is_own && fault.is_in_the_list();
-        let error = Error::new(&scene.endpoint.query, "audit", fault, false);
-        tracing::warn!("{error}");
-        scene.endpoint.monitor.update(|stats| stats.errors += 1);
+        let error = scene.log_failure("audit", fault);
         if let Purpose::Audit(replies, _) = purpose {
             fail(replies, &error);
         }
@@ -381,7 +372,7 @@ impl Checks {
             Answer(findings.audit, replies).send();
             return Ok(());
         }
-        let fault = convict(&findings, scene);
+        let fault = scene.convict(&findings);
         self.repair = Some(Answer(findings.audit, replies));
         Err(fault)
     }
@@ -394,29 +385,45 @@ impl Answer {
     }
 }
 
-/// Counts and reports what a check has found wrong, and returns the fault that leads to the repair.
-fn convict<T>(findings: &Findings, scene: &mut Scene<'_, T>) -> Fault {
-    let (query, audit) = (&scene.endpoint.query, &findings.audit);
-    // Without ordered versions, a watch that is late looks just like one that has lost an event.
-    let is_ordered = scene.protocol.trust.is_ordered();
-    let lost = if is_ordered { findings.lost() } else { 0 };
-    scene.endpoint.monitor.update(|stats| {
-        stats.drifted += lost as u64;
-        stats.amended += findings.amended as u64;
-    });
-    if findings.standing == Standing::Ahead {
-        scene.protocol.trust.convict(Doubt::Diverged);
-    } else if lost > 0 {
-        scene.protocol.trust.convict(Doubt::Contradicted);
-    } else {
-        tracing::info!("{query}: an audit cannot vouch for the cache; listing again");
-        return Fault::Relist;
+impl<T> Scene<'_, T> {
+    /// Counts and reports a check's failed request.
+    fn log_failure(&self, verb: &'static str, fault: Fault) -> Error {
+        let error = Error::new(&self.endpoint.query, verb, fault, false);
+        tracing::warn!("{error}");
+        self.endpoint.monitor.update(|stats| stats.errors += 1);
+        error
     }
-    let [missing, extra, stale] = [&audit.missing, &audit.extra, &audit.stale].map(Vec::len);
-    tracing::warn!(
-        "{query}: {missing} objects are missing, {extra} extra and {stale} stale; listing again"
-    );
-    Fault::Drift
+
+    /// Counts and reports what a check has found wrong, and returns the fault that leads to the repair.
+    fn convict(&mut self, findings: &Findings) -> Fault {
+        let (query, audit) = (&self.endpoint.query, &findings.audit);
+        let trust = &mut self.protocol.trust;
+        // Until a watch has passed the list's version, a late event looks just like a lost one.
+        let lost = if trust.is_ordered() {
+            findings.lost()
+        } else {
+            0
+        };
+        let is_proven = findings.standing != Standing::Late;
+        self.endpoint.monitor.update(|stats| {
+            stats.drifted += if is_proven { lost as u64 } else { 0 };
+            stats.amended += findings.amended as u64;
+        });
+        trust.convict(match findings.standing {
+            Standing::Ahead => Doubt::Diverged,
+            _ if lost == 0 => {
+                tracing::info!("{query}: an audit cannot vouch for the cache; listing again");
+                return Fault::Relist;
+            }
+            Standing::Late => Doubt::Unverified,
+            _ => Doubt::Contradicted,
+        });
+        let [missing, extra, stale] = [&audit.missing, &audit.extra, &audit.stale].map(Vec::len);
+        tracing::warn!(
+            "{query}: {missing} objects are missing, {extra} extra and {stale} stale; listing again"
+        );
+        Fault::Drift
+    }
 }
 
 fn fail(replies: Vec<Reply>, error: &Error) {

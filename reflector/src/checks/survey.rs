@@ -85,7 +85,8 @@ impl Survey {
     /// `position` is the version that the cache has reached, and `limit` the size of a page.
     pub(super) async fn read(
         endpoint: Endpoint,
-        (reading, focus): (Reading, Focus),
+        reading: Reading,
+        focus: Focus,
         position: Option<ResourceVersion>,
         limit: u32,
     ) -> Result<Self, Fault> {

@@ -185,10 +185,7 @@ impl<T, S: Sink<T>> Exchange<T, S> {
         let absence = self.endpoint.monitor.stats().last_heard.unwrap_or_default();
         match probe.run(&self.endpoint, absence).await? {
             Proof::Weak => outcome.ending = Ending::Inconclusive,
-            Proof::Enough => self
-                .endpoint
-                .monitor
-                .heard(self.feed.position(), Instant::now()),
+            Proof::Enough => self.heard(Instant::now()),
         }
         Ok(())
     }
@@ -213,11 +210,8 @@ impl<T, S: Sink<T>> Exchange<T, S> {
         let mut response = if is_list {
             self.endpoint.open(Ask::WatchList { timeout }).await?
         } else {
-            let (endpoint, from) = (
-                self.endpoint.clone(),
-                self.feed.complete_to(self.protocol.trust),
-            );
-            let from = from.as_ref();
+            let from = self.feed.complete_to(self.protocol.trust);
+            let (endpoint, from) = (self.endpoint.clone(), from.as_ref());
             let opening = endpoint.open(Ask::Watch { from, timeout });
             self.attend(Some(&mut watch), opening).await??
         };
@@ -241,9 +235,7 @@ impl<T, S: Sink<T>> Exchange<T, S> {
             outcome.ending = Ending::Early;
         } else if lasted < timeout + MOMENT {
             outcome.ending = Ending::OnTime;
-            self.endpoint
-                .monitor
-                .heard(self.feed.position(), Instant::now());
+            self.heard(Instant::now());
         }
         Ok(())
     }
@@ -302,7 +294,7 @@ impl<T, S: Sink<T>> Exchange<T, S> {
             if effect.needs_progress {
                 self.report.progress(self.feed.position());
             }
-            self.endpoint.monitor.heard(self.feed.position(), arrived);
+            self.heard(arrived);
             self.flush().await?;
             // Do not yield after a chunk's last event: reading the next chunk will probably wait.
             let carries_value = self.endpoint.query.packed && !input.is_empty();
@@ -363,6 +355,11 @@ impl<T, S: Sink<T>> Exchange<T, S> {
             }
         }
         Ok(())
+    }
+
+    /// Notes that the cache followed the server at this moment.
+    fn heard(&self, at: Instant) {
+        self.endpoint.monitor.heard(self.feed.position(), at);
     }
 
     async fn ready(&mut self) -> Result<(), Interrupt> {

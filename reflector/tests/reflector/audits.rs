@@ -25,6 +25,7 @@ async fn an_audit_names_what_was_lost_and_has_repaired_it_when_it_returns() {
     server.delete(MAPS, "extra").unwrap();
     change(&server, "stale");
     (server.amend(MAPS, "amended", json!({"data": {"new": "default"}}))).unwrap();
+    server.bookmark();
 
     let audit = run.control.audit().await.unwrap();
     assert_eq!(

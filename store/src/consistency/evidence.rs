@@ -19,9 +19,10 @@ use tokio::time::Instant;
 use crate::Write;
 use crate::write::{Effect, Target};
 
-/// How long an event that must come is waited for, before the server is asked. A watch that is late
-/// shows a server in trouble, which needs no more requests.
-const SURE_PATIENCE: Duration = Duration::from_secs(30);
+/// How long an event that must come is waited for, after the cache last moved towards it, before the
+/// server is asked. A watch that is late shows a server in trouble, which needs no more requests, and
+/// one that works has a bookmark each minute.
+const SURE_PATIENCE: Duration = Duration::from_secs(75);
 /// The same for an event that may never come. A healthy watch brings it well within this.
 const UNSURE_PATIENCE: Duration = Duration::from_millis(250);
 
@@ -36,7 +37,8 @@ pub(super) struct Pending {
     /// Whether the cache already held a state that looks like the outcome, and may be of a lost
     /// history: the written version while it had no watch, or a later one than an exclusion's.
     has_twin: bool,
-    recorded: Instant,
+    /// The highest version below the write's that the cache was seen at, and since when it has waited.
+    progress: (Option<u128>, Instant),
     pub(super) request: Option<Arc<CatchUp>>,
 }
 
@@ -111,7 +113,7 @@ impl Pending {
             is_selected,
             needed,
             history,
-            recorded: now,
+            progress: (reached, now),
             request: None,
         })
     }
@@ -149,9 +151,9 @@ impl Pending {
     }
 
     /// When to ask for a catch-up, if the cache goes on showing this.
-    pub(super) fn due(&self, sight: &Sight<'_>) -> Instant {
-        let is_passed =
-            self.needed.is_some() && number(&sight.status.version) >= number(&self.write.version);
+    pub(super) fn due(&mut self, sight: &Sight<'_>, now: Instant) -> Instant {
+        let reached = number(&sight.status.version);
+        let is_passed = self.needed.is_some() && reached >= number(&self.write.version);
         let must_come = match (&self.write.effect, sight.held) {
             (Effect::Unknown(lands_by), _) => return *lands_by,
             (Effect::Stored, Some(_)) => {
@@ -160,10 +162,13 @@ impl Pending {
             (_, Some(_)) => !self.has_twin,
             (_, None) => self.is_selected && !is_passed && !sight.is_outside,
         };
-        match must_come && self.history == sight.status.history {
-            true => self.recorded + SURE_PATIENCE,
-            false => self.recorded + UNSURE_PATIENCE,
+        if !must_come || self.history != sight.status.history {
+            return self.progress.1 + UNSURE_PATIENCE;
         }
+        if self.progress.0 < reached && reached < number(&self.write.version) {
+            self.progress = (reached, now);
+        }
+        self.progress.1 + SURE_PATIENCE
     }
 }
 

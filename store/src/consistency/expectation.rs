@@ -93,7 +93,7 @@ impl Expectation {
                 (partition.progress.lock().waiters).listen(partition, cues.collect(), bell)
             });
             let lack = self.inspect(&target, |sight| {
-                let due = (sight.source.is_some()).then(|| pending.due(sight));
+                let due = (sight.source.is_some()).then(|| pending.due(sight, now));
                 (!pending.is_seen(sight)).then(|| (sight.status.clone(), due))
             });
             // The source answers for a namespace without a partition only if it is to get none.
