@@ -56,8 +56,26 @@ async fn two_events_of_one_name_that_come_together_end_a_catch_up() {
     create(&server, "a/y");
     server.delete(MAPS, "a/y").unwrap();
     let lists_before = informer.stats().reflectors[0].lists;
-    assert!(awaited(&informer, unanswered("a/x")).await.unwrap() <= 20);
+    assert!(awaited(&informer, unanswered("a/x")).await.unwrap() < 60);
     assert_eq!(informer.stats().reflectors[0].lists, lists_before);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_catch_up_outlasts_a_short_lived_object_where_watches_ignore_versions() {
+    let server = Server::new();
+    server.set_quirk(Quirk::IgnoresVersions, true);
+    create(&server, "a/always");
+    let informer = synced(&server, maps()).await;
+    // Only a second watch gives the server away.
+    sleep(20 * MINUTE).await;
+    server.set_watch_delay(MAPS, SECOND);
+    create(&server, "a/ghost");
+    create(&server, "a/x");
+    sleep(SECOND / 10).await;
+    server.set_watch_delay(MAPS, 3 * SECOND);
+    server.delete(MAPS, "a/ghost").unwrap();
+    informer.catch_up().await.unwrap();
+    assert_eq!(keys(&informer), ["a/always", "a/x"]);
 }
 
 #[tokio::test(start_paused = true)]

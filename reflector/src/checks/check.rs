@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use kinformer_watch::{Key, ResourceVersion};
+use kinformer_watch::{Key, KeyRef, ResourceVersion};
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
@@ -166,14 +166,19 @@ impl Check {
                 continue;
             };
             // A key that agreed, and changes before the watch has reached the survey, is of an object
-            // that came and went. Without versions there is no telling that from a later change.
-            let is_transient = survey.version.is_some() && scene.protocol.trust.is_ordered();
+            // that came and went. Where events come in any order, only the object's version shows that.
+            let listing = scene.feed.mirror.listing();
+            let is_transient = survey.version.as_ref().is_some_and(|surveyed| {
+                let held = listing.0.get(&KeyRef::from(key));
+                let order =
+                    held.and_then(|held| held.header().resource_version().compare(surveyed));
+                scene.protocol.trust.is_ordered() || order.is_some_and(Ordering::is_le)
+            });
             let served = survey.objects.remove(key).or(is_transient.then_some(None));
-            if let Some(served) = served.filter(|_| self.standard == Standard::NothingLate) {
-                let cached = scene.feed.mirror.listing().fingerprint(key.into());
-                if Likeness::of(cached, served) == Likeness::Different {
-                    survey.objects.insert(key.clone(), served);
-                }
+            if let Some(served) = served.filter(|_| self.standard == Standard::NothingLate)
+                && Likeness::of(listing.fingerprint(key.into()), served) == Likeness::Different
+            {
+                survey.objects.insert(key.clone(), served);
             }
         }
     }
