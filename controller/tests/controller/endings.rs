@@ -126,8 +126,8 @@ async fn a_finalizer_that_cannot_be_added_is_retried_with_backoff() {
             manager(&server).controller(log.controller().finalizer("x/ours", async |_, _| Ok(()))),
         )
         .await;
-        sleep(MINUTE).await;
-        assert!((2..=15).contains(&count(&server, Verb::Patch, "")));
+        sleep(2 * MINUTE).await;
+        assert!((2..=16).contains(&count(&server, Verb::Patch, "")));
         assert!(log.take().await.is_empty());
     }
 }

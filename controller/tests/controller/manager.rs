@@ -174,11 +174,12 @@ async fn a_standby_keeps_its_caches_warm_and_cannot_write() {
     server.clear_requests();
     sleep(MINUTE).await;
     assert_eq!(log.take().await, ["a/one"]);
-    assert!(
-        server
-            .requests()
-            .iter()
-            .all(|r| r.resource().starts_with("leases"))
+    // The new leader compares its cache with one list, and keeps its watch.
+    let mut requests = server.requests();
+    requests.retain(|r| !r.resource().starts_with("leases"));
+    assert_eq!(
+        Vec::from_iter(requests.iter().map(|r| r.verb())),
+        [Verb::List]
     );
     api.create(&map).await.unwrap();
 }

@@ -69,12 +69,14 @@ impl Elector {
     /// A new leader's caches may lack the last leader's writes. So after it has won, every one of
     /// `informers` [catches up](Factory::catch_up), and only then does the fence open.
     pub fn new(informers: &Factory, election: LeaderElection) -> Result<Self, Error> {
+        let (name, timing) = (election.name.clone(), election.timing);
+        let lease = Lease::new(informers.client(), election)?;
         Ok(Self(Arc::new(Inner {
-            name: election.name.clone(),
-            timing: election.timing,
+            name,
+            timing,
             informers: informers.clone(),
-            fence: Fence::new(None, election.timing.margin()),
-            lease: Mutex::new(Some(Lease::new(informers.client(), election)?)),
+            fence: Fence::new(None, timing.margin()),
+            lease: Mutex::new(Some(lease)),
             shards: Mutex::default(),
             is_in_trouble: AtomicBool::new(false),
         })))
