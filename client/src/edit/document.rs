@@ -3,6 +3,7 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;
+use std::sync::LazyLock;
 
 use super::path::Path;
 
@@ -30,6 +31,8 @@ pub(super) struct Types {
     pub(super) structs: Vec<(u32, u32)>,
     /// The fields that a struct has but did not write, by the struct's index in `names`.
     pub(super) omitted: BTreeSet<(u32, &'static str)>,
+    /// The fields, named in the same way, that hold an object inside a `Some`.
+    pub(super) optional: BTreeSet<(u32, &'static str)>,
 }
 
 /// One value of a document.
@@ -200,6 +203,16 @@ impl<'a> Json<'a> {
         self.as_str().unwrap_or_default()
     }
 
+    /// The view of a struct that was skipped for being empty.
+    pub(super) fn emptied() -> Self {
+        static EMPTY: LazyLock<Document<'static>> = LazyLock::new(|| Document::new("{}"));
+        EMPTY.root()
+    }
+
+    fn is_emptied(self) -> bool {
+        std::ptr::eq(self.document, Self::emptied().document)
+    }
+
     /// The name of the Rust struct that it was written from.
     pub(super) fn type_name(self) -> Option<&'static str> {
         Some(self.document.types.names[self.type_index()? as usize])
@@ -324,6 +337,20 @@ impl<'a> Members<'a> {
     pub(super) fn knows(&self, name: &str) -> bool {
         self.get(name).is_some()
             || (self.object).is_some_and(|it| it.omitted().any(|field| field == name))
+    }
+
+    /// Whether a struct that this view has in a field is still there in `after`, which lacks it. That
+    /// is so unless the field is an `Option`: `skip_serializing_if` has only left an empty struct out.
+    pub(super) fn is_emptied(&self, name: &str, after: &Self) -> bool {
+        let is_optional = |parent: Json| {
+            let optional = &parent.document.types.optional;
+            (parent.type_index()).is_none_or(|own| optional.iter().any(|it| *it == (own, name)))
+        };
+        // All that an emptied struct held is empty too.
+        let is_skipped = after.knows(name) || after.object.is_some_and(Json::is_emptied);
+        is_skipped
+            && self.get(name).is_some_and(|it| it.type_name().is_some())
+            && !self.object.is_none_or(is_optional)
     }
 
     fn name(&self, object: Json<'a>, &[start, link, ..]: &[u32; 4]) -> Cow<'a, str> {

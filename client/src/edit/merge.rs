@@ -173,8 +173,20 @@ impl<'a> Walk<'a> {
             // A default that the old type left out has reached the function, and belongs here only
             // if the new type has this field too.
             let is_passed_on = !is_hidden(&name, member, &before) && before.knows(&name);
+            let is_emptied = before.is_emptied(own.map_or(&name, |(own, _)| own), &after);
             self.path.enter_member(name.clone());
-            if view.is_some() {
+            if let Some(after) = self.rest_of_emptied(is_emptied, Some(member), view)? {
+                object.member(&mut self.out, &name);
+                let (original, before) = (Some(member), view);
+                self.write(
+                    Change {
+                        original,
+                        before,
+                        after,
+                    },
+                    false,
+                )?;
+            } else if view.is_some() {
                 self.remove(Some(member), view)?;
             } else if after.knows(&name) && is_passed_on || !is_passed_on && !self.is_dropped() {
                 self.write_member(&object, &name, Some(member));

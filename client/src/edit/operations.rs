@@ -47,6 +47,7 @@ impl<'a> Patch<'_, 'a> {
         let [original, before, after] = self.0.enter_object(change, is_keyed);
         let removed = before.iter().filter(|(name, _)| after.get(name).is_none());
         for (name, _) in after.iter().chain(removed) {
+            let is_emptied = after.get(&name).is_none() && before.is_emptied(&name, &after);
             let after = after.get(&name);
             if after.map(Json::text) == before.get(&name).map(Json::text) {
                 continue;
@@ -56,6 +57,7 @@ impl<'a> Patch<'_, 'a> {
             let name = alias.unwrap_or(name);
             let original = original.get(&name);
             self.0.path.enter_member(name);
+            let after = after.or(self.0.rest_of_emptied(is_emptied, original, before)?);
             // To assign `null` is to remove.
             if let Some(after) = present(after) {
                 let change = Change {

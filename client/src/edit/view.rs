@@ -38,6 +38,8 @@ struct Writer {
     depth: usize,
     /// Where the last `None` was written.
     none_at: Option<usize>,
+    /// Where the last `Some` was.
+    some_at: Option<usize>,
 }
 
 /// An object or a list that is being written.
@@ -140,9 +142,10 @@ impl<'a> ser::Serializer for &'a mut Writer {
     }
 
     fn serialize_some<T: Serialize + ?Sized>(self, value: &T) -> Result<(), Error> {
+        let at = self.out.len();
         value.serialize(&mut *self)?;
         // `Some(None)` is a `null` that is meant.
-        self.none_at = None;
+        (self.none_at, self.some_at) = (None, Some(at));
         Ok(())
     }
 
@@ -249,8 +252,12 @@ impl Compound<'_> {
         }
         self.begin();
         quote(&mut self.writer.out, name);
+        let at = self.writer.out.len() + ":".len();
         if !self.value(value)? {
             self.omit(name);
+        } else if self.writer.some_at == Some(at) && self.writer.out[at..].starts_with('{') {
+            let optional = self.type_index.map(|index| (index, name));
+            self.writer.types.optional.extend(optional);
         }
         Ok(())
     }

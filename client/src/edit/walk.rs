@@ -4,7 +4,7 @@
 use std::borrow::Cow;
 
 use super::aliases::{Aliases, Fits};
-use super::compare::{is_faithful, is_hidden, is_rounded, present};
+use super::compare::{adds, is_faithful, is_hidden, is_rounded, present};
 use super::document::{Json, Members};
 use super::items::{self, Trace};
 use super::moves::{Edit, Moves};
@@ -196,6 +196,22 @@ impl<'a> Walk<'a> {
     ) -> Result<(), Loss> {
         view.into_iter().for_each(|view| self.moves.vacate(view));
         self.account(original, view)
+    }
+
+    /// What a struct that [was emptied](Members::is_emptied) changes to, if removing it would also
+    /// remove fields that its type lacks. Its value may have been moved, so it is accounted for.
+    pub(super) fn rest_of_emptied(
+        &mut self,
+        is_emptied: bool,
+        original: Option<Json<'a>>,
+        view: Option<Json<'a>>,
+    ) -> Result<Option<Json<'a>>, Loss> {
+        let has_more = |(original, view): (Json, Json)| adds(original, view);
+        if !is_emptied || self.conversion.is_some() || !original.zip(view).is_some_and(has_more) {
+            return Ok(None);
+        }
+        self.account(original, view)?;
+        Ok(Some(Json::emptied()))
     }
 
     fn account(&mut self, original: Option<Json<'a>>, view: Option<Json<'a>>) -> Result<(), Loss> {

@@ -115,6 +115,55 @@ async fn modify_gives_up_in_time_and_never_repeats_a_write_that_may_have_landed(
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_struct_that_is_skipped_when_empty_keeps_the_fields_that_it_lacks() {
+    #[derive(Debug, Default, PartialEq, Deserialize, Serialize)]
+    #[serde(default)]
+    struct Parent<T: Default + PartialEq> {
+        #[serde(skip_serializing_if = "is_default")]
+        plain: T,
+        #[serde(skip_serializing_if = "is_default")]
+        optional: Option<Leaf>,
+    }
+    #[derive(Debug, Default, PartialEq, Deserialize, Serialize)]
+    struct Leaf {
+        known: Option<u8>,
+    }
+    fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+        *value == T::default()
+    }
+
+    // An object with very many members is written whole, and not member by member.
+    for padding in [0, 1001] {
+        let server = Server::new();
+        let definition = json!({"metadata": {"name": "things.example.com"}, "spec": {
+            "group": "example.com", "scope": "Namespaced", "names": {"plural": "things", "kind": "Thing"},
+            "versions": [{"name": "v1", "served": true, "storage": true}]}});
+        server
+            .create("customresourcedefinitions", definition)
+            .unwrap();
+        let leaf = json!({"known": 1, "unknown": 2});
+        let mut spec = json!({"plain": {"plain": leaf, "optional": leaf}, "optional": leaf});
+        let mut rest = json!({"plain": {"plain": {"unknown": 2}}});
+        for n in 0..padding {
+            (spec[n.to_string()], rest[n.to_string()]) = (n.into(), n.into());
+        }
+        let thing = json!({"metadata": {"namespace": "a", "name": "t"}, "spec": spec});
+        server.create("things", thing).unwrap();
+
+        let things = Resource::new("example.com/v1", "things");
+        let things = server
+            .client()
+            .api::<Pod<Parent<Parent<Leaf>>>>(things)
+            .namespace("a");
+        things
+            .modify("t", |thing| thing.spec = Parent::default())
+            .await
+            .unwrap();
+        assert_eq!(server.list("things").unwrap()[0]["spec"], rest);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn modify_refuses_to_lose_a_field_or_an_assignment() {
     #[derive(Debug, Deserialize, Serialize)]
     #[serde(rename_all = "camelCase")]
