@@ -92,13 +92,11 @@ impl Guard {
         writes::send(fenced, request, self.permit.takeover(), report).await
     }
 
-    /// A new cache misses no write. One that was answered earlier is in its first list, which is a
-    /// consistent read, and one that is answered later finds it here.
     fn record(&self, attempt: &Attempt, outcome: Outcome<'_>) {
         let Some(journal) = &self.user.journal else {
             return;
         };
-        let caches = self.user.shared.informers.informers_of(attempt.resource());
+        let caches = self.user.shared.informers.informers_after(attempt, outcome);
         if let Some(write) = caches.first().and_then(|_| attempt.describe(outcome)) {
             (caches.iter()).for_each(|cache| journal.record(&self.owner, cache, write.clone()));
         }

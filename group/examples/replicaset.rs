@@ -45,6 +45,8 @@ impl Controller {
         while let Some(work) = self.queue.get().await {
             let key = work.key();
             match self.reconcile(client, key).await {
+                // A write may never cause an event, as when its pod comes and goes unseen.
+                Ok(()) if self.writes.ensure_ready(key).is_err() => self.queue.add(key.clone()),
                 Ok(()) => self.queue.forget(key),
                 Err(error) => {
                     let asked = error.downcast_ref().and_then(client::Error::retry_after);
@@ -64,7 +66,7 @@ impl Controller {
             return Ok(());
         };
         let selector = LabelSelector::from_spec(&set["spec"]["selector"])?;
-        let mut pods = self.pods.owned_by(set.header());
+        let mut pods = self.pods.owned_by(set.header())?;
         pods.retain(|pod| selector.matches(pod.header().labels()) && !pod.header().is_deleting());
 
         let client = self.informers.recording(client, &self.writes, key);

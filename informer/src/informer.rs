@@ -20,7 +20,7 @@ const CONCURRENT_AUDITS: usize = 8;
 /// A cache of what a [`Query`] selects, with any number of subscribers. Clones share it.
 #[doc(alias("SharedInformer", "SharedIndexInformer"))]
 pub struct Informer<T> {
-    hub: Arc<Hub<T>>,
+    pub(crate) hub: Arc<Hub<T>>,
     scope: Scope,
     query: Arc<Query>,
     pub(crate) by_controller: Arc<OnceLock<Index<T, String>>>,

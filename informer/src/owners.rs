@@ -3,7 +3,7 @@
 
 use serde_json::{Value, json};
 
-use crate::watch::{Header, Key};
+use crate::watch::{Header, Key, Undecodable};
 use crate::{Event, Informer, Object};
 
 /// One object, with its kind. An owner reference and an Event both need that, and a [`Header`] lacks it.
@@ -65,13 +65,25 @@ impl<T: Send + Sync + 'static> Informer<T> {
     ///
     /// It goes by uid, through an index that the first call builds. An object in another namespace
     /// than its owner's is left out, since Kubernetes ignores such a reference.
-    pub fn owned_by(&self, owner: &Header) -> Vec<Object<T>> {
+    ///
+    /// It fails if a child does not fit `T`. Leaving that out would have the caller make another.
+    pub fn owned_by(&self, owner: &Header) -> Result<Vec<Object<T>>, Undecodable> {
         let index = self.by_controller.get_or_init(|| {
             (self.store()).index(|child| Some(child.header().controller()?.uid().into()))
         });
-        let (mut children, namespace) = (index.get(owner.uid()), owner.key().namespace());
-        children.retain(|child| namespace.is_none() || child.key().namespace() == namespace);
+        let namespace = owner.key().namespace();
+        let is_beside = |child: &Key| namespace.is_none() || child.namespace() == namespace;
+        let misfit = || {
+            let mut all = self.store().undecodable_owned_by(owner.uid()).into_iter();
+            all.find(|bad| is_beside(bad.header().key()))
+                .map_or(Ok(()), Err)
+        };
+        // Before and after, since a child may be mended or broken between two reads.
+        misfit()?;
+        let mut children = index.get(owner.uid());
+        misfit()?;
+        children.retain(|child| is_beside(child.key()));
         children.sort_unstable_by(|a, b| a.key().cmp(b.key()));
-        children
+        Ok(children)
     }
 }

@@ -93,6 +93,10 @@ pub async fn wait_for_object<T: Cacheable>(
     limit: Duration,
     mut condition: impl FnMut(Option<&Object<T>>) -> bool,
 ) -> Result<Option<Object<T>>, Error> {
+    if name.is_empty() || name.contains('/') {
+        let cause = format!("no object can be named {name:?}; a namespace belongs in the query");
+        return Err(Error::new(ErrorKind::InvalidQuery, &query, cause));
+    }
     let fields = (query.selected_fields().clone()).and_equals("metadata.name", name);
     let query = query.fields(fields);
     // A server may ignore the field selector.

@@ -9,9 +9,10 @@ use crate::{Histogram, WorkQueueStats};
 
 /// One scrape, in Prometheus' text format. Add samples to it, then print it.
 ///
-/// Any text will do for names, help and labels, and none can spoil the scrape. As in
+/// Any text will do for names, help and labels, and none can break the format. As in
 /// kube-state-metrics, a character that a name cannot have becomes `_`, and a label whose name is
-/// then taken gets the suffix `_conflict1`, and so on.
+/// then taken gets the suffix `_conflict1`, and so on. Two samples whose names and labels differ only
+/// in such characters become one series, so tell them apart by a value.
 ///
 /// ```
 /// let mut scrape = kinformer_queue::Scrape::new();

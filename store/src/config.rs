@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use kinformer_watch::Source;
 
@@ -53,13 +54,20 @@ impl StoreConfig {
 pub struct Writers<T>(pub(crate) Arc<Shared<T>>);
 
 impl<T> Writers<T> {
-    /// Adds a namespace, or with `None` all those that have no writer of their own. The store is
-    /// not synced until the new writer has applied a list.
+    /// Adds a writer for a namespace, or with `None` for all. The store is not synced until it has
+    /// applied a list.
     ///
-    /// To replace a writer, add the new one and then [`release`](Writer::release) the old. The
-    /// objects stay meanwhile.
+    /// Writers that overlap write the same objects, and a list through either replaces them all. So
+    /// let them overlap only to replace one: add the new writer, [`release`](Writer::release) the old,
+    /// and drop that before the new one's list. The objects stay meanwhile.
     pub fn add(&self, namespace: Option<&str>) -> Writer<T> {
         Writer::new(&self.0, namespace)
+    }
+
+    /// Says that the store is no longer wanted, though handles to it may remain. Once its writers are
+    /// dropped, no [`ConsistencyStore`](crate::ConsistencyStore) waits for it or fails for it.
+    pub fn retire(&self) {
+        self.0.is_retired.store(true, Ordering::Release);
     }
 }
 

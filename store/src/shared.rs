@@ -1,6 +1,7 @@
 //! The state that a store's readers, writers and index handles share, and the locks on it.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use parking_lot::{Mutex, MutexGuard, RwLock};
 
@@ -18,6 +19,8 @@ pub(crate) struct Shared<T> {
     /// Written only with `indexers` held, and only briefly.
     pub(crate) contents: RwLock<Contents<T>>,
     pub(crate) monitor: Monitor,
+    /// See [`Writers::retire`](crate::Writers::retire).
+    pub(crate) is_retired: AtomicBool,
     /// See [`StoreConfig::objects`].
     #[cfg(feature = "packed")]
     pub(crate) objects: Option<(kinformer_watch::Resource, bool)>,
@@ -29,6 +32,7 @@ impl<T> Shared<T> {
             indexers: Mutex::default(),
             contents: RwLock::default(),
             monitor: Monitor(Arc::new(Partitions::new(config.source))),
+            is_retired: AtomicBool::new(false),
             #[cfg(feature = "packed")]
             objects: config.objects,
         }

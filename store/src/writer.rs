@@ -109,7 +109,9 @@ impl<T> Writer<T> {
     }
 
     /// Takes its namespaces out of the store, with those of their objects that no other writer covers.
-    /// Later changes through it touch no status.
+    ///
+    /// It can still change objects, though no status, so that an old watch keeps them current until
+    /// its successor has listed. It must write nothing after that.
     pub fn release(&mut self) -> Vec<Outcome<T>> {
         let partitions = &self.shared.monitor.0;
         let mut layout = partitions.layout.write();

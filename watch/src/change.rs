@@ -163,6 +163,8 @@ impl Undecodable {
     }
 }
 
+impl std::error::Error for Undecodable {}
+
 impl fmt::Display for Undecodable {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (key, version) = (self.header().key(), self.header().resource_version());

@@ -117,7 +117,7 @@ fn follow_namespaces(namespaces: usize) -> Duration {
     block_on(async {
         let server = Server::new();
         let factory = kinformer::Factory::new(&server.client());
-        let informer = factory.informer::<Metadata>(maps());
+        let informer = factory.informer::<Metadata>(Query::from(maps()));
         let leader = factory.namespaces(Default::default());
         let mut events = informer.subscribe_with_notices();
         for name in names(namespaces) {

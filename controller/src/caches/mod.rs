@@ -235,11 +235,6 @@ impl<T: Cacheable> Cache<T> {
             Some(shard) => shard.field() == ShardField::Namespace && namespace.is_some(),
             None => true,
         };
-        // Kubernetes ignores a reference to an owner in another namespace.
-        let is_owned = |child: &Header| {
-            child.controller().is_some_and(|c| c.uid() == owner.uid())
-                && (namespace.is_none() || child.key().namespace() == namespace)
-        };
         let is_covered = || {
             (namespace.is_none() || self.covers(owner.key().into()))
                 && (self.share.as_ref()).is_none_or(|share| share.covers_children_of(owner))
@@ -251,11 +246,7 @@ impl<T: Cacheable> Cache<T> {
             let message = format!("the cache of {query} may lack objects that {key} owns");
             return Err(Error::new(ErrorKind::OutOfScope, message));
         }
-        let undecodable = self.informer.store().undecodable_owned_by(owner.uid());
-        if let Some(bad) = undecodable.iter().find(|bad| is_owned(bad.header())) {
-            return Err(self.misfit(bad));
-        }
-        Ok(children)
+        children.map_err(|bad| self.misfit(&bad))
     }
 
     /// Whether the namespace of a key that it held has left its scope.

@@ -61,6 +61,7 @@ trait Erased: Any + Send + Sync {
     fn stats(&self) -> Stats;
     fn header(&self, key: &Key) -> Option<Header>;
     fn track_in(&self, writes: &ConsistencyStore);
+    fn retire(&self);
 }
 
 impl<T: Send + Sync + 'static> Erased for Informer<T> {
@@ -84,6 +85,10 @@ impl<T: Send + Sync + 'static> Erased for Informer<T> {
 
     fn track_in(&self, writes: &ConsistencyStore) {
         writes.track(self.query().resource(), self.store());
+    }
+
+    fn retire(&self) {
+        self.hub.writers.retire();
     }
 }
 
@@ -209,6 +214,15 @@ impl<T: Send + Sync + 'static> From<&Informer<T>> for AnyInformer {
 }
 
 impl Entry {
+    /// Stops an informer that is no longer wanted, so that no owner waits for it. One that has
+    /// stopped with its whole factory goes on failing them.
+    pub(super) fn retire(&self) {
+        if matches!(*self.run.lock(), Run::Waiting(_) | Run::Spawned(_)) {
+            self.informer.retire();
+        }
+        self.stop();
+    }
+
     pub(super) fn stop(&self) {
         let run = match &mut *self.run.lock() {
             Run::Elsewhere => return,
@@ -222,7 +236,7 @@ impl Entry {
 
 impl Drop for Entry {
     fn drop(&mut self) {
-        self.stop();
+        self.retire();
     }
 }
 

@@ -18,12 +18,14 @@ use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep_until};
 
 pub use self::handle::{AnyInformer, InUse};
 use self::handle::{Entry, Run};
 pub use self::spec::{CacheSpec, Need};
 use crate::sharding::ShardSelector;
 use crate::watch::{Cacheable, LabelSelector, Resource};
+use crate::writes::{Attempt, Outcome};
 use crate::{Client, Error, Informer, Metadata, Metrics, Query, Stats};
 
 /// Gives everyone who asks for the same type and query the same informer, and so one watch.
@@ -64,6 +66,8 @@ struct State {
     kept: BTreeMap<u64, AnyInformer>,
     sweep_at: usize,
     share: Option<ShardSelector>,
+    /// Until when a write without an answer can still land, by its resource.
+    unsettled: Vec<(Resource, Instant)>,
     phase: Phase,
     /// Notified when a driver fails or panics.
     ended: Arc<Notify>,
@@ -160,7 +164,7 @@ impl Factory {
         let Some(found) = self.informers().into_iter().find(is_it) else {
             return false;
         };
-        found.0.stop();
+        found.0.retire();
         self.state.lock().forget(found.id());
         true
     }
@@ -190,11 +194,12 @@ impl Factory {
         }
     }
 
-    /// Waits until every informer requested so far has synced. The error is that of one which has
-    /// not, with its cause.
+    /// Waits until every informer requested so far has synced, but for the [optional](Need::Optional)
+    /// ones. The error is that of one which has not, with its cause.
     #[doc(alias = "WaitForCacheSync")]
     pub async fn wait_for_sync(&self, timeout: Duration) -> Result<(), Error> {
-        let informers = self.informers();
+        let mut informers = self.informers();
+        informers.retain(|informer| informer.need() > Need::Optional);
         try_join_all(informers.iter().map(|i| i.wait_for_sync(timeout))).await?;
         Ok(())
     }
@@ -230,6 +235,23 @@ impl Factory {
         let mut informers = self.informers();
         informers.retain(|informer| informer.query().resource().is_same(resource));
         informers
+    }
+
+    /// The informers that must show a write before its maker acts again. Call it as the write ends.
+    ///
+    /// One that starts later finds the write in its first list. If the outcome is unknown, that list
+    /// is put off until the write can no longer land.
+    pub fn informers_after(&self, attempt: &Attempt, outcome: Outcome<'_>) -> Vec<AnyInformer> {
+        let resource = attempt.resource();
+        if let Outcome::Unknown { lands_by } = outcome {
+            let (unsettled, now) = (&mut self.state.lock().unsettled, Instant::now());
+            unsettled.retain(|&(_, until)| until > now);
+            match unsettled.iter_mut().find(|(own, _)| own.is_same(resource)) {
+                Some((_, until)) => *until = lands_by.max(*until),
+                None => unsettled.push((resource.clone(), lands_by)),
+            }
+        }
+        self.informers_of(resource)
     }
 
     /// A snapshot of each informer, in order of first request.
@@ -292,7 +314,15 @@ impl State {
                 // The set keeps the tasks of stopped informers until they are joined.
                 while tasks.try_join_next().is_some() {}
                 let ended = Arc::clone(&self.ended);
+                let is_own = |resource: &Resource| resource.is_same(entry.spec.query.resource());
+                let unsettled = self.unsettled.iter().find(|(resource, _)| is_own(resource));
+                let settled = unsettled
+                    .map(|&(_, at)| at)
+                    .filter(|&at| at > Instant::now());
                 let task = async move {
+                    if let Some(settled) = settled {
+                        sleep_until(settled).await;
+                    }
                     // The informer keeps the cause, whether that is an error or a panic.
                     drop(AssertUnwindSafe(driver).catch_unwind().await);
                     ended.notify_waiters();

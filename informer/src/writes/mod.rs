@@ -98,7 +98,7 @@ impl<F: FnOnce(Outcome<'_>)> Drop for Flight<F> {
 impl Factory {
     /// A client that records each write in `writes` under `owner`, also one that is cancelled or gets
     /// no answer. [`wait_ready`](ConsistencyStore::wait_ready) then waits until every informer that this
-    /// factory has of the written resource shows it.
+    /// factory has of the written resource shows it. One that starts later has it in its first list.
     ///
     /// The records have an empty uid. So an owner that is deleted and created again, and meets its
     /// predecessor's children, waits for its predecessor's writes too.
@@ -121,8 +121,7 @@ struct Recording {
 
 impl Recording {
     fn record(&self, attempt: &Attempt, outcome: Outcome<'_>) {
-        let informers = self.factory.informers_of(attempt.resource());
-        // An informer that is made later finds the write in its first list.
+        let informers = self.factory.informers_after(attempt, outcome);
         if let Some(write) = informers.first().and_then(|_| attempt.describe(outcome)) {
             informers.iter().for_each(|any| any.track_in(&self.writes));
             if let Err(error) = (self.writes).wrote_at(&self.owner, "", attempt.resource(), write) {

@@ -140,3 +140,97 @@ async fn a_cache_whose_selector_leaves_a_write_out_is_not_waited_for() {
     writes.wait_ready(&owner, SECOND / 10).await.unwrap();
     assert_eq!(a.store().len(), 1);
 }
+
+/// Creates a map for an owner, and returns whether that was answered.
+async fn create_for(owner: &Key, factory: &Factory, writes: &ConsistencyStore) -> bool {
+    let client = factory.recording(factory.client(), writes, owner);
+    let api = client
+        .api::<Value>(maps().resource().clone())
+        .namespace("a");
+    (api.create(&json!({"metadata": {"generateName": "child-"}}))
+        .await)
+        .is_ok()
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_informer_that_starts_after_a_lost_write_shows_it() {
+    let server = Server::new();
+    let (factory, writes, owner) = (
+        started(&server),
+        ConsistencyStore::new(),
+        Key::new("a", "o"),
+    );
+    server.inject(Verb::Create, Fault::lands_after(10 * SECOND));
+    assert!(!create_for(&owner, &factory, &writes).await);
+
+    let other = factory.informer::<Value>(Query::new("v1", "secrets"));
+    let cache = factory.informer::<Value>(maps());
+    other.wait_for_sync(SECOND).await.unwrap();
+    cache.wait_for_sync(MINUTE).await.unwrap();
+    assert_eq!(cache.store().len(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_unwanted_informer_holds_no_owner_back_but_one_that_was_shut_down_does() {
+    let server = Server::new();
+    let (factory, writes, owner) = (
+        started(&server),
+        ConsistencyStore::new(),
+        Key::new("a", "o"),
+    );
+    let _kept = factory.informer::<Value>(maps());
+    let removed = factory.informer::<Value>(maps().packed());
+    let released = factory.acquire::<Value>(maps().page_size(7), Need::Checked);
+    let _handle = released.store().clone();
+    factory.wait_for_sync(MINUTE).await.unwrap();
+    server.set_watch_delay(MAPS, 3 * SECOND);
+
+    assert!(create_for(&owner, &factory, &writes).await);
+    assert!(factory.remove(&removed));
+    drop(released);
+    writes.wait_ready(&owner, MINUTE).await.unwrap();
+
+    assert!(create_for(&owner, &factory, &writes).await);
+    factory.shutdown().await;
+    drop(factory);
+    assert!(writes.wait_ready(&owner, MINUTE).await.is_err());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_factory_syncs_without_its_optional_informers() {
+    let server = Server::new();
+    let factory = started(&server);
+    fail(&server, MAPS, 403);
+    let _optional = factory.acquire::<Value>(maps(), Need::Optional);
+    factory.wait_for_sync(MINUTE).await.unwrap();
+    let _checked = factory.acquire::<Value>(maps(), Need::Checked);
+    assert!(factory.wait_for_sync(MINUTE).await.is_err());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_child_that_does_not_fit_the_type_is_not_taken_for_missing() {
+    #[derive(Debug, serde::Deserialize)]
+    struct Child {
+        #[serde(rename = "data")]
+        _data: Value,
+    }
+    let server = Server::new();
+    let api = server
+        .client()
+        .api::<Value>(maps().resource().clone())
+        .namespace("a");
+    let owner = api
+        .create(&json!({"metadata": {"name": "o"}}))
+        .await
+        .unwrap();
+    let reference =
+        kinformer::Reference::new("v1", "ConfigMap", owner.header()).controller_reference();
+    let child = json!({"metadata": {"name": "c", "ownerReferences": [reference]}});
+    api.create(&child).await.unwrap();
+
+    let factory = started(&server);
+    let children = factory.informer::<Child>(maps());
+    factory.wait_for_sync(MINUTE).await.unwrap();
+    let misfit = children.owned_by(owner.header()).unwrap_err();
+    assert_eq!(misfit.header().key().name(), "c");
+}

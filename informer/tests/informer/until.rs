@@ -29,6 +29,8 @@ async fn a_wait_for_an_object_watches_it_alone_and_sees_its_absence() {
     let query = maps().fields("metadata.namespace=a".parse().unwrap());
     let client = server.client();
     create(&server, "a/other");
+    let by_key = wait_for_object::<Value>(&client, maps(), "a/other", HOUR, |map| map.is_none());
+    assert!(by_key.await.is_err());
     let mut seen = Vec::new();
     let waiting = wait_for_object::<Value>(&client, query, "one", HOUR, |map| {
         seen.push(map.is_some());

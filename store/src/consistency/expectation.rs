@@ -24,6 +24,8 @@ const MAX_WRITES: usize = 4096;
 pub(super) trait Cache: Send + Sync {
     fn partitions(&self) -> &Partitions;
 
+    fn is_retired(&self) -> bool;
+
     /// Calls `look` with the header under `key`, while no object can change.
     fn look(&self, key: Option<&Key>, look: &mut dyn FnMut(Option<&Header>));
 }
@@ -31,6 +33,10 @@ pub(super) trait Cache: Send + Sync {
 impl<T: Send + Sync> Cache for Shared<T> {
     fn partitions(&self) -> &Partitions {
         &self.monitor.0
+    }
+
+    fn is_retired(&self) -> bool {
+        self.is_retired.load(std::sync::atomic::Ordering::Acquire)
     }
 
     fn look(&self, key: Option<&Key>, look: &mut dyn FnMut(Option<&Header>)) {
@@ -79,9 +85,9 @@ impl Expectation {
     }
 
     /// Drops the writes that are seen, and describes one that remains. It asks for a catch-up if
-    /// that is due. `None` if none remains, or if the store is gone.
+    /// that is due. `None` if none remains, or if the store is gone or retired.
     pub(super) fn check(&mut self, now: Instant, bell: &Arc<Notify>) -> Option<Unmet> {
-        let cache = self.cache.upgrade()?;
+        let cache = self.cache.upgrade().filter(|cache| !cache.is_retired())?;
         loop {
             let (target, mut pending) = self.writes.pop_first()?;
             // Listen before looking, so that no change falls between the two.
