@@ -48,16 +48,13 @@ async fn two_events_of_one_name_that_come_together_end_a_catch_up() {
     let server = Server::new();
     create(&server, "a/x");
     let informer = synced(&server, maps()).await;
-    server.set_quirk(Quirk::BuffersWatches, true);
-    server.disrupt_watches(Fault::close_after(0));
-    sleep(10 * MINUTE).await;
+    server.set_watch_delay(MAPS, 3 * SECOND);
     server.delete(MAPS, "a/x").unwrap();
     create(&server, "a/x");
-    create(&server, "a/y");
-    server.delete(MAPS, "a/y").unwrap();
-    let lists_before = informer.stats().reflectors[0].lists;
-    assert!(awaited(&informer, unanswered("a/x")).await.unwrap() < 60);
-    assert_eq!(informer.stats().reflectors[0].lists, lists_before);
+    // A version that no event has keeps the watch from passing the list.
+    (server.create("secrets", json!({"metadata": {"name": "s"}}))).unwrap();
+    assert_eq!(awaited(&informer, unanswered("a/x")).await.unwrap(), 3);
+    assert_eq!(informer.stats().reflectors[0].lists, 1);
 }
 
 #[tokio::test(start_paused = true)]
@@ -166,4 +163,18 @@ async fn writes_cost_no_list_while_a_late_watch_moves_towards_them() {
         wait.await.unwrap();
     }
     assert_eq!((informer.store().len(), lists(&server).len()), (18, 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_cache_that_keeps_moving_does_not_wait_for_ever_for_a_version_that_was_lost() {
+    let server = Server::new();
+    let informer = synced(&server, maps()).await;
+    let lost = json!({"metadata": {"namespace": "a", "name": "x", "uid": "u", "resourceVersion": "1000000"}});
+    let lost = kinformer::Object::<Value>::from_json(lost.to_string().as_bytes()).unwrap();
+    let wait = awaited(&informer, lost.header().into());
+    for n in 0..60 {
+        create(&server, &format!("a/{n}"));
+        sleep(10 * SECOND).await;
+    }
+    assert_eq!(wait.await.unwrap(), 150);
 }

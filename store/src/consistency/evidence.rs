@@ -23,7 +23,10 @@ use crate::write::{Effect, Target};
 /// server is asked. A watch that is late shows a server in trouble, which needs no more requests, and
 /// one that works has a bookmark each minute.
 const SURE_PATIENCE: Duration = Duration::from_secs(75);
-/// The same for an event that may never come. A healthy watch brings it well within this.
+/// The end of that wait, from the write on. After a restore of etcd, a cache can move for days without
+/// reaching a lost write's version.
+const LONGEST_PATIENCE: Duration = Duration::from_secs(150);
+/// The wait for an event that may never come. A healthy watch brings it well within this.
 const UNSURE_PATIENCE: Duration = Duration::from_millis(250);
 
 /// A write that has not been seen yet.
@@ -39,6 +42,7 @@ pub(super) struct Pending {
     has_twin: bool,
     /// The highest version below the write's that the cache was seen at, and since when it has waited.
     progress: (Option<u128>, Instant),
+    recorded: Instant,
     pub(super) request: Option<Arc<CatchUp>>,
 }
 
@@ -114,6 +118,7 @@ impl Pending {
             needed,
             history,
             progress: (reached, now),
+            recorded: now,
             request: None,
         })
     }
@@ -163,12 +168,12 @@ impl Pending {
             (_, None) => self.is_selected && !is_passed && !sight.is_outside,
         };
         if !must_come || self.history != sight.status.history {
-            return self.progress.1 + UNSURE_PATIENCE;
+            return self.recorded + UNSURE_PATIENCE;
         }
         if self.progress.0 < reached && reached < number(&self.write.version) {
             self.progress = (reached, now);
         }
-        self.progress.1 + SURE_PATIENCE
+        (self.progress.1 + SURE_PATIENCE).min(self.recorded + LONGEST_PATIENCE)
     }
 }
 
