@@ -1,7 +1,7 @@
 //! A watch that is only late raises no alarm and costs few lists, and one that is stuck ends no wait late.
 
 use kinformer::store::{ConsistencyStore, Write};
-use kinformer::watch::{Key, Resource};
+use kinformer::watch::{Encoding, Key, Resource};
 use kinformer_testkit::Quirk;
 use tokio::time::Instant;
 
@@ -47,13 +47,20 @@ async fn a_catch_up_that_ends_late_does_not_void_the_promise_of_a_later_one() {
 async fn two_events_of_one_name_that_come_together_end_a_catch_up() {
     let server = Server::new();
     create(&server, "a/x");
-    let informer = synced(&server, maps()).await;
-    server.set_watch_delay(MAPS, 3 * SECOND);
-    server.delete(MAPS, "a/x").unwrap();
+    let informer = synced(&server, maps().encoding(Encoding::Json)).await;
+    sleep(SECOND).await;
+    // The server sends each event apart, so these two are withheld and then sent in one piece.
+    server.disrupt_watches(Fault::lose_events(2));
+    let deleted = json!({"type": "DELETED", "object": server.delete(MAPS, "a/x").unwrap()});
     create(&server, "a/x");
+    let added = json!({"type": "ADDED", "object": server.list(MAPS).unwrap()[0]});
     // A version that no event has keeps the watch from passing the list.
     (server.create("secrets", json!({"metadata": {"name": "s"}}))).unwrap();
-    assert_eq!(awaited(&informer, unanswered("a/x")).await.unwrap(), 3);
+
+    let wait = awaited(&informer, unanswered("a/x"));
+    sleep(3 * SECOND).await;
+    server.disrupt_watches(Fault::garbage_after(0, format!("{deleted}\n{added}\n")));
+    assert_eq!(wait.await.unwrap(), 3);
     assert_eq!(informer.stats().reflectors[0].lists, 1);
 }
 
