@@ -69,8 +69,9 @@ impl<T: Send + Sync + 'static> Informer<T> {
         let (store, writers) = Store::with_config(config.objects(resource, has_wire_bytes));
         let (client, hub) = (client.clone(), Arc::new(Hub::new(store.clone(), writers)));
         let reflector_for = move |query: Query| {
-            let (store, is_packed) = (store.clone(), query.is_packed());
-            let reflector = Reflector::with_codec(&client, query, codec());
+            let (store, codec) = (store.clone(), codec());
+            let is_packed = query.is_packed() || codec.is_packed();
+            let reflector = Reflector::with_codec(&client, query, codec);
             match is_packed {
                 true => reflector.inspect(move |object| store.prepare(object)),
                 false => reflector,

@@ -9,7 +9,7 @@ use foldhash::fast::RandomState;
 use indexmap::IndexSet;
 use indexmap::set::MutableValues;
 use kinformer_watch::{
-    Change, Codec, Deletion, Encoding, Header, Object, RawObject, ResourceVersion, Snapshot,
+    Arrival, Change, Codec, Deletion, Encoding, Header, RawObject, ResourceVersion, Snapshot,
 };
 use parking_lot::{Mutex, MutexGuard};
 
@@ -27,7 +27,7 @@ pub(crate) struct Mirror<T> {
     decoder: Decoder<T>,
 }
 
-pub(crate) type Inspect<T> = Box<dyn Fn(&Object<T>) + Send + Sync>;
+pub(crate) type Inspect<T> = Box<dyn Fn(Arrival<'_, T>) + Send + Sync>;
 
 /// Turns wire bytes into entries.
 struct Decoder<T> {
@@ -327,11 +327,9 @@ impl<T> Decoder<T> {
             }
         };
         let raw = raw.sharing_with(previous.map(Entry::header).or(neighbour));
-        let state = match self.codec.decode(&raw)? {
-            Ok(object) => {
-                self.inspect.iter().for_each(|inspect| inspect(&object));
-                State::Good(object)
-            }
+        let inspect = |arrival: Arrival<'_, T>| self.inspect.iter().for_each(|it| it(arrival));
+        let state = match self.codec.decode_and(&raw, inspect)? {
+            Ok(object) => State::Good(object),
             Err(undecodable) => {
                 tracing::warn!("{}: {undecodable}", self.query.resource);
                 let last_good = previous.and_then(Entry::last_good).cloned();

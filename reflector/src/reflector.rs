@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::Turns;
 use kinformer_client::Client;
-use kinformer_watch::{Cacheable, Codec, Object, Sink};
+use kinformer_watch::{Arrival, Cacheable, Codec, Sink};
 
 use crate::checks::Checks;
 use crate::control::Inbox;
@@ -87,7 +87,7 @@ impl<T: 'static> Reflector<T> {
     /// decode, as a store's `prepare` does. If the list then fails, the sink never gets the object.
     ///
     /// It replaces any function given before, and a later [`transform`](Self::transform) drops it.
-    pub fn inspect(mut self, inspect: impl Fn(&Object<T>) + Send + Sync + 'static) -> Self {
+    pub fn inspect(mut self, inspect: impl Fn(Arrival<'_, T>) + Send + Sync + 'static) -> Self {
         self.inspect = Some(Box::new(inspect));
         self
     }

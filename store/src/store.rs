@@ -6,7 +6,9 @@ use std::fmt;
 use std::hash::Hash;
 use std::sync::{Arc, atomic};
 
-use kinformer_watch::{CacheStatus, KeyRef, LabelSelector, Object, ResourceVersion, Undecodable};
+use kinformer_watch::{
+    Arrival, CacheStatus, KeyRef, LabelSelector, Object, ResourceVersion, Undecodable,
+};
 #[cfg(feature = "packed")]
 use kinformer_watch::{Cacheable, FieldPath};
 
@@ -107,7 +109,7 @@ impl<T> Store<T> {
         I: IntoIterator<Item = K>,
         K: Hash + Eq + Send + Sync + 'static,
     {
-        Index::new(&self.shared, values_of)
+        Index::new(&self.shared, move |arrival| values_of(arrival.object()))
     }
 
     /// Adds an index of [packed](FieldPath) objects by the values at a path, as text.
@@ -127,7 +129,7 @@ impl<T> Store<T> {
             path.check_cache::<T>(resource, *are_packed)?;
         }
         let path = path.clone();
-        let texts = move |object: &Object<T>| {
+        let texts = move |object: Arrival<'_, T>| {
             let mut texts = crate::prepared::Values::new();
             match path.texts(object, |text| texts.push(text.to_owned())) {
                 Err(error) if error.kind() == kinformer_watch::ErrorKind::InvalidPath => Err(error),
@@ -138,8 +140,11 @@ impl<T> Store<T> {
         let first = (self.shared.contents.read().objects.slots().iter())
             .next()
             .cloned();
-        first.as_ref().map(&texts).transpose()?;
-        Ok(self.index(move |object| {
+        first
+            .as_ref()
+            .map(|first| texts(first.into()))
+            .transpose()?;
+        Ok(Index::new(&self.shared, move |object| {
             texts(object).unwrap_or_else(|mistake| panic!("cannot index: {mistake}"))
         }))
     }
@@ -149,7 +154,11 @@ impl<T> Store<T> {
     ///
     /// Call it from a reflector's `inspect` if the query is packed, as an informer does. A list drops
     /// each decoded value at once, so the indexes would otherwise decode every object a second time.
-    pub fn prepare(&self, object: &Object<T>) {
+    pub fn prepare<'a>(&self, object: impl Into<Arrival<'a, T>>)
+    where
+        T: 'a,
+    {
+        let object = object.into();
         let mut indexers = self.shared.begin();
         indexers.iter_mut().for_each(|index| index.prepare(object));
     }

@@ -10,14 +10,15 @@ use crate::fit::Target;
 use crate::model::content::Content;
 #[cfg(feature = "packed")]
 use crate::packed::{Bases, Compressed, Packed, lazy::Packer};
-use crate::{Error, ErrorKind, Finding, Header, Object, RawObject, Resource, Undecodable, stream};
+use crate::{
+    Arrival, Error, ErrorKind, Finding, Header, Object, RawObject, Resource, Undecodable, stream,
+};
 
 /// Turns raw objects into `Object<T>`s. It decodes each as a [`Cacheable`] type, and then applies
 /// any transforms.
 pub struct Codec<T> {
     convert: Arc<Convert<T>>,
     target: Target,
-    #[cfg(feature = "packed")]
     is_transformed: bool,
     #[cfg(feature = "packed")]
     storage: Storage<T>,
@@ -76,7 +77,6 @@ impl<T: DeserializeOwned + 'static> sealed::Sealed for T {
         Codec {
             convert: Arc::new(|_, content| content.decode()),
             target: Target::of::<T>(),
-            #[cfg(feature = "packed")]
             is_transformed: false,
             #[cfg(feature = "packed")]
             storage: Storage::Value,
@@ -167,7 +167,6 @@ impl<T> Codec<T> {
         Codec {
             convert: Arc::new(move |header, content| convert(header, content).map(&transform)),
             target: self.target,
-            #[cfg(feature = "packed")]
             is_transformed: true,
             #[cfg(feature = "packed")]
             storage: Storage::Value,
@@ -223,14 +222,25 @@ impl<T> Codec<T> {
     /// The inner error concerns this object alone, and the stream can go on. The outer error
     /// means that the stream cannot be trusted.
     pub fn decode(&mut self, raw: &RawObject<'_>) -> Result<Result<Object<T>, Undecodable>, Error> {
+        self.decode_and(raw, |_| {})
+    }
+
+    /// Like [`decode`](Self::decode), and shows an object that fits to `inspect` while its wire bytes
+    /// are at hand.
+    pub fn decode_and(
+        &mut self,
+        raw: &RawObject<'_>,
+        inspect: impl FnOnce(Arrival<'_, T>),
+    ) -> Result<Result<Object<T>, Undecodable>, Error> {
         let decoded = raw.open().and_then(|(header, content)| {
-            #[cfg(feature = "packed")]
-            if let Storage::Bytes(packer) = &self.storage {
-                let (lazy, decoded) = packer.pack(&header, &content)?;
-                return Ok(Object::new_packed(header, lazy, decoded));
-            }
-            let value = (self.convert)(&header, &content)?;
-            Ok(Object::new(header, value))
+            let object = self.make(header, &content)?;
+            // After a transform, the bytes may have what the object lacks.
+            let content = (!self.is_transformed).then_some(&content);
+            inspect(Arrival {
+                object: &object,
+                content,
+            });
+            Ok(object)
         });
         match decoded {
             Ok(object) => Ok(Ok(object)),
@@ -239,6 +249,22 @@ impl<T> Codec<T> {
             }
             Err(error) => Err(error),
         }
+    }
+
+    /// Whether its objects keep compressed wire bytes, by [`packed`](Self::packed) or as a [`Packed`].
+    #[cfg(feature = "packed")]
+    pub fn is_packed(&self) -> bool {
+        !matches!(self.storage, Storage::Value)
+    }
+
+    fn make(&self, header: Header, content: &Content<'_>) -> Result<Object<T>, Error> {
+        #[cfg(feature = "packed")]
+        if let Storage::Bytes(packer) = &self.storage {
+            let (lazy, decoded) = packer.pack(&header, content)?;
+            return Ok(Object::new_packed(header, lazy, decoded));
+        }
+        let value = (self.convert)(&header, content)?;
+        Ok(Object::new(header, value))
     }
 }
 

@@ -45,6 +45,7 @@
 //! | `simd` | Yes | A faster scan of JSON, with the same results |
 //! | `encode` | No | Writing protobuf, for a server or a proxy |
 
+mod arrival;
 mod change;
 mod codec;
 mod error;
@@ -75,6 +76,7 @@ mod trust;
 #[cfg(feature = "protobuf")]
 mod varint;
 
+pub use arrival::Arrival;
 pub use change::{Change, Closed, Deletion, Sink, Snapshot, Undecodable};
 pub use codec::{Cacheable, Codec};
 pub use error::{Error, ErrorKind};

@@ -7,6 +7,7 @@ mod node;
 mod spelling;
 mod syntax;
 
+use std::borrow::Cow;
 use std::fmt;
 use std::hash::{BuildHasher, Hash, Hasher, RandomState};
 use std::ops::ControlFlow::{Break, Continue};
@@ -20,9 +21,10 @@ use self::differences::Differences;
 use self::node::{Absent, Flow, Node};
 use self::syntax::Step;
 use crate::model::content::Content;
+use crate::packed::Compressed;
 use crate::protobuf::node::Context;
 use crate::schema::{self, Message};
-use crate::{Cacheable, Encoding, Error, ErrorKind, Object, Resource};
+use crate::{Arrival, Cacheable, Encoding, Error, ErrorKind, Object, Resource};
 
 /// The path to a field of a packed object, written with the field names of the object's JSON.
 ///
@@ -165,12 +167,15 @@ impl FieldPath {
 
     /// Calls `each` with every value at this path as text, for an index or a metric's label. That is
     /// the content of a string, or the JSON of any other value. A list gives one for each element.
-    pub fn texts(
+    pub fn texts<'a, T: Cacheable>(
         &self,
-        object: &Object<impl Cacheable>,
+        object: impl Into<Arrival<'a, T>>,
         mut each: impl FnMut(&str),
     ) -> Result<(), Error> {
-        self.visit(&unpack(object)?, &Context::default(), &mut |node| {
+        let Arrival { object, content } = object.into();
+        let bytes = readable(object)?;
+        let content = content.map_or_else(|| Cow::Owned(bytes.unpack()), Cow::Borrowed);
+        self.visit(&content, &Context::default(), &mut |node| {
             let mut give = |node: Option<Node<'_>>| {
                 node.map(Node::text).transpose()?.inspect(|text| each(text));
                 Ok(Continue(()))
@@ -318,10 +323,14 @@ fn built_in_kind(root: Node<'_>) -> Result<Option<&'static Message>, Error> {
 }
 
 fn unpack<T: Cacheable>(object: &Object<T>) -> Result<Content<'static>, Error> {
+    Ok(readable(object)?.unpack())
+}
+
+fn readable<T: Cacheable>(object: &Object<T>) -> Result<&Compressed, Error> {
     // A `Packed` that a transform has returned is the value itself, so its bytes hide nothing.
     let is_readable = T::IS_PACKED || !Object::is_transformed(object);
     let bytes = T::compressed(object).filter(|_| is_readable);
-    Ok(bytes.ok_or_else(not_packed)?.unpack())
+    bytes.ok_or_else(not_packed)
 }
 
 fn not_packed() -> Error {
