@@ -168,7 +168,15 @@ impl<T> Feed<T> {
             Verb::Deleted => self.mirror.delete(raw, encoding)?,
             _ => self.mirror.put(raw, encoding)?,
         };
-        let moved = version.map(|version| self.advance(version, verb == Verb::Deleted));
+        // After a list without a version, a watch first repeats that list. Those objects' versions are
+        // from before it, so a watch that resumed from one would bring deleted objects back.
+        let repeats_the_list = self.position.is_none()
+            && verb == Verb::Added
+            && (applied.as_ref()).is_none_or(|applied| applied.prior == Prior::SameState);
+        let moved = version.map(|version| match repeats_the_list {
+            true => Ok(None),
+            false => self.advance(version, verb == Verb::Deleted),
+        });
         if moved.is_none() {
             self.position = None;
         }

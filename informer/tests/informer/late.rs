@@ -185,3 +185,16 @@ async fn a_cache_that_keeps_moving_does_not_wait_for_ever_for_a_version_that_was
     }
     assert_eq!(wait.await.unwrap(), 150);
 }
+
+#[tokio::test(start_paused = true)]
+async fn what_was_deleted_before_a_list_without_a_version_never_comes_back() {
+    let server = Server::new();
+    server.set_quirk(Quirk::NoListVersion, true);
+    create(&server, "a/x");
+    create(&server, "a/ghost");
+    server.delete(MAPS, "a/ghost").unwrap();
+    let informer = synced(&server, maps()).await;
+    let mut events = informer.subscribe();
+    sleep(HOUR).await;
+    assert_eq!(drain(&mut events).await, ["+a/x", "synced"]);
+}

@@ -203,8 +203,8 @@ impl Reader {
         let verdict = (self.check_index())
             .and_then(|()| self.check_versions(&cached, &past, seen))
             .and_then(|()| match self.world.kind {
-                // A watch resumes from the highest version that it has seen, which may be older than
-                // such a list. It then replays what the list already had.
+                // Such a list cannot show that an event is older than it, so a late watch may still
+                // bring an object that came and went before.
                 Some(Quirk::NoListVersion) => Ok(()),
                 _ => seen.check_floors(&cached, &past),
             });
