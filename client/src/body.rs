@@ -10,6 +10,7 @@ use bytes::Bytes;
 use http_body::Frame;
 use tokio::time::Instant;
 
+use crate::gzip::Gunzip;
 use crate::{Error, ErrorKind};
 
 type Chunk = Result<Option<Bytes>, Error>;
@@ -22,6 +23,7 @@ pub struct Body {
     /// The first error. Every later read returns it again, so that a broken body is never taken for
     /// a complete one.
     failure: Option<Error>,
+    is_compressed: bool,
 }
 
 impl Body {
@@ -34,7 +36,21 @@ impl Body {
         Self {
             chunks: Box::pin(body),
             failure: None,
+            is_compressed: false,
         }
+    }
+
+    /// The same body without its gzip.
+    pub(crate) fn gunzipped(self) -> Self {
+        Self {
+            is_compressed: true,
+            ..Self::new(Gunzip::new(self))
+        }
+    }
+
+    /// Whether it travels compressed. Its chunks are plain in either case.
+    pub fn is_compressed(&self) -> bool {
+        self.is_compressed
     }
 
     /// The next bytes, never empty, or `None` at a clean end.

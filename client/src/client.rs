@@ -12,7 +12,6 @@ use http::{HeaderValue, Method, Request, Response};
 use kinformer_watch::{Resource, Status};
 use tokio::time::{sleep, timeout};
 
-use crate::gzip::Gunzip;
 use crate::rate_limit::RateLimit;
 use crate::stats::Counters;
 use crate::transport::WithDeadline;
@@ -273,7 +272,7 @@ fn decompressed(mut response: Response<Body>) -> Response<Body> {
     }
     headers.remove(CONTENT_ENCODING);
     headers.remove(CONTENT_LENGTH);
-    response.map(|body| Body::new(Gunzip::new(body)))
+    response.map(Body::gunzipped)
 }
 
 /// Makes the error for a response that is not 2xx. The status code decides its kind, so if the body

@@ -12,6 +12,9 @@ use crate::{Body, Error, ErrorKind};
 
 /// The most that one chunk holds, however well its input was compressed.
 const MAX_CHUNK: usize = 64 << 10;
+/// Room must be zeroed, so a small input gets less of it: this many times its size.
+const EXPECTED_RATIO: usize = 8;
+const MIN_CHUNK: usize = 16 << 10;
 const WINDOW_BITS: u8 = 15;
 
 /// Decompresses a body of concatenated gzip members. In a compressed watch, the server ends a
@@ -43,7 +46,8 @@ impl Gunzip {
             return Ok(Bytes::new());
         }
         if self.room.is_empty() {
-            self.room.resize(MAX_CHUNK, 0);
+            let expected = self.input.len().saturating_mul(EXPECTED_RATIO);
+            self.room.resize(expected.clamp(MIN_CHUNK, MAX_CHUNK), 0);
         }
         let member = self
             .member
@@ -83,7 +87,12 @@ impl http_body::Body for Gunzip {
             }
             // An empty `Bytes` still pins the network buffer that it was cut from.
             self.input = Bytes::new();
-            match ready!(self.compressed.poll_chunk(cx))? {
+            let next = self.compressed.poll_chunk(cx);
+            // A watch may now be quiet for hours, and needs no room until it goes on.
+            if next.is_pending() && self.member.is_none() {
+                self.room = BytesMut::new();
+            }
+            match ready!(next)? {
                 Some(input) => self.input = input,
                 None if self.member.is_none() => return Poll::Ready(None),
                 None => {

@@ -74,16 +74,23 @@ impl<T> Event<T> {
         }
     }
 
-    /// Drops the decoded value of a packed object, so that a queued event takes little memory.
+    /// Drops the wire bytes and the value of a packed object, so that a queued event takes little memory.
     pub(crate) fn undecoded(mut self) -> Self {
-        if let Self::Added(object)
-        | Self::Updated { new: object, .. }
-        | Self::Deleted { object, .. }
-        | Self::Released(object) = &mut self
-        {
+        if let Some(object) = self.arrived() {
             *object = Object::undecoded(object);
         }
         self
+    }
+
+    /// The object that may have come with its wire bytes and its value.
+    pub(crate) fn arrived(&mut self) -> Option<&mut Object<T>> {
+        match self {
+            Self::Added(object)
+            | Self::Updated { new: object, .. }
+            | Self::Deleted { object, .. }
+            | Self::Released(object) => Some(object),
+            _ => None,
+        }
     }
 }
 

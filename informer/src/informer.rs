@@ -32,47 +32,44 @@ impl<T: Send + Sync + 'static> Informer<T> {
     where
         T: Cacheable,
     {
-        let has_wire_bytes = query.is_packed();
-        Self::build(client, query, has_wire_bytes, Codec::default)
+        Self::build(client, query, Codec::default())
     }
 
     /// Makes an informer that decodes objects as `S`, and caches `transform` of each.
     ///
     /// The transform must be pure, since it is not called again for an unchanged object. If the
     /// query is [packed](Query::packed), the cache keeps the bytes of `S`, and each read transforms.
-    /// Those bytes have whatever the transform removes, so no [path](crate::FieldPath) reads them.
+    /// Those bytes have whatever the transform removes, so no view or path reads them.
     #[doc(alias = "SetTransform")]
     pub fn with_transform<S: Cacheable>(
         client: &Client,
         query: Query,
         transform: impl Fn(S) -> T + Send + Sync + 'static,
     ) -> (Self, Driver) {
-        let transform = Arc::new(transform);
-        Self::build(client, query, false, move || {
-            let transform = Arc::clone(&transform);
-            Codec::default().transform(move |value| transform(value))
-        })
+        Self::build(client, query, Codec::default().transform(transform))
     }
 
-    fn build(
-        client: &Client,
-        query: Query,
-        has_wire_bytes: bool,
-        codec: impl Fn() -> Codec<T> + Send + 'static,
-    ) -> (Self, Driver) {
+    fn build(client: &Client, query: Query, codec: Codec<T>) -> (Self, Driver) {
+        // Packing here, and not in each reflector, lets all namespaces share the compression's bases.
+        let codec = if query.is_packed() {
+            codec.packed()
+        } else {
+            codec
+        };
         let plan = Arc::new(Plan::new(&query));
         let resource = match query.is_metadata_only() {
             true => Resource::new("meta.k8s.io/v1", "partialobjectmetadatas"),
             false => query.resource().clone(),
         };
         let config = StoreConfig::default().source(plan.clone());
-        let (store, writers) = Store::with_config(config.objects(resource, has_wire_bytes));
+        let (store, writers) = Store::with_config(config.objects(resource, codec.has_wire_bytes()));
         let (client, hub) = (client.clone(), Arc::new(Hub::new(store.clone(), writers)));
         let reflector_for = move |query: Query| {
-            let (store, codec) = (store.clone(), codec());
-            let is_packed = query.is_packed() || codec.is_packed();
-            let reflector = Reflector::with_codec(&client, query, codec);
-            match is_packed {
+            let (store, reflector) = (
+                store.clone(),
+                Reflector::with_codec(&client, query, codec.clone()),
+            );
+            match codec.is_packed() {
                 true => reflector.inspect(move |object| store.prepare(object)),
                 false => reflector,
             }

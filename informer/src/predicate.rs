@@ -13,8 +13,10 @@
 
 use std::sync::Once;
 
-use crate::watch::{Cacheable, Header};
-use crate::{Event, FieldPath};
+use serde::de::DeserializeOwned;
+
+use crate::watch::{Cacheable, Error, Header};
+use crate::{Event, FieldPath, Object};
 
 /// Refuses an update that leaves `metadata.generation` as it was, such as a write of status.
 ///
@@ -39,16 +41,59 @@ pub fn labels_changed<T>(event: &Event<T>) -> bool {
 pub fn fields_changed<T: Cacheable>(
     paths: impl IntoIterator<Item = FieldPath>,
 ) -> impl Fn(&Event<T>) -> bool + Send + Sync + 'static {
-    let (paths, complaint) = (paths.into_iter().collect::<Vec<_>>(), Once::new());
+    let paths: Vec<FieldPath> = paths.into_iter().collect();
+    compared(move |old, new| {
+        let mut verdicts = paths.iter().map(|path| path.differs(old, new));
+        verdicts
+            .find(|verdict| *verdict != Ok(false))
+            .unwrap_or(Ok(false))
+    })
+}
+
+/// Refuses an update of a packed object whose [view](Object::view) as `V` is equal before and after.
+///
+/// An update that cannot be read as `V` is passed, and the first such is logged as an error. Call
+/// [`check_view`](crate::watch::check_view) at startup to find a misspelt field early.
+///
+/// ```
+/// use kinformer::watch::Packed;
+/// use kinformer::{Subscription, predicate};
+///
+/// #[derive(serde::Deserialize, PartialEq)]
+/// struct Phase {
+///     status: Status,
+/// }
+/// #[derive(serde::Deserialize, PartialEq)]
+/// struct Status {
+///     phase: Option<String>,
+/// }
+///
+/// fn phases(pods: Subscription<Packed<()>>) -> Subscription<Packed<()>> {
+///     pods.predicate(predicate::view_changed::<Phase, _>())
+/// }
+/// ```
+pub fn view_changed<V, T>() -> impl Fn(&Event<T>) -> bool + Send + Sync + 'static
+where
+    V: DeserializeOwned + PartialEq + 'static,
+    T: Cacheable,
+{
+    // A handle keeps what a view unpacks, so each is read through a clone.
+    let view = |object: &Object<T>| object.clone().view::<V>();
+    compared(move |old, new| Ok(view(old)? != view(new)?))
+}
+
+/// Passes an update if `differ` says so, or fails.
+fn compared<T: 'static>(
+    differ: impl Fn(&Object<T>, &Object<T>) -> Result<bool, Error> + Send + Sync + 'static,
+) -> impl Fn(&Event<T>) -> bool + Send + Sync + 'static {
+    let complaint = Once::new();
     move |event| {
         let Event::Updated { old, new } = event else {
             return true;
         };
-        paths.iter().any(|path| {
-            path.differs(old, new).unwrap_or_else(|error| {
-                complaint.call_once(|| tracing::error!("cannot compare {}: {error}", new.key()));
-                true
-            })
+        differ(old, new).unwrap_or_else(|error| {
+            complaint.call_once(|| tracing::error!("cannot compare {}: {error}", new.key()));
+            true
         })
     }
 }

@@ -14,8 +14,9 @@ use parking_lot::Mutex;
 use tokio::task::coop;
 use tokio::time::{Sleep, sleep};
 
-use crate::Event;
 use crate::hub::{Hub, Mailbox};
+use crate::watch::Loan;
+use crate::{Event, Object};
 
 /// An informer's events, from the moment of subscribing. Drop it to unsubscribe.
 ///
@@ -32,6 +33,9 @@ pub struct Subscription<T> {
     predicates: Vec<Box<Predicate<T>>>,
     resync_period: Duration,
     next_resync: Option<Pin<Box<Sleep>>>,
+    /// What the last event's packed object arrived with. It lasts until the next event is asked for, so
+    /// an object that is read at once costs no decode, and one that is kept unread costs no memory.
+    loan: Option<Loan>,
 }
 
 type Predicate<T> = dyn FnMut(&Event<T>) -> bool + Send + Sync;
@@ -46,6 +50,7 @@ impl<T> Subscription<T> {
             predicates: Vec::new(),
             resync_period: Duration::ZERO,
             next_resync: None,
+            loan: None,
         }
     }
 
@@ -94,11 +99,12 @@ impl<T> Subscription<T> {
     }
 
     fn poll_event(&mut self, cx: &mut Context<'_>) -> Poll<Option<Event<T>>> {
+        self.loan = None;
         self.poll_resync(cx);
         loop {
             let budget = ready!(coop::poll_proceed(cx));
             let mut mailbox = self.mailbox.lock();
-            let Some(event) = mailbox.backlog.pop() else {
+            let Some(mut event) = mailbox.backlog.pop() else {
                 if mailbox.closed {
                     return Poll::Ready(None);
                 }
@@ -108,6 +114,7 @@ impl<T> Subscription<T> {
             drop(mailbox);
             budget.made_progress();
             if matches!(event, Event::Synced) || self.predicates.iter_mut().all(|p| p(&event)) {
+                self.loan = event.arrived().and_then(Object::lend);
                 return Poll::Ready(Some(event));
             }
         }

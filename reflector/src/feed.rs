@@ -80,6 +80,14 @@ impl<T> Feed<T> {
         self.landmark.as_ref()
     }
 
+    /// The last event and the version before it, if nothing else has come with its version or since.
+    pub(crate) fn last_event(&self) -> Option<(&ResourceVersion, &Sighting)> {
+        let Landmark { before, event } = self.landmark.as_ref()?;
+        let is_last =
+            |event: &&Sighting| Some(&event.version) == self.position() && !self.may_be_partial;
+        Some((before, event.as_ref().filter(is_last)?))
+    }
+
     /// The last version of which every event has certainly come. A watch resumes from there.
     pub(crate) fn complete_to(&self, trust: Trust) -> Option<ResourceVersion> {
         match self.position.as_ref().and_then(ResourceVersion::number) {

@@ -4,6 +4,7 @@
 use std::hash::{Hash, Hasher};
 
 use foldhash::fast::RandomState;
+use indexmap::set::MutableValues;
 use indexmap::{Equivalent, IndexSet};
 use kinformer_watch::{Header, KeyRef, Object, Undecodable};
 
@@ -21,6 +22,8 @@ pub(crate) enum State<T> {
     Good(Object<T>),
     /// The object does not fit `T`. Also holds the last good state of the same uid, if any.
     Bad(Box<(Undecodable, Option<Object<T>>)>),
+    /// The object was good, and the sink has not kept it.
+    Forgotten(Box<Header>),
 }
 
 impl<T> Listing<T> {
@@ -31,6 +34,16 @@ impl<T> Listing<T> {
     /// Every object, undecodable ones too.
     pub(crate) fn sightings(&self) -> impl Iterator<Item = Sighting> {
         self.0.iter().map(Entry::sighting)
+    }
+
+    /// Keeps only the header of the object at `position`, if nobody else holds that object.
+    pub(crate) fn forget_if_unheld(&mut self, position: usize) {
+        if let Some(entry) = self.0.get_index_mut2(position)
+            && let State::Good(object) = &entry.state
+            && Object::is_unique(object)
+        {
+            entry.state = State::Forgotten(Box::new(object.header().clone()));
+        }
     }
 
     pub(crate) fn take(&mut self, key: KeyRef<'_>) -> Option<Entry<T>> {
@@ -47,10 +60,11 @@ impl<T> Entry<T> {
         match &self.state {
             State::Good(object) => object.header(),
             State::Bad(bad) => bad.0.header(),
+            State::Forgotten(header) => header,
         }
     }
 
-    /// The entry as it is kept: without the decoded value of a packed object.
+    /// The entry as it is kept: without the wire bytes or the value of a packed object.
     pub(crate) fn undecoded(mut self) -> Self {
         if let State::Good(object) = &mut self.state {
             *object = Object::undecoded(object);
@@ -66,7 +80,12 @@ impl<T> Entry<T> {
         match &self.state {
             State::Good(object) => Some(object),
             State::Bad(bad) => bad.1.as_ref(),
+            State::Forgotten(_) => None,
         }
+    }
+
+    pub(crate) fn is_forgotten(&self) -> bool {
+        matches!(self.state, State::Forgotten(_))
     }
 }
 
@@ -75,6 +94,7 @@ impl<T> Clone for Entry<T> {
         let state = match &self.state {
             State::Good(object) => State::Good(object.clone()),
             State::Bad(bad) => State::Bad(bad.clone()),
+            State::Forgotten(header) => State::Forgotten(header.clone()),
         };
         Self { state, ..*self }
     }

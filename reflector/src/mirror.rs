@@ -2,6 +2,7 @@
 //!
 //! It lets a relist reuse unchanged objects, and gives the checks something to compare with. The
 //! store cannot serve for that: it may lag behind a queue, and the sink may be no store at all.
+//! Of an object that nobody else holds, it keeps only the header and a hash.
 
 use std::sync::Arc;
 
@@ -9,7 +10,7 @@ use foldhash::fast::RandomState;
 use indexmap::IndexSet;
 use indexmap::set::MutableValues;
 use kinformer_watch::{
-    Arrival, Change, Codec, Deletion, Encoding, Header, RawObject, ResourceVersion, Snapshot,
+    Change, Codec, Deletion, Encoding, Header, Object, RawObject, ResourceVersion, Snapshot,
 };
 use parking_lot::{Mutex, MutexGuard};
 
@@ -25,14 +26,16 @@ pub(crate) struct Mirror<T> {
     /// Empty once the watch has come as far as they had.
     pub(crate) seeds: Seeds<T>,
     decoder: Decoder<T>,
+    inspect: Option<Inspect<T>>,
+    /// The position in `emitted` of the last event's object.
+    last: usize,
 }
 
-pub(crate) type Inspect<T> = Box<dyn Fn(Arrival<'_, T>) + Send + Sync>;
+pub(crate) type Inspect<T> = Box<dyn Fn(&Object<T>) + Send + Sync>;
 
 /// Turns wire bytes into entries.
 struct Decoder<T> {
     codec: Codec<T>,
-    inspect: Option<Inspect<T>>,
     query: Arc<Query>,
     monitor: Monitor,
     /// Whether the list under way has an object that was emitted in another encoding.
@@ -71,9 +74,10 @@ impl<T> Mirror<T> {
         Self {
             emitted: own.listing,
             seeds,
+            inspect,
+            last: 0,
             decoder: Decoder {
                 codec,
-                inspect,
                 query: own.query,
                 monitor: own.monitor,
                 has_new_encoding: false,
@@ -88,6 +92,21 @@ impl<T> Mirror<T> {
 
     pub(crate) fn listing(&self) -> MutexGuard<'_, Listing<T>> {
         self.emitted.lock()
+    }
+
+    pub(crate) fn is_packed(&self) -> bool {
+        self.decoder.codec.is_packed()
+    }
+
+    /// Drops the last event's object, if the sink has not kept it.
+    pub(crate) fn forget_last_if_unheld(&self) {
+        self.listing().forget_if_unheld(self.last);
+    }
+
+    /// Drops every object that the sink has not kept, or has let go of since.
+    pub(crate) fn forget_all_unheld(&self) {
+        let mut emitted = self.listing();
+        (0..emitted.0.len()).for_each(|position| emitted.forget_if_unheld(position));
     }
 
     /// Whether an object that enters the query arrives as `MODIFIED`, since we do the filtering.
@@ -144,11 +163,18 @@ impl<T> Mirror<T> {
         let known = (guess.filter(|entry| *entry.header().key() == raw.key()))
             .or_else(|| emitted.0.get(&raw.key()).or(seeded.as_ref()));
         let neighbour = listing.0.last().or(emitted.0.last()).map(Entry::header);
-        let (entry, _) = self.decoder.entry(raw, encoding, known, neighbour)?;
-        match self.decoder.has_labels(&entry) {
-            true => drop(listing.0.replace(entry.undecoded())),
-            false => drop(listing.take(entry.header().key().into())),
+        let (entry, prior) = self.decoder.entry(raw, encoding, known, neighbour)?;
+        if !self.decoder.has_labels(&entry) {
+            listing.take(entry.header().key().into());
+            return Ok(());
         }
+        let is_reused = prior == Prior::SameState && !known.is_some_and(Entry::is_forgotten);
+        if let (Some(inspect), State::Good(object), false) =
+            (&self.inspect, &entry.state, is_reused)
+        {
+            inspect(object);
+        }
+        listing.0.replace(entry.undecoded());
         Ok(())
     }
 
@@ -202,8 +228,10 @@ impl<T> Mirror<T> {
         let change = match &entry.state {
             State::Good(object) => Change::Put(object.clone()),
             State::Bad(bad) => Change::Undecodable(bad.0.clone()),
+            State::Forgotten(_) => unreachable!("a forgotten object is decoded again"),
         };
-        match position.and_then(|position| emitted.0.get_index_mut2(position)) {
+        self.last = position.unwrap_or(emitted.0.len());
+        match emitted.0.get_index_mut2(self.last) {
             Some(old) => *old = entry.undecoded(),
             None => _ = emitted.0.insert(entry.undecoded()),
         }
@@ -318,8 +346,11 @@ impl<T> Decoder<T> {
                 if known.digest == digest
                     && *known.header().resource_version() == raw.resource_version() =>
             {
-                self.monitor.update(|stats| stats.reused += 1);
-                return Ok((known.clone(), Prior::SameState));
+                if !known.is_forgotten() {
+                    self.monitor.update(|stats| stats.reused += 1);
+                    return Ok((known.clone(), Prior::SameState));
+                }
+                (Some(known), Prior::SameState)
             }
             Some(known) => {
                 self.has_new_encoding |= !known.digest.is_comparable(digest);
@@ -327,8 +358,7 @@ impl<T> Decoder<T> {
             }
         };
         let raw = raw.sharing_with(previous.map(Entry::header).or(neighbour));
-        let inspect = |arrival: Arrival<'_, T>| self.inspect.iter().for_each(|it| it(arrival));
-        let state = match self.codec.decode_and(&raw, inspect)? {
+        let state = match self.codec.decode(&raw)? {
             Ok(object) => State::Good(object),
             Err(undecodable) => {
                 tracing::warn!("{}: {undecodable}", self.query.resource);

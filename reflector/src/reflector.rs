@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::Turns;
 use kinformer_client::Client;
-use kinformer_watch::{Arrival, Cacheable, Codec, Sink};
+use kinformer_watch::{Cacheable, Codec, Object, Sink};
 
 use crate::checks::Checks;
 use crate::control::Inbox;
@@ -19,8 +19,9 @@ use crate::{Control, Error, Monitor, Query, Seed, mistakes};
 /// Lists and watches a [`Query`], and emits every change in order.
 ///
 /// The objects begin with a `Replace`, and each relist is one too. An object that a relist finds
-/// unchanged is not decoded again: it is the same allocation as before. A `Progress` tells of each
-/// change in the cache's [status](kinformer_watch::CacheStatus).
+/// unchanged is not decoded again if the sink has kept it: it is the same allocation as before. Of any
+/// other, the reflector keeps only the header and a hash. A `Progress` tells of each change
+/// in the cache's [status](kinformer_watch::CacheStatus).
 #[must_use = "a reflector does nothing until it is run"]
 pub struct Reflector<T> {
     client: Client,
@@ -82,12 +83,12 @@ impl<T: 'static> Reflector<T> {
         }
     }
 
-    /// Shows `inspect` each new state of an object as soon as it is decoded, which for a list is long
-    /// before the sink gets it. A [packed](Query::packed) object can be read here without another
-    /// decode, as a store's `prepare` does. If the list then fails, the sink never gets the object.
+    /// Shows `inspect` each object of a list as soon as it is decoded, which is long before the sink gets
+    /// it. A packed object still has its wire bytes then, and its value if that was decoded, so a store's
+    /// `prepare` reads it cheaply. If the list fails, the sink never gets the object.
     ///
     /// It replaces any function given before, and a later [`transform`](Self::transform) drops it.
-    pub fn inspect(mut self, inspect: impl Fn(Arrival<'_, T>) + Send + Sync + 'static) -> Self {
+    pub fn inspect(mut self, inspect: impl Fn(&Object<T>) + Send + Sync + 'static) -> Self {
         self.inspect = Some(Box::new(inspect));
         self
     }

@@ -59,7 +59,11 @@ impl<T> Seeds<T> {
         }
         let own = self.all.get(&key.namespace().map(String::from));
         let listing = own.or_else(|| self.all.get(&None))?.listing.lock();
-        listing.0.get(&key).cloned()
+        listing
+            .0
+            .get(&key)
+            .filter(|entry| !entry.is_forgotten())
+            .cloned()
     }
 
     /// Takes a seed's allocation of this very state. The sink may have that one, and would take another

@@ -24,6 +24,10 @@ pub(crate) const WATCH_LIST_STALL: Duration = seconds(15);
 pub(crate) const GRACE: Duration = seconds(20);
 /// A watch that is past its timeout but still brings events is cut only once it pauses this long.
 pub(crate) const OVERDUE_PAUSE: Duration = seconds(5);
+/// How long events may be held up while a plain watch is opened in place of a compressed one.
+pub(crate) const HANDOVER: Duration = Duration::from_millis(500);
+/// The pause after that has failed. Each is four times the last, so one watch makes at most six attempts.
+pub(crate) const BETWEEN_HANDOVERS: Duration = seconds(1);
 
 // Judging a watch by how it ended.
 

@@ -26,11 +26,12 @@ impl StoreConfig {
         self
     }
 
-    /// Says what the objects are, and whether a codec packs them without a transform. Then
-    /// [`index_by`](crate::Store::index_by) can check a path while the store is empty.
+    /// Says what the objects are, and whether their codec
+    /// [has wire bytes](kinformer_watch::Codec::has_wire_bytes). Then an index's path or view can be
+    /// checked while the store is empty.
     #[cfg(feature = "packed")]
-    pub fn objects(mut self, resource: kinformer_watch::Resource, are_packed: bool) -> Self {
-        self.objects = Some((resource, are_packed));
+    pub fn objects(mut self, resource: kinformer_watch::Resource, has_wire_bytes: bool) -> Self {
+        self.objects = Some((resource, has_wire_bytes));
         self
     }
 }

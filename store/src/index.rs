@@ -8,7 +8,7 @@ use std::hash::Hash;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use kinformer_watch::{Arrival, Object};
+use kinformer_watch::Object;
 
 use crate::contents::Contents;
 use crate::indexer::{Extractor, IndexId};
@@ -28,7 +28,7 @@ pub struct Index<T, K> {
 impl<T: 'static, K: Hash + Eq + Send + Sync + 'static> Index<T, K> {
     pub(crate) fn new<I: IntoIterator<Item = K>>(
         shared: &Arc<Shared<T>>,
-        values_of: impl Fn(Arrival<'_, T>) -> I + Send + 'static,
+        values_of: impl Fn(&Object<T>) -> I + Send + 'static,
     ) -> Self
     where
         T: Send + Sync,

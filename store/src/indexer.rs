@@ -7,7 +7,7 @@ use std::hash::Hash;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 
-use kinformer_watch::{Arrival, Object};
+use kinformer_watch::Object;
 
 use crate::objects::Slot;
 use crate::prepared::Prepared;
@@ -20,7 +20,7 @@ pub(crate) type Indexers<T> = Vec<Box<dyn Indexer<T>>>;
 /// as it was.
 pub(crate) trait Indexer<T>: Send {
     /// Computes an object's values ahead of time, and keeps them for `stage`.
-    fn prepare(&mut self, arrival: Arrival<'_, T>);
+    fn prepare(&mut self, object: &Object<T>);
 
     /// Queues an object's values for `commit`. It computes them unless `prepare` already has.
     fn stage(&mut self, object: &Object<T>);
@@ -81,20 +81,20 @@ impl<F, K> Extractor<F, K> {
 impl<T, F, I, K> Indexer<T> for Extractor<F, K>
 where
     T: Send + Sync + 'static,
-    F: Fn(Arrival<'_, T>) -> I + Send,
+    F: Fn(&Object<T>) -> I + Send,
     I: IntoIterator<Item = K>,
     K: Hash + Eq + Send + Sync + 'static,
 {
-    fn prepare(&mut self, arrival: Arrival<'_, T>) {
-        let values = (self.values_of)(arrival).into_iter().collect();
-        self.prepared.put(arrival.object(), values);
+    fn prepare(&mut self, object: &Object<T>) {
+        let values = (self.values_of)(object).into_iter().collect();
+        self.prepared.put(object, values);
     }
 
     fn stage(&mut self, object: &Object<T>) {
         let before = self.values.len();
         match self.prepared.take(object) {
             Some(values) => self.values.extend(values),
-            None => self.values.extend((self.values_of)(object.into())),
+            None => self.values.extend((self.values_of)(object)),
         }
         self.counts.push_back(self.values.len() - before);
     }

@@ -35,6 +35,8 @@ mod indexer;
 mod monitor;
 mod objects;
 mod outcome;
+#[cfg(feature = "packed")]
+mod packed;
 mod partition;
 mod prepared;
 mod shared;

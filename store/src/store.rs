@@ -6,11 +6,7 @@ use std::fmt;
 use std::hash::Hash;
 use std::sync::{Arc, atomic};
 
-use kinformer_watch::{
-    Arrival, CacheStatus, KeyRef, LabelSelector, Object, ResourceVersion, Undecodable,
-};
-#[cfg(feature = "packed")]
-use kinformer_watch::{Cacheable, FieldPath};
+use kinformer_watch::{CacheStatus, KeyRef, LabelSelector, Object, ResourceVersion, Undecodable};
 
 use crate::shared::Shared;
 use crate::{Index, Monitor, StoreConfig, Writer, Writers};
@@ -109,56 +105,15 @@ impl<T> Store<T> {
         I: IntoIterator<Item = K>,
         K: Hash + Eq + Send + Sync + 'static,
     {
-        Index::new(&self.shared, move |arrival| values_of(arrival.object()))
-    }
-
-    /// Adds an index of [packed](FieldPath) objects by the values at a path, as text.
-    ///
-    /// A string is filed under its content, a number or a boolean under its JSON, and a list under
-    /// each element. The values are read from the wire bytes, without decoding the object.
-    ///
-    /// It fails if the objects are transformed or not packed, or if their kind cannot have the field.
-    /// A store that was not told its [`objects`](StoreConfig::objects), as an informer's is, can check this
-    /// only against one of them. If it is still empty, its writer panics at the first object.
-    #[cfg(feature = "packed")]
-    pub fn index_by(&self, path: &FieldPath) -> Result<Index<T, String>, kinformer_watch::Error>
-    where
-        T: Cacheable,
-    {
-        if let Some((resource, are_packed)) = &self.shared.objects {
-            path.check_cache::<T>(resource, *are_packed)?;
-        }
-        let path = path.clone();
-        let texts = move |object: Arrival<'_, T>| {
-            let mut texts = crate::prepared::Values::new();
-            match path.texts(object, |text| texts.push(text.to_owned())) {
-                Err(error) if error.kind() == kinformer_watch::ErrorKind::InvalidPath => Err(error),
-                // Unreadable bytes are no mistake of the program, and must not stop a cache.
-                _ => Ok(texts),
-            }
-        };
-        let first = (self.shared.contents.read().objects.slots().iter())
-            .next()
-            .cloned();
-        first
-            .as_ref()
-            .map(|first| texts(first.into()))
-            .transpose()?;
-        Ok(Index::new(&self.shared, move |object| {
-            texts(object).unwrap_or_else(|mistake| panic!("cannot index: {mistake}"))
-        }))
+        Index::new(&self.shared, values_of)
     }
 
     /// Runs the index functions on an object that is on its way here, and keeps their values until a
     /// writer stores it.
     ///
-    /// Call it from a reflector's `inspect` if the query is packed, as an informer does. A list drops
-    /// each decoded value at once, so the indexes would otherwise decode every object a second time.
-    pub fn prepare<'a>(&self, object: impl Into<Arrival<'a, T>>)
-    where
-        T: 'a,
-    {
-        let object = object.into();
+    /// Call it from a reflector's `inspect` if the query is packed, as an informer does. A list keeps
+    /// its objects compressed, so the indexes would otherwise unpack or decode each a second time.
+    pub fn prepare(&self, object: &Object<T>) {
         let mut indexers = self.shared.begin();
         indexers.iter_mut().for_each(|index| index.prepare(object));
     }

@@ -9,34 +9,21 @@ use serde::de::DeserializeOwned;
 use crate::fit::Target;
 use crate::model::content::Content;
 #[cfg(feature = "packed")]
-use crate::packed::{Bases, Compressed, Packed, lazy::Packer};
-use crate::{
-    Arrival, Error, ErrorKind, Finding, Header, Object, RawObject, Resource, Undecodable, stream,
-};
+use crate::packed::{Bases, Packed, Packer};
+use crate::{Error, ErrorKind, Finding, Header, Object, RawObject, Resource, Undecodable, stream};
 
 /// Turns raw objects into `Object<T>`s. It decodes each as a [`Cacheable`] type, and then applies
-/// any transforms.
+/// any transforms. The packed objects of its clones are compressed against each other.
 pub struct Codec<T> {
     convert: Arc<Convert<T>>,
     target: Target,
     is_transformed: bool,
     #[cfg(feature = "packed")]
-    storage: Storage<T>,
+    packer: Option<Arc<Packer<T>>>,
 }
 
 /// Decodes an object, and applies any transforms.
 pub(crate) type Convert<T> = dyn Fn(&Header, &Content<'_>) -> Result<T, Error> + Send + Sync;
-
-/// How the objects that a codec makes hold their content.
-#[cfg(feature = "packed")]
-enum Storage<T> {
-    /// As a decoded `T`.
-    Value,
-    /// As a `T` that is itself a [`Packed`].
-    PackedValue,
-    /// As compressed bytes, which are decoded for each read. Set by [`Codec::packed`].
-    Bytes(Packer<T>),
-}
 
 /// A type that objects can be cached as: any type that serde can deserialize, or a `Packed` of
 /// such a type.
@@ -47,17 +34,9 @@ pub trait Cacheable: sealed::Sealed + Send + Sync + 'static {}
 impl<T: sealed::Sealed + Send + Sync + 'static> Cacheable for T {}
 
 mod sealed {
-    #[cfg(feature = "packed")]
-    use super::Compressed;
     use super::{Codec, Error, Object, RawObject};
 
     pub trait Sealed: Sized {
-        #[cfg(feature = "packed")]
-        const IS_PACKED: bool;
-
-        #[cfg(feature = "packed")]
-        fn compressed(object: &Object<Self>) -> Option<&Compressed>;
-
         fn codec() -> Codec<Self>;
 
         fn decode_alone(raw: &RawObject<'_>) -> Result<Object<Self>, Error>;
@@ -65,52 +44,41 @@ mod sealed {
 }
 
 impl<T: DeserializeOwned + 'static> sealed::Sealed for T {
-    #[cfg(feature = "packed")]
-    const IS_PACKED: bool = false;
-
-    #[cfg(feature = "packed")]
-    fn compressed(object: &Object<T>) -> Option<&Compressed> {
-        Object::compressed(object)
-    }
-
     fn codec() -> Codec<T> {
         Codec {
             convert: Arc::new(|_, content| content.decode()),
             target: Target::of::<T>(),
             is_transformed: false,
             #[cfg(feature = "packed")]
-            storage: Storage::Value,
+            packer: None,
         }
     }
 
     fn decode_alone(raw: &RawObject<'_>) -> Result<Object<T>, Error> {
-        let (header, content) = raw.open()?;
-        Ok(Object::new(header, content.decode()?))
+        raw.open(|header, content| Ok(Object::new(header, content.decode()?)))
     }
 }
 
 #[cfg(feature = "packed")]
 impl<T: DeserializeOwned + 'static> sealed::Sealed for Packed<T> {
-    const IS_PACKED: bool = true;
-
-    fn compressed(object: &Object<Self>) -> Option<&Compressed> {
-        Some(object.compressed())
-    }
-
     fn codec() -> Codec<Self> {
+        // These serve only if a transform is added, which takes the `Packed` by value.
         let bases = Bases::default();
         Codec {
             convert: Arc::new(move |header, content| Packed::new(&bases, header, content)),
             target: Target::of_packed::<T>(),
             is_transformed: false,
-            storage: Storage::PackedValue,
+            packer: Some(Arc::new(Packer::unchecked())),
         }
     }
 
     fn decode_alone(raw: &RawObject<'_>) -> Result<Object<Self>, Error> {
-        let (header, content) = raw.open()?;
-        let packed = Packed::new(&Bases::default(), &header, &content)?;
-        Ok(Object::new(header, packed))
+        let packer = Arc::new(Packer::unchecked());
+        raw.open(|header, content| {
+            Ok(Object::new_packed(
+                packer.pack(header, content)?.undecoded(),
+            ))
+        })
     }
 }
 
@@ -169,27 +137,29 @@ impl<T> Codec<T> {
             target: self.target,
             is_transformed: true,
             #[cfg(feature = "packed")]
-            storage: Storage::Value,
+            packer: None,
         }
     }
 
     /// Keeps each object's compressed wire bytes in place of its value. Call it after any
     /// [`transform`](Self::transform), which then runs for every decode. The bytes still have
-    /// whatever a transform removes, so a [`FieldPath`](crate::FieldPath) refuses to read them.
+    /// whatever a transform removes, so views and paths refuse to read them.
     ///
     /// Each object is still decoded once as it arrives, so one that does not fit `T` is reported
-    /// then. The handle that [`decode`](Self::decode) returns holds that decoded value. A cache
-    /// should keep [`Object::undecoded`] of it, which does not.
+    /// then, and a dereference cannot fail. A [`Packed`] saves that decode.
     #[must_use]
     #[cfg(feature = "packed")]
     pub fn packed(mut self) -> Self
     where
         T: Send + Sync + 'static,
     {
-        if let Storage::Value = self.storage {
-            self.storage =
-                Storage::Bytes(Packer::new(Arc::clone(&self.convert), self.is_transformed));
-        }
+        let packer = || {
+            Arc::new(Packer::checked(
+                Arc::clone(&self.convert),
+                self.is_transformed,
+            ))
+        };
+        self.packer.get_or_insert_with(packer);
         self
     }
 
@@ -221,28 +191,11 @@ impl<T> Codec<T> {
     ///
     /// The inner error concerns this object alone, and the stream can go on. The outer error
     /// means that the stream cannot be trusted.
+    ///
+    /// The handle of a packed object comes with its wire bytes, and with its value if that was decoded.
+    /// A cache should keep [`Object::undecoded`] of it, which has neither.
     pub fn decode(&mut self, raw: &RawObject<'_>) -> Result<Result<Object<T>, Undecodable>, Error> {
-        self.decode_and(raw, |_| {})
-    }
-
-    /// Like [`decode`](Self::decode), and shows an object that fits to `inspect` while its wire bytes
-    /// are at hand.
-    pub fn decode_and(
-        &mut self,
-        raw: &RawObject<'_>,
-        inspect: impl FnOnce(Arrival<'_, T>),
-    ) -> Result<Result<Object<T>, Undecodable>, Error> {
-        let decoded = raw.open().and_then(|(header, content)| {
-            let object = self.make(header, &content)?;
-            // After a transform, the bytes may have what the object lacks.
-            let content = (!self.is_transformed).then_some(&content);
-            inspect(Arrival {
-                object: &object,
-                content,
-            });
-            Ok(object)
-        });
-        match decoded {
+        match raw.open(|header, content| self.make(header, content)) {
             Ok(object) => Ok(Ok(object)),
             Err(error) if matches!(error.kind(), ErrorKind::Undecodable | ErrorKind::TooDeep) => {
                 Ok(Err(Undecodable::new(raw.header_or_identity(), error)))
@@ -254,17 +207,33 @@ impl<T> Codec<T> {
     /// Whether its objects keep compressed wire bytes, by [`packed`](Self::packed) or as a [`Packed`].
     #[cfg(feature = "packed")]
     pub fn is_packed(&self) -> bool {
-        !matches!(self.storage, Storage::Value)
+        self.packer.is_some()
+    }
+
+    /// Whether views and paths can read its objects: it is packed, and has no transform.
+    #[cfg(feature = "packed")]
+    pub fn has_wire_bytes(&self) -> bool {
+        self.is_packed() && !self.is_transformed
     }
 
     fn make(&self, header: Header, content: &Content<'_>) -> Result<Object<T>, Error> {
         #[cfg(feature = "packed")]
-        if let Storage::Bytes(packer) = &self.storage {
-            let (lazy, decoded) = packer.pack(&header, content)?;
-            return Ok(Object::new_packed(header, lazy, decoded));
+        if let Some(packer) = &self.packer {
+            return packer.pack(header, content).map(Object::new_packed);
         }
         let value = (self.convert)(&header, content)?;
         Ok(Object::new(header, value))
+    }
+}
+
+impl<T> Clone for Codec<T> {
+    fn clone(&self) -> Self {
+        Self {
+            convert: Arc::clone(&self.convert),
+            #[cfg(feature = "packed")]
+            packer: self.packer.clone(),
+            ..*self
+        }
     }
 }
 

@@ -39,7 +39,8 @@ pub enum ErrorKind {
     InvalidName,
     /// Text is not a [`Quantity`](crate::Quantity).
     InvalidQuantity,
-    /// A type cannot be right for a resource. See [`Codec::check`](crate::Codec::check).
+    /// A type cannot be right for a resource: see [`Codec::check`](crate::Codec::check). Or a view was
+    /// used on an object that is transformed or not packed.
     InvalidType,
 }
 

@@ -1,12 +1,13 @@
 //! Chooses between JSON and protobuf: passes an object's bytes to the decoder for their encoding,
 //! and tells for which resources protobuf can be used.
 
-use serde::de::DeserializeOwned;
+use serde::de::{Deserialize, DeserializeOwned};
 
+use crate::lender::{Lender, Lending};
 use crate::model::content::{Content, MAX_DEPTH};
 use crate::{Encoding, Error, ErrorKind, Resource, json, schema};
 
-impl Content<'_> {
+impl<'de> Content<'de> {
     pub(crate) fn check_depth(&self) -> Result<(), Error> {
         let (depth, max) = (self.depth, MAX_DEPTH);
         if depth > max {
@@ -17,6 +18,10 @@ impl Content<'_> {
     }
 
     pub(crate) fn decode<T: DeserializeOwned>(&self) -> Result<T, Error> {
+        self.read(Lending::to_owner(&Lender::default()))
+    }
+
+    pub(crate) fn read<T: Deserialize<'de>>(&self, lending: Lending<'de>) -> Result<T, Error> {
         /// Enough stack for one level of nesting, even in a debug build of a struct with dozens of
         /// fields.
         const STACK_PER_LEVEL: usize = 64 << 10;
@@ -24,9 +29,9 @@ impl Content<'_> {
         self.check_depth()?;
         let stack = self.depth * STACK_PER_LEVEL;
         let decode = || match self.encoding {
-            Encoding::Json => json::decode(&self.bytes),
+            Encoding::Json => json::decode(self.bytes, lending),
             #[cfg(feature = "protobuf")]
-            Encoding::Protobuf => crate::protobuf::decode(self),
+            Encoding::Protobuf => crate::protobuf::decode(self, lending),
         };
         match stack {
             0 => decode(),

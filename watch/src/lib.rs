@@ -41,11 +41,10 @@
 //! | Feature | Default | Adds |
 //! |---|---|---|
 //! | `protobuf` | Yes | `Encoding::Protobuf`, and the module `protobuf` |
-//! | `packed` | Yes | `Packed`, `Codec::packed` and `FieldPath`. It turns on `protobuf` |
+//! | `packed` | Yes | `Packed`, `Codec::packed`, `Object::view` and `FieldPath`. It turns on `protobuf` |
 //! | `simd` | Yes | A faster scan of JSON, with the same results |
 //! | `encode` | No | Writing protobuf, for a server or a proxy |
 
-mod arrival;
 mod change;
 mod codec;
 mod error;
@@ -53,6 +52,7 @@ mod fault;
 mod fit;
 mod formats;
 mod json;
+mod lender;
 mod lock;
 mod model;
 mod object;
@@ -76,10 +76,11 @@ mod trust;
 #[cfg(feature = "protobuf")]
 mod varint;
 
-pub use arrival::Arrival;
 pub use change::{Change, Closed, Deletion, Sink, Snapshot, Undecodable};
 pub use codec::{Cacheable, Codec};
 pub use error::{Error, ErrorKind};
+#[cfg(feature = "packed")]
+pub use fit::check_view;
 pub use fit::{Finding, FindingKind, check_type};
 pub use json::from_json;
 pub use model::content::Encoding;
@@ -92,7 +93,7 @@ pub use model::resource::Resource;
 pub use model::version::ResourceVersion;
 pub use object::{Object, ObjectId};
 #[cfg(feature = "packed")]
-pub use packed::Packed;
+pub use packed::{Loan, Packed};
 #[cfg(feature = "packed")]
 pub use path::FieldPath;
 pub use quantity::Quantity;

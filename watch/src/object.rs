@@ -7,31 +7,28 @@ use std::ops::Deref;
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::{Arc, Weak};
 
-#[cfg(feature = "packed")]
-use once_cell::race::OnceBox;
 use serde::{Serialize, Serializer};
 
 #[cfg(feature = "packed")]
-use crate::packed::Compressed;
-#[cfg(feature = "packed")]
-use crate::packed::lazy::{Decoded, Lazy};
+use crate::{
+    Error, ErrorKind, Loan,
+    packed::{self, Handle},
+};
 use crate::{Header, Key};
 
 /// An immutable, shared `T` with the [`Header`] of the object that it was decoded from.
 ///
-/// It derefs to `T`, so it has only two methods of its own. Cloning copies a pointer.
+/// It derefs to `T`, so it has few methods of its own. Cloning copies a pointer.
 ///
-/// An object from a packed cache is a handle to compressed bytes. Its first
-/// deref decodes them. The decoded value lives as long as that handle, and any clones made of it
-/// after the deref. Reading the header never decodes anything.
+/// An object from a packed cache is a handle to compressed bytes. Its first deref decodes them, unless
+/// the cache still has the value from a recent read. The value then lives as long as that handle, and
+/// any clones made of it afterwards. Reading the header never decodes anything.
 pub struct Object<T>(Form<T>);
 
 enum Form<T> {
     Whole(Arc<Inner<T>>),
-    /// The compressed bytes, and a cell for the decoded value. Each handle has its own cell, so a
-    /// reader's deref does not leave a decoded value in the cache's handle.
     #[cfg(feature = "packed")]
-    Packed(Arc<Inner<Lazy<T>>>, OnceBox<Decoded>),
+    Packed(Handle<T>),
 }
 
 struct Inner<T> {
@@ -46,9 +43,8 @@ impl<T> Object<T> {
     }
 
     #[cfg(feature = "packed")]
-    pub(crate) fn new_packed(header: Header, value: Lazy<T>, decoded: Decoded) -> Self {
-        let cell = OnceBox::with_value(Box::new(decoded));
-        Self(Form::Packed(Arc::new(Inner { header, value }), cell))
+    pub(crate) fn new_packed(handle: Handle<T>) -> Self {
+        Self(Form::Packed(handle))
     }
 
     /// Whether both are the same allocation. A reflector reuses it for an unchanged object.
@@ -64,17 +60,26 @@ impl<T> Object<T> {
         match &object.0 {
             Form::Whole(inner) => ObjectId(Arc::<Inner<T>>::downgrade(inner)),
             #[cfg(feature = "packed")]
-            Form::Packed(inner, _) => ObjectId(Arc::<Inner<Lazy<T>>>::downgrade(inner)),
+            Form::Packed(handle) => ObjectId(Arc::downgrade(&handle.stored) as _),
+        }
+    }
+
+    /// Whether no other clone of the object exists.
+    pub fn is_unique(object: &Self) -> bool {
+        1 == match &object.0 {
+            Form::Whole(inner) => Arc::strong_count(inner),
+            #[cfg(feature = "packed")]
+            Form::Packed(handle) => Arc::strong_count(&handle.stored),
         }
     }
 
     /// Makes a clone that is cheap to keep for long. If the object is packed, the clone does not
-    /// hold the decoded value, and decodes it again when it is dereferenced.
+    /// hold its wire bytes or decoded value, and makes them again when it is read.
     pub fn undecoded(object: &Self) -> Self {
         Self(match &object.0 {
             Form::Whole(inner) => Form::Whole(Arc::clone(inner)),
             #[cfg(feature = "packed")]
-            Form::Packed(inner, _) => Form::Packed(Arc::clone(inner), OnceBox::new()),
+            Form::Packed(handle) => Form::Packed(handle.undecoded()),
         })
     }
 
@@ -88,22 +93,64 @@ impl<T> Object<T> {
         match &self.0 {
             Form::Whole(inner) => &inner.header,
             #[cfg(feature = "packed")]
-            Form::Packed(inner, _) => &inner.header,
+            Form::Packed(handle) => &handle.stored.header,
         }
     }
 
-    /// Whether it is packed, and its value is what a transform makes of the bytes.
+    /// Reads a packed object as a *view*: a small struct with the fields that you want, which may
+    /// borrow strings from this handle. The fields that it lacks cost almost nothing.
+    ///
+    /// An event's object still has its wire bytes. Any other handle unpacks them at its first view, and
+    /// keeps them until it is dropped.
+    ///
+    /// ```
+    /// use kinformer_watch::{Object, Packed};
+    ///
+    /// #[derive(serde::Deserialize)]
+    /// struct Placement<'a> {
+    ///     #[serde(borrow)]
+    ///     spec: Spec<'a>,
+    /// }
+    /// #[derive(serde::Deserialize)]
+    /// #[serde(rename_all = "camelCase")]
+    /// struct Spec<'a> {
+    ///     node_name: Option<&'a str>,
+    /// }
+    ///
+    /// let pod = Object::<Packed<()>>::from_json(br#"{"apiVersion": "v1", "kind": "Pod",
+    ///     "metadata": {"name": "web"}, "spec": {"nodeName": "node-1"}}"#)?;
+    /// assert_eq!(pod.view::<Placement>()?.spec.node_name, Some("node-1"));
+    /// # Ok::<(), kinformer_watch::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// [`InvalidType`](ErrorKind::InvalidType) if the object is transformed or not packed, or if `V`
+    /// [cannot be right](crate::Codec::check) for its kind, as that `Spec` without `rename_all` cannot.
+    /// [`Undecodable`](ErrorKind::Undecodable) if this object does not fit `V`.
     #[cfg(feature = "packed")]
-    pub(crate) fn is_transformed(object: &Self) -> bool {
-        matches!(&object.0, Form::Packed(inner, _) if inner.value.is_transformed())
+    pub fn view<'a, V: serde::Deserialize<'a>>(&'a self) -> Result<V, Error> {
+        Self::readable(self, ErrorKind::InvalidType)?.view()
     }
 
+    /// Moves a packed object's wire bytes and decoded value out of this handle, and into a loan.
+    ///
+    /// If the handle is read while the loan lasts, it takes them back for good. Otherwise they go with
+    /// the loan. So a reader can be handed an object that is cheap to read at once, and cheap to keep.
     #[cfg(feature = "packed")]
-    pub(crate) fn compressed(object: &Self) -> Option<&Compressed> {
-        match &object.0 {
+    pub fn lend(object: &mut Self) -> Option<Loan> {
+        match &mut object.0 {
             Form::Whole(_) => None,
-            #[cfg(feature = "packed")]
-            Form::Packed(inner, _) => Some(&inner.value.bytes),
+            Form::Packed(handle) => handle.lend(),
+        }
+    }
+
+    /// The way to the wire bytes, or an error of this kind. After a transform there is none, since the
+    /// bytes have whatever that was meant to remove.
+    #[cfg(feature = "packed")]
+    pub(crate) fn readable(object: &Self, kind: ErrorKind) -> Result<&Handle<T>, Error> {
+        match &object.0 {
+            Form::Packed(handle) if !handle.is_transformed() => Ok(handle),
+            _ => Err(packed::no_wire_bytes(kind)),
         }
     }
 }
@@ -139,7 +186,7 @@ impl<T> Clone for Object<T> {
         Self(match &self.0 {
             Form::Whole(inner) => Form::Whole(Arc::clone(inner)),
             #[cfg(feature = "packed")]
-            Form::Packed(inner, cell) => Form::Packed(Arc::clone(inner), cell.clone()),
+            Form::Packed(handle) => Form::Packed(handle.clone()),
         })
     }
 }
@@ -154,10 +201,7 @@ impl<T> Deref for Object<T> {
         match &self.0 {
             Form::Whole(inner) => &inner.value,
             #[cfg(feature = "packed")]
-            Form::Packed(inner, cell) => {
-                let Inner { header, value } = &**inner;
-                value.cast(cell.get_or_init(|| Box::new(value.decode(header))))
-            }
+            Form::Packed(handle) => handle.value(),
         }
     }
 }

@@ -27,11 +27,11 @@ pub struct RawObject<'a> {
 
 impl<'a> RawObject<'a> {
     /// Reads the identity, in which the name may be empty.
-    pub(crate) fn new(content: Content<'a>, bytes: &'a [u8]) -> Result<Self, Error> {
+    pub(crate) fn new(content: Content<'a>) -> Result<Self, Error> {
         let (identity, common_at) = match content.encoding {
-            Encoding::Json => json::peek(bytes)?,
+            Encoding::Json => json::peek(content.bytes)?,
             #[cfg(feature = "protobuf")]
-            Encoding::Protobuf => (protobuf::peek(bytes)?, 0),
+            Encoding::Protobuf => (protobuf::peek(content.bytes)?, 0),
         };
         Ok(Self {
             identity,
@@ -75,7 +75,7 @@ impl<'a> RawObject<'a> {
     /// each one would empty the cache.
     fn is_of_a_resource(&self) -> Result<bool, Error> {
         let (own_kind, has_metadata) = match self.content.encoding {
-            Encoding::Json => json::outline(&self.content.bytes)?,
+            Encoding::Json => json::outline(self.content.bytes)?,
             #[cfg(feature = "protobuf")]
             Encoding::Protobuf => (None, true),
         };
@@ -135,44 +135,41 @@ impl<'a> RawObject<'a> {
 
     /// Reads the header. Unlike the identity, this takes a walk through the metadata.
     pub fn header(&self) -> Result<Header, Error> {
-        self.open().map(|(header, _)| header)
+        self.open(|header, _| Ok(header))
     }
 
-    /// Reads the header, and returns it with the bytes to decode. Those lack `managedFields` unless
-    /// they are to be kept.
-    pub(crate) fn open(&self) -> Result<(Header, Content<'_>), Error> {
+    /// Reads the header, and gives it to `make` with the bytes to decode. Those lack `managedFields`
+    /// unless they are to be kept.
+    pub(crate) fn open<R>(
+        &self,
+        make: impl FnOnce(Header, &Content<'_>) -> Result<R, Error>,
+    ) -> Result<R, Error> {
         let (details, bytes) = self.details(self.keep_managed_fields)?;
-        let header = Header::new(&self.identity, details, bytes.len(), self.like);
-        Ok((
-            header,
-            Content {
-                bytes,
-                ..self.content
-            },
-        ))
+        let content = Content {
+            bytes: &bytes,
+            api_version: details.api_version.unwrap_or(self.content.api_version),
+            kind: details.kind.unwrap_or(self.content.kind),
+            ..self.content
+        };
+        make(
+            Header::new(&self.identity, details, bytes.len(), self.like),
+            &content,
+        )
     }
 
     fn details(&self, keep_managed_fields: bool) -> Result<(Details<'_>, Cow<'_, [u8]>), Error> {
         match self.content.encoding {
             Encoding::Json => json::open(&self.content, keep_managed_fields),
             #[cfg(feature = "protobuf")]
-            Encoding::Protobuf => protobuf::open(&self.content.bytes, keep_managed_fields),
+            Encoding::Protobuf => protobuf::open(self.content.bytes, keep_managed_fields),
         }
     }
 
     /// The header, or the identity alone if the rest of the metadata is unreadable.
     pub(crate) fn header_or_identity(&self) -> Header {
-        self.open().map_or_else(
-            |_| {
-                Header::new(
-                    &self.identity,
-                    Details::default(),
-                    self.content.bytes.len(),
-                    None,
-                )
-            },
-            |(header, _)| header,
-        )
+        let size = self.content.bytes.len();
+        (self.header())
+            .unwrap_or_else(|_| Header::new(&self.identity, Details::default(), size, None))
     }
 }
 

@@ -149,6 +149,7 @@ impl<T, S: Sink<T>> Exchange<T, S> {
         self.flush().await?;
         // A FIFO is not ready again until the list has been taken out of it.
         self.ready().await?;
+        self.feed.mirror.forget_all_unheld();
         audits.into_iter().for_each(Answer::send);
         Ok(())
     }

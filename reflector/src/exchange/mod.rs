@@ -2,6 +2,7 @@
 //! chooses: sends its requests, gives their frames to the [`feed`](crate::feed), and hands the
 //! changes to the sink. While it waits for the server, it runs the [`checks`](crate::checks).
 
+mod handover;
 mod list;
 
 use std::future::poll_fn;
@@ -14,6 +15,7 @@ use kinformer_client::Client;
 use kinformer_watch::{Closed, Frame, Sink};
 use tokio::time::{Instant, sleep_until};
 
+use self::handover::Handover;
 use crate::Error;
 use crate::alarm::Alarm;
 use crate::checks::{Checks, Scene, Watching};
@@ -99,6 +101,7 @@ impl<T, S: Sink<T>> Exchange<T, S> {
             if self.flush().await.is_err() || self.ready().await.is_err() {
                 return Ok(());
             }
+            self.feed.mirror.forget_all_unheld();
             let (began, mut outcome) = (Instant::now(), Outcome::default());
             match self.perform(&mut outcome).await {
                 Ok(()) => {}
@@ -252,7 +255,16 @@ impl<T, S: Sink<T>> Exchange<T, S> {
             true => Instant::now(),
             false => watch.watching.sent,
         });
+        let mut handover = Handover::default();
         loop {
+            if outcome.listed
+                && response.body.is_compressed()
+                && let Some((plain, news)) = self.hand_over(&mut handover, watch).await?
+            {
+                *response = plain;
+                self.apply(response, &news, Instant::now(), outcome).await?;
+                watch.watching.heard = Some(Instant::now());
+            }
             let chunk = self.attend(Some(watch), response.body.chunk()).await?;
             let Some(chunk) = chunk.map_err(Fault::Broken)? else {
                 return Ok(response.decoder.finish()?);
@@ -283,6 +295,7 @@ impl<T, S: Sink<T>> Exchange<T, S> {
                 self.endpoint.nameless(error);
                 continue;
             }
+            let is_bookmark = matches!(frame, Frame::Bookmark(_));
             let effect = self.feed.event(frame, response.encoding)?;
             outcome.had_news |= effect.is_news;
             // A loss of trust goes first, so that the change cannot move the sink's version.
@@ -296,8 +309,12 @@ impl<T, S: Sink<T>> Exchange<T, S> {
             }
             self.heard(arrived);
             self.flush().await?;
+            match is_bookmark {
+                true => self.feed.mirror.forget_all_unheld(),
+                false => self.feed.mirror.forget_last_if_unheld(),
+            }
             // Do not yield after a chunk's last event: reading the next chunk will probably wait.
-            let carries_value = self.endpoint.query.packed && !input.is_empty();
+            let carries_value = self.feed.mirror.is_packed() && !input.is_empty();
             let bytes = std::mem::replace(&mut unread, input.len()) - input.len();
             self.pace.after_event(bytes, carries_value).await;
         }

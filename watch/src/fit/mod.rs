@@ -6,16 +6,23 @@
 mod sample;
 mod survey;
 mod target;
+#[cfg(feature = "packed")]
+mod view;
 
 use std::any::TypeId;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
-use serde::de::DeserializeOwned;
+use serde::de::{Deserialize, DeserializeOwned};
 use smol_str::SmolStr;
 
 pub(crate) use self::target::Target;
+#[cfg(feature = "packed")]
+pub(crate) use self::view::CheckedViews;
+#[cfg(feature = "packed")]
+pub use self::view::check_view;
+use crate::lender::Lender;
 use crate::lock::Mutex;
 use crate::printable::Printable;
 
@@ -98,16 +105,32 @@ pub fn check_type<T: DeserializeOwned + 'static>(api_version: &str, kind: &str) 
 
 /// `kind` is `None` for a resource that is not built in, whose plural does not tell its kind.
 fn check<T: DeserializeOwned + 'static>(api_version: &str, kind: Option<&str>) -> Arc<[Finding]> {
+    findings::<T>(TypeId::of::<T>(), api_version, kind, &Lender::default())
+}
+
+/// Surveys `T`, whose id is `type_id`, unless that has been done for this kind.
+fn findings<'de, T: Deserialize<'de>>(
+    type_id: TypeId,
+    api_version: &str,
+    kind: Option<&str>,
+    lender: &'de Lender,
+) -> Arc<[Finding]> {
     type Subject = (TypeId, SmolStr, Option<SmolStr>);
     static KNOWN: Mutex<BTreeMap<Subject, Arc<[Finding]>>> = Mutex::new(BTreeMap::new());
     /// The names may come from the network.
     const MAX_KNOWN: usize = 4096;
 
-    let subject = (TypeId::of::<T>(), api_version.into(), kind.map(Into::into));
+    let subject = (type_id, api_version.into(), kind.map(Into::into));
     if let Some(findings) = KNOWN.lock().get(&subject) {
         return Arc::clone(findings);
     }
-    let findings = survey::run(|reader| T::deserialize(reader).map(drop), api_version, kind).into();
+    let findings = survey::run(
+        |reader| T::deserialize(reader).map(drop),
+        lender,
+        api_version,
+        kind,
+    )
+    .into();
     let mut known = KNOWN.lock();
     if known.len() == MAX_KNOWN {
         known.clear();

@@ -19,27 +19,27 @@ use crate::schema::{Field, Message, Shape, Type};
 ///
 /// An object gives its newest member first, so that a type meets it before anything else can fail.
 /// That member hides any older one with the same key.
-pub(super) struct Sample(pub Vec<Entry>);
+pub(super) struct Sample<'de>(pub Vec<Entry<'de>>);
 
-pub(super) struct Entry {
+pub(super) struct Entry<'de> {
     pub parent: usize,
-    pub key: String,
-    pub value: Value,
+    pub key: &'de str,
+    pub value: Value<'de>,
 }
 
-pub(super) enum Value {
+pub(super) enum Value<'de> {
     /// An object, or a list or a map with one object. Its members are the entry's children.
     Object(Shape, &'static Message),
     /// The least value of any other field: a zero, or an empty list or map.
     Least(&'static Field),
-    Text(String),
+    Text(&'de str),
     Null,
     /// Bytes that are not UTF-8. Nearly every type refuses them, and says what it expected. That
     /// shows which type reads a key, even after `flatten` has buffered it.
     Poison,
 }
 
-impl Sample {
+impl Sample<'_> {
     /// The members of an object, newest first.
     pub(super) fn members(&self, object: usize) -> Vec<usize> {
         let mut members: Vec<usize> = Vec::new();
@@ -125,16 +125,16 @@ impl de::Error for Refusal {
 
 /// Gives one entry to a type.
 #[derive(Clone, Copy)]
-pub(super) struct Reader<'a> {
-    sample: &'a Sample,
+pub(super) struct Reader<'a, 'de> {
+    sample: &'a Sample<'de>,
     trace: &'a Trace,
     id: usize,
     /// Whether this is the object in the entry's list or map, and not that list or map.
     is_element: bool,
 }
 
-impl<'a> Reader<'a> {
-    pub(super) fn new(sample: &'a Sample, trace: &'a Trace) -> Self {
+impl<'a, 'de> Reader<'a, 'de> {
+    pub(super) fn new(sample: &'a Sample<'de>, trace: &'a Trace) -> Self {
         Self {
             sample,
             trace,
@@ -143,12 +143,12 @@ impl<'a> Reader<'a> {
         }
     }
 
-    fn value(self) -> &'a Value {
+    fn value(self) -> &'a Value<'de> {
         &self.sample.0[self.id].value
     }
 
     /// Returns `None` if this is no object.
-    fn members(self) -> Option<Members<'a>> {
+    fn members(self) -> Option<Members<'a, 'de>> {
         let is_object = self.is_element || matches!(self.value(), Value::Object(Shape::One, _));
         is_object.then(|| Members {
             object: self,
@@ -158,7 +158,7 @@ impl<'a> Reader<'a> {
     }
 }
 
-impl<'a> IntoDeserializer<'a, Refusal> for Reader<'a> {
+impl<'de> IntoDeserializer<'de, Refusal> for Reader<'_, 'de> {
     type Deserializer = Self;
 
     fn into_deserializer(self) -> Self {
@@ -166,10 +166,10 @@ impl<'a> IntoDeserializer<'a, Refusal> for Reader<'a> {
     }
 }
 
-impl<'a> Deserializer<'a> for Reader<'a> {
+impl<'de> Deserializer<'de> for Reader<'_, 'de> {
     type Error = Refusal;
 
-    fn deserialize_any<V: Visitor<'a>>(self, visitor: V) -> Result<V::Value, Refusal> {
+    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Refusal> {
         if let Some(members) = self.members() {
             return visitor.visit_map(members);
         }
@@ -203,12 +203,11 @@ impl<'a> Deserializer<'a> for Reader<'a> {
     }
 
     forward_to_deserialize_any! {
-        <W: Visitor<'a>>
         bool i8 i16 i32 i64 i128 u8 u16 u32 u64 u128 f32 f64 char str string bytes byte_buf
         unit unit_struct seq tuple tuple_struct map identifier
     }
 
-    fn deserialize_option<V: Visitor<'a>>(self, visitor: V) -> Result<V::Value, Refusal> {
+    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Refusal> {
         match self.value() {
             Value::Null => return visitor.visit_none(),
             Value::Poison => self.trace.has_tasted.set(true),
@@ -217,7 +216,7 @@ impl<'a> Deserializer<'a> for Reader<'a> {
         visitor.visit_some(self)
     }
 
-    fn deserialize_newtype_struct<V: Visitor<'a>>(
+    fn deserialize_newtype_struct<V: Visitor<'de>>(
         self,
         name: &'static str,
         visitor: V,
@@ -232,7 +231,7 @@ impl<'a> Deserializer<'a> for Reader<'a> {
         raw.map_err(de::Error::custom)
     }
 
-    fn deserialize_struct<V: Visitor<'a>>(
+    fn deserialize_struct<V: Visitor<'de>>(
         self,
         _: &'static str,
         names: &'static [&'static str],
@@ -246,7 +245,7 @@ impl<'a> Deserializer<'a> for Reader<'a> {
         result
     }
 
-    fn deserialize_enum<V: Visitor<'a>>(
+    fn deserialize_enum<V: Visitor<'de>>(
         self,
         _: &'static str,
         variants: &'static [&'static str],
@@ -262,23 +261,23 @@ impl<'a> Deserializer<'a> for Reader<'a> {
         }
     }
 
-    fn deserialize_ignored_any<V: Visitor<'a>>(self, visitor: V) -> Result<V::Value, Refusal> {
+    fn deserialize_ignored_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Refusal> {
         visitor.visit_unit()
     }
 }
 
-struct Members<'a> {
-    object: Reader<'a>,
+struct Members<'a, 'de> {
+    object: Reader<'a, 'de>,
     left: std::vec::IntoIter<usize>,
     current: usize,
 }
 
-impl<'a> MapAccess<'a> for Members<'a> {
+impl<'de> MapAccess<'de> for Members<'_, 'de> {
     type Error = Refusal;
 
     fn next_key_seed<K>(&mut self, seed: K) -> Result<Option<K::Value>, Refusal>
     where
-        K: DeserializeSeed<'a>,
+        K: DeserializeSeed<'de>,
     {
         let Reader {
             sample, trace, id, ..
@@ -288,10 +287,10 @@ impl<'a> MapAccess<'a> for Members<'a> {
             return Ok(None);
         };
         self.current = member;
-        seed.deserialize(Key(&sample.0[member].key)).map(Some)
+        seed.deserialize(Key(sample.0[member].key)).map(Some)
     }
 
-    fn next_value_seed<V: DeserializeSeed<'a>>(&mut self, seed: V) -> Result<V::Value, Refusal> {
+    fn next_value_seed<V: DeserializeSeed<'de>>(&mut self, seed: V) -> Result<V::Value, Refusal> {
         let member = Reader {
             id: self.current,
             is_element: false,
@@ -303,20 +302,20 @@ impl<'a> MapAccess<'a> for Members<'a> {
 }
 
 /// Unlike serde's deserializer of a string, this fits a key that is a newtype or an `Option`.
-struct Key<'a>(&'a str);
+struct Key<'de>(&'de str);
 
-impl<'a> Deserializer<'a> for Key<'a> {
+impl<'de> Deserializer<'de> for Key<'de> {
     type Error = Refusal;
 
-    fn deserialize_any<V: Visitor<'a>>(self, visitor: V) -> Result<V::Value, Refusal> {
+    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Refusal> {
         visitor.visit_borrowed_str(self.0)
     }
 
-    fn deserialize_option<V: Visitor<'a>>(self, visitor: V) -> Result<V::Value, Refusal> {
+    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Refusal> {
         visitor.visit_some(self)
     }
 
-    fn deserialize_newtype_struct<V: Visitor<'a>>(
+    fn deserialize_newtype_struct<V: Visitor<'de>>(
         self,
         _: &'static str,
         visitor: V,
@@ -324,7 +323,7 @@ impl<'a> Deserializer<'a> for Key<'a> {
         visitor.visit_newtype_struct(self)
     }
 
-    fn deserialize_enum<V: Visitor<'a>>(
+    fn deserialize_enum<V: Visitor<'de>>(
         self,
         _: &'static str,
         _: &'static [&'static str],
@@ -334,7 +333,6 @@ impl<'a> Deserializer<'a> for Key<'a> {
     }
 
     forward_to_deserialize_any! {
-        <W: Visitor<'a>>
         bool i8 i16 i32 i64 i128 u8 u16 u32 u64 u128 f32 f64 char str string bytes byte_buf
         unit unit_struct seq tuple tuple_struct map struct identifier ignored_any
     }

@@ -7,6 +7,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use super::sample::{Entry, Reader, Refusal, Sample, Trace, Value};
 use super::{Finding, FindingKind};
+use crate::lender::Lender;
 use crate::schema::{self, Field, Message, Shape, Type};
 
 const METADATA_ONLY: (&str, &str) = ("meta.k8s.io/v1", "PartialObjectMetadata");
@@ -14,31 +15,39 @@ const METADATA_ONLY: (&str, &str) = ("meta.k8s.io/v1", "PartialObjectMetadata");
 const MAX_ENTRIES: usize = 256;
 
 /// Decodes a sample as the type.
-type Decode = fn(Reader<'_>) -> Result<(), Refusal>;
+type Decode<'de> = fn(Reader<'_, 'de>) -> Result<(), Refusal>;
 
-struct Survey {
-    decode: Decode,
-    sample: Sample,
+struct Survey<'de> {
+    decode: Decode<'de>,
+    sample: Sample<'de>,
+    /// Keeps the sample's strings, which a view borrows for longer than the survey lasts.
+    lender: &'de Lender,
     /// What messages call the kind.
     kind: String,
     findings: Vec<Finding>,
 }
 
-pub(super) fn run(decode: Decode, api_version: &str, kind: Option<&str>) -> Vec<Finding> {
+pub(super) fn run<'de>(
+    decode: Decode<'de>,
+    lender: &'de Lender,
+    api_version: &str,
+    kind: Option<&str>,
+) -> Vec<Finding> {
     let built_in = kind.and_then(|kind| schema::find(api_version, kind));
     let Some(message) = built_in.or_else(|| schema::find(METADATA_ONLY.0, METADATA_ONLY.1)) else {
         return Vec::new();
     };
     let mut survey = Survey {
         decode,
+        lender,
         sample: Sample(Vec::new()),
         kind: kind.unwrap_or(api_version).to_owned(),
         findings: Vec::new(),
     };
     survey.push(0, "", Value::Object(Shape::One, message));
-    survey.push(0, "apiVersion", Value::Text(api_version.into()));
+    survey.push(0, "apiVersion", Value::Text(lender.copy(api_version)));
     if let Some(kind) = kind {
-        survey.push(0, "kind", Value::Text(kind.into()));
+        survey.push(0, "kind", Value::Text(lender.copy(kind)));
     }
     // Code that unwraps what every real object has may panic for a sample.
     drop(catch_unwind(AssertUnwindSafe(|| {
@@ -52,7 +61,7 @@ pub(super) fn run(decode: Decode, api_version: &str, kind: Option<&str>) -> Vec<
     survey.findings
 }
 
-impl Survey {
+impl<'de> Survey<'de> {
     /// Tries the sample while it has only an `apiVersion` and a `kind`.
     fn takes_the_kind(&mut self, api_version: &str, kind: Option<&str>) -> bool {
         let (Some(refusal), trace) = self.attempt(0) else {
@@ -197,7 +206,7 @@ impl Survey {
     }
 
     /// The type's error for the sample with one more member, and whether it tasted any poison.
-    fn react(&mut self, object: usize, key: &str, value: Value) -> (Option<Refusal>, bool) {
+    fn react(&mut self, object: usize, key: &str, value: Value<'de>) -> (Option<Refusal>, bool) {
         self.push(object, key, value);
         let (refusal, trace) = self.attempt(object);
         self.sample.0.pop();
@@ -215,8 +224,8 @@ impl Survey {
         )
     }
 
-    fn push(&mut self, parent: usize, key: &str, value: Value) -> usize {
-        let key = key.to_owned();
+    fn push(&mut self, parent: usize, key: &str, value: Value<'de>) -> usize {
+        let key = self.lender.copy(key);
         self.sample.0.push(Entry { parent, key, value });
         self.sample.0.len() - 1
     }

@@ -42,25 +42,29 @@ impl Target {
     }
 
     pub(crate) fn check(self, resource: &Resource) -> Result<(), Error> {
-        /// One missing `rename_all` can give dozens.
-        const SHOWN: usize = 5;
-
-        let findings = self.findings(resource);
-        let mut mistakes: Vec<String> = (findings.iter())
-            .filter(|found| matches!(found.kind, FindingKind::NeverFits | FindingKind::Misspelt))
-            .map(Finding::to_string)
-            .collect();
-        match mistakes.len() {
-            0 => return Ok(()),
-            count if count > SHOWN => {
-                mistakes.truncate(SHOWN);
-                mistakes.push(format!("and {} more", count - SHOWN));
-            }
-            _ => {}
-        }
-        let message = format!("{} cannot be right: {}", self.name, mistakes.join("; "));
-        Err(Error::new(ErrorKind::InvalidType, message))
+        refuse_mistakes(self.name, &self.findings(resource))
     }
+}
+
+/// Fails if any finding proves that the type of this name is wrong.
+pub(super) fn refuse_mistakes(name: &str, findings: &[Finding]) -> Result<(), Error> {
+    /// One missing `rename_all` can give dozens.
+    const SHOWN: usize = 5;
+
+    let mut mistakes: Vec<String> = (findings.iter())
+        .filter(|found| matches!(found.kind, FindingKind::NeverFits | FindingKind::Misspelt))
+        .map(Finding::to_string)
+        .collect();
+    match mistakes.len() {
+        0 => return Ok(()),
+        count if count > SHOWN => {
+            mistakes.truncate(SHOWN);
+            mistakes.push(format!("and {} more", count - SHOWN));
+        }
+        _ => {}
+    }
+    let message = format!("{name} cannot be right: {}", mistakes.join("; "));
+    Err(Error::new(ErrorKind::InvalidType, message))
 }
 
 /// Whether `T` deserializes as a struct with named fields. A map or a `Value` does not: it takes

@@ -9,11 +9,13 @@ use serde::forward_to_deserialize_any;
 
 use super::walk::Walker;
 use crate::fault::{Fault, refuse_reserved_key};
+use crate::lender::Lending;
 
 pub(super) struct Key<'de> {
     pub text: Cow<'de, str>,
     /// Whether the object is being read as a struct.
     pub is_field: bool,
+    pub lending: Lending<'de>,
 }
 
 macro_rules! parsed {
@@ -21,7 +23,7 @@ macro_rules! parsed {
         fn $method<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
             match self.text {
                 Cow::Borrowed(text) if text.trim_ascii() == text => {
-                    Walker::read(text, 0, |walker| walker.$method(visitor))
+                    Walker::read(text, 0, self.lending, |walker| walker.$method(visitor))
                 }
                 _ => self.deserialize_any(visitor),
             }

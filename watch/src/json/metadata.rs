@@ -81,41 +81,43 @@ fn identity_field(key: &[u8]) -> Option<usize> {
 /// Reads the rest of the header, and returns the JSON to decode. If the object lacks `kind` and
 /// `apiVersion`, those of its list are added. `managedFields` is cut out unless it is to be kept.
 pub(crate) fn open<'a>(
-    content: &'a Content<'_>,
+    content: &Content<'a>,
     keep_managed_fields: bool,
 ) -> Result<(Details<'a>, Cow<'a, [u8]>), Error> {
-    let bytes = &*content.bytes;
-    let mut missing = [("kind", content.kind), ("apiVersion", content.api_version)];
-    let mut metadata = None;
+    let bytes = content.bytes;
+    let (mut metadata, mut kind, mut api_version) = (None, None, None);
     let mut cursor = Cursor::new(bytes);
     cursor.enter(b'{', "an object")?;
     while let Some(key) = cursor.member()? {
         match &*key {
             b"metadata" if metadata.is_some() => return Err(repeated("metadata")),
-            b"metadata" => {
-                metadata = Some(read_metadata(&mut cursor, bytes)?);
-                continue;
-            }
-            b"kind" => missing[0].1 = "",
-            b"apiVersion" => missing[1].1 = "",
-            _ => {}
+            b"metadata" => metadata = Some(read_metadata(&mut cursor, bytes)?),
+            b"kind" => kind = Some(plain_text(cursor.value()?)),
+            b"apiVersion" => api_version = Some(plain_text(cursor.value()?)),
+            _ => drop(cursor.value()?),
         }
-        cursor.value()?;
     }
     if cursor.offset() != bytes.len() {
         return Err(Error::malformed("there is text after a JSON object"));
     }
 
-    let (details, managed_fields) = metadata.unwrap_or_default();
+    let (mut details, managed_fields) = metadata.unwrap_or_default();
+    (details.api_version, details.kind) = (api_version, kind);
     let cut = managed_fields.filter(|_| !keep_managed_fields);
-    let mut missing = missing.iter().filter(|pair| !pair.1.is_empty()).peekable();
+    let names = [
+        ("kind", kind, content.kind),
+        ("apiVersion", api_version, content.api_version),
+    ];
+    let mut missing = (names.iter())
+        .filter(|(_, own, of_list)| own.is_none() && !of_list.is_empty())
+        .peekable();
     if cut.is_none() && missing.peek().is_none() {
         return Ok((details, bytes.into()));
     }
     let cut = cut.unwrap_or(1..1);
     let mut edited = Vec::with_capacity(bytes.len() - cut.len() + 128);
     edited.push(b'{');
-    for (key, value) in missing {
+    for (key, _, value) in missing {
         // No escaping is needed, because the framer accepts only a `kind` and an `apiVersion` that
         // need none.
         for part in ["\"", key, "\":\"", value, "\","] {
@@ -125,6 +127,14 @@ pub(crate) fn open<'a>(
     edited.extend_from_slice(&bytes[1..cut.start]);
     edited.extend_from_slice(&bytes[cut.end..]);
     Ok((details, edited.into()))
+}
+
+/// The content of a string without escapes, as every real `kind` is. Any other value gives none.
+fn plain_text(value: &[u8]) -> &str {
+    match text(value, "") {
+        Ok(Cow::Borrowed(text)) => text,
+        _ => "",
+    }
 }
 
 /// Reads the header's fields from `metadata`. Also returns the span of the `managedFields` member,

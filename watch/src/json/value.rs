@@ -1,10 +1,11 @@
 //! Decodes one JSON value into a serde type. On an error, it tells broken JSON from a wrong type.
 
-use serde::de::{DeserializeOwned, IgnoredAny};
+use serde::de::{Deserialize, DeserializeOwned, IgnoredAny};
 
 use super::nulls::without_null_fields;
 use super::token::{Token, skip_whitespace};
 use super::walk::Walker;
+use crate::lender::Lending;
 use crate::model::content::{Content, MAX_DEPTH};
 use crate::{Encoding, Error, ErrorKind};
 
@@ -42,7 +43,7 @@ pub(crate) fn measure(bytes: &[u8]) -> Result<Content<'_>, Error> {
     token.advance(bytes)?;
     Ok(Content {
         encoding: Encoding::Json,
-        bytes: bytes.into(),
+        bytes,
         api_version: "",
         kind: "",
         depth: token.unusual_depth(),
@@ -50,13 +51,18 @@ pub(crate) fn measure(bytes: &[u8]) -> Result<Content<'_>, Error> {
 }
 
 /// Decodes one value. The caller must have reserved stack for its nesting.
-pub(crate) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Error> {
-    let read = |text: &str| Walker::read(text, MAX_DEPTH, |walker| T::deserialize(walker));
+pub(crate) fn decode<'de, T: Deserialize<'de>>(
+    bytes: &'de [u8],
+    lending: Lending<'de>,
+) -> Result<T, Error> {
+    let read =
+        |text: &'de str| Walker::read(text, MAX_DEPTH, lending, |walker| T::deserialize(walker));
     // One check of the whole is cheaper than a check of each string.
     let text = str::from_utf8(bytes).map_err(|e| Error::new(ErrorKind::Undecodable, e))?;
     read(text).or_else(|fault| {
         is_valid(text)?;
-        let again = without_null_fields(text).map_or(Err(fault), |text| read(&text));
+        let again =
+            without_null_fields(text).map_or(Err(fault), |text| read(lending.lender.copy(&text)));
         again.map_err(|fault| fault.undecodable())
     })
 }

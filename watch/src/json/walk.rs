@@ -20,12 +20,14 @@ use super::scan::ORDINARY_DEPTH;
 use super::string::{plain_length, unescape};
 use super::token::{Token, skip_whitespace};
 use crate::fault::Fault;
+use crate::lender::Lending;
 
 type Result<T> = std::result::Result<T, Fault>;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Walker<'de> {
     rest: &'de str,
+    lending: Lending<'de>,
     /// How many objects and arrays are open, and how many may be.
     depth: usize,
     max_depth: usize,
@@ -40,10 +42,12 @@ impl<'de> Walker<'de> {
     pub(crate) fn read<T>(
         text: &'de str,
         max_depth: usize,
+        lending: Lending<'de>,
         read: impl FnOnce(&mut Self) -> Result<T>,
     ) -> Result<T> {
         let mut walker = Self {
             rest: text,
+            lending,
             depth: 0,
             max_depth,
             is_broken: false,
@@ -95,11 +99,16 @@ impl<'de> Walker<'de> {
     fn string(&mut self) -> Result<Cow<'de, str>> {
         match self.plain_string() {
             Some(text) => Ok(Cow::Borrowed(text)),
-            None => self.escaped_string().map(Cow::Owned),
+            None => self.escaped_string(),
         }
     }
 
-    fn escaped_string(&mut self) -> Result<String> {
+    fn escaped_string(&mut self) -> Result<Cow<'de, str>> {
+        let text = self.unescaped()?;
+        Ok(self.lending.offer(text.into()))
+    }
+
+    fn unescaped(&mut self) -> Result<String> {
         if let Some((text, rest)) = self.rest.strip_prefix('"').and_then(unescape) {
             self.rest = rest;
             return Ok(text);
@@ -383,14 +392,19 @@ impl<'de> MapAccess<'de> for Items<'_, 'de> {
                 let start = self.walker.rest;
                 let key = self.walker.escaped_string()?;
                 self.key = &start[..start.len() - self.walker.rest.len()];
-                Cow::Owned(key)
+                key
             }
         };
         if !self.walker.eat(b':') {
             return Err(self.walker.fail());
         }
-        let is_field = self.is_struct;
-        seed.deserialize(Key { text, is_field }).map(Some)
+        let (is_field, lending) = (self.is_struct, self.walker.lending);
+        seed.deserialize(Key {
+            text,
+            is_field,
+            lending,
+        })
+        .map(Some)
     }
 
     #[inline]

@@ -1,8 +1,6 @@
 //! An object's bytes as the server sent them, and their encoding. The JSON and protobuf decoders
 //! and the packer all take an object in this form.
 
-use std::borrow::Cow;
-
 /// The deepest nesting that is decoded.
 pub(crate) const MAX_DEPTH: usize = 256;
 
@@ -26,12 +24,12 @@ pub enum Encoding {
 }
 
 /// An encoded object with all that is needed to decode it.
-#[derive(Clone)]
+#[derive(Clone, Copy)]
 pub(crate) struct Content<'a> {
     pub(crate) encoding: Encoding,
-    pub(crate) bytes: Cow<'a, [u8]>,
-    /// The `apiVersion` and `kind` that the surrounding list or protobuf envelope gave. Each is
-    /// empty if there was none.
+    pub(crate) bytes: &'a [u8],
+    /// The `apiVersion` and `kind` that the surrounding list or protobuf envelope gave, or once the
+    /// header is read, the object's own. Each is empty if there is none.
     pub(crate) api_version: &'a str,
     pub(crate) kind: &'a str,
     /// The depth of the JSON's nesting if it is unusually great, or else 0. The decoder needs it to

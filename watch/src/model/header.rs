@@ -2,10 +2,12 @@
 
 use std::borrow::Cow;
 use std::fmt;
+use std::sync::Arc;
 
+use super::labels::Labels;
 use super::texts::Texts;
 use crate::model::resource::split_api_version;
-use crate::{Error, ErrorKind, Key, KeyRef, Labels, ResourceVersion};
+use crate::{Error, ErrorKind, Key, KeyRef, ResourceVersion};
 
 /// An object's identity, labels, owners and finalizers, whatever type its content is decoded into.
 #[derive(Clone, Eq)]
@@ -13,29 +15,26 @@ pub struct Header {
     /// Also holds the uid, in the same allocation.
     key: Key,
     version: ResourceVersion,
-    labels: Labels,
-    /// Five strings for each owner: apiVersion, kind, name, uid, and a mark if it is the
-    /// controller. The finalizers follow, each padded to five strings. Most objects have no
-    /// finalizer, so a separate field would cost more memory than the padding does.
-    owners: Texts,
-    generation: i64,
-    deleting: bool,
-    /// Fits in the padding after `deleting`, so it costs no memory.
+    common: Arc<Common>,
     encoded_size: u32,
 }
 
-/// The fifth string of an entry in `Header::owners` that is a finalizer and not an owner.
-const FINALIZER: &str = "f";
+/// The part of a header that is mostly the same in an object's next version, and in the other objects
+/// of its owner. They then share one allocation.
+#[derive(PartialEq, Eq)]
+struct Common {
+    labels: Labels,
+    /// Five strings for each owner: apiVersion, kind, name, uid, and a mark if it is the controller.
+    owners: Texts,
+    finalizers: Texts,
+    generation: i64,
+    deleting: bool,
+}
 
-impl Header {
-    /// Makes a header whose key, labels and owners share memory with those of `like` wherever they
-    /// are equal.
-    pub(crate) fn new(
-        identity: &Identity<'_>,
-        details: Details<'_>,
-        encoded_size: usize,
-        like: Option<&Self>,
-    ) -> Self {
+impl Common {
+    /// Returns `like` if that is equal, and otherwise shares with it what is.
+    fn new(mut details: Details<'_>, like: Option<&Arc<Self>>) -> Arc<Self> {
+        let labels = Labels::flatten(&mut details.labels);
         let owners = details.owners.iter().flat_map(|owner| {
             let controller = if owner.controller { "c" } else { "" };
             [
@@ -46,17 +45,44 @@ impl Header {
                 controller,
             ]
         });
-        let finalizers = (details.finalizers.iter()).flat_map(|name| ["", "", name, "", FINALIZER]);
+        let finalizers = details.finalizers.iter().map(|name| &**name);
+        let (generation, deleting) = (details.generation, details.deleting);
+
+        let same_labels = like.filter(|like| like.labels.0.has(labels.clone()));
+        let same_owners = like.filter(|like| like.owners.has(owners.clone()));
+        let same_finalizers = like.filter(|like| like.finalizers.has(finalizers.clone()));
+        match same_labels.and(same_owners).and(same_finalizers) {
+            Some(like) if (like.generation, like.deleting) == (generation, deleting) => {
+                Arc::clone(like)
+            }
+            _ => Arc::new(Self {
+                labels: same_labels
+                    .map_or_else(|| Labels(Texts::new(labels)), |it| it.labels.clone()),
+                owners: same_owners.map_or_else(|| Texts::new(owners), |it| it.owners.clone()),
+                finalizers: same_finalizers
+                    .map_or_else(|| Texts::new(finalizers), |it| it.finalizers.clone()),
+                generation,
+                deleting,
+            }),
+        }
+    }
+}
+
+impl Header {
+    /// Makes a header that shares memory with `like` wherever they are equal.
+    pub(crate) fn new(
+        identity: &Identity<'_>,
+        details: Details<'_>,
+        encoded_size: usize,
+        like: Option<&Self>,
+    ) -> Self {
         let (namespace, name, uid) = (&*identity.namespace, &*identity.name, &*identity.uid);
         let is_same = |key: &&Key| key.uid() == uid && **key == KeyRef::from((namespace, name));
         let known = like.map(Self::key).filter(is_same).cloned();
         Self {
             key: known.unwrap_or_else(|| Key::with_uid(namespace, name, uid)),
             version: (&*identity.version).into(),
-            owners: Texts::new(owners.chain(finalizers), like.map(|like| &like.owners)),
-            labels: Labels::new(details.labels, like.map(Self::labels)),
-            generation: details.generation,
-            deleting: details.deleting,
+            common: Common::new(details, like.map(|like| &like.common)),
             encoded_size: encoded_size.try_into().unwrap_or(u32::MAX),
         }
     }
@@ -78,28 +104,26 @@ impl Header {
 
     /// The labels.
     pub fn labels(&self) -> &Labels {
-        &self.labels
+        &self.common.labels
     }
 
     /// The `ownerReferences`.
     pub fn owners(&self) -> impl Iterator<Item = Owner<'_>> {
-        let mut texts = self.owners.iter();
+        let mut texts = self.common.owners.iter();
         std::iter::from_fn(move || {
             Some(Owner {
                 api_version: texts.next()?,
                 kind: texts.next()?,
                 name: texts.next()?,
                 uid: texts.next()?,
-                controller: !texts.next().filter(|mark| *mark != FINALIZER)?.is_empty(),
+                controller: !texts.next()?.is_empty(),
             })
         })
     }
 
     /// The finalizers, in the object's order.
     pub fn finalizers(&self) -> impl Iterator<Item = &str> {
-        let (names, marks) = (self.owners.iter().skip(2), self.owners.iter().skip(4));
-        let entries = names.step_by(5).zip(marks.step_by(5));
-        entries.filter_map(|(name, mark)| (mark == FINALIZER).then_some(name))
+        self.common.finalizers.iter()
     }
 
     /// The owner that manages this object, if any.
@@ -110,12 +134,12 @@ impl Header {
 
     /// The generation, or 0 for a kind that keeps none.
     pub fn generation(&self) -> i64 {
-        self.generation
+        self.common.generation
     }
 
     /// Whether the object has a `deletionTimestamp`.
     pub fn is_deleting(&self) -> bool {
-        self.deleting
+        self.common.deleting
     }
 
     /// How many bytes of JSON or protobuf the object was read from, less any `managedFields` that
@@ -129,8 +153,7 @@ impl PartialEq for Header {
     fn eq(&self, other: &Self) -> bool {
         self.version == other.version
             && (&self.key, self.uid()) == (&other.key, other.uid())
-            && (&self.labels, &self.owners) == (&other.labels, &other.owners)
-            && (self.generation, self.deleting) == (other.generation, other.deleting)
+            && self.common == other.common
     }
 }
 
@@ -140,11 +163,11 @@ impl fmt::Debug for Header {
             .field("key", &self.key)
             .field("uid", &self.uid())
             .field("resource_version", &self.version)
-            .field("labels", &self.labels)
+            .field("labels", self.labels())
             .field("owners", &self.owners().collect::<Vec<_>>())
             .field("finalizers", &self.finalizers().collect::<Vec<_>>())
-            .field("generation", &self.generation)
-            .field("deleting", &self.deleting)
+            .field("generation", &self.generation())
+            .field("deleting", &self.is_deleting())
             .finish_non_exhaustive()
     }
 }
@@ -210,6 +233,9 @@ pub(crate) struct Details<'a> {
     pub(crate) finalizers: Vec<Cow<'a, str>>,
     pub(crate) generation: i64,
     pub(crate) deleting: bool,
+    /// The object's own `apiVersion` and `kind`, which only JSON can have.
+    pub(crate) api_version: Option<&'a str>,
+    pub(crate) kind: Option<&'a str>,
 }
 
 /// Adds a label, an owner or a finalizer, unless there are too many. The limit is more than fit in
@@ -235,15 +261,4 @@ pub(crate) struct OwnerFields<'a> {
     pub(crate) name: Cow<'a, str>,
     pub(crate) uid: Cow<'a, str>,
     pub(crate) controller: bool,
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_encoded_size_takes_no_memory() {
-        type Rest = (Key, ResourceVersion, Labels, Texts, i64, bool);
-        assert_eq!(size_of::<Header>(), size_of::<Rest>());
-    }
 }

@@ -8,7 +8,7 @@ use super::texts::Texts;
 ///
 /// Collect one from any pairs of strings; the last value of a repeated key wins.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
-pub struct Labels(Texts);
+pub struct Labels(pub(super) Texts);
 
 impl Labels {
     /// The value of a label.
@@ -22,25 +22,23 @@ impl Labels {
         std::iter::from_fn(move || texts.next().zip(texts.next()))
     }
 
-    /// Sorts the pairs. If the result equals `like`, it shares the allocation of `like`.
-    pub(crate) fn new(
-        mut pairs: Vec<(impl AsRef<str>, impl AsRef<str>)>,
-        like: Option<&Self>,
-    ) -> Self {
+    /// Sorts the pairs, and returns each key followed by its value.
+    pub(super) fn flatten(
+        pairs: &mut Vec<(impl AsRef<str>, impl AsRef<str>)>,
+    ) -> impl Iterator<Item = &str> + Clone {
         // The API server sends them sorted.
         if !pairs.is_sorted_by(|a, b| a.0.as_ref() < b.0.as_ref()) {
             pairs.reverse();
             pairs.sort_by(|a, b| a.0.as_ref().cmp(b.0.as_ref()));
             pairs.dedup_by(|a, b| a.0.as_ref() == b.0.as_ref());
         }
-        let texts = pairs.iter().flat_map(|(k, v)| [k.as_ref(), v.as_ref()]);
-        Self(Texts::new(texts, like.map(|like| &like.0)))
+        pairs.iter().flat_map(|(k, v)| [k.as_ref(), v.as_ref()])
     }
 }
 
 impl<K: AsRef<str>, V: AsRef<str>> FromIterator<(K, V)> for Labels {
     fn from_iter<I: IntoIterator<Item = (K, V)>>(pairs: I) -> Self {
-        Self::new(pairs.into_iter().collect(), None)
+        Self(Texts::new(Self::flatten(&mut pairs.into_iter().collect())))
     }
 }
 

@@ -11,14 +11,7 @@ const BITS: u32 = 6;
 const MORE: u8 = 1 << BITS;
 
 impl Texts {
-    /// Shares the allocation of `like` if that holds the same strings.
-    pub(crate) fn new<'a>(
-        texts: impl Iterator<Item = &'a str> + Clone,
-        like: Option<&Self>,
-    ) -> Self {
-        if let Some(like) = like.filter(|like| like.iter().eq(texts.clone())) {
-            return like.clone();
-        }
+    pub(crate) fn new<'a>(texts: impl Iterator<Item = &'a str> + Clone) -> Self {
         let prefix_len = |len: usize| (len | 1).ilog2() / BITS + 1;
         let sizes = texts
             .clone()
@@ -31,7 +24,16 @@ impl Texts {
             }
             all.push_str(text);
         }
-        Self(all.into())
+        match all.is_empty() {
+            // This one needs no allocation.
+            true => Self::default(),
+            false => Self(all.into()),
+        }
+    }
+
+    /// Whether it holds exactly these strings.
+    pub(crate) fn has<'a>(&self, texts: impl Iterator<Item = &'a str>) -> bool {
+        self.iter().eq(texts)
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = &str> + Clone {
@@ -61,7 +63,7 @@ mod tests {
             .map(|n| "x".repeat(n))
             .to_vec();
         strings.push("é\0\u{1F600}".into());
-        let texts = Texts::new(strings.iter().map(String::as_str), None);
+        let texts = Texts::new(strings.iter().map(String::as_str));
         assert_eq!(texts.iter().collect::<Vec<_>>(), strings);
     }
 }

@@ -8,21 +8,22 @@
 //!
 //! A base can outlive the object that it was made from. So that a small object never keeps a huge
 //! base alive, or has to unpack one, sizes are grouped by powers of two, and each group has its own
-//! bases. A base is thus at most twice the size of any object that uses it.
+//! bases. A base is thus at most twice the size of any object that uses it. No Secret becomes a base,
+//! so a key that has been rotated leaves memory with the last object that had it.
 
 use std::collections::HashMap;
 use std::hash::BuildHasher;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock, Weak};
 
-use foldhash::fast::RandomState;
+use foldhash::fast::{FixedState, RandomState};
 use lz4_flex::block;
 
 use super::diff::{self, Index};
 use super::format::Format;
-use crate::Error;
 use crate::lock::Mutex;
 use crate::model::content::Content;
+use crate::{Error, Header};
 
 /// A base that this many objects use is also cached uncompressed, until only half as many are left.
 const POPULAR: usize = 16;
@@ -33,6 +34,10 @@ const POOR_FRACTION: usize = 8;
 /// the patience, so that objects which are all unlike do not keep making new bases.
 const PATIENCE: (usize, usize) = (8, 512);
 
+/// A family's base is *outgrown* by a delta that is larger than the base's memory times the number of
+/// its users, divided by this. That limits what a history of changes can cost over a fresh list.
+const WASTE_FRACTION: usize = 4;
+
 /// If a diff is larger than its object's size divided by this, LZ4 is used instead, because LZ4
 /// also finds repetition within the object itself.
 const UNLIKE_FRACTION: usize = 4;
@@ -40,6 +45,7 @@ const UNLIKE_FRACTION: usize = 4;
 // The first compressed byte says which method was used.
 const DIFF: u8 = 0;
 const LZ4: u8 = 1;
+const PLAIN: u8 = 2;
 
 /// The bases that one codec currently compresses new objects against.
 #[derive(Default)]
@@ -49,7 +55,11 @@ pub(crate) struct Bases(Arc<Mutex<Registry>>);
 /// compression worse.
 type Registry = HashMap<u64, Weak<Base>, RandomState>;
 
+/// See [`Bases::pack`].
+type Check<'a> = dyn Fn(&[u8]) -> Result<(), Error> + 'a;
+
 /// An object, stored as its compressed difference from a base.
+#[derive(Clone)]
 pub(super) struct Delta {
     base: Arc<Base>,
     /// Empty if the object is the base itself.
@@ -57,8 +67,9 @@ pub(super) struct Delta {
 }
 
 struct Base {
-    format: Format,
     source: Kept,
+    /// A hash of the key of the object that it was made from.
+    origin: u64,
     unpacked: Mutex<Option<Arc<Unpacked>>>,
     /// The total size of the objects that compressed well against this base, and of the poor
     /// deltas.
@@ -71,7 +82,7 @@ struct Base {
 
 /// A base's own bytes: a root is compressed alone, and a family's base against a root.
 enum Kept {
-    Root(Box<[u8]>),
+    Root(Box<[u8]>, Box<Format>),
     Family(Delta),
 }
 
@@ -81,31 +92,65 @@ struct Unpacked {
 }
 
 impl Bases {
-    /// Compresses an object. `family` is the uid of its owner.
+    /// Compresses an object.
     ///
-    /// `check` may reject the object first. It is given the bytes of the chosen base, which has the
-    /// same format as the object, or an empty slice if the object is to become a root.
+    /// `check` may reject the object first. It is given the bytes of an object of the same format
+    /// that has passed, or an empty slice.
     pub(super) fn pack(
         &self,
-        family: Option<&str>,
+        header: &Header,
         content: &Content<'_>,
-        check: impl FnOnce(&[u8]) -> Result<(), Error>,
+        check: &Check<'_>,
     ) -> Result<Delta, Error> {
-        let (object, format) = (&*content.bytes, Format::of(content));
-        let (key, current) = self.find(family, object, format);
+        if (content.api_version, content.kind) == ("v1", "Secret") {
+            check(&[])?;
+            let nothing = Content {
+                bytes: &[],
+                ..*content
+            };
+            let mut delta = self.pack_in(None, header, &nothing, &|_| Ok(()))?;
+            delta.bytes = [&[PLAIN], content.bytes].concat().into();
+            return Ok(delta);
+        }
+        let owner = header.controller().or_else(|| header.owners().next());
+        self.pack_in(owner.map(|owner| owner.uid()), header, content, check)
+    }
+
+    /// `family` is the uid of the object's owner.
+    fn pack_in(
+        &self,
+        family: Option<&str>,
+        header: &Header,
+        content: &Content<'_>,
+        check: &Check<'_>,
+    ) -> Result<Delta, Error> {
+        let object = content.bytes;
+        let (key, current) = self.find(family, content);
+        let origin = || FixedState::default().hash_one(header.key());
         if let Some(base) = current.as_ref().filter(|base| !base.is_worn_out(object)) {
-            return Base::delta(base, object, check);
+            let bytes = Base::delta(base, object, check)?;
+            // Siblings differ a little, and share a base all the same. But the base's own object may
+            // be its only user, and then any difference is waste.
+            let is_waste = Base::is_outgrown(base, &bytes)
+                && (is_poor(&bytes, object) || base.origin == origin());
+            if !is_waste {
+                let base = Arc::clone(base);
+                return Ok(Delta { base, bytes });
+            }
         }
         let source = match family {
-            Some(_) => Kept::Family(self.pack(None, content, check)?),
+            Some(_) => Kept::Family(self.pack_in(None, header, content, check)?),
             None => {
                 check(&[])?;
-                Kept::Root(compress(object, &Unpacked::new(Vec::new())))
+                Kept::Root(
+                    compress(object, &Unpacked::new(Vec::new())),
+                    Box::new(Format::of(content)),
+                )
             }
         };
         let base = Arc::new(Base {
-            format,
             source,
+            origin: origin(),
             unpacked: Mutex::new(None),
             served_bytes: AtomicUsize::new(0),
             poor_bytes: AtomicUsize::new(0),
@@ -120,29 +165,27 @@ impl Bases {
         })
     }
 
-    fn find(
-        &self,
-        family: Option<&str>,
-        object: &[u8],
-        format: Format,
-    ) -> (u64, Option<Arc<Base>>) {
+    fn find(&self, family: Option<&str>, content: &Content<'_>) -> (u64, Option<Arc<Base>>) {
         let registry = self.0.lock();
-        let size = object.len().checked_ilog2();
-        let key = registry.hasher().hash_one((family, size, format.id()));
+        let (size, format) = (content.bytes.len().checked_ilog2(), Format::id_of(content));
+        let key = registry.hasher().hash_one((family, size, format));
         let current = registry.get(&key).and_then(Weak::upgrade);
         // Unlock first: the filter below may drop the last reference to a base, which takes this
         // lock.
         drop(registry);
-        (key, current.filter(|base| base.format.id() == format.id()))
+        (key, current.filter(|base| base.format().id() == format))
     }
 }
 
 impl Delta {
-    pub(super) fn format(&self) -> Format {
-        self.base.format
+    pub(super) fn format(&self) -> &Format {
+        self.base.format()
     }
 
     pub(super) fn unpack(&self) -> Vec<u8> {
+        if let [PLAIN, bytes @ ..] = &*self.bytes {
+            return bytes.to_vec();
+        }
         let base = Base::unpack(&self.base);
         match self.bytes.is_empty() {
             true => Arc::try_unwrap(base).map_or_else(|kept| kept.bytes.clone(), |own| own.bytes),
@@ -160,20 +203,32 @@ impl Drop for Delta {
 }
 
 impl Base {
-    fn delta(
-        base: &Arc<Self>,
-        object: &[u8],
-        check: impl FnOnce(&[u8]) -> Result<(), Error>,
-    ) -> Result<Delta, Error> {
+    fn format(&self) -> &Format {
+        match &self.source {
+            Kept::Root(_, format) => format,
+            Kept::Family(delta) => delta.format(),
+        }
+    }
+
+    fn delta(base: &Arc<Self>, object: &[u8], check: &Check<'_>) -> Result<Box<[u8]>, Error> {
         let unpacked = Self::unpack(base);
         check(&unpacked.bytes)?;
         let bytes = compress(object, &unpacked);
-        match bytes.len() > object.len() / POOR_FRACTION {
+        match is_poor(&bytes, object) {
             true => base.poor_bytes.fetch_add(bytes.len(), Relaxed),
             false => base.served_bytes.fetch_add(object.len(), Relaxed),
         };
-        let base = Arc::clone(base);
-        Ok(Delta { base, bytes })
+        Ok(bytes)
+    }
+
+    /// Whether a family has so few objects that this delta is much beside each one's share of the base.
+    fn is_outgrown(base: &Arc<Self>, delta: &[u8]) -> bool {
+        let Kept::Family(own) = &base.source else {
+            return false;
+        };
+        // The caller's reference is no user.
+        let users = Arc::strong_count(base) - 1;
+        WASTE_FRACTION * delta.len() > users * (own.bytes.len() + size_of::<Self>())
     }
 
     fn is_worn_out(&self, object: &[u8]) -> bool {
@@ -192,7 +247,7 @@ impl Base {
             return Arc::clone(kept);
         }
         let unpacked = Arc::new(Unpacked::new(match &base.source {
-            Kept::Root(bytes) => decompress(bytes, &[]),
+            Kept::Root(bytes, _) => decompress(bytes, &[]),
             Kept::Family(delta) => delta.unpack(),
         }));
         if Arc::strong_count(base) >= POPULAR {
@@ -223,6 +278,10 @@ impl Unpacked {
         let index = OnceLock::new();
         Self { bytes, index }
     }
+}
+
+fn is_poor(delta: &[u8], object: &[u8]) -> bool {
+    delta.len() > object.len() / POOR_FRACTION
 }
 
 fn compress(object: &[u8], base: &Unpacked) -> Box<[u8]> {

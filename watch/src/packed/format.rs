@@ -1,61 +1,54 @@
-//! The facts, besides its bytes, that are needed to decode a packed object: the encoding, and the
-//! kind or the depth. They are stored once, in the object's base.
+//! What is needed, besides its bytes, to read a packed object. It is stored once, in a root base.
+
+use smol_str::SmolStr;
 
 use crate::Encoding;
+use crate::fit::CheckedViews;
 use crate::model::content::Content;
-use crate::schema::{self, Message};
 
-#[derive(Clone, Copy)]
-pub(super) enum Format {
-    /// JSON contains its own `kind`. `depth` is 0 for ordinary nesting, or else an upper bound on
-    /// the depth.
-    Json {
-        depth: usize,
-    },
-    Protobuf(&'static Message),
+pub(super) struct Format {
+    pub(super) encoding: Encoding,
+    api_version: SmolStr,
+    kind: SmolStr,
+    depth: usize,
+    pub(super) views: CheckedViews,
 }
+
+/// Two objects have the same format exactly if these are equal.
+pub(super) type FormatId<'a> = (Encoding, &'a str, &'a str, usize);
 
 impl Format {
     pub(super) fn of(content: &Content<'_>) -> Self {
-        match content.encoding {
-            Encoding::Json if content.depth == 0 => Self::Json { depth: 0 },
-            // The depth is rounded up, so that objects of nearly equal depth can share a base.
-            Encoding::Json => Self::Json {
-                depth: content.depth.next_power_of_two(),
-            },
-            Encoding::Protobuf => Self::Protobuf(
-                schema::find(content.api_version, content.kind)
-                    .expect("the framer passes on only kinds that the table has"),
-            ),
-        }
-    }
-
-    /// A number that identifies the format: two formats are equal exactly if their ids are.
-    pub(super) fn id(self) -> usize {
-        match self {
-            Self::Json { depth } => depth,
-            Self::Protobuf(kind) => std::ptr::from_ref(kind).addr(),
-        }
-    }
-
-    pub(super) fn encoding(self) -> Encoding {
-        match self {
-            Self::Json { .. } => Encoding::Json,
-            Self::Protobuf(_) => Encoding::Protobuf,
-        }
-    }
-
-    pub(super) fn with_bytes(self, bytes: Vec<u8>) -> Content<'static> {
-        let (api_version, kind, depth) = match self {
-            Self::Json { depth } => ("", "", depth),
-            Self::Protobuf(kind) => (kind.api_version, kind.name, 0),
-        };
-        Content {
-            encoding: self.encoding(),
-            bytes: bytes.into(),
-            api_version,
-            kind,
+        let (encoding, api_version, kind, depth) = Self::id_of(content);
+        Self {
+            encoding,
+            api_version: api_version.into(),
+            kind: kind.into(),
             depth,
+            views: CheckedViews::default(),
+        }
+    }
+
+    pub(super) fn id_of<'a>(content: &Content<'a>) -> FormatId<'a> {
+        // The depth is rounded up, so that objects of nearly equal depth can share a base.
+        let depth = match content.depth {
+            0 => 0,
+            depth => depth.next_power_of_two(),
+        };
+        (content.encoding, content.api_version, content.kind, depth)
+    }
+
+    pub(super) fn id(&self) -> FormatId<'_> {
+        (self.encoding, &self.api_version, &self.kind, self.depth)
+    }
+
+    pub(super) fn with_bytes<'a>(&'a self, bytes: &'a [u8]) -> Content<'a> {
+        Content {
+            encoding: self.encoding,
+            bytes,
+            api_version: &self.api_version,
+            kind: &self.kind,
+            depth: self.depth,
         }
     }
 }

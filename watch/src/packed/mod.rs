@@ -1,32 +1,40 @@
 //! Packing: caching an object as its compressed wire bytes, and decoding it only when it is read.
 //!
 //! Objects of one owner are nearly equal, so each is stored as a [`diff`] against a similar object,
-//! its *base*. [`base`] chooses the bases. Users see packing in two forms, which both hold a
-//! [`Compressed`]: the type [`Packed`], and the ordinary `Object<T>` of a packed codec ([`lazy`]).
+//! its *base*. [`base`] chooses the bases. A codec's [`packer`] makes the objects, and each is read
+//! through a [`handle`].
 
 mod base;
 mod diff;
 mod format;
-pub(crate) mod lazy;
+mod handle;
+mod packer;
 mod piece;
+mod recent;
 
 use std::fmt;
 use std::marker::PhantomData;
 
-use serde::de::DeserializeOwned;
+use serde::de::{Deserialize, DeserializeOwned};
 
 pub(crate) use self::base::Bases;
 use self::base::Delta;
+pub(crate) use self::handle::Handle;
+pub use self::handle::Loan;
+pub(crate) use self::packer::Packer;
+use crate::lender::{Lender, Lending};
 use crate::model::content::Content;
 use crate::{Encoding, Error, ErrorKind, Header, json, protobuf};
 
-/// A whole object in a fraction of the memory, decoded only when it is read.
+/// A whole object in a fraction of the memory, of which only what is read is ever decoded.
 ///
 /// The object's wire bytes are kept exactly, compressed against another object with the same owner.
-/// [`Codec::packed`](crate::Codec::packed) stores objects in the same way and needs no change of
-/// type, but it decodes every object once as it arrives. A `Packed` decodes nothing until it is
-/// asked to. Keys, labels and owners are in the [`Header`], and a [`FieldPath`](crate::FieldPath)
-/// reads any other field.
+/// Its key, labels and owners are in the [`Header`]. Read any other field through a
+/// [view](crate::Object::view) or a [`FieldPath`](crate::FieldPath), and all of it with
+/// [`decode`](Self::decode).
+///
+/// [`Codec::packed`](crate::Codec::packed) keeps objects in the same way, but decodes each once as it
+/// arrives, so that they can dereference to `T` itself.
 ///
 /// ```
 /// use k8s_openapi::api::core::v1::Pod;
@@ -38,37 +46,8 @@ use crate::{Encoding, Error, ErrorKind, Header, json, protobuf};
 /// # Ok::<(), kinformer_watch::Error>(())
 /// ```
 pub struct Packed<T> {
-    bytes: Compressed,
-    decodes_to: PhantomData<fn() -> T>,
-}
-
-/// An object's compressed wire bytes. Both a [`Packed`] and the object of a packed codec hold one.
-#[expect(
-    missing_debug_implementations,
-    reason = "only the sealed trait names it"
-)]
-pub struct Compressed {
     delta: Delta,
-}
-
-impl Compressed {
-    fn new(bases: &Bases, header: &Header, content: &Content<'_>) -> Result<Self, Error> {
-        content.check_depth()?;
-        let check = |earlier: &[u8]| match content.encoding {
-            // Look for unknown fields now. When the bytes are decoded later, it will be too late to
-            // fall back to JSON.
-            Encoding::Protobuf => protobuf::check_complete(content, earlier),
-            Encoding::Json => Ok(()),
-        };
-        let owner = header.controller().or_else(|| header.owners().next());
-        Ok(Self {
-            delta: bases.pack(owner.map(|owner| owner.uid()), content, check)?,
-        })
-    }
-
-    pub(crate) fn unpack(&self) -> Content<'static> {
-        self.delta.format().with_bytes(self.delta.unpack())
-    }
+    decodes_to: PhantomData<fn() -> T>,
 }
 
 impl<T> Packed<T> {
@@ -77,14 +56,14 @@ impl<T> Packed<T> {
         header: &Header,
         content: &Content<'_>,
     ) -> Result<Self, Error> {
-        Ok(Self {
-            bytes: Compressed::new(bases, header, content)?,
-            decodes_to: PhantomData,
-        })
+        compress(bases, header, content).map(Self::of)
     }
 
-    pub(crate) fn compressed(&self) -> &Compressed {
-        &self.bytes
+    fn of(delta: Delta) -> Self {
+        Self {
+            delta,
+            decodes_to: PhantomData,
+        }
     }
 
     /// Decodes the whole object. Fails if it does not fit `T`, which was not checked when it
@@ -93,32 +72,22 @@ impl<T> Packed<T> {
     where
         T: DeserializeOwned,
     {
-        self.view()
-    }
-
-    /// Decodes the object as any other type. Fields that `V` lacks cost almost nothing.
-    pub fn view<V: DeserializeOwned>(&self) -> Result<V, Error> {
-        let content = self.bytes.unpack();
-        match content.decode() {
-            // Packing checked that every field is known, so the cause is the type: it has numbers
-            // as map keys, or keeps raw JSON text. Converting to JSON first satisfies it.
-            Err(error) if error.kind() == ErrorKind::NeedsJson => {
-                let json = content.decode::<serde_json::Value>()?.to_string();
-                json::from_json(json.as_bytes())
-            }
-            result => result,
-        }
+        let (bytes, lender) = (self.to_bytes(), Lender::default());
+        read(
+            &self.delta.format().with_bytes(&bytes),
+            Lending::to_owner(&lender),
+        )
     }
 
     /// The object's bytes in its [`encoding`](Self::encoding): a JSON document, or a protobuf
     /// message without its envelope.
     pub fn to_bytes(&self) -> Vec<u8> {
-        self.bytes.delta.unpack()
+        self.delta.unpack()
     }
 
     /// The format in which the server sent this object.
     pub fn encoding(&self) -> Encoding {
-        self.bytes.delta.format().encoding()
+        self.delta.format().encoding
     }
 }
 
@@ -128,4 +97,37 @@ impl<T> fmt::Debug for Packed<T> {
             .field("encoding", &self.encoding())
             .finish_non_exhaustive()
     }
+}
+
+fn compress(bases: &Bases, header: &Header, content: &Content<'_>) -> Result<Delta, Error> {
+    content.check_depth()?;
+    bases.pack(header, content, &|earlier| match content.encoding {
+        // Look for unknown fields now. When the bytes are decoded later, it will be too late to
+        // fall back to JSON.
+        Encoding::Protobuf => protobuf::check_complete(content, earlier),
+        Encoding::Json => Ok(()),
+    })
+}
+
+/// Decodes the bytes of a packed object as any type.
+fn read<'de, V: Deserialize<'de>>(
+    content: &Content<'de>,
+    lending: Lending<'de>,
+) -> Result<V, Error> {
+    match content.read(lending) {
+        // Packing checked that every field is known, so the cause is the type: it has numbers as map
+        // keys, or keeps raw JSON text. Converting to JSON first satisfies it.
+        Err(error) if error.kind() == ErrorKind::NeedsJson => {
+            let json = content.decode::<serde_json::Value>()?.to_string();
+            json::measure(lending.lender.copy(&json).as_bytes())?.read(lending)
+        }
+        result => result,
+    }
+}
+
+/// The error for a view or a path that is used on an object without readable wire bytes.
+pub(crate) fn no_wire_bytes(kind: ErrorKind) -> Error {
+    let message = "a view or a path reads only packed objects, and none that a transform may have \
+                   changed; cache a Packed<T>, add .packed() to the query, or read the field from the value";
+    Error::new(kind, message)
 }

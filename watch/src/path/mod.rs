@@ -7,7 +7,6 @@ mod node;
 mod spelling;
 mod syntax;
 
-use std::borrow::Cow;
 use std::fmt;
 use std::hash::{BuildHasher, Hash, Hasher, RandomState};
 use std::ops::ControlFlow::{Break, Continue};
@@ -20,11 +19,12 @@ use serde_json::Value;
 use self::differences::Differences;
 use self::node::{Absent, Flow, Node};
 use self::syntax::Step;
+use crate::lender::{Lender, Lending};
 use crate::model::content::Content;
-use crate::packed::Compressed;
+use crate::packed;
 use crate::protobuf::node::Context;
 use crate::schema::{self, Message};
-use crate::{Arrival, Cacheable, Encoding, Error, ErrorKind, Object, Resource};
+use crate::{Cacheable, Encoding, Error, ErrorKind, Object, Resource};
 
 /// The path to a field of a packed object, written with the field names of the object's JSON.
 ///
@@ -71,7 +71,7 @@ impl FieldPath {
         object: &Object<impl Cacheable>,
     ) -> Result<Option<V>, Error> {
         let mut value = None;
-        self.visit(&unpack(object)?, &Context::default(), &mut |node| {
+        self.visit(object, &mut |node| {
             value = self.read(node)?;
             Ok(value.as_ref().map_or(Continue(()), |_| Break(())))
         })?;
@@ -100,7 +100,7 @@ impl FieldPath {
         object: &Object<impl Cacheable>,
     ) -> Result<Vec<V>, Error> {
         let mut values = Vec::new();
-        self.visit(&unpack(object)?, &Context::default(), &mut |node| {
+        self.visit(object, &mut |node| {
             values.extend(self.read(node)?);
             Ok(Continue(()))
         })?;
@@ -110,10 +110,19 @@ impl FieldPath {
     /// Whether two states of an object have different values at this path. A value that has moved to
     /// another key or element of a `[*]` is a difference too.
     pub fn differs<T: Cacheable>(&self, old: &Object<T>, new: &Object<T>) -> Result<bool, Error> {
-        let (context, contents) = (Context::default(), [unpack(old)?, unpack(new)?]);
+        with_pair(old, new, |contents, context| {
+            self.has_moved_or_changed(contents, context)
+        })
+    }
+
+    fn has_moved_or_changed<'a>(
+        &self,
+        contents: [&Content<'a>; 2],
+        context: &'a Context<'a>,
+    ) -> Result<bool, Error> {
         let (mut sides, hasher) = ([Vec::new(), Vec::new()], RandomState::new());
-        for (content, found) in contents.iter().zip(&mut sides) {
-            let root = self.root(content, &context)?;
+        for (content, found) in contents.into_iter().zip(&mut sides) {
+            let root = self.root(content, context)?;
             locate(&self.steps, (0, root), &hasher, found)?;
         }
         let [old, new] = sides;
@@ -136,12 +145,13 @@ impl FieldPath {
     /// paths, a parent's path is reported in place of all those below it. So is a map or list of
     /// over 65,536 entries, if its bytes differ. The path of the whole object is empty.
     pub fn differences<T: Cacheable>(old: &Object<T>, new: &Object<T>) -> Result<Vec<Self>, Error> {
-        let (context, old, new) = (Context::default(), unpack(old)?, unpack(new)?);
         let mut differences = Differences::default();
-        differences.compare([
-            Some(Node::root(&old, &context)?),
-            Some(Node::root(&new, &context)?),
-        ])?;
+        with_pair(old, new, |[old, new], context| {
+            differences.compare([
+                Some(Node::root(old, context)?),
+                Some(Node::root(new, context)?),
+            ])
+        })?;
         Ok(differences.found.into_iter().map(Self::new).collect())
     }
 
@@ -152,30 +162,23 @@ impl FieldPath {
         self.check_kind(kind.filter(|_| resource.is_built_in()))
     }
 
-    /// Like [`check`](Self::check), and also fails if no path can read a cache of `T`. `is_packed` says
-    /// whether its codec is [packed](crate::Codec::packed) and has no transform.
-    pub fn check_cache<T: Cacheable>(
-        &self,
-        resource: &Resource,
-        is_packed: bool,
-    ) -> Result<(), Error> {
-        match is_packed || T::IS_PACKED {
+    /// Like [`check`](Self::check), and also fails if no path can read the cache.
+    /// `has_wire_bytes` is that of its [codec](crate::Codec::has_wire_bytes).
+    pub fn check_cache(&self, resource: &Resource, has_wire_bytes: bool) -> Result<(), Error> {
+        match has_wire_bytes {
             true => self.check(resource),
-            false => Err(not_packed()),
+            false => Err(packed::no_wire_bytes(ErrorKind::InvalidPath)),
         }
     }
 
     /// Calls `each` with every value at this path as text, for an index or a metric's label. That is
     /// the content of a string, or the JSON of any other value. A list gives one for each element.
-    pub fn texts<'a, T: Cacheable>(
+    pub fn texts(
         &self,
-        object: impl Into<Arrival<'a, T>>,
+        object: &Object<impl Cacheable>,
         mut each: impl FnMut(&str),
     ) -> Result<(), Error> {
-        let Arrival { object, content } = object.into();
-        let bytes = readable(object)?;
-        let content = content.map_or_else(|| Cow::Owned(bytes.unpack()), Cow::Borrowed);
-        self.visit(&content, &Context::default(), &mut |node| {
+        self.visit(object, &mut |node| {
             let mut give = |node: Option<Node<'_>>| {
                 node.map(Node::text).transpose()?.inspect(|text| each(text));
                 Ok(Continue(()))
@@ -192,22 +195,27 @@ impl FieldPath {
         Self { steps, checked }
     }
 
-    fn visit<'a>(
+    fn visit<T>(
         &self,
-        content: &'a Content<'_>,
-        context: &'a Context,
-        found: &mut Found<'_, 'a>,
+        object: &Object<T>,
+        found: &mut dyn FnMut(Option<Node<'_>>) -> Flow,
     ) -> Result<(), Error> {
-        follow(&self.steps, self.root(content, context)?, found).map(drop)
+        Object::readable(object, ErrorKind::InvalidPath)?.with_content(|content| {
+            let lender = Lender::default();
+            let context = Context::new(Lending::to_owner(&lender));
+            follow(&self.steps, self.root(content, &context)?, &mut |node| {
+                found(node)
+            })
+            .map(drop)
+        })
     }
 
     /// The node of a whole object. It fails if that object's kind cannot have this path.
-    fn root<'a>(&self, content: &'a Content<'_>, context: &'a Context) -> Result<Node<'a>, Error> {
+    fn root<'a>(&self, content: &Content<'a>, context: &'a Context<'a>) -> Result<Node<'a>, Error> {
         let root = Node::root(content, context)?;
-        self.check_kind(match content.encoding {
-            Encoding::Protobuf => schema::find(content.api_version, content.kind),
-            Encoding::Json => built_in_kind(root)?,
-        })?;
+        let is_built_in =
+            content.encoding == Encoding::Protobuf || schema::knows(content.api_version);
+        self.check_kind(schema::find(content.api_version, content.kind).filter(|_| is_built_in))?;
         Ok(root)
     }
 
@@ -312,31 +320,17 @@ fn locate<'a>(
     follow(&steps[..every.unwrap_or(steps.len())], node, &mut arrived).map(drop)
 }
 
-fn built_in_kind(root: Node<'_>) -> Result<Option<&'static Message>, Error> {
-    let text = |name| root.member(name)?.map(Node::text).transpose();
-    match text("apiVersion")? {
-        Some(api_version) if schema::knows(&api_version) => {
-            Ok(text("kind")?.and_then(|kind| schema::find(&api_version, &kind)))
-        }
-        _ => Ok(None),
-    }
-}
-
-fn unpack<T: Cacheable>(object: &Object<T>) -> Result<Content<'static>, Error> {
-    Ok(readable(object)?.unpack())
-}
-
-fn readable<T: Cacheable>(object: &Object<T>) -> Result<&Compressed, Error> {
-    // A `Packed` that a transform has returned is the value itself, so its bytes hide nothing.
-    let is_readable = T::IS_PACKED || !Object::is_transformed(object);
-    let bytes = T::compressed(object).filter(|_| is_readable);
-    bytes.ok_or_else(not_packed)
-}
-
-fn not_packed() -> Error {
-    let message = "a path reads only packed objects, and none that a transform may have changed; \
-                   add .packed() to the query, or read the field from the value";
-    Error::new(ErrorKind::InvalidPath, message)
+/// Shows `compare` the wire bytes of two objects.
+fn with_pair<T, R>(
+    old: &Object<T>,
+    new: &Object<T>,
+    compare: impl for<'a> FnOnce([&Content<'a>; 2], &'a Context<'a>) -> Result<R, Error>,
+) -> Result<R, Error> {
+    let [old, new] = [old, new].map(|object| Object::readable(object, ErrorKind::InvalidPath));
+    let lender = Lender::default();
+    old?.with_content(|old| {
+        new?.with_content(|new| compare([old, new], &Context::new(Lending::to_owner(&lender))))
+    })
 }
 
 impl FromStr for FieldPath {

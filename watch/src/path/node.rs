@@ -23,9 +23,9 @@ pub(super) enum Node<'a> {
 pub(super) type Flow = Result<ControlFlow<()>, Error>;
 
 impl<'a> Node<'a> {
-    pub(super) fn root(content: &'a Content<'_>, context: &'a Context) -> Result<Self, Error> {
+    pub(super) fn root(content: &Content<'a>, context: &'a Context<'a>) -> Result<Self, Error> {
         Ok(match content.encoding {
-            Encoding::Json => Self::Json(&content.bytes),
+            Encoding::Json => Self::Json(content.bytes),
             Encoding::Protobuf => Self::Protobuf(protobuf::Node::root(content, context)?),
         })
     }

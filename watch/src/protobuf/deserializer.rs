@@ -1,13 +1,12 @@
 //! A serde `Deserializer` that presents protobuf as the server's JSON would be presented.
 
-use std::borrow::Cow;
 use std::iter::empty;
 
 use serde::de::value::{
     BorrowedStrDeserializer, MapAccessDeserializer, MapDeserializer, SeqDeserializer,
 };
 use serde::de::{
-    DeserializeOwned, DeserializeSeed, Deserializer, Error as _, MapAccess, SeqAccess, Visitor,
+    Deserialize, DeserializeSeed, Deserializer, Error as _, MapAccess, SeqAccess, Visitor,
 };
 
 use super::gap::Gap;
@@ -17,19 +16,24 @@ use super::members::{Elements, Members};
 use super::value::{Context, Form, Value};
 use crate::fault::Fault;
 use crate::json::{self, Walker};
+use crate::lender::Lending;
 use crate::schema::{Message, Type};
 use crate::{Error, ErrorKind};
 
 /// Decodes a whole object, with its `kind` and `apiVersion`.
-pub(super) fn decode<T: DeserializeOwned>(
+pub(super) fn decode<'de, T: Deserialize<'de>>(
     kind: &'static Message,
-    bytes: &[u8],
+    bytes: &'de [u8],
+    lending: Lending<'de>,
 ) -> Result<T, Error> {
-    let read =
-        |context: Context| context.judge(T::deserialize(&Value::object(kind, bytes, &context)));
-    match read(Context::default()) {
+    let read = |omits_nulls: bool| {
+        let mut context = Context::new(lending);
+        context.omits_nulls = omits_nulls;
+        context.judge(T::deserialize(&Value::object(kind, bytes, &context)))
+    };
+    match read(false) {
         // As in JSON, a field that is `null` may be one that the type takes only when it is absent.
-        Err(error) if error.kind() == ErrorKind::Undecodable => read(Context::omitting_nulls()),
+        Err(error) if error.kind() == ErrorKind::Undecodable => read(true),
         result => result,
     }
 }
@@ -37,7 +41,7 @@ pub(super) fn decode<T: DeserializeOwned>(
 /// Embedded JSON that nests deeper needs the stack that is reserved for a deep object in JSON.
 const MAX_EMBEDDED_DEPTH: usize = 128;
 
-impl<'de> Value<'de> {
+impl<'de> Value<'_, 'de> {
     /// Hands embedded JSON to the deserializer of JSON.
     fn embedded<T>(
         &self,
@@ -48,7 +52,7 @@ impl<'de> Value<'de> {
             _ => Ok("null"),
         };
         let text = text.map_err(|_| self.context.fail(Gap::EmbeddedNotJson))?;
-        Walker::read(text, MAX_EMBEDDED_DEPTH, read).map_err(|fault| {
+        Walker::read(text, MAX_EMBEDDED_DEPTH, self.context.lending, read).map_err(|fault| {
             let is_shallow =
                 json::measure(text.as_bytes()).is_ok_and(|json| json.depth <= MAX_EMBEDDED_DEPTH);
             match is_shallow && json::is_valid(text).is_ok() {
@@ -56,6 +60,11 @@ impl<'de> Value<'de> {
                 false => self.context.fail(Gap::EmbeddedNotJson),
             }
         })
+    }
+
+    #[inline]
+    fn visit_text<V: Visitor<'de>>(&self, bytes: &'de [u8], visitor: V) -> Result<V::Value, Fault> {
+        visitor.visit_borrowed_str(self.context.lending.lender.lend(leaf::text(bytes)))
     }
 
     /// Visits a value that is not embedded JSON.
@@ -80,20 +89,12 @@ impl<'de> Value<'de> {
             Leaf::Bool(value) => visitor.visit_bool(value),
             Leaf::Integer(value @ ..0) => visitor.visit_i64(value),
             Leaf::Integer(value) => visitor.visit_u64(value.cast_unsigned()),
-            Leaf::Text(bytes) => visit_text(bytes, visitor),
+            Leaf::Text(bytes) => self.visit_text(bytes, visitor),
             Leaf::Base64(_) | Leaf::Time(_) => {
                 visitor.visit_borrowed_str(self.text()?.unwrap_or_default())
             }
             Leaf::Json(_) => Err(self.context.fail(Gap::EmbeddedNotJson)),
         }
-    }
-}
-
-#[inline]
-fn visit_text<'de, V: Visitor<'de>>(bytes: &'de [u8], visitor: V) -> Result<V::Value, Fault> {
-    match leaf::text(bytes) {
-        Cow::Borrowed(text) => visitor.visit_borrowed_str(text),
-        Cow::Owned(text) => visitor.visit_string(text),
     }
 }
 
@@ -110,7 +111,7 @@ macro_rules! unhinted {
     )*};
 }
 
-impl<'de> Deserializer<'de> for &Value<'de> {
+impl<'de> Deserializer<'de> for &Value<'_, 'de> {
     type Error = Fault;
 
     unhinted! {
@@ -125,7 +126,7 @@ impl<'de> Deserializer<'de> for &Value<'de> {
     #[inline]
     fn deserialize_str<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
         match (self.form, self.ty) {
-            (Form::One, Type::String) => visit_text(self.bytes, visitor),
+            (Form::One, Type::String) => self.visit_text(self.bytes, visitor),
             _ => self.deserialize_any(visitor),
         }
     }
@@ -225,7 +226,7 @@ impl<'de> Deserializer<'de> for &Value<'de> {
     }
 }
 
-impl<'de> MapAccess<'de> for Members<'de> {
+impl<'de> MapAccess<'de> for Members<'_, 'de> {
     type Error = Fault;
 
     #[inline]
@@ -257,7 +258,7 @@ impl<'de> MapAccess<'de> for Members<'de> {
     }
 }
 
-impl<'de> SeqAccess<'de> for Elements<'de> {
+impl<'de> SeqAccess<'de> for Elements<'_, 'de> {
     type Error = Fault;
 
     #[inline]

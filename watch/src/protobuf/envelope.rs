@@ -49,7 +49,7 @@ pub(crate) fn find_kind(api_version: &str, kind: &str) -> Result<&'static Messag
 pub(crate) fn content<'a>(kind: &'static Message, bytes: &'a [u8]) -> Content<'a> {
     Content {
         encoding: Encoding::Protobuf,
-        bytes: bytes.into(),
+        bytes,
         api_version: kind.api_version,
         kind: kind.name,
         depth: 0,

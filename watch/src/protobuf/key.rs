@@ -11,11 +11,11 @@ use super::gap::Gap;
 use super::value::Context;
 use crate::fault::{Fault, refuse_reserved_key};
 
-pub(super) struct Key<'de> {
+pub(super) struct Key<'c, 'de> {
     pub text: Cow<'de, str>,
     /// Whether the text is a name from the table, and not a key that a user chose.
     pub is_field: bool,
-    pub context: &'de Context,
+    pub context: &'c Context<'de>,
 }
 
 /// A type that reads numbers or booleans out of a key's text needs JSON, which has the rules for it.
@@ -27,7 +27,7 @@ macro_rules! needs_json {
     )*};
 }
 
-impl<'de> Deserializer<'de> for Key<'de> {
+impl<'de> Deserializer<'de> for Key<'_, 'de> {
     type Error = Fault;
 
     #[inline]
@@ -35,7 +35,7 @@ impl<'de> Deserializer<'de> for Key<'de> {
         if !self.is_field {
             refuse_reserved_key(&self.text)?;
         }
-        self.deserialize_string(visitor)
+        visitor.visit_borrowed_str(self.context.lending.lender.lend(self.text))
     }
 
     #[inline]
@@ -47,7 +47,7 @@ impl<'de> Deserializer<'de> for Key<'de> {
     }
 
     fn deserialize_bytes<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
-        visitor.visit_borrowed_bytes(self.context.lend(self.text).as_bytes())
+        visitor.visit_borrowed_bytes(self.context.lending.lender.lend(self.text).as_bytes())
     }
 
     fn deserialize_byte_buf<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
@@ -73,7 +73,9 @@ impl<'de> Deserializer<'de> for Key<'de> {
         _: &'static [&'static str],
         visitor: V,
     ) -> Result<V::Value, Fault> {
-        visitor.visit_enum(BorrowedStrDeserializer::new(self.context.lend(self.text)))
+        visitor.visit_enum(BorrowedStrDeserializer::new(
+            self.context.lending.lender.lend(self.text),
+        ))
     }
 
     needs_json! {

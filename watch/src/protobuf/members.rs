@@ -14,11 +14,11 @@ use crate::schema::{Layout, Message, Presence, Shape, Type};
 /// far below what would exhaust a stack.
 pub(super) const MAX_DEPTH: u8 = 32;
 
-pub(super) struct Members<'de> {
+pub(super) struct Members<'c, 'de> {
     source: Origin<'de>,
     /// The member whose key was given out last.
     pub(super) key: &'de [u8],
-    pub(super) value: Value<'de>,
+    pub(super) value: Value<'c, 'de>,
 }
 
 // Messages and maps share one iterator type, so that each serde visitor is compiled only once.
@@ -67,10 +67,13 @@ impl<'de> Cursor<'de> {
     }
 }
 
-impl<'de> Members<'de> {
+impl<'c, 'de> Members<'c, 'de> {
     /// Returns `None` if the value is not an object in JSON.
     #[inline]
-    pub(super) fn of(value: Value<'de>, wanted: Option<&'static [&'static str]>) -> Option<Self> {
+    pub(super) fn of(
+        value: Value<'c, 'de>,
+        wanted: Option<&'static [&'static str]>,
+    ) -> Option<Self> {
         let source = match (value.form, value.ty) {
             (Form::Map, ty) => Origin::Map {
                 entries: Records(value.bytes),
@@ -157,7 +160,7 @@ pub(super) fn split_entry(entry: &[u8], ty: Type) -> Result<(&[u8], Option<&[u8]
 impl<'de> Fields<'de> {
     /// Points `value` at the next member and returns its name.
     #[inline(always)]
-    fn advance(&mut self, value: &mut Value<'de>) -> Result<Option<&'static str>, Gap> {
+    fn advance(&mut self, value: &mut Value<'_, 'de>) -> Result<Option<&'static str>, Gap> {
         if self.type_keys > 0 {
             self.type_keys -= 1;
             let (name, text) = match self.type_keys {
@@ -248,17 +251,17 @@ impl<'de> Fields<'de> {
     }
 }
 
-pub(super) struct Elements<'de> {
+pub(super) struct Elements<'c, 'de> {
     records: Records<'de>,
     pub(super) taken: u32,
     count: u32,
-    pub(super) value: Value<'de>,
+    pub(super) value: Value<'c, 'de>,
 }
 
-impl<'de> Elements<'de> {
+impl<'c, 'de> Elements<'c, 'de> {
     /// Returns `None` if the value is not an array in JSON.
     #[inline]
-    pub(super) fn of(value: Value<'de>) -> Result<Option<Self>, Gap> {
+    pub(super) fn of(value: Value<'c, 'de>) -> Result<Option<Self>, Gap> {
         let (ty, count) = match (value.form, value.ty) {
             (Form::List, ty) => (ty, value.count),
             (Form::One, Type::Strings) => (Type::String, count_strings(value.bytes)?),

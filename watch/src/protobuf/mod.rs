@@ -22,21 +22,23 @@ pub(crate) mod node;
 mod value;
 pub(crate) mod wire;
 
-use serde::de::DeserializeOwned;
+use serde::de::{Deserialize, DeserializeOwned};
 
 #[cfg(feature = "encode")]
 pub use encode::{encode_body, encode_event, has_kind};
 pub(crate) use metadata::{open, peek};
 
 use crate::Error;
+use crate::lender::Lending;
 use crate::model::content::Content;
 use envelope::{Envelope, find_kind};
 
-pub(crate) fn decode<T: DeserializeOwned>(content: &Content<'_>) -> Result<T, Error> {
-    deserializer::decode(
-        find_kind(content.api_version, content.kind)?,
-        &content.bytes,
-    )
+pub(crate) fn decode<'de, T: Deserialize<'de>>(
+    content: &Content<'de>,
+    lending: Lending<'de>,
+) -> Result<T, Error> {
+    let kind = find_kind(content.api_version, content.kind)?;
+    deserializer::decode(kind, content.bytes, lending)
 }
 
 /// Fails with `NeedsJson` unless the table describes every field of the object. Packed bytes that
@@ -46,12 +48,12 @@ pub(crate) fn decode<T: DeserializeOwned>(content: &Content<'_>) -> Result<T, Er
 /// two have in common are not checked again.
 pub(crate) fn check_complete(content: &Content<'_>, checked: &[u8]) -> Result<(), Error> {
     let kind = find_kind(content.api_version, content.kind)?;
-    complete::check(kind, &content.bytes, checked, 0).map_err(gap::needs_json)
+    complete::check(kind, content.bytes, checked, 0).map_err(gap::needs_json)
 }
 
 /// Decodes the body of a request or an answer that is a single object, with or without a name.
 pub fn decode_body<T: DeserializeOwned>(body: &[u8]) -> Result<T, Error> {
-    decode(&Envelope::read(body)?.content()?)
+    Envelope::read(body)?.content()?.decode()
 }
 
 /// Fails if a body has any field that this library does not know, and so cannot be decoded whole.

@@ -18,12 +18,12 @@ use crate::model::content::Content;
 use crate::schema::Type;
 
 #[derive(Clone, Copy)]
-pub(crate) struct Node<'a>(Value<'a>);
+pub(crate) struct Node<'a>(Value<'a, 'a>);
 
 impl<'a> Node<'a> {
-    pub(crate) fn root(content: &'a Content<'_>, context: &'a Context) -> Result<Self, Error> {
+    pub(crate) fn root(content: &Content<'a>, context: &'a Context<'a>) -> Result<Self, Error> {
         let kind = find_kind(content.api_version, content.kind)?;
-        Ok(Self(Value::object(kind, &content.bytes, context)))
+        Ok(Self(Value::object(kind, content.bytes, context)))
     }
 
     pub(crate) fn bytes(self) -> &'a [u8] {

@@ -1,35 +1,32 @@
 //! A value inside a protobuf object, located but not yet read, and the state that all the values of
 //! one object share. The deserializer and field paths both work on these.
 
-use std::borrow::Cow;
 use std::cell::Cell;
 
-use bumpalo::Bump;
 use serde::de::Error as _;
 
 use super::gap::{Gap, needs_json};
 use super::leaf::{self, Leaf};
 use crate::Error;
 use crate::fault::Fault;
+use crate::lender::Lending;
 use crate::schema::{Message, Type};
 
 /// The state that all the values of one object share while it is decoded.
-#[derive(Default)]
-pub(crate) struct Context {
+pub(crate) struct Context<'de> {
     /// Records a gap separately from the returned error, which a lenient `Deserialize` may ignore.
     gap: Cell<Option<Gap>>,
-    /// Holds strings that JSON has but the protobuf bytes do not, such as a formatted time, so that
-    /// a type can borrow them.
-    texts: Bump,
+    pub(super) lending: Lending<'de>,
     /// Whether a message's fields that are `null` in JSON are left out.
     pub(super) omits_nulls: bool,
 }
 
-impl Context {
-    pub(super) fn omitting_nulls() -> Self {
+impl<'de> Context<'de> {
+    pub(crate) fn new(lending: Lending<'de>) -> Self {
         Self {
-            omits_nulls: true,
-            ..Self::default()
+            gap: Cell::new(None),
+            lending,
+            omits_nulls: false,
         }
     }
 
@@ -37,13 +34,6 @@ impl Context {
     pub(super) fn fail(&self, gap: Gap) -> Fault {
         self.gap.set(Some(gap));
         Fault::custom(gap)
-    }
-
-    pub(super) fn lend<'a>(&'a self, text: Cow<'a, str>) -> &'a str {
-        match text {
-            Cow::Borrowed(text) => text,
-            Cow::Owned(text) => self.texts.alloc_str(&text),
-        }
     }
 
     /// Converts a result to the crate's error. A recorded gap fails it even if the type ignored the
@@ -72,7 +62,7 @@ impl Context {
 
 /// A value that is located but not read, so that ignoring it is free.
 #[derive(Clone, Copy)]
-pub(super) struct Value<'de> {
+pub(super) struct Value<'c, 'de> {
     pub form: Form,
     /// For a list or a map, the type of what it holds.
     pub ty: Type,
@@ -82,7 +72,7 @@ pub(super) struct Value<'de> {
     pub count: u32,
     /// The number of objects around it.
     pub depth: u8,
-    pub context: &'de Context,
+    pub context: &'c Context<'de>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -93,8 +83,12 @@ pub(super) enum Form {
     Map,
 }
 
-impl<'de> Value<'de> {
-    pub(super) fn object(kind: &'static Message, bytes: &'de [u8], context: &'de Context) -> Self {
+impl<'c, 'de> Value<'c, 'de> {
+    pub(super) fn object(
+        kind: &'static Message,
+        bytes: &'de [u8],
+        context: &'c Context<'de>,
+    ) -> Self {
         Self {
             form: Form::One,
             ty: Type::Typed(kind),
@@ -134,9 +128,11 @@ impl<'de> Value<'de> {
             return Ok(None);
         }
         Ok(match self.leaf()? {
-            Leaf::Text(bytes) => Some(self.context.lend(leaf::text(bytes))),
-            Leaf::Base64(bytes) => Some(self.context.lend(leaf::base64(bytes).into())),
-            Leaf::Time(time) => Some(self.context.texts.alloc_str(time.format(&mut [0; _]))),
+            Leaf::Text(bytes) => Some(self.context.lending.lender.lend(leaf::text(bytes))),
+            Leaf::Base64(bytes) => {
+                Some(self.context.lending.lender.lend(leaf::base64(bytes).into()))
+            }
+            Leaf::Time(time) => Some(self.context.lending.lender.copy(time.format(&mut [0; _]))),
             _ => None,
         })
     }

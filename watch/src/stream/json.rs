@@ -120,7 +120,7 @@ impl Framer {
             item_kind,
             ..
         } = &self.envelope;
-        let raw = || RawObject::new(content(bytes, api_version, item_kind, value.depth), bytes);
+        let raw = || RawObject::new(content(bytes, api_version, item_kind, value.depth));
         Ok(Some(match event_type {
             EventType::Added => raw()?.into_frame(Frame::Added)?,
             EventType::Modified => raw()?.into_frame(Frame::Modified)?,
@@ -140,9 +140,6 @@ impl Framer {
     }
 
     fn find<'i>(&mut self, input: &mut &'i [u8], limit: usize) -> Result<Option<Found<'i>>, Error> {
-        if self.object.capacity() > KEPT_CAPACITY && self.envelope.object_depth.is_none() {
-            self.object = Vec::new();
-        }
         // An event's object is returned only once its envelope has closed, and is held here until
         // then.
         let mut held: Option<&'i [u8]> = None;
@@ -193,6 +190,11 @@ impl Framer {
         if let Some(bytes) = held {
             self.object.clear();
             self.object.extend_from_slice(bytes);
+        }
+        if self.state == State::Envelope
+            && self.object.capacity() + self.partial.capacity() > KEPT_CAPACITY
+        {
+            (self.object, self.partial) = (Vec::new(), Vec::new());
         }
         Ok(None)
     }
@@ -349,7 +351,7 @@ pub(crate) fn standalone(bytes: &[u8], needs_name: bool) -> Result<RawObject<'_>
     if token.advance(bytes)?.is_none() {
         return Err(Error::new(ErrorKind::Truncated, "the object is incomplete"));
     }
-    let raw = RawObject::new(content(bytes, "", "", token.unusual_depth()), bytes)?;
+    let raw = RawObject::new(content(bytes, "", "", token.unusual_depth()))?;
     if needs_name {
         raw.check_name()?;
     }
@@ -359,7 +361,7 @@ pub(crate) fn standalone(bytes: &[u8], needs_name: bool) -> Result<RawObject<'_>
 fn content<'a>(bytes: &'a [u8], api_version: &'a str, kind: &'a str, depth: usize) -> Content<'a> {
     Content {
         encoding: Encoding::Json,
-        bytes: bytes.into(),
+        bytes,
         api_version,
         kind,
         depth,

@@ -9,8 +9,9 @@ pub(crate) enum Shape {
     Watch,
 }
 
-/// If a large object has grown a framer's buffer beyond this, the buffer is freed afterwards.
-pub(crate) const KEPT_CAPACITY: usize = 1 << 20;
+/// If a large object has grown a framer's buffer beyond this, the buffer is freed once the input has
+/// run out between two objects. A watch may then be quiet for hours.
+pub(crate) const KEPT_CAPACITY: usize = 32 << 10;
 
 /// Refuses a `Status`, a bookmark or a list's metadata that is far larger than any server sends.
 /// These are decoded in full, and their lists and maps take many times more memory than their

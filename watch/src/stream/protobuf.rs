@@ -10,8 +10,8 @@ use crate::model::content::Content;
 use crate::protobuf::envelope::{
     self, Envelope, MAGIC, broken, find_kind, not_protobuf, read_type,
 };
+use crate::protobuf::metadata;
 use crate::protobuf::wire::{bytes_tag, pick};
-use crate::protobuf::{decode, metadata};
 use crate::schema::Message;
 use crate::{Error, Frame, ListMeta, RawObject, Status, varint};
 
@@ -112,7 +112,7 @@ fn next_event<'a, 'i: 'a>(
     if payload.len() > limit {
         return Err(Error::too_large(limit, key_of(payload)));
     }
-    let raw = || RawObject::new(envelope.content()?, payload);
+    let raw = || RawObject::new(envelope.content()?);
     Ok(Some(match event_type {
         b"ADDED" => raw()?.into_frame(Frame::Added)?,
         b"MODIFIED" => raw()?.into_frame(Frame::Modified)?,
@@ -133,7 +133,9 @@ fn next_event<'a, 'i: 'a>(
 
 fn read_status(content: &Content<'_>) -> Result<status::Wire, Error> {
     small(&content.bytes, "a Status")?;
-    decode(content).map_err(|error| Error::malformed(format_args!("cannot read a Status: {error}")))
+    content
+        .decode()
+        .map_err(|error| Error::malformed(format_args!("cannot read a Status: {error}")))
 }
 
 #[derive(Default)]
@@ -199,7 +201,7 @@ impl List {
                     return Ok(None);
                 };
                 self.record = None;
-                let raw = RawObject::new(envelope::content(kind, item), item)?;
+                let raw = RawObject::new(envelope::content(kind, item))?;
                 return raw.into_frame(Frame::Added).map(Some);
             }
             let Some(bytes) = buffer.take(input, length) else {
@@ -289,9 +291,9 @@ impl Buffer {
     fn take<'a, 'i: 'a>(&'a mut self, input: &mut &'i [u8], length: usize) -> Option<&'a [u8]> {
         if std::mem::take(&mut self.spent) {
             self.bytes.clear();
-            if self.bytes.capacity() > KEPT_CAPACITY {
-                self.bytes = Vec::new();
-            }
+        }
+        if input.is_empty() && self.bytes.is_empty() && self.bytes.capacity() > KEPT_CAPACITY {
+            self.bytes = Vec::new();
         }
         let part;
         (part, *input) = input.split_at(input.len().min(length - self.bytes.len()));
