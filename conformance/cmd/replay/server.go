@@ -42,7 +42,7 @@ func serve(h *history, kubeconfig string) (commands, error) {
 	routes := http.NewServeMux()
 	routes.HandleFunc("GET /api/v1/pods", func(w http.ResponseWriter, r *http.Request) { current.Load().ServeHTTP(w, r) })
 	server := &http.Server{Handler: routes, TLSConfig: &tls.Config{Certificates: []tls.Certificate{certificate}}}
-	go func() { log.Fatal(server.ServeTLS(listener, "", "")) }()
+	go func() { log.Fatal(server.ServeTLS(meteredListener{listener, &current}, "", "")) }()
 
 	config := clientcmdapi.NewConfig()
 	config.Clusters["replay"] = &clientcmdapi.Cluster{Server: "https://" + listener.Addr().String(), CertificateAuthorityData: chain}
@@ -59,10 +59,7 @@ func serve(h *history, kubeconfig string) (commands, error) {
 		case "expire":
 			s.expire()
 		case "served":
-			s.locked(func() {
-				s.served.CaughtUp = s.watching == s.head
-				reply = s.served
-			})
+			reply = s.report()
 		case "expect":
 			head, _, _ := s.position()
 			reply = h.expect(head, numbers[0], numbers[1])
@@ -85,7 +82,7 @@ func (s *session) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		log.Fatalf("a client asked for %s, which is not among -encodings", wanted.name)
 	}
 	s.locked(func() { s.served.Encoding, s.served.Protocol = wanted.name, r.Proto })
-	out := &response{ResponseWriter: w, session: s, tape: s.history.tapes[i]}
+	out := &response{ResponseWriter: w, session: s, tape: s.history.tapes[i], mayCompress: acceptsGzip(r)}
 	if watch, _ := strconv.ParseBool(r.FormValue("watch")); watch {
 		s.watch(out, r)
 	} else {
@@ -119,6 +116,7 @@ func (s *session) list(out *response, r *http.Request) {
 	out.buffer = encoding.openList(out.buffer, out.marshal(list), lengths)
 	for i, record := range records {
 		out.buffer = encoding.openItem(out.buffer, i == 0, lengths[i])
+		out.listed++
 		out.pod(int(record), 0, "")
 	}
 	out.buffer = append(out.buffer, encoding.closeList...)
@@ -131,19 +129,27 @@ func (s *session) watch(out *response, r *http.Request) {
 		timeout = time.After(time.Duration(seconds) * time.Second)
 	}
 	out.Header().Set("Content-Type", out.tape.encoding.watchType)
+	sendInitial := r.FormValue("sendInitialEvents") == "true"
+	watchList := sendInitial && r.FormValue("allowWatchBookmarks") == "true"
+	s.locked(func() { s.watches[out] = 0 })
+	defer s.locked(func() { delete(s.watches, out) })
+	out.beginWatch(watchList)
+
 	version, _ := strconv.Atoi(r.FormValue("resourceVersion"))
 	position := version - corpus.FirstVersion + 1
-	if watchList := r.FormValue("sendInitialEvents") == "true"; watchList || version == 0 {
+	if sendInitial || version == 0 {
 		position, _, _ = s.position()
 		for _, record := range s.snapshot(position) {
+			out.listed++
 			out.podEvent("ADDED", int(record))
 		}
-		if watchList {
-			out.event("BOOKMARK", "Pod", &corev1.Pod{ObjectMeta: metav1.ObjectMeta{
-				ResourceVersion: corpus.Version(position - 1),
-				Annotations:     map[string]string{metav1.InitialEventsAnnotationKey: "true"},
-			}})
-		}
+	}
+	if watchList {
+		out.event("BOOKMARK", "Pod", &corev1.Pod{ObjectMeta: metav1.ObjectMeta{
+			ResourceVersion: corpus.Version(position - 1),
+			Annotations:     map[string]string{metav1.InitialEventsAnnotationKey: "true"},
+		}})
+		out.flush()
 	}
 	for {
 		head, oldest, moved := s.position()
@@ -153,10 +159,11 @@ func (s *session) watch(out *response, r *http.Request) {
 			return
 		}
 		for ; position < head; position++ {
+			out.changes = append(out.changes, position)
 			out.podEvent("MODIFIED", position)
 		}
 		out.flush()
-		s.locked(func() { s.watching = position })
+		s.locked(func() { s.watches[out] = position })
 		select {
 		case <-moved:
 		case <-timeout:
@@ -165,57 +172,4 @@ func (s *session) watch(out *response, r *http.Request) {
 			return
 		}
 	}
-}
-
-// response gathers a backlog into large writes. The real server writes once per event, but could
-// not keep up with the faster clients that way. A write that fails abandons the request.
-type response struct {
-	http.ResponseWriter
-	session *session
-	tape    *tape
-	buffer  []byte
-	pods    int
-}
-
-const writeSize = 256 << 10
-
-func (r *response) podEvent(eventType string, record int) {
-	encoding := r.tape.encoding
-	r.buffer = encoding.openEvent(r.buffer, eventType, "Pod", r.tape.spans[record].length)
-	r.pod(record, encoding.skip, encoding.closeEvent)
-}
-
-func (r *response) pod(record, skip int, closing string) {
-	span, start := r.tape.spans[record], len(r.buffer)
-	r.buffer = slices.Grow(r.buffer, span.length)[:start+span.length-skip]
-	if _, err := r.session.history.file.ReadAt(r.buffer[start:], span.offset+int64(skip)); err != nil {
-		log.Fatal(err)
-	}
-	r.buffer = append(r.buffer, closing...)
-	r.pods++
-	if len(r.buffer) >= writeSize {
-		r.flush()
-	}
-}
-
-func (r *response) event(eventType, kind string, object message) {
-	encoding, encoded := r.tape.encoding, r.marshal(object)
-	r.buffer = encoding.openEvent(r.buffer, eventType, kind, len(encoded))
-	r.buffer = append(append(r.buffer, encoded[encoding.skip:]...), encoding.closeEvent...)
-}
-
-func (r *response) marshal(object message) []byte {
-	encoded, err := r.tape.encoding.marshal(object)
-	if err != nil {
-		log.Fatal(err)
-	}
-	return encoded
-}
-
-func (r *response) flush() {
-	r.session.locked(func() { r.session.served.Pods += r.pods })
-	if _, err := r.Write(r.buffer); err != nil || http.NewResponseController(r.ResponseWriter).Flush() != nil {
-		panic(http.ErrAbortHandler)
-	}
-	r.buffer, r.pods = r.buffer[:0], 0
 }

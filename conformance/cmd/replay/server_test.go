@@ -41,7 +41,7 @@ func TestClientGoReadsTheSameHistoryInBothEncodings(t *testing.T) {
 			t.Fatalf("%s: pages of %d and %d", encoding.name, len(first.Items), len(second.Items))
 		}
 
-		stream := must(client.Watch(t.Context(), metav1.ListOptions{SendInitialEvents: new(true)}))
+		stream := must(client.Watch(t.Context(), metav1.ListOptions{SendInitialEvents: new(true), AllowWatchBookmarks: true}))
 		defer stream.Stop()
 		take := func(count int, eventType watch.EventType) (taken []corev1.Pod) {
 			for range count {

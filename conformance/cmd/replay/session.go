@@ -18,10 +18,12 @@ type session struct {
 	head, oldest int
 	// moved is closed, and replaced, when head moves.
 	moved chan struct{}
-	// watching is where a watch last ran out of things to send.
-	watching  int
-	served    served
-	snapshots map[int][]int32
+	// watches says where each open watch last ran out of things to send.
+	watches map[*response]int
+	// changesSent is the position after the newest change that any watch has sent.
+	changesSent int
+	served      served
+	snapshots   map[int][]int32
 	// published holds pairs of a version and a Unix time in nanoseconds.
 	published [][2]int64
 }
@@ -30,13 +32,16 @@ type served struct {
 	CaughtUp bool   `json:"caught_up"`
 	Encoding string `json:"encoding"`
 	Protocol string `json:"protocol"`
-	// Pods counts those sent, so that a client that fetched something twice shows.
+	// Pods counts those sent, so that a client that listed twice shows. A change counts once, since
+	// a client that replaces its watch is sent again what it had not read.
 	Pods int `json:"pods"`
+	// Bytes counts all that was written to the client's connections, with TLS and HTTP framing.
+	Bytes int `json:"bytes"`
 }
 
 func newSession(h *history) *session {
 	pods := len(h.keys)
-	return &session{history: h, head: pods, oldest: pods, moved: make(chan struct{}), snapshots: map[int][]int32{}}
+	return &session{history: h, head: pods, oldest: pods, moved: make(chan struct{}), watches: map[*response]int{}, snapshots: map[int][]int32{}}
 }
 
 func (s *session) locked(action func()) {
@@ -57,6 +62,30 @@ func (s *session) snapshot(head int) []int32 {
 		s.snapshots[head] = s.history.snapshot(head)
 	}
 	return s.snapshots[head]
+}
+
+func (s *session) count(listed int, changes []int) {
+	s.locked(func() {
+		s.served.Pods += listed
+		for _, record := range changes {
+			if record >= s.changesSent {
+				s.served.Pods++
+				s.changesSent = record + 1
+			}
+		}
+	})
+}
+
+// report takes a client to have caught up when it has a watch, and none that is behind.
+func (s *session) report() (report served) {
+	s.locked(func() {
+		report = s.served
+		report.CaughtUp = len(s.watches) > 0
+		for _, position := range s.watches {
+			report.CaughtUp = report.CaughtUp && position == s.head
+		}
+	})
+	return report
 }
 
 // moveTo needs the lock.
