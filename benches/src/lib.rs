@@ -9,7 +9,7 @@
 //! | `proof` | [`Proof`] |
 //! | `arrivals` | [`Moment`]s of the events since the last `arrivals`; none are kept before the first |
 //!
-//! `conformance/cmd/clientgo` is the same in Go.
+//! `conformance/peers/cmd/clientgo` is the same in Go.
 //!
 //! `benches/kinds` and `benches/operator` also use [`process`] and [`markdown`].
 
@@ -45,7 +45,7 @@ pub struct Progress {
     pub version: u64,
 }
 
-/// Sums up a cache, in any order. `conformance/internal/proof` does the same for the server.
+/// Sums up a cache, in any order. `conformance/shared/proof` does the same for the server.
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Proof {
     /// How many pods.

@@ -22,28 +22,14 @@ pub fn table(head: &[&str], mut rows: Vec<Vec<String>>) -> String {
     text
 }
 
-/// Three cells of a table: the result, the target and the verdict, where the target is to cost
-/// `times` less than a peer.
-pub fn times_less(ours: f64, theirs: f64, times: f64) -> [String; 3] {
-    let target = format!("{times}x less");
+/// How our cost compares with a peer's, such as `3.00x less`.
+pub fn times_less(ours: f64, theirs: f64) -> String {
     // A small run may not reach a tick of CPU, nor grow by more than the noise.
     if ours <= 0.0 || theirs <= 0.0 {
-        return ["-".into(), target, "too small to tell".into()];
+        return "-".into();
     }
-    let ratio = theirs / ours;
-    let result = match ratio >= 1.0 {
-        true => format!("{}x less", figure(ratio)),
-        false => format!("{}x more", figure(ratio.recip())),
-    };
-    [result, target, verdict(ratio >= times)]
-}
-
-/// The same three cells, where the target is to stay within a limit.
-pub fn at_most(ours: f64, limit: f64) -> [String; 3] {
-    let target = format!("at most {limit:.0}");
-    [format!("{ours:.0}"), target, verdict(ours <= limit)]
-}
-
-fn verdict(met: bool) -> String {
-    if met { "met" } else { "MISSED" }.into()
+    match theirs >= ours {
+        true => format!("{}x less", figure(theirs / ours)),
+        false => format!("{}x more", figure(ours / theirs)),
+    }
 }

@@ -135,15 +135,19 @@ pub fn rust_command(name: &str) -> Result<PathBuf> {
     Ok(env::current_exe()?.with_file_name(name))
 }
 
-/// Builds `conformance/cmd/NAME` if it is out of date, with these comma-separated build tags.
-pub fn go_command(name: &str, tags: &str) -> Result<PathBuf> {
-    let program = target_dir()?.join("go").join(tags).join(name);
+/// Builds `cmd/NAME` of `conformance` or `conformance/peers` if it is out of date. Go fetches the
+/// toolchain that the module names, if its own is older.
+pub fn go_command(name: &str) -> Result<PathBuf> {
+    let servers = Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name("conformance");
+    let peers = Some(servers.join("peers")).filter(|peers| peers.join("cmd").join(name).exists());
+    let program = target_dir()?.join("go").join(name);
     let mut build = Command::new("go");
-    build.current_dir(Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name("conformance"));
-    build.args(["build", "-tags", tags, "-o"]).arg(&program);
+    build.current_dir(peers.unwrap_or(servers));
+    build.env("GOTOOLCHAIN", "auto");
+    build.args(["build", "-o"]).arg(&program);
     match build.arg(format!("./cmd/{name}")).status() {
         Ok(status) if status.success() => Ok(program),
-        Ok(status) => Err(format!("build conformance/cmd/{name}: {status}").into()),
+        Ok(status) => Err(format!("build the Go command {name}: {status}").into()),
         Err(error) => Err(format!("run go: {error}; is Go installed?").into()),
     }
 }

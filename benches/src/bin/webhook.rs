@@ -52,7 +52,7 @@ async fn main() -> Result<()> {
     let (ours, mut rows, mut results) =
         (rust_command("webhook-kinformer")?, Vec::new(), Vec::new());
     for (name, program, form) in [
-        ("controller-runtime", &go_command("podmutator", "")?, None),
+        ("controller-runtime", &go_command("podmutator")?, None),
         ("kinformer, whole Pod", &ours, Some("whole")),
         ("kinformer, slim", &ours, Some("slim")),
     ] {

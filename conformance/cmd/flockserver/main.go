@@ -24,6 +24,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"kinformer/conformance/internal/testbed"
+	"kinformer/conformance/shared/dialogue"
 )
 
 func main() {
@@ -61,7 +62,7 @@ func run(ctx context.Context, kubeconfig, example, operatorKubeconfig string) er
 		u      *user
 		before map[string]int
 	)
-	return testbed.Serve(func(verb string, arguments []string) (reply any, err error) {
+	return dialogue.Serve(func(verb string, arguments []string) (reply any, err error) {
 		var count int
 		if len(arguments) > 0 {
 			if count, err = strconv.Atoi(arguments[0]); err != nil {

@@ -30,8 +30,9 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"kinformer/conformance/internal/kinds"
-	"kinformer/conformance/internal/proof"
 	"kinformer/conformance/internal/testbed"
+	"kinformer/conformance/shared/dialogue"
+	"kinformer/conformance/shared/proof"
 )
 
 func main() {
@@ -58,7 +59,7 @@ func run(ctx context.Context, kubeconfig string) error {
 		return err
 	}
 	s := &server{objects: dynamic.NewForConfigOrDie(config), metadata: metadata.NewForConfigOrDie(config)}
-	return testbed.Serve(func(verb string, arguments []string) (any, error) {
+	return dialogue.Serve(func(verb string, arguments []string) (any, error) {
 		if len(arguments) == 0 || kinds.All[arguments[0]].Name == "" {
 			return nil, fmt.Errorf("%s %v: unknown kind", verb, arguments)
 		}

@@ -15,7 +15,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"kinformer/conformance/internal/corpus"
-	"kinformer/conformance/internal/proof"
+	"kinformer/conformance/shared/proof"
 )
 
 type history struct {

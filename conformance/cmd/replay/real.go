@@ -14,8 +14,8 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 
 	"kinformer/conformance/internal/corpus"
-	"kinformer/conformance/internal/proof"
 	"kinformer/conformance/internal/testbed"
+	"kinformer/conformance/shared/proof"
 )
 
 func connect(kubeconfig string, options corpus.Options) (commands, error) {

@@ -9,7 +9,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"kinformer/conformance/internal/proof"
+	"kinformer/conformance/shared/proof"
 )
 
 // Group is the API group of the custom resources.

@@ -1,16 +1,11 @@
-// Package testbed is what the benchmarks' Go programs share: reaching a real API server that may be
-// written to, and answering the Rust program that runs them.
+// Package testbed lets the benchmarks reach a real API server that may be written to.
 package testbed
 
 import (
-	"bufio"
 	"context"
-	"encoding/json"
 	"fmt"
 	"net"
 	"net/url"
-	"os"
-	"strings"
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/errors"
@@ -61,19 +56,4 @@ func WaitUntilServed(ctx context.Context, client dynamic.Interface, resource sch
 		}
 		return true, err
 	})
-}
-
-// Serve prints a line to say that the program is ready. It then answers each line of standard input,
-// split into words, with a line of JSON, until that input closes or an answer fails.
-func Serve(answer func(verb string, arguments []string) (any, error)) error {
-	output := json.NewEncoder(os.Stdout)
-	err := output.Encode(nil)
-	for input := bufio.NewScanner(os.Stdin); err == nil && input.Scan(); {
-		words := strings.Split(input.Text(), " ")
-		var reply any
-		if reply, err = answer(words[0], words[1:]); err == nil {
-			err = output.Encode(reply)
-		}
-	}
-	return err
 }

@@ -22,7 +22,7 @@ pub(crate) fn draw(lines: &str) -> Result<String> {
     }
     let (_, first) = rows.first().ok_or("no results on standard input")?;
     let mut panels = Metric::KEYS.to_vec();
-    panels.retain(|(_, key)| first.get(key).is_some());
+    panels.retain(|(metric, key)| !metric.is_wire() && first.get(key).is_some());
 
     let width = NAMES_WIDTH + panels.len() * PANEL_WIDTH;
     let baseline = |row: usize| (row + 2) * ROW_HEIGHT;
@@ -55,7 +55,7 @@ pub(crate) fn draw(lines: &str) -> Result<String> {
         for (row, value) in values.into_iter().enumerate() {
             let colour = match rows[row].0.library {
                 Library::Kinformer => "#0969da",
-                Library::ClientGo(_) | Library::KubeRs | Library::Floor => "#afb8c1",
+                Library::ClientGo | Library::KubeRs | Library::Floor => "#afb8c1",
             };
             let (length, y) = (value / largest * BAR_WIDTH, baseline(row));
             let (top, end, label) = (y - 11, x as f64 + length + 5.0, figure(value));

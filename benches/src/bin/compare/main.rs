@@ -21,7 +21,8 @@ use crate::server::Server;
 ///
 /// By default a replay server on loopback gives each client the same work over TLS: a sync, then
 /// status changes as fast as it can take them, then a 410 and a relist in which 1% of the pods have
-/// changed. Every client must prove that it ends with the right keys and versions.
+/// changed. It compresses as kube-apiserver 1.37 does. Every client must prove that it ends with the
+/// right keys and versions.
 ///
 /// The encoded pods are kept under target/ while it runs: 20 KB for each pod and each event.
 #[derive(Debug, Parser)]

@@ -1,6 +1,7 @@
 //! Takes one client through the work, and checks that it did all of it.
 
 use std::collections::HashMap;
+use std::mem;
 use std::path::Path;
 use std::process::Command;
 use std::thread::sleep;
@@ -36,6 +37,7 @@ pub(crate) fn measure(
         process: Process::spawn(client.name, &mut command)?,
         server,
         due: options.pods().into(),
+        bytes: 0,
         row: Row::new(client),
     };
     match (replayed, options.latency) {
@@ -57,6 +59,8 @@ struct Run<'a> {
     expected: Expectation,
     /// How many pods the replay server should have sent by the end of this phase.
     due: u64,
+    /// How many bytes it had sent by the end of the last.
+    bytes: u64,
     row: Row,
 }
 
@@ -66,6 +70,8 @@ impl Run<'_> {
         let synced = self.process.settled_cpu()?;
         self.row.set(Metric::SyncCpu, synced);
         self.row.set(Metric::Rss, self.process.rss_mb()?);
+        let bytes = self.bytes_of_phase()?;
+        self.row.set(Metric::SyncWire, bytes / 1e6);
 
         let played = self.play(0, options.events(), Metric::EventCpu)?;
 
@@ -76,6 +82,8 @@ impl Run<'_> {
         let relisted = self.process.settled_cpu()?;
         self.row.set(Metric::RelistCpu, relisted - played);
         self.row.set(Metric::RelistPeak, self.process.peak_mb()?);
+        let bytes = self.bytes_of_phase()?;
+        self.row.set(Metric::RelistWire, bytes / 1e6);
         Ok(())
     }
 
@@ -118,13 +126,22 @@ impl Run<'_> {
     fn play(&mut self, per_second: u32, events: u32, cost: Metric) -> Result<f64> {
         let cpu = self.process.settled_cpu()?;
         let before: Progress = self.process.ask("progress")?;
+        self.bytes_of_phase()?;
         self.advance(&format!("play {per_second}"), events)?;
         let played = self.process.settled_cpu()?;
         let after: Progress = self.process.ask("progress")?;
         self.row.set(cost, (played - cpu) * 1e6 / f64::from(events));
         let delivered = after.events - before.events;
         self.row.set(Metric::Delivered, delivered as f64);
+        let bytes = self.bytes_of_phase()?;
+        self.row.set(Metric::EventWire, bytes / f64::from(events));
         Ok(played)
+    }
+
+    /// What the replay server has sent since the last call.
+    fn bytes_of_phase(&mut self) -> Result<f64> {
+        let served: Served = self.server.process.ask("served")?;
+        Ok((served.bytes - mem::replace(&mut self.bytes, served.bytes)) as f64)
     }
 
     fn advance(&mut self, command: &str, pods: u32) -> Result<()> {

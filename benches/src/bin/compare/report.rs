@@ -1,10 +1,10 @@
-//! Results, as lines of JSON and as Markdown tables that hold each against its target.
+//! Results, as lines of JSON and as Markdown tables of figures and ratios.
 
 use std::collections::BTreeMap;
 
 use kinformer_benches::markdown::{figure, table};
 
-use crate::clients::{Client, Library, RELIST_PEAK, Target};
+use crate::clients::{Client, Library};
 
 /// Everything that is measured, in the order of printing. A megabyte is a million bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -21,11 +21,14 @@ pub(crate) enum Metric {
     RelistCpu,
     RssBeforeRelist,
     RelistPeak,
+    SyncWire,
+    EventWire,
+    RelistWire,
 }
 
 impl Metric {
-    /// Those that lines of JSON and charts have, with their keys.
-    pub(crate) const KEYS: [(Self, &str); 9] = [
+    /// Those that lines of JSON have, with their keys.
+    pub(crate) const KEYS: [(Self, &str); 12] = [
         (Self::SyncWall, "sync_wall_s"),
         (Self::SyncCpu, "sync_cpu_s"),
         (Self::EventCpu, "event_cpu_us"),
@@ -35,6 +38,9 @@ impl Metric {
         (Self::Rss, "rss_mb"),
         (Self::RelistCpu, "relist_cpu_s"),
         (Self::RelistPeak, "relist_peak_mb"),
+        (Self::SyncWire, "sync_wire_mb"),
+        (Self::EventWire, "event_wire_bytes"),
+        (Self::RelistWire, "relist_wire_mb"),
     ];
 
     pub(crate) fn title(self) -> &'static str {
@@ -49,7 +55,24 @@ impl Metric {
             Self::RelistCpu => "Relist CPU s",
             Self::RssBeforeRelist => "RSS before relist MB",
             Self::RelistPeak => "Relist peak MB",
+            Self::SyncWire => "Sync wire MB",
+            Self::EventWire => "Wire bytes per event",
+            Self::RelistWire => "Relist wire MB",
         }
+    }
+
+    pub(crate) fn is_wire(self) -> bool {
+        matches!(self, Self::SyncWire | Self::EventWire | Self::RelistWire)
+    }
+
+    fn is_cpu(self) -> bool {
+        use Metric::{EventCpu, PacedEventCpu, RelistCpu, SyncCpu};
+        matches!(self, SyncCpu | EventCpu | PacedEventCpu | RelistCpu)
+    }
+
+    /// Whether it is time or memory that is compared with the peers'.
+    fn is_cost(self) -> bool {
+        !self.is_wire() && !matches!(self, Self::Delivered | Self::RssBeforeRelist)
     }
 }
 
@@ -90,111 +113,66 @@ pub(crate) fn tables(rows: &[Row]) -> String {
     let Some(first) = rows.iter().max_by_key(|row| row.values.len()) else {
         return String::new();
     };
-    let titles = first.values.keys().map(|metric| metric.title());
-    let head: Vec<_> = ["Client", "Wire"].into_iter().chain(titles).collect();
+    let metrics = || first.values.keys().copied();
     let results = rows.iter().map(|row| {
-        let figures =
-            (first.values.keys()).map(|&metric| row.get(metric).map_or("-".into(), figure));
         let labels = [row.client.name.to_owned(), row.wire.clone()];
+        let figures = metrics().map(|metric| cell(row.get(metric)));
         labels.into_iter().chain(figures).collect()
     });
+    let titles = metrics().map(Metric::title);
+    let head: Vec<_> = ["Client", "Wire"].into_iter().chain(titles).collect();
     let mut text = table(&head, results.collect());
 
-    let multiples: Vec<_> = rows.iter().filter_map(|row| multiples(row, rows)).collect();
-    if !multiples.is_empty() {
-        let titles = cpu_metrics(first).map(Metric::title);
-        let head: Vec<_> = ["Times the floor"].into_iter().chain(titles).collect();
-        text.push('\n');
-        text += &table(&head, multiples);
-    }
-
-    let checks: Vec<_> = rows.iter().flat_map(|row| checks(row, rows)).collect();
-    if !checks.is_empty() {
-        text.push('\n');
-        text += &table(
-            &[
-                "Client", "Measure", "Against", "Result", "Target", "Verdict",
-            ],
-            checks,
-        );
-    }
+    let cpu: Vec<_> = metrics().filter(|metric| metric.is_cpu()).collect();
+    text += &ratios("Times the floor", &cpu, rows, times_the_floor);
+    let costs: Vec<_> = metrics().filter(|metric| metric.is_cost()).collect();
+    text += &ratios("Times less than the better peer", &costs, rows, times_less);
     text
 }
 
-fn cpu_metrics(row: &Row) -> impl Iterator<Item = Metric> {
-    (Target::METRICS.into_iter())
-        .filter(|&metric| metric != Metric::Rss && row.get(metric).is_some())
+/// A table of the rows that have any such ratio, after an empty line. Nothing if none has.
+fn ratios(
+    title: &str,
+    metrics: &[Metric],
+    rows: &[Row],
+    ratio: fn(&Row, Metric, &[Row]) -> Option<f64>,
+) -> String {
+    let line = |row: &Row| {
+        let ratios = metrics.iter().map(|&metric| ratio(row, metric, rows));
+        // CPU time is counted in ticks, and a small run may not reach one.
+        let ratios = ratios.map(|ratio| ratio.filter(|ratio| ratio.is_normal()));
+        ratios.clone().flatten().next()?;
+        let name = row.client.name.to_owned();
+        Some([name].into_iter().chain(ratios.map(cell)).collect())
+    };
+    let lines: Vec<_> = rows.iter().filter_map(line).collect();
+    if lines.is_empty() {
+        return String::new();
+    }
+    let titles = metrics.iter().map(|metric| metric.title());
+    let head: Vec<_> = [title].into_iter().chain(titles).collect();
+    format!("\n{}", table(&head, lines))
 }
 
-/// The CPU of `row` over that of the floor that read the same encoding, if that was run.
-fn multiples(row: &Row, rows: &[Row]) -> Option<Vec<String>> {
+/// The figure of `row` over that of the floor that read the same encoding.
+fn times_the_floor(row: &Row, metric: Metric, rows: &[Row]) -> Option<f64> {
     let floor = rows.iter().find(|other| {
         other.client.library == Library::Floor && other.client.encoding == row.client.encoding
     })?;
-    let multiple = |metric| Some(figure(row.get(metric)? / floor.get(metric)?));
-    let name = Some(row.client.name.to_owned());
-    let cells = [name].into_iter().chain(cpu_metrics(row).map(multiple));
-    cells.collect()
+    Some(row.get(metric)? / floor.get(metric)?)
 }
 
-/// A line for each target of `row` that this run can judge.
-fn checks(row: &Row, rows: &[Row]) -> Vec<Vec<String>> {
-    let mut lines = Vec::new();
-    let mut check = |metric: Metric, against: &str, result: String, target: String, met: bool| {
-        let verdict = if met { "met" } else { "MISSED" };
-        let cells = [
-            row.client.name,
-            metric.title(),
-            against,
-            &result,
-            &target,
-            verdict,
-        ];
-        lines.push(cells.map(String::from).to_vec());
-    };
-    for other in rows {
-        for (metric, times) in ratios_wanted(row, other) {
-            let (Some(ours), Some(theirs)) = (row.get(metric), other.get(metric)) else {
-                continue;
-            };
-            // CPU time is counted in ticks, and a small run may not reach one.
-            if ours > 0.0 {
-                let result = format!("{}x less", figure(theirs / ours));
-                let met = theirs / ours >= times;
-                check(metric, other.client.name, result, format!("{times}x"), met);
-            }
-        }
-    }
-    if let Some(before) = row.get(Metric::RssBeforeRelist)
-        && let Some(peak) = row.get(Metric::RelistPeak)
-        && row.client.target.is_some()
-    {
-        let (factor, megabytes) = RELIST_PEAK;
-        let result = format!("{}x, {:+.0} MB", figure(peak / before), peak - before);
-        let target = format!("{factor}x or +{megabytes} MB");
-        let met = peak <= (before * factor).max(before + megabytes);
-        check(Metric::RelistPeak, "its RSS before", result, target, met);
-    }
-    lines
+/// The lowest figure among the peers of `row`, over its own.
+fn times_less(row: &Row, metric: Metric, rows: &[Row]) -> Option<f64> {
+    let peers = rows
+        .iter()
+        .filter(|other| other.client.is_peer_of(row.client));
+    let lowest = peers.filter_map(|peer| peer.get(metric)).reduce(f64::min)?;
+    Some(lowest / row.get(metric)?)
 }
 
-/// For each metric with a target, the factor by which `row` should cost less than `other`.
-fn ratios_wanted(row: &Row, other: &Row) -> Vec<(Metric, f64)> {
-    let is_peer = matches!(other.client.library, Library::ClientGo(_) | Library::KubeRs);
-    let mut wanted = Vec::new();
-    if row.client.library == Library::Kinformer && is_peer {
-        wanted.extend([(Metric::LatencyP50, 1.0), (Metric::LatencyP99, 1.0)]);
-        wanted.extend((other.client.name == "client-go").then_some((Metric::SyncWall, 1.0)));
-    }
-    // The rest are for the replayed work, not for a real server.
-    if let Some(target) = &row.client.target
-        && target.against.contains(&other.client.name)
-        && row.get(Metric::SyncWall).is_none()
-    {
-        let targets = Target::METRICS.into_iter().zip(target.times);
-        wanted.extend(targets.filter(|target| target.1 > 0.0));
-    }
-    wanted
+fn cell(value: Option<f64>) -> String {
+    value.map_or("-".into(), figure)
 }
 
 #[cfg(test)]
@@ -218,10 +196,12 @@ mod tests {
     }
 
     #[test]
-    fn a_line_of_json_has_the_five_figures() {
+    fn a_line_of_json_has_each_figure_under_its_key() {
+        let mut row = row("slim", [0.5, 13.0, 90.0, 0.25, 91.0, 96.0]);
+        row.set(Metric::EventWire, 700.0);
         assert_eq!(
-            row("slim", [0.5, 13.0, 90.0, 0.25, 91.0, 96.0]).json(),
-            r#"{"client":"slim","sync_cpu_s":0.50,"event_cpu_us":13.00,"rss_mb":90.00,"relist_cpu_s":0.25,"relist_peak_mb":96.00}"#
+            row.json(),
+            r#"{"client":"slim","sync_cpu_s":0.50,"event_cpu_us":13.00,"rss_mb":90.00,"relist_cpu_s":0.25,"relist_peak_mb":96.00,"event_wire_bytes":700.00}"#
         );
     }
 
@@ -234,23 +214,29 @@ mod tests {
         assert_eq!(cells.rev().nth(1), Some("-"));
     }
 
+    /// The last line of the tables, without its padding.
+    fn last_line(rows: &[Row]) -> String {
+        tables(rows).lines().last().unwrap().replace(' ', "")
+    }
+
     #[test]
-    fn each_target_is_judged_against_the_clients_that_it_names() {
+    fn each_cost_is_compared_with_the_better_peer_that_keeps_as_much() {
         let rows = [
-            row("slim-json", [2.0, 100.0, 50.0, 1.0, 60.0, 79.0]),
-            row("kube-rs-lean", [12.0, 390.0, 2000.0, 14.0, 2100.0, 4200.0]),
             row("client-go", [1.0; 6]),
+            row("client-go-lean", [8.0, 400.0, 1500.0, 14.0, 1.0, 2400.0]),
+            row("kube-rs-lean", [12.0, 300.0, 2000.0, 14.0, 1.0, 4000.0]),
+            row("slim", [2.0, 100.0, 50.0, 0.0, 60.0, 80.0]),
         ];
-        let lines = checks(&rows[0], &rows);
-        let lines: Vec<_> = lines.iter().map(|cells| cells[1..].join("|")).collect();
-        let expected = [
-            "Sync CPU s|kube-rs-lean|6.00x less|6x|met",
-            "CPU µs per event|kube-rs-lean|3.90x less|7x|MISSED",
-            "RSS after sync MB|kube-rs-lean|40.0x less|35x|met",
-            "Relist CPU s|kube-rs-lean|14.0x less|15x|MISSED",
-            "Relist peak MB|its RSS before|1.32x, +19 MB|1.25x or +20 MB|met",
+        assert_eq!(last_line(&rows), "|slim|4.00|3.00|30.0|-|30.0|");
+    }
+
+    #[test]
+    fn cpu_is_compared_with_the_floor_of_the_same_encoding() {
+        let rows = [
+            row("floor", [1.0; 6]),
+            row("floor-json", [2.0; 6]),
+            row("view-json", [3.0, 4.0, 9.0, 5.0, 9.0, 9.0]),
         ];
-        assert_eq!(lines, expected);
-        assert!(checks(&rows[1], &rows).is_empty());
+        assert_eq!(last_line(&rows), "|view-json|1.50|2.00|2.50|");
     }
 }

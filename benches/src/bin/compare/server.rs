@@ -33,6 +33,8 @@ pub(crate) struct Served {
     pub(crate) encoding: String,
     pub(crate) protocol: String,
     pub(crate) pods: u64,
+    /// On the wire, with TLS and HTTP framing.
+    pub(crate) bytes: u64,
 }
 
 #[derive(Deserialize)]
@@ -45,7 +47,7 @@ struct Ready {
 impl Server {
     pub(crate) fn start(options: &Options) -> Result<Self> {
         let (pods, events) = (options.pods(), options.events());
-        let mut command = Command::new(go_command("replay", "")?);
+        let mut command = Command::new(go_command("replay")?);
         let scratch = TempDir::new_in(target_dir()?)?;
         let own_kubeconfig = scratch.path().join("kubeconfig");
         let kubeconfig = options.kubeconfig.clone().unwrap_or(own_kubeconfig);

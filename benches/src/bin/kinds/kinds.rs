@@ -1,5 +1,4 @@
-//! The kinds that `benches/kinds` measures, and the targets for caching each of them packed.
-//! `conformance/internal/kinds` makes their objects.
+//! The kinds that `benches/kinds` measures. `conformance/internal/kinds` makes their objects.
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 
@@ -9,47 +8,25 @@ pub(crate) struct Kind {
     pub(crate) plural: &'static str,
     /// How many objects to create.
     pub(crate) count: u32,
-    /// How many times less memory than client-go it should take.
-    pub(crate) memory: Option<f64>,
-    /// The same for the CPU of a sync.
-    pub(crate) cpu: Option<f64>,
 }
 
-/// Whatever the content, a packed object should take at most its header and this many times its
-/// wire bytes.
-pub(crate) const WIRE_FACTOR: f64 = 1.15;
+const CUSTOM: &str = "kinds.example.com/v1";
 
 pub(crate) static KINDS: &[Kind] = &[
-    built_in("v1", "nodes", 2_000),
-    built_in("apps/v1", "deployments", 4_000),
-    built_in("discovery.k8s.io/v1", "endpointslices", 10_000),
-    built_in("v1", "configmaps", 8_000),
-    // Random bytes do not compress.
-    Kind {
-        memory: None,
-        ..built_in("v1", "secrets", 8_000)
-    },
-    custom("certificates", 5_000),
-    custom("applications", 2_000),
+    kind("v1", "nodes", 2_000),
+    kind("apps/v1", "deployments", 4_000),
+    kind("discovery.k8s.io/v1", "endpointslices", 10_000),
+    kind("v1", "configmaps", 8_000),
+    kind("v1", "secrets", 8_000),
+    kind(CUSTOM, "certificates", 5_000),
+    kind(CUSTOM, "applications", 2_000),
 ];
 
-const fn built_in(api_version: &'static str, plural: &'static str, count: u32) -> Kind {
+const fn kind(api_version: &'static str, plural: &'static str, count: u32) -> Kind {
     Kind {
         api_version,
         plural,
         count,
-        memory: Some(5.0),
-        cpu: None,
-    }
-}
-
-const fn custom(plural: &'static str, count: u32) -> Kind {
-    Kind {
-        api_version: "kinds.example.com/v1",
-        plural,
-        count,
-        memory: Some(15.0),
-        cpu: Some(10.0),
     }
 }
 

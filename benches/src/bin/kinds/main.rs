@@ -55,7 +55,7 @@ fn main() -> ExitCode {
 }
 
 fn run(options: &Options) -> Result<()> {
-    let mut command = Command::new(go_command("kindserver", "")?);
+    let mut command = Command::new(go_command("kindserver")?);
     let mut server = Process::spawn("the loader", command.arg(&options.kubeconfig))?;
     server.read::<()>()?;
     let bench = Bench::new(&options.kubeconfig, options.runs.get())?;

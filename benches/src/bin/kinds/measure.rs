@@ -56,7 +56,7 @@ impl<'a> Bench<'a> {
         Ok(Self {
             kubeconfig,
             runs,
-            client_go: go_command("kindclient", "")?,
+            client_go: go_command("kindclient")?,
             kinformer: rust_command("kinds-kinformer")?,
             counting: rust_command("kinds-heap")?,
         })

@@ -1,9 +1,8 @@
-//! The costs of each kind as lines of JSON, or as tables with each target's verdict.
+//! The costs of each kind as lines of JSON, or as tables of figures and ratios.
 
-use kinformer_benches::markdown::{at_most, figure, table, times_less};
+use kinformer_benches::markdown::{figure, table, times_less};
 use serde_json::json;
 
-use crate::kinds::WIRE_FACTOR;
 use crate::measure::{Cost, Costs};
 
 pub(crate) fn json(costs: &Costs) -> String {
@@ -48,9 +47,14 @@ pub(crate) fn tables(results: &[Costs]) -> String {
         "Heap bytes each",
     ];
     let costs = table(&head, results.iter().flat_map(rows).collect());
-    let head = ["Kind", "Measure", "Against", "Result", "Target", "Verdict"];
-    let verdicts = table(&head, results.iter().flat_map(checks).collect());
-    [corpus, costs, verdicts].join("\n")
+    let head = [
+        "Packed, beside client-go",
+        "Sync CPU s",
+        "RSS bytes each",
+        "Heap bytes each",
+    ];
+    let ratios = table(&head, results.iter().map(ratios).collect());
+    [corpus, costs, ratios].join("\n")
 }
 
 fn clients(costs: &Costs) -> [&Cost; 3] {
@@ -71,29 +75,14 @@ fn rows(costs: &Costs) -> [Vec<String>; 3] {
     })
 }
 
-/// A line for each target of `packed`. Those on memory are judged both by RSS and by live heap.
-fn checks(costs: &Costs) -> Vec<Vec<String>> {
-    let mut lines = Vec::new();
-    let mut check = |measure: &str, against: &str, judged: [String; 3]| {
-        let labels = [costs.kind.plural, measure, against].map(String::from);
-        lines.push([labels, judged].concat());
-    };
-    if let Some(times) = costs.kind.cpu {
-        let [theirs, ours, _] = clients(costs).map(|cost| cost.sync_cpu_s);
-        check("Sync CPU s", "client-go", times_less(ours, theirs, times));
-    }
-    for (measure, [theirs, ours, header]) in [
-        ("RSS bytes each", clients(costs).map(|c| c.rss_bytes)),
-        ("Heap bytes each", clients(costs).map(|c| c.heap_bytes)),
-    ] {
-        if let Some(times) = costs.kind.memory {
-            check(measure, "client-go", times_less(ours, theirs, times));
-        }
-        let against = format!("{WIRE_FACTOR}x wire + header");
-        let limit = WIRE_FACTOR * costs.wire_bytes + header;
-        check(measure, &against, at_most(ours, limit));
-    }
-    lines
+fn ratios(costs: &Costs) -> Vec<String> {
+    let (ours, theirs) = (&costs.packed, &costs.client_go);
+    vec![
+        costs.kind.plural.into(),
+        times_less(ours.sync_cpu_s, theirs.sync_cpu_s),
+        times_less(ours.rss_bytes, theirs.rss_bytes),
+        times_less(ours.heap_bytes, theirs.heap_bytes),
+    ]
 }
 
 #[cfg(test)]
@@ -101,7 +90,8 @@ mod tests {
     use super::*;
     use crate::kinds::KINDS;
 
-    fn judge(plural: &str) -> Vec<String> {
+    #[test]
+    fn a_ratio_says_which_way_it_goes_unless_a_figure_is_too_small() {
         let cost = |sync_cpu_s, rss_bytes, heap_bytes| Cost {
             client: "",
             sync_cpu_s,
@@ -110,28 +100,15 @@ mod tests {
             rss_bytes,
             heap_bytes,
         };
-        let lines = checks(&Costs {
-            kind: KINDS.iter().find(|kind| kind.plural == plural).unwrap(),
+        let cells = ratios(&Costs {
+            kind: &KINDS[0],
             objects: 1,
             encoding: String::new(),
             wire_bytes: 1000.0,
-            client_go: cost(1.0, 30_000.0, 14_000.0),
+            client_go: cost(1.0, 30_000.0, 500.0),
             packed: cost(0.0, 1500.0, 1000.0),
             header: cost(0.0, 300.0, 200.0),
         });
-        lines.iter().map(|cells| cells[1..].join("|")).collect()
-    }
-
-    #[test]
-    fn each_kind_is_judged_by_its_own_targets() {
-        let expected = [
-            "Sync CPU s|client-go|-|10x less|too small to tell",
-            "RSS bytes each|client-go|20.0x less|15x less|met",
-            "RSS bytes each|1.15x wire + header|1500|at most 1450|MISSED",
-            "Heap bytes each|client-go|14.0x less|15x less|MISSED",
-            "Heap bytes each|1.15x wire + header|1000|at most 1350|met",
-        ];
-        assert_eq!(judge("certificates"), expected);
-        assert_eq!(judge("secrets"), [expected[2], expected[4]]);
+        assert_eq!(cells, ["nodes", "-", "20.0x less", "2.00x more"]);
     }
 }

@@ -62,14 +62,14 @@ fn main() -> ExitCode {
 fn run(options: &Options) -> Result<()> {
     let scratch = TempDir::new()?;
     let kubeconfig = scratch.path().join("kubeconfig");
-    let mut command = Command::new(go_command("flockserver", "")?);
+    let mut command = Command::new(go_command("flockserver")?);
     command.arg(&options.kubeconfig);
     command.arg(format!("{PACKAGE}/../controller/examples/flock"));
     let mut server = Process::spawn("the user", command.arg(&kubeconfig))?;
     server.read::<()>()?;
     // Build everything first, so that no compiler runs beside a measurement.
     let operators = [
-        ("controller-runtime", go_command("flockoperator", "")?),
+        ("controller-runtime", go_command("flockoperator")?),
         ("kinformer", rust_command("operator-kinformer")?),
     ];
     if options.pods > 0 {
@@ -91,7 +91,7 @@ fn run(options: &Options) -> Result<()> {
 
 /// Creates the same pods as `benches/compare --load`.
 fn load_pods(options: &Options) -> Result<()> {
-    let mut command = Command::new(go_command("replay", "")?);
+    let mut command = Command::new(go_command("replay")?);
     command.arg("-kubeconfig").arg(&options.kubeconfig).args([
         "-real".into(),
         format!("-shapes={PACKAGE}/pods"),

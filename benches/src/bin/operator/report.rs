@@ -1,12 +1,8 @@
-//! What each operator cost, as a line of JSON or as tables with each target's verdict.
+//! What each operator cost, as a line of JSON or as tables.
 
-use kinformer_benches::markdown::{at_most, figure, table, times_less};
+use kinformer_benches::markdown::{figure, table, times_less};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-
-// How many times less than controller-runtime the example should need.
-const CPU: f64 = 3.0;
-const MEMORY: f64 = 8.0;
 
 /// One operator's results. The start ends when every Flock first has its pods.
 #[derive(Serialize)]
@@ -93,15 +89,15 @@ pub(crate) fn tables(theirs: &Row, ours: &Row) -> String {
     ];
     let counts = table(&head, vec![theirs.counts(), ours.counts()]);
 
-    let [sent, limit] = [ours, theirs].map(|row| row.requests.total() as f64);
-    let memory = times_less(ours.rss_mb, theirs.rss_mb, MEMORY);
-    let checks = vec![
-        labelled("All CPU s", times_less(ours.cpu_s, theirs.cpu_s, CPU)),
-        labelled("RSS at end MB", memory),
-        labelled("All requests", at_most(sent, limit)),
+    let ratio =
+        |measure, cost: fn(&Row) -> f64| labelled(measure, [times_less(cost(ours), cost(theirs))]);
+    let ratios = vec![
+        ratio("All CPU s", |row| row.cpu_s),
+        ratio("RSS at end MB", |row| row.rss_mb),
+        ratio("All requests", |row| row.requests.total() as f64),
     ];
-    let verdicts = table(&["Measure", "Result", "Target", "Verdict"], checks);
-    [costs, counts, verdicts].join("\n")
+    let ratios = table(&["Measure", "Beside controller-runtime"], ratios);
+    [costs, counts, ratios].join("\n")
 }
 
 fn labelled(label: &str, cells: impl IntoIterator<Item = String>) -> Vec<String> {

@@ -10,7 +10,7 @@ import (
 // BenchmarkDeepCopy is what controller-runtime's cache does for each object that is read. The pod is
 // the one that the criterion benchmarks decode.
 func BenchmarkDeepCopy(b *testing.B) {
-	encoded, err := os.ReadFile("../../../watch/tests/fixtures/pod-mesh.pb")
+	encoded, err := os.ReadFile("../../../../watch/tests/fixtures/pod-mesh.pb")
 	if err != nil {
 		b.Fatal(err)
 	}

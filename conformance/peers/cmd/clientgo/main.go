@@ -1,16 +1,13 @@
 // Command clientgo is client-go's entry in benches/compare: a shared informer on pods, with default
 // settings, one index and one handler.
 //
-//	clientgo client-go|client-go-lean|client-go-interned KUBECONFIG
+//	clientgo client-go|client-go-lean KUBECONFIG
 //
-// The last differs only in its build: with the tag fieldsv1string, equal managedFields share memory.
 // It answers the commands that benches/src/lib.rs describes.
 package main
 
 import (
-	"bufio"
 	"context"
-	"encoding/json"
 	"fmt"
 	"log"
 	"os"
@@ -26,12 +23,13 @@ import (
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/tools/clientcmd"
 
-	"kinformer/conformance/internal/proof"
+	"kinformer/conformance/shared/dialogue"
+	"kinformer/conformance/shared/proof"
 )
 
 func main() {
-	if len(os.Args) != 3 || !slices.Contains([]string{"client-go", "client-go-lean", "client-go-interned"}, os.Args[1]) {
-		log.Fatal("usage: clientgo client-go|client-go-lean|client-go-interned KUBECONFIG")
+	if len(os.Args) != 3 || !slices.Contains([]string{"client-go", "client-go-lean"}, os.Args[1]) {
+		log.Fatal("usage: clientgo client-go|client-go-lean KUBECONFIG")
 	}
 	if err := run(os.Args[1] == "client-go-lean", os.Args[2]); err != nil {
 		log.Fatal(err)
@@ -73,17 +71,7 @@ func run(lean bool, kubeconfig string) error {
 	}
 	go informer.RunWithContext(context.Background())
 
-	output := json.NewEncoder(os.Stdout)
-	for input := bufio.NewScanner(os.Stdin); input.Scan(); {
-		reply, err := seen.answer(input.Text(), informer.GetIndexer())
-		if err != nil {
-			return err
-		}
-		if err := output.Encode(reply); err != nil {
-			return err
-		}
-	}
-	return nil
+	return dialogue.Answer(func(verb string, _ []string) (any, error) { return seen.answer(verb, informer.GetIndexer()) })
 }
 
 // tally is what the handler has seen.

@@ -27,8 +27,8 @@ import (
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/tools/clientcmd"
 
-	"kinformer/conformance/internal/proof"
-	"kinformer/conformance/internal/testbed"
+	"kinformer/conformance/shared/dialogue"
+	"kinformer/conformance/shared/proof"
 )
 
 func main() {
@@ -62,7 +62,7 @@ func run(apiVersion, plural, selector, kubeconfig string) error {
 		return errors.New("the informer has not synced in 5 minutes")
 	}
 
-	return testbed.Serve(func(string, []string) (any, error) {
+	return dialogue.Serve(func(string, []string) (any, error) {
 		// The second collection empties the sync.Pools.
 		runtime.GC()
 		runtime.GC()
