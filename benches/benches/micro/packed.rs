@@ -1,4 +1,4 @@
-//! What it costs to read a packed pod: whole, or one field by its path. An element is one pod.
+//! What it costs to read a packed pod: whole, through a view, or by a path. An element is one pod.
 
 use std::hint::black_box;
 
@@ -16,6 +16,17 @@ const PATHS: [(&str, &str); 3] = [
     ("images", "spec.containers[*].image"),
 ];
 
+#[derive(serde::Deserialize)]
+struct Health<'a> {
+    #[serde(borrow)]
+    status: Status<'a>,
+}
+
+#[derive(serde::Deserialize)]
+struct Status<'a> {
+    phase: &'a str,
+}
+
 pub(crate) fn run(criterion: &mut Criterion) {
     for stream in streams::all(PODS) {
         let pods = pack(&stream);
@@ -26,6 +37,9 @@ pub(crate) fn run(criterion: &mut Criterion) {
         };
         each("handle", &|pod| drop(black_box(pod.clone())));
         each("decode", &|pod| _ = black_box(&*pod.clone()));
+        each("view", &|pod| {
+            _ = black_box(pod.clone().view::<Health>().expect("a pod").status.phase)
+        });
         for (name, path) in PATHS {
             let path: FieldPath = path.parse().expect("a valid path");
             each(name, &|pod| {

@@ -134,7 +134,7 @@ impl<'a> Node<'a> {
         match self {
             Self::Json(_) => json::measure(self.bytes()?)?.decode(),
             Self::Protobuf(node) => node.decode().or_else(|error| match error.kind() {
-                // The type can only be read from JSON, so convert to that first, as `Packed::view`
+                // The type can only be read from JSON, so convert to that first, as `Object::view`
                 // does.
                 ErrorKind::NeedsJson => {
                     Node::Json(node.decode::<Value>()?.to_string().as_bytes()).decode()

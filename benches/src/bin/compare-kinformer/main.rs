@@ -27,8 +27,8 @@ async fn start(name: &str, kubeconfig: PathBuf) -> Result<Prover> {
     let lean = whole.clone().without_managed_fields();
     let shard = ShardSelector::nth(ShardField::Uid, 1, 8)?;
     Ok(match name {
-        "floor" => floor::start(client, "application/vnd.kubernetes.protobuf"),
-        "floor-json" => floor::start(client, "application/json"),
+        "floor" => floor::start(client, Encoding::Protobuf),
+        "floor-json" => floor::start(client, Encoding::Json),
         "typed-json" => typed(client, lean.encoding(Encoding::Json), |_| {}),
         "slim-json" => slim(client, lean.encoding(Encoding::Json)),
         "typed" => typed(client, lean, |_| {}),
@@ -36,11 +36,8 @@ async fn start(name: &str, kubeconfig: PathBuf) -> Result<Prover> {
         "typed-packed" => typed(client, whole.packed(), |pod| {
             black_box(&pod.status.as_ref().expect("pods have a status").phase);
         }),
-        "packed" => packed(client, whole, |_| {})?,
-        "packed-json" => packed(client, whole.encoding(Encoding::Json), |_| {})?,
-        "packed-decode" => packed(client, whole, |pod| {
-            black_box(pod.decode().expect("the server sends pods"));
-        })?,
+        "view" => view(client, whole)?,
+        "view-json" => view(client, whole.encoding(Encoding::Json))?,
         "typed-shard" => typed(client, lean.shard(shard), |_| {}),
         _ => return Err(format!("unknown client {name:?}").into()),
     })
@@ -58,10 +55,18 @@ fn slim(client: &Client, query: Query) -> Prover {
     run(pods, driver, by_node, |_| {})
 }
 
-fn packed(client: &Client, query: Query, read: fn(&Object<Packed<Pod>>)) -> Result<Prover> {
-    let (pods, driver) = Informer::new(client, query);
+/// The README's program.
+fn view(client: &Client, query: Query) -> Result<Prover> {
+    let (pods, driver) = Informer::<Packed<Pod>>::new(client, query);
     let by_node = pods.store().index_by(&"spec.nodeName".parse()?)?;
-    Ok(run(pods, driver, by_node, read))
+    Ok(run(pods, driver, by_node, |pod| {
+        let Health { status } = pod.view().expect("the server sends pods");
+        let is_ready = status
+            .conditions
+            .iter()
+            .any(|c| (c.r#type, c.status) == ("Ready", "True"));
+        black_box((status.phase, is_ready));
+    }))
 }
 
 /// The subscriber calls `read` on each pod before it counts it.
@@ -93,6 +98,25 @@ fn run<T: Cacheable>(
         }
         proof
     })
+}
+
+#[derive(Deserialize)]
+struct Health<'a> {
+    #[serde(borrow)]
+    status: Status<'a>,
+}
+
+#[derive(Deserialize)]
+struct Status<'a> {
+    phase: &'a str,
+    #[serde(default)]
+    conditions: Vec<Condition<'a>>,
+}
+
+#[derive(Deserialize)]
+struct Condition<'a> {
+    r#type: &'a str,
+    status: &'a str,
 }
 
 /// A pod's node and phase. The header of every cached object has its identity and labels.

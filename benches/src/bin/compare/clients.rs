@@ -34,7 +34,7 @@ pub(crate) static CLIENTS: &[Client] = &[
     client("kube-rs-lean", Library::KubeRs, "json").lean(),
     client("floor", Library::Floor, "protobuf"),
     client("floor-json", Library::Floor, "json"),
-    // Whole pods, packed, indexed by node through a view. The subscriber reads the phase and the
+    // Whole pods, packed, indexed by node. The subscriber reads, through a view, the phase and the
     // Ready condition of every event.
     ours("view", "protobuf"),
     ours("view-json", "json"),

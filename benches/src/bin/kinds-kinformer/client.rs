@@ -4,8 +4,10 @@
 //! It prints `null` once its subscriber has seen the whole first list. It then answers each line of
 //! its standard input with a [`Holding`], and exits when that input closes.
 //!
-//! `conformance/cmd/kindclient` is the same in Go.
+//! `conformance/peers/cmd/kindclient` is the same in Go.
 
+use std::collections::BTreeMap;
+use std::hint::black_box;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -16,7 +18,7 @@ use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::{ConfigMap, Node, Secret};
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use kinformer::client::Config;
-use kinformer::watch::{Cacheable, Encoding, Packed};
+use kinformer::watch::{Cacheable, Codec, Encoding, Packed};
 use kinformer::{Client, Event, Informer, Query};
 use kinformer_benches::{Holding, Result, Wire};
 use serde::Deserialize;
@@ -31,6 +33,21 @@ pub(crate) type Inspector = Box<dyn Fn() -> Holding>;
 /// Caching this costs what every cached object costs: its header, and its place in the tables.
 #[derive(Deserialize)]
 struct Nothing {}
+
+/// What the subscriber of a packed cache reads: fields that every kind has, and a header lacks.
+#[derive(Deserialize)]
+struct Stamp<'a> {
+    #[serde(borrow)]
+    metadata: Metadata<'a>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Metadata<'a> {
+    creation_timestamp: &'a str,
+    #[serde(default)]
+    annotations: BTreeMap<&'a str, &'a str>,
+}
 
 /// Starts the client that the arguments name, and waits for its sync.
 pub(crate) async fn sync() -> Result<Inspector> {
@@ -68,12 +85,17 @@ async fn follow<T: Cacheable>(
     wire: fn(&T) -> Option<Wire>,
 ) -> Result<Inspector> {
     let (informer, driver) = Informer::<T>::new(client, query);
+    let is_packed = Codec::<T>::default().is_packed();
     let seen = Arc::new(AtomicU64::new(0));
     let (mut events, counter) = (informer.subscribe(), seen.clone());
     tokio::spawn(driver);
     tokio::spawn(async move {
         while let Some(event) = events.next().await {
-            if let Event::Added(_) = event {
+            if let Event::Added(object) = event {
+                if is_packed {
+                    let Stamp { metadata } = object.view().expect("every kind has metadata");
+                    black_box((metadata.creation_timestamp, metadata.annotations));
+                }
                 counter.fetch_add(1, Ordering::Relaxed);
             }
         }
