@@ -54,7 +54,7 @@ pub use kinformer_watch as watch;
 
 // What every program names.
 #[doc(no_inline)]
-pub use {client::Client, reflector::Query, watch::FieldPath, watch::Object};
+pub use {client::Client, reflector::Query, watch::FieldPath, watch::Object, watch::Packed};
 
 pub use client::Metadata;
 pub use driver::Driver;

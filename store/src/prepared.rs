@@ -1,8 +1,8 @@
 //! The index values of objects that have yet to reach the store.
 //!
-//! A list reaches the store only when it is complete. Keeping its packed objects decoded until then
-//! would take as much memory as an unpacked cache, and decoding them again for the indexes would
-//! double the time spent decoding.
+//! A list reaches the store only when it is complete. Keeping its packed objects readable until then
+//! would take as much memory as an unpacked cache, and the indexes would otherwise have to unpack or
+//! decode each a second time.
 
 use foldhash::HashMap;
 use kinformer_watch::{Object, ObjectId};

@@ -104,7 +104,8 @@ fn metadata_cache(objects: &[Object<Whole>]) -> Result<Store<Metadata>, Error> {
     let mut decoder = Decoder::watch(Encoding::Json).max_object_size(usize::MAX);
     let mut previous: Option<Object<Metadata>> = None;
     for object in objects {
-        let Partial { metadata } = object.view()?;
+        // A handle keeps what a view unpacks, so this reads through a clone.
+        let Partial { metadata } = object.clone().view()?;
         let event = json!({"type": "ADDED", "object": {"metadata": metadata}}).to_string();
         if let Some(Frame::Added(raw)) = decoder.decode(&mut event.as_bytes())? {
             let raw = raw.sharing_with(previous.as_ref().map(Object::header));

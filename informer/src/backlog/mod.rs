@@ -13,8 +13,8 @@ use foldhash::fast::RandomState;
 use crate::watch::Key;
 use crate::{Event, Object};
 
-/// How many waiting events may hold on to the decoded values of packed objects. A subscriber that is
-/// further behind decodes for itself, so that its backlog stays as small as the cache's objects.
+/// How many waiting events may hold on to the wire bytes and values of packed objects. A subscriber
+/// that is further behind unpacks for itself, so that its backlog stays as small as the cache's objects.
 const DECODED: usize = 128;
 
 /// The default bound in bytes is this much for each event of the bound in events, so that a
@@ -288,7 +288,7 @@ fn weight<T>(event: &Event<T>) -> u64 {
     }
 }
 
-/// Drops a packed object's decoded value if too many events wait `ahead` of it. See [`DECODED`].
+/// Drops a packed object's wire bytes and value if too many events wait `ahead` of it. See [`DECODED`].
 fn ration<T>(event: Event<T>, ahead: usize) -> Event<T> {
     if ahead < DECODED {
         event

@@ -16,6 +16,7 @@ mod subscribers;
 mod syncing;
 mod trust;
 mod until;
+mod views;
 mod writes;
 
 use std::time::Duration;

@@ -72,11 +72,11 @@ async fn an_arrival_is_decoded_once_for_all_indexes_and_subscribers_and_a_read_o
     }
     assert_eq!((by_mode.get("fast").len(), DECODES.take()), (1, 1));
 
-    for _ in 0..2 {
+    for decodes in [1, 0, 0] {
         let map = maps.store().get("a/m0").unwrap();
         assert_eq!((maps.store().list().len(), DECODES.take()), (10, 0));
         assert_eq!((&*map.mode, &*map.clone().mode), ("fast", "fast"));
-        assert_eq!(DECODES.take(), 1);
+        assert_eq!(DECODES.take(), decodes);
     }
 
     server.restart();

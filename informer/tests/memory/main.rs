@@ -1,5 +1,6 @@
 //! What an informer allocates, counted byte for byte, against servers that never stop sending.
 
+mod kept;
 mod limits;
 mod packed;
 mod queues;

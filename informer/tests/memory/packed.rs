@@ -19,7 +19,7 @@ fn event(verb: &str, n: usize, version: usize, data: &Value) -> String {
 
 fn pack(codec: &mut Codec<Packed<Value>>, event: &str) -> Object<Packed<Value>> {
     match Decoder::watch(Encoding::Json).decode(&mut event.as_bytes()) {
-        Ok(Some(Frame::Added(raw))) => codec.decode(&raw).unwrap().unwrap(),
+        Ok(Some(Frame::Added(raw))) => Object::undecoded(&codec.decode(&raw).unwrap().unwrap()),
         other => panic!("{other:?}"),
     }
 }
@@ -68,6 +68,41 @@ fn objects_that_do_not_compress_cost_little_more_than_their_bytes() {
         (kept.bytes_current as usize) < wire * 110 / 100,
         "{kept:?} of {wire}"
     );
+}
+
+#[test]
+fn after_any_history_a_cache_takes_little_more_than_a_fresh_list() {
+    let mut rng = fastrand::Rng::with_seed(0);
+    for (kind, objects, owners) in [
+        ("Secret", 50, 50),
+        ("Secret", 50, 1),
+        ("Thing", 50, 50),
+        ("Thing", 50, 25),
+    ] {
+        let mut round = |version: usize| -> Vec<String> {
+            let one = |n| {
+                let event = event("ADDED", n, version, &json!({"key": noise(&mut rng, 3000)}));
+                let typed = format!(r#""object":{{"apiVersion":"v1","kind":"{kind}","#);
+                (event.replace(r#""object":{"#, &typed))
+                    .replace(r#""owner""#, &format!(r#""{}""#, n % owners))
+            };
+            (0..objects).map(one).collect()
+        };
+        let history: Vec<_> = (1..=4).map(&mut round).collect();
+        let cost = |rounds: &[Vec<String>]| {
+            let (mut codec, mut held) = (Codec::default(), vec![None; objects]);
+            let all = rounds.iter().flat_map(|events| events.iter().enumerate());
+            measure(|| all.for_each(|(n, event)| held[n] = Some(pack(&mut codec, event))))
+                .bytes_current
+        };
+        for end in 2..=history.len() {
+            let (aged, fresh) = (cost(&history[..end]), cost(&history[end - 1..end]));
+            assert!(
+                aged <= fresh * 5 / 4,
+                "{kind} of {owners} owners: {aged}, and {fresh} when fresh"
+            );
+        }
+    }
 }
 
 #[test]

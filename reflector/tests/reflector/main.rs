@@ -3,6 +3,7 @@
 mod audits;
 mod encoding;
 mod faults;
+mod handover;
 mod history;
 mod objects;
 mod restraint;
