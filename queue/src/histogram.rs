@@ -61,7 +61,9 @@ impl Histogram {
     /// Counts one duration.
     #[inline]
     pub fn observe(&mut self, duration: Duration) {
-        self.counts[self.bounds.partition_point(|bound| *bound < duration)] += 1;
+        // There are few bounds, and a binary search must wait for each comparison before the next.
+        let below = self.bounds.iter().take_while(|bound| **bound < duration);
+        self.counts[below.count()] += 1;
         self.sum = self.sum.saturating_add(duration);
     }
 

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::hash::Hash;
 
 use foldhash::HashMap;
+use hashbrown::HashTable;
 
 /// The capacity that is always left, so that a queue under a light load does not allocate.
 const KEPT: usize = 64;
@@ -15,10 +16,23 @@ pub(crate) trait Trim {
     fn trim(&mut self);
 }
 
+/// An entry that keeps its key's hash, so that its table is resized without reading any key.
+pub(crate) trait Hashed {
+    fn hash(&self) -> u64;
+}
+
 impl<K: Eq + Hash, V> Trim for HashMap<K, V> {
     fn trim(&mut self) {
         if let Some(capacity) = smaller(self.len(), self.capacity()) {
             self.shrink_to(capacity);
+        }
+    }
+}
+
+impl<T: Hashed> Trim for HashTable<T> {
+    fn trim(&mut self) {
+        if let Some(capacity) = smaller(self.len(), self.capacity()) {
+            self.shrink_to(capacity, T::hash);
         }
     }
 }

@@ -47,6 +47,11 @@ impl IdleWorkers {
         Arc::clone(&group.bell.workers).notified_owned()
     }
 
+    #[inline]
+    pub(super) fn has_workers(&self) -> bool {
+        self.0.iter().any(Group::has_workers)
+    }
+
     /// Where to wake a worker: on every runtime if there `is_news`, and otherwise on those whose
     /// timer must be set for `due`, which only their own workers can do.
     pub(super) fn to_wake(

@@ -46,6 +46,11 @@ impl<K: Eq + Hash> Limiter<K> {
         }
     }
 
+    /// When [`sweep`](Self::sweep) next looks at the counts.
+    pub(super) fn sweeps_at(&self) -> Duration {
+        self.next_sweep
+    }
+
     /// When [`sweep`](Self::sweep) may next have something to drop.
     pub(super) fn next_sweep(&self) -> Option<Duration> {
         (!self.failures.is_empty()).then_some(self.next_sweep)

@@ -23,7 +23,8 @@ use tokio::time::Instant;
 pub use self::config::WorkQueueConfig;
 use self::idle::IdleWorkers;
 pub use self::ready::Priority;
-use self::schedule::Schedule;
+use self::ready::Ticket;
+use self::schedule::{Schedule, Started};
 pub use self::stats::WorkQueueStats;
 
 /// Keys that need work, shared by any number of producers and workers.
@@ -236,10 +237,11 @@ impl<K: Clone + Eq + Hash> WorkQueue<K> {
         self.shared.update(|state| update(&mut state.schedule))
     }
 
-    fn guard(&self, started: Option<(K, Priority)>) -> Option<Work<K>> {
-        started.map(|(key, priority)| Work {
-            key,
-            queue: self.with_priority(priority),
+    fn guard(&self, started: Option<Started<K>>) -> Option<Work<K>> {
+        started.map(|started| Work {
+            key: started.key,
+            ticket: started.ticket,
+            queue: self.with_priority(started.priority),
         })
     }
 }
@@ -267,6 +269,7 @@ opaque_debug!(WorkQueue);
 #[doc(alias = "Done")]
 pub struct Work<K: Clone + Eq + Hash> {
     key: K,
+    ticket: Ticket,
     queue: WorkQueue<K>,
 }
 
@@ -289,7 +292,7 @@ impl<K: Clone + Eq + Hash> Work<K> {
 
 impl<K: Clone + Eq + Hash> Drop for Work<K> {
     fn drop(&mut self) {
-        self.queue.update(|schedule| schedule.finish(&self.key));
+        self.queue.update(|schedule| schedule.finish(self.ticket));
     }
 }
 
@@ -321,11 +324,16 @@ impl<K: Clone + Eq + Hash> Shared<K> {
     /// Only one worker of each runtime is woken at a time. That worker calls this function too, and
     /// so wakes the next if more keys are ready.
     fn update<R>(&self, update: impl FnOnce(&mut State<K>) -> R) -> R {
+        // Reading the clock takes about as long as the rest, so it is done outside the lock.
+        let now = self.epoch.elapsed();
         let mut state = self.state.lock();
-        state.schedule.advance(self.epoch.elapsed());
+        state.schedule.advance(now);
         let result = update(&mut state);
         let State { schedule, idle } = &*state;
         let (is_exhausted, is_drained) = (schedule.is_exhausted(), schedule.is_drained());
+        if !idle.has_workers() && !is_drained {
+            return result;
+        }
         let to_wake = idle.to_wake(
             is_exhausted || schedule.ready_len() > 0,
             schedule.next_due(),

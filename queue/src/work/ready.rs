@@ -1,7 +1,9 @@
 //! The keys that a worker could take now, and the choice of the next one by priority and age.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
+
+use crate::trim::Trim;
 
 /// Which keys go first. Lower ones still get turns once they have
 /// [aged](crate::WorkQueueConfig::ageing).
@@ -17,26 +19,29 @@ pub enum Priority {
     High,
 }
 
-/// A key's position in [`Ready`], with which its priority can be raised.
-#[derive(Clone, Copy)]
+/// Stands for a key from when it becomes ready until it is released. It finds the key in a table
+/// with no need to hash or compare it again.
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Ticket {
-    priority: Priority,
+    pub(super) hash: u64,
+    /// Counts the arrivals at all priorities.
     serial: u64,
 }
 
-pub(super) struct Ready<K> {
-    /// One map for each priority, lowest first. Each holds keys in order of arrival, with their
-    /// times of arrival.
-    lanes: [BTreeMap<u64, (K, Duration)>; 3],
+pub(super) struct Ready {
+    /// One for each priority, lowest first.
+    lanes: [Lane; 3],
+    len: usize,
     serial: u64,
     ageing: Duration,
     aged_had_last_turn: bool,
 }
 
-impl<K> Ready<K> {
+impl Ready {
     pub(super) fn new(ageing: Duration) -> Self {
         Self {
             lanes: Default::default(),
+            len: 0,
             serial: 0,
             ageing,
             aged_had_last_turn: false,
@@ -44,37 +49,82 @@ impl<K> Ready<K> {
     }
 
     pub(super) fn len(&self) -> usize {
-        self.lanes.iter().map(BTreeMap::len).sum()
+        self.len
     }
 
-    pub(super) fn push(&mut self, key: K, priority: Priority, now: Duration) -> Ticket {
+    #[inline]
+    pub(super) fn push(&mut self, hash: u64, priority: Priority, at: Duration) -> Ticket {
+        self.len += 1;
         self.serial += 1;
         let serial = self.serial;
-        self.lanes[priority as usize].insert(serial, (key, now));
-        Ticket { priority, serial }
+        let ticket = Ticket { hash, serial };
+        (self.lanes[priority as usize].back).push_back(Arrival { ticket, at });
+        ticket
     }
 
     /// Moves a key to a higher priority. It keeps its order of arrival, so this never delays it.
-    pub(super) fn raise(&mut self, ticket: &mut Ticket, priority: Priority) {
-        if let Some(held) = self.lanes[ticket.priority as usize].remove(&ticket.serial) {
-            self.lanes[priority as usize].insert(ticket.serial, held);
-            ticket.priority = priority;
+    pub(super) fn raise(&mut self, Ticket { serial, .. }: Ticket, from: Priority, to: Priority) {
+        if let Some(arrival) = self.lanes[from as usize].up_to(serial).remove(&serial) {
+            (self.lanes[to as usize].up_to(serial)).insert(serial, arrival);
         }
     }
 
-    pub(super) fn pop(&mut self, now: Duration) -> Option<K> {
-        let top = self.lanes.iter().rposition(|lane| !lane.is_empty())?;
+    #[inline]
+    pub(super) fn pop(&mut self, now: Duration) -> Option<Ticket> {
+        let top = self.lanes.iter().rposition(|lane| lane.first().is_some())?;
         let aged = (self.oldest_aged_below(top, now)).filter(|_| !self.aged_had_last_turn);
         self.aged_had_last_turn = aged.is_some();
-        let (_, (key, _)) = self.lanes[aged.unwrap_or(top)].pop_first()?;
-        Some(key)
+        let arrival = self.lanes[aged.unwrap_or(top)].pop()?;
+        self.len -= 1;
+        Some(arrival.ticket)
     }
 
+    #[inline]
     fn oldest_aged_below(&self, top: usize, now: Duration) -> Option<usize> {
         let heads = (0..top).filter_map(|lane| {
-            let (serial, (_, since)) = self.lanes[lane].first_key_value()?;
-            (now.saturating_sub(*since) >= self.ageing).then_some((serial, lane))
+            let Arrival { ticket, at } = self.lanes[lane].first()?;
+            (now.saturating_sub(*at) >= self.ageing).then_some((ticket.serial, lane))
         });
         heads.min().map(|(_, lane)| lane)
+    }
+}
+
+/// The keys of one priority, in order of arrival. Most only pass through `back`. A raise takes a key
+/// from the middle of one lane to the middle of another, and so first moves those ahead to `front`.
+#[derive(Default)]
+struct Lane {
+    /// By serial number. All of these arrived before any in `back`.
+    front: BTreeMap<u64, Arrival>,
+    back: VecDeque<Arrival>,
+}
+
+struct Arrival {
+    ticket: Ticket,
+    at: Duration,
+}
+
+impl Lane {
+    #[inline]
+    fn first(&self) -> Option<&Arrival> {
+        self.front.values().next().or(self.back.front())
+    }
+
+    #[inline]
+    fn pop(&mut self) -> Option<Arrival> {
+        if !self.front.is_empty() {
+            return self.front.pop_first().map(|(_, arrival)| arrival);
+        }
+        let arrival = self.back.pop_front();
+        self.back.trim();
+        arrival
+    }
+
+    /// Extends `front` to hold every arrival up to `serial`.
+    fn up_to(&mut self, serial: u64) -> &mut BTreeMap<u64, Arrival> {
+        while let Some(arrival) = self.back.pop_front_if(|next| next.ticket.serial <= serial) {
+            self.front.insert(arrival.ticket.serial, arrival);
+        }
+        self.back.trim();
+        &mut self.front
     }
 }

@@ -2,26 +2,32 @@
 //! wake-ups or clock; `WorkQueue` supplies those.
 
 use std::borrow::Borrow;
-use std::collections::hash_map::Entry;
-use std::hash::Hash;
+use std::hash::{BuildHasher, Hash};
 use std::time::Duration;
 
-use foldhash::HashMap;
+use foldhash::fast::RandomState;
+use hashbrown::HashTable;
+use hashbrown::hash_table::Entry;
 
 use super::delays::Delays;
 use super::limiter::Limiter;
 use super::ready::{Ready, Ticket};
 use super::{Priority, WorkQueueConfig, WorkQueueStats};
-use crate::trim::Trim;
+use crate::trim::{Hashed, Trim};
 
-/// A key is in `ready` exactly when it is in `wanted` and not in `running`.
+/// No key is in both `waiting` and `running`. Each is hashed once, when it is added.
 pub(super) struct Schedule<K> {
     now: Duration,
-    /// Keys that were added since a worker last took them. client-go calls this the dirty set.
-    wanted: HashMap<K, Want>,
-    /// Keys that workers hold, and since when. client-go calls this the processing set.
-    running: HashMap<K, Duration>,
-    ready: Ready<K>,
+    /// No delay ends before this, and the limiter has nothing to sweep.
+    quiet_until: Duration,
+    /// The keys whose tickets are in `ready`.
+    waiting: HashTable<Waiting<K>>,
+    /// Keys that workers hold. client-go calls this the processing set.
+    running: HashTable<Running<K>>,
+    hasher: RandomState,
+    /// How many keys were added since a worker last took them. client-go calls those the dirty set.
+    wanted: usize,
+    ready: Ready,
     delays: Delays<K>,
     limiter: Limiter<K>,
     is_shutdown: bool,
@@ -29,19 +35,41 @@ pub(super) struct Schedule<K> {
     totals: WorkQueueStats,
 }
 
+/// A key that a worker has taken, and the ticket with which to [finish](Schedule::finish) it.
+pub(super) struct Started<K> {
+    pub(super) key: K,
+    pub(super) priority: Priority,
+    pub(super) ticket: Ticket,
+}
+
+struct Waiting<K> {
+    key: K,
+    ticket: Ticket,
+    want: Want,
+}
+
+struct Running<K> {
+    key: K,
+    ticket: Ticket,
+    since: Duration,
+    /// Any add since then.
+    want: Option<Want>,
+}
+
 struct Want {
     since: Duration,
     priority: Priority,
-    /// `None` while the key is running.
-    ticket: Option<Ticket>,
 }
 
 impl<K: Clone + Eq + Hash> Schedule<K> {
     pub(super) fn new(config: WorkQueueConfig) -> Self {
         Self {
             now: Duration::ZERO,
-            wanted: HashMap::default(),
-            running: HashMap::default(),
+            quiet_until: Duration::ZERO,
+            waiting: HashTable::new(),
+            running: HashTable::new(),
+            hasher: RandomState::default(),
+            wanted: 0,
             ready: Ready::new(config.ageing),
             delays: Delays::new(),
             limiter: Limiter::new(config),
@@ -52,12 +80,21 @@ impl<K: Clone + Eq + Hash> Schedule<K> {
 
     /// Adds the delayed keys that are now due, each dated to its due time. This runs before every
     /// other operation, so the outcome is as if a timer had added them punctually.
+    #[inline]
     pub(super) fn advance(&mut self, now: Duration) {
         self.now = self.now.max(now);
+        if self.now >= self.quiet_until {
+            self.catch_up();
+        }
+    }
+
+    fn catch_up(&mut self) {
         self.limiter.sweep(self.now);
         while let Some((key, priority, due)) = self.delays.pop_due(self.now) {
             self.want(key, priority, due);
         }
+        let sweep = self.limiter.sweeps_at();
+        self.quiet_until = self.delays.next_due().map_or(sweep, |due| due.min(sweep));
     }
 
     pub(super) fn add(&mut self, key: K, priority: Priority) {
@@ -76,6 +113,7 @@ impl<K: Clone + Eq + Hash> Schedule<K> {
         } else {
             let due = self.now.saturating_add(delay);
             self.delays.insert(key, priority, due);
+            self.quiet_until = self.quiet_until.min(due);
         }
     }
 
@@ -96,51 +134,82 @@ impl<K: Clone + Eq + Hash> Schedule<K> {
     /// Whether an earlier add stands for one with this delay, which then causes no work.
     fn would_merge(&self, key: &K, delay: Duration) -> bool {
         match delay.is_zero() {
-            true => self.wanted.contains_key(key),
+            true => self.is_wanted(key),
             false => (self.delays.due(key)).is_some_and(|due| due - self.now <= delay),
         }
     }
 
-    fn want(&mut self, key: K, priority: Priority, since: Duration) {
-        match self.wanted.entry(key) {
-            Entry::Vacant(entry) => {
-                let ticket = (!self.running.contains_key(entry.key()))
-                    .then(|| self.ready.push(entry.key().clone(), priority, since));
-                entry.insert(Want {
-                    since,
-                    priority,
-                    ticket,
-                });
-                self.totals.adds += 1;
-            }
-            Entry::Occupied(entry) if entry.get().priority < priority => {
-                let want = entry.into_mut();
-                want.priority = priority;
-                if let Some(ticket) = &mut want.ticket {
-                    self.ready.raise(ticket, priority);
-                }
-            }
-            Entry::Occupied(_) => {}
+    fn is_wanted(&self, key: &K) -> bool {
+        let hash = self.hasher.hash_one(key);
+        match self.running.find(hash, |running| running.key == *key) {
+            Some(running) => running.want.is_some(),
+            None => (self.waiting.find(hash, |waiting| waiting.key == *key)).is_some(),
         }
     }
 
-    pub(super) fn start(&mut self) -> Option<(K, Priority)> {
-        let key = self.ready.pop(self.now)?;
-        let (twin, want) = self.wanted.remove_entry(&key)?;
-        self.wanted.trim();
-        self.running.insert(twin, self.now);
-        self.totals.queue_duration.observe(self.now - want.since);
-        Some((key, want.priority))
+    fn want(&mut self, key: K, priority: Priority, since: Duration) {
+        let (hash, want) = (self.hasher.hash_one(&key), Want { since, priority });
+        if let Some(running) = self.running.find_mut(hash, |running| running.key == key) {
+            if let Some(earlier) = &mut running.want {
+                earlier.priority = priority.max(earlier.priority);
+                return;
+            }
+            running.want = Some(want);
+        } else {
+            match (self.waiting).entry(hash, |waiting| waiting.key == key, Hashed::hash) {
+                Entry::Vacant(entry) => {
+                    let ticket = self.ready.push(hash, priority, since);
+                    entry.insert(Waiting { key, ticket, want });
+                }
+                Entry::Occupied(entry) => {
+                    let Waiting { ticket, want, .. } = entry.into_mut();
+                    if want.priority < priority {
+                        self.ready.raise(*ticket, want.priority, priority);
+                        want.priority = priority;
+                    }
+                    return;
+                }
+            }
+        }
+        self.wanted += 1;
+        self.totals.adds += 1;
     }
 
-    pub(super) fn finish(&mut self, key: &K) {
-        let Some((key, started)) = self.running.remove_entry(key) else {
+    pub(super) fn start(&mut self) -> Option<Started<K>> {
+        let ticket = self.ready.pop(self.now)?;
+        let entry = (self.waiting).find_entry(ticket.hash, |waiting| waiting.ticket == ticket);
+        let (Waiting { key, want, .. }, _) = entry.ok()?.remove();
+        self.waiting.trim();
+        self.wanted -= 1;
+        let running = Running {
+            key: key.clone(),
+            ticket,
+            since: self.now,
+            want: None,
+        };
+        (self.running).insert_unique(ticket.hash, running, Hashed::hash);
+        self.totals.queue_duration.observe(self.now - want.since);
+        Some(Started {
+            key,
+            priority: want.priority,
+            ticket,
+        })
+    }
+
+    pub(super) fn finish(&mut self, ticket: Ticket) {
+        let entry = (self.running).find_entry(ticket.hash, |running| running.ticket == ticket);
+        let Ok((running, _)) = entry.map(|entry| entry.remove()) else {
             return;
         };
         self.running.trim();
-        self.totals.work_duration.observe(self.now - started);
-        if let Some(want) = self.wanted.get_mut(&key) {
-            want.ticket = Some(self.ready.push(key, want.priority, self.now));
+        self.totals.work_duration.observe(self.now - running.since);
+        if let Some(want) = running.want {
+            let waiting = Waiting {
+                key: running.key,
+                ticket: self.ready.push(ticket.hash, want.priority, self.now),
+                want,
+            };
+            (self.waiting).insert_unique(ticket.hash, waiting, Hashed::hash);
         }
     }
 
@@ -169,7 +238,7 @@ impl<K: Clone + Eq + Hash> Schedule<K> {
 
     /// Whether no key will ever be handed out again.
     pub(super) fn is_exhausted(&self) -> bool {
-        self.is_shutdown && self.wanted.is_empty()
+        self.is_shutdown && self.wanted == 0
     }
 
     pub(super) fn is_drained(&self) -> bool {
@@ -187,14 +256,26 @@ impl<K: Clone + Eq + Hash> Schedule<K> {
     }
 
     pub(super) fn stats(&self) -> WorkQueueStats {
-        let held = self.running.values().map(|started| self.now - *started);
+        let held = self.running.iter().map(|running| self.now - running.since);
         WorkQueueStats {
-            depth: self.wanted.len(),
+            depth: self.wanted,
             delayed: self.delays.len(),
             running: self.running.len(),
             unfinished_work: held.clone().sum(),
             longest_running: held.max().unwrap_or_default(),
             ..self.totals.clone()
         }
+    }
+}
+
+impl<K> Hashed for Waiting<K> {
+    fn hash(&self) -> u64 {
+        self.ticket.hash
+    }
+}
+
+impl<K> Hashed for Running<K> {
+    fn hash(&self) -> u64 {
+        self.ticket.hash
     }
 }

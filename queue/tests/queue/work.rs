@@ -1,11 +1,12 @@
 //! `WorkQueue`: exclusion, priorities, waking and shutdown.
 
+use std::cmp::Reverse;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::task::Poll;
 use std::time::Duration;
 
-use kinformer_queue::{Priority, WorkQueue};
+use kinformer_queue::{Priority, Work, WorkQueue};
 use tokio::task::{JoinSet, yield_now};
 use tokio::time::advance;
 
@@ -116,6 +117,43 @@ async fn the_oldest_aged_key_goes_first_whatever_its_priority() {
     let high = queue.with_priority(Priority::High);
     "ABC".chars().for_each(|key| high.add(key));
     assert_eq!(take_all(&queue), ['m', 'A', 'l', 'B', 'n', 'C']);
+}
+
+#[tokio::test(start_paused = true)]
+async fn any_mix_of_adds_raises_and_releases_keeps_the_order_of_a_plain_list() {
+    const PRIORITIES: [Priority; 3] = [Priority::Low, Priority::Normal, Priority::High];
+    let (queue, mut rng) = (WorkQueue::new(), fastrand::Rng::with_seed(1));
+    // The wanted keys. Those that are not held stand in the order in which they became ready.
+    let mut wanted: Vec<(u8, Priority)> = Vec::new();
+    let mut held: Vec<Work<u8>> = Vec::new();
+    for step in 0..20_000 {
+        // The queue fills and empties in turns, so that its tables grow and shrink.
+        let is_filling = step / 2000 % 2 == 0;
+        if rng.u8(..10) < if is_filling { 8 } else { 1 } {
+            let (key, priority) = (rng.u8(..), PRIORITIES[rng.usize(..3)]);
+            queue.with_priority(priority).add(key);
+            match wanted.iter_mut().find(|want| want.0 == key) {
+                Some(want) => want.1 = want.1.max(priority),
+                None => wanted.push((key, priority)),
+            }
+        } else if rng.bool() && !held.is_empty() {
+            let key = *held.swap_remove(rng.usize(..held.len())).key();
+            wanted.sort_by_key(|want| want.0 == key);
+        } else {
+            let is_ready = |key| held.iter().all(|work| *work.key() != key);
+            let next = (0..wanted.len())
+                .filter(|at| is_ready(wanted[*at].0))
+                .min_by_key(|at| Reverse(wanted[*at].1));
+            let work = queue.try_get();
+            assert_eq!(
+                work.as_ref().map(|work| (*work.key(), work.priority())),
+                next.map(|at| wanted.remove(at))
+            );
+            held.extend(work);
+        }
+        let stats = queue.stats();
+        assert_eq!((stats.depth, stats.running), (wanted.len(), held.len()));
+    }
 }
 
 #[test]
