@@ -31,9 +31,13 @@ const UNSURE_PATIENCE: Duration = Duration::from_millis(250);
 
 /// A write that has not been seen yet.
 pub(super) struct Pending {
-    pub(super) write: Write,
-    /// Whether the cache's selectors are known to take the object at `write.version`.
+    /// As [`Write::version`].
+    version: Option<ResourceVersion>,
+    pub(super) effect: Effect,
+    /// Whether the cache's selectors are known to take the object at `version`.
     is_selected: bool,
+    /// `version`, as a number.
+    written: Option<u128>,
     /// The version of the cache that counts as evidence.
     pub(super) needed: Option<u128>,
     history: u64,
@@ -49,6 +53,8 @@ pub(super) struct Pending {
 /// What a cache shows at one moment.
 pub(super) struct Sight<'a> {
     pub(super) status: &'a CacheStatus,
+    /// `status.version`, as a number.
+    pub(super) reached: Option<u128>,
     /// The written object, if the cache has that uid.
     pub(super) held: Option<&'a Header>,
     /// Whether the namespace has yet to join the cache, which it may never do.
@@ -61,66 +67,78 @@ impl Pending {
     /// `earlier` is an unseen write with the same target, for which this one stands from now on.
     /// `None` if there is nothing to wait for.
     pub(super) fn new(
-        mut write: Write,
-        earlier: Option<Self>,
+        write: &Write,
+        earlier: Option<&Self>,
         sight: &Sight<'_>,
         now: Instant,
     ) -> Option<Self> {
-        let selects = (sight.source.zip(write.answer.take())).and_then(|(s, h)| s.selects(&h));
+        let (mut version, mut effect) = (write.version.as_ref(), write.effect.clone());
+        let selects = (sight.source.zip(write.answer.as_ref())).and_then(|(s, h)| s.selects(h));
         if selects == Some(false) {
             if sight.held.is_none() && earlier.is_none() {
                 return None;
             }
-            write.effect = Effect::Excluded(write.version.take()?);
+            effect = Effect::Excluded(version.take()?.clone());
         }
+        let mut written = version.and_then(ResourceVersion::number);
         let (mut is_selected, mut history) = (selects == Some(true), sight.status.history);
-        let inherited = earlier.as_ref().and_then(|earlier| earlier.needed);
         if let Some(earlier) = earlier {
             history = earlier.history;
-            is_selected |= earlier.is_selected && write.effect != Effect::Stored;
-            let is_higher = number(&earlier.write.version) > number(&write.version);
+            is_selected |= earlier.is_selected && effect != Effect::Stored;
             let is_named = matches!(write.target, Target::Object(..));
-            if write.version.is_none() || is_higher && !is_named {
-                write.version = earlier.write.version;
+            if version.is_none() || earlier.written > written && !is_named {
+                version = earlier.version.as_ref();
+                written = earlier.written;
             }
-            if let (Effect::Unknown(new), Effect::Unknown(old)) =
-                (&mut write.effect, earlier.write.effect)
-            {
-                *new = old.max(*new);
+            if let (Effect::Unknown(new), Effect::Unknown(old)) = (&mut effect, &earlier.effect) {
+                *new = (*old).max(*new);
             }
         }
 
-        let (order, status) = (sight.order(&write), sight.status);
-        if write.effect != Effect::Stored && order.is_some_and(Ordering::is_ge) {
+        let (order, status) = (sight.order(version), sight.status);
+        if effect != Effect::Stored && order.is_some_and(Ordering::is_ge) {
             // The object has arrived, so from now on its absence is its end.
-            write.version = None;
+            version = None;
+            written = None;
         }
-        let (mut needed, reached) = (number(&write.version), number(&status.version));
+        let (mut needed, reached) = (written, sight.reached);
         let is_at_the_write = status.state == CacheState::Live && reached == needed;
         // A deletion's event often comes before its answer, so there a live cache's version counts.
-        let must_move = write.effect == Effect::Stored || status.state != CacheState::Live;
+        let must_move = effect == Effect::Stored || status.state != CacheState::Live;
         if must_move && sight.source.is_some() && !is_at_the_write {
             needed = needed.map(|needed| needed.max(reached.map_or(0, |at| at.saturating_add(1))));
         }
-        if write.effect != Effect::Stored {
-            needed = needed.and(needed.max(inherited));
+        if effect != Effect::Stored {
+            needed = needed.and(needed.max(earlier.and_then(|earlier| earlier.needed)));
         }
         let is_watched = matches!(status.state, CacheState::Live | CacheState::Unverified);
-        let has_twin = match (&write.effect, sight.held) {
+        let has_twin = match (&effect, sight.held) {
             (Effect::Excluded(at), Some(held)) => held.resource_version().number() > at.number(),
             // The event often comes before the answer, and a write that changes nothing has none.
             _ => order == Some(Ordering::Equal) && !is_watched,
         };
         Some(Self {
             has_twin: has_twin && sight.source.is_some(),
-            write,
+            version: version.cloned(),
+            effect,
             is_selected,
+            written,
             needed,
             history,
             progress: (reached, now),
             recorded: now,
             request: None,
         })
+    }
+
+    /// The write as it is waited for, which may stand for earlier ones too.
+    pub(super) fn write(&self, target: Target) -> Write {
+        Write {
+            target,
+            version: self.version.clone(),
+            answer: None,
+            effect: self.effect.clone(),
+        }
     }
 
     pub(super) fn is_seen(&self, sight: &Sight<'_>) -> bool {
@@ -130,14 +148,14 @@ impl Pending {
         }
         let is_reached = (self.history == status.history || !can_ask)
             && self.needed.is_some()
-            && number(&status.version) >= self.needed
+            && sight.reached >= self.needed
             && (sight.held.is_some() || !sight.source.is_some_and(Source::is_changing));
-        let order = sight.order(&self.write);
+        let order = sight.order(self.version.as_ref());
         let has_arrived =
-            self.write.version.is_none() || is_reached || order.is_some_and(Ordering::is_ge);
-        match (&self.write.effect, sight.held) {
+            self.version.is_none() || is_reached || order.is_some_and(Ordering::is_ge);
+        match (&self.effect, sight.held) {
             (Effect::Unknown(_), _) => false,
-            (Effect::Stored, _) if !can_ask => has_arrived || status.version == self.write.version,
+            (Effect::Stored, _) if !can_ask => has_arrived || status.version == self.version,
             (Effect::Stored, Some(_)) => match order {
                 Some(Ordering::Equal) => !self.has_twin || is_reached,
                 Some(Ordering::Greater) => is_reached,
@@ -157,12 +175,12 @@ impl Pending {
 
     /// When to ask for a catch-up, if the cache goes on showing this.
     pub(super) fn due(&mut self, sight: &Sight<'_>, now: Instant) -> Instant {
-        let reached = number(&sight.status.version);
-        let is_passed = self.needed.is_some() && reached >= number(&self.write.version);
-        let must_come = match (&self.write.effect, sight.held) {
+        let reached = sight.reached;
+        let is_passed = self.needed.is_some() && reached >= self.written;
+        let must_come = match (&self.effect, sight.held) {
             (Effect::Unknown(lands_by), _) => return *lands_by,
             (Effect::Stored, Some(_)) => {
-                sight.order(&self.write) == Some(Ordering::Less) && !is_passed
+                sight.order(self.version.as_ref()) == Some(Ordering::Less) && !is_passed
             }
             (_, Some(_)) => !self.has_twin,
             (_, None) => self.is_selected && !is_passed && !sight.is_outside,
@@ -170,7 +188,7 @@ impl Pending {
         if !must_come || self.history != sight.status.history {
             return self.recorded + UNSURE_PATIENCE;
         }
-        if self.progress.0 < reached && reached < number(&self.write.version) {
+        if self.progress.0 < reached && reached < self.written {
             self.progress = (reached, now);
         }
         (self.progress.1 + SURE_PATIENCE).min(self.recorded + LONGEST_PATIENCE)
@@ -179,13 +197,9 @@ impl Pending {
 
 impl Sight<'_> {
     /// How the version of the cached object compares with the write's.
-    fn order(&self, write: &Write) -> Option<Ordering> {
-        let (held, written) = (self.held?.resource_version(), write.version.as_ref()?);
+    fn order(&self, written: Option<&ResourceVersion>) -> Option<Ordering> {
+        let (held, written) = (self.held?.resource_version(), written?);
         let is_equal = held == written && !held.as_str().is_empty();
         (held.compare(written)).or(is_equal.then_some(Ordering::Equal))
     }
-}
-
-fn number(version: &Option<ResourceVersion>) -> Option<u128> {
-    version.as_ref()?.number()
 }

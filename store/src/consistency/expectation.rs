@@ -1,14 +1,17 @@
 //! The writes that one owner is waiting to see in one namespace of one store, and the catch-ups that
 //! they ask for.
 
-use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 
-use kinformer_watch::{CacheState, CacheStatus, CatchUp, Goal, Header, Key, Resource};
+use kinformer_watch::{
+    CacheState, CacheStatus, CatchUp, Goal, Header, Key, Resource, ResourceVersion, Source,
+};
+use smol_str::SmolStr;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use super::evidence::{Pending, Sight};
+use super::small_map::SmallMap;
 use crate::partition::Partitions;
 use crate::shared::Shared;
 use crate::waiters::{Cue, Listening};
@@ -48,169 +51,245 @@ impl<T: Send + Sync> Cache for Shared<T> {
 pub(super) struct Expectation {
     cache: Weak<dyn Cache>,
     /// Empty for cluster-scoped objects, and for a partition of all namespaces as a whole.
-    namespace: Arc<str>,
+    namespace: SmolStr,
     resource: Resource,
-    writes: BTreeMap<Target, Pending>,
+    writes: SmallMap<Target, Pending>,
+}
+
+/// Wakes the `wait_ready` calls for one owner, also when it is dropped. It is made on first use,
+/// since most writes are seen before anyone waits for them.
+#[derive(Default)]
+pub(super) struct Bell(Option<Arc<Notify>>);
+
+/// Why a check is made.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Purpose {
+    Look,
+    /// The caller is going to wait for the owner's bell.
+    Wait,
 }
 
 /// An expectation that is not met yet.
 pub(super) struct Unmet {
-    pub(super) error: Error,
+    pub(super) status: CacheStatus,
     /// When to check again, even if the owner's bell has not rung.
     pub(super) due: Option<Instant>,
-    /// Rings that bell when the cache may have what it lacks.
+    /// For [`Purpose::Wait`], rings that bell when the cache may have what it lacks.
     _listening: Option<Listening>,
 }
 
 impl Expectation {
-    pub(super) fn new(cache: &Arc<dyn Cache>, namespace: Arc<str>, resource: &Resource) -> Self {
+    pub(super) fn new(cache: &Arc<dyn Cache>, namespace: SmolStr, resource: &Resource) -> Self {
         Self {
             cache: Arc::downgrade(cache),
             namespace,
             resource: resource.clone(),
-            writes: BTreeMap::new(),
+            writes: SmallMap::default(),
         }
     }
 
-    pub(super) fn add(&mut self, write: &Write, now: Instant) {
-        let mut earlier = self.writes.remove(&write.target);
-        let pending = self.inspect(&write.target, |sight| {
-            let earlier = earlier.take().filter(|earlier| !earlier.is_seen(sight));
-            Pending::new(write.clone(), earlier, sight, now).filter(|new| !new.is_seen(sight))
+    /// `cache` is the one that this was made with.
+    pub(super) fn add(&mut self, cache: &dyn Cache, write: &Write, now: Instant) {
+        let writes = &mut self.writes;
+        let earlier = writes.remove(&write.target);
+        inspect(cache, &self.namespace, &write.target, |sight| {
+            let earlier = earlier.as_ref().filter(|earlier| !earlier.is_seen(sight));
+            if let Some(new) = Pending::new(write, earlier, sight, now)
+                && !new.is_seen(sight)
+            {
+                writes.get_or_insert_with(write.target.clone(), || new);
+            }
         });
-        (self.writes).extend(pending.flatten().map(|new| (write.target.clone(), new)));
         if self.writes.len() > MAX_WRITES {
             self.merge(now);
         }
     }
 
-    /// Drops the writes that are seen, and describes one that remains. It asks for a catch-up if
-    /// that is due. `None` if none remains, or if the store is gone or retired.
-    pub(super) fn check(&mut self, now: Instant, bell: &Arc<Notify>) -> Option<Unmet> {
-        let cache = self.cache.upgrade().filter(|cache| !cache.is_retired())?;
+    /// Drops the writes that are seen, up to one that is not. It asks for a catch-up if that is
+    /// due. `None` if none remains, or if the store is gone or retired.
+    pub(super) fn check(&mut self, bell: &mut Bell, purpose: Purpose) -> Option<Unmet> {
+        let cache = &*self.cache.upgrade().filter(|cache| !cache.is_retired())?;
         loop {
-            let (target, mut pending) = self.writes.pop_first()?;
+            let (namespace, is_crowded) = (&self.namespace, self.writes.len() > FEW);
+            let (target, pending) = self.writes.first_mut()?;
             // Listen before looking, so that no change falls between the two.
-            let partition = cache.partitions().find(&self.namespace);
-            let listening = partition.as_ref().map(|partition| {
-                let cues = (pending.needed.map(Cue::Version).into_iter())
-                    .chain(pending.write.key().cloned().map(Cue::Key))
-                    .chain([pending.request.as_ref().map_or(Cue::State, |_| Cue::Status)]);
-                (partition.progress.lock().waiters).listen(partition, cues.collect(), bell)
+            let listening = match purpose {
+                Purpose::Look => None,
+                Purpose::Wait => listen(cache, namespace, target, pending, bell),
+            };
+            let is_answered = pending.request.iter().any(|request| request.is_answered());
+            let lack = inspect(cache, namespace, target, |sight| {
+                // The source answers for a namespace without a partition only if it is to get none.
+                if sight.is_outside && is_answered || pending.is_seen(sight) {
+                    return None;
+                }
+                let may_ask = sight.source.is_some() && pending.request.is_none();
+                let now = may_ask.then(Instant::now);
+                let times = now.map(|now| (pending.due(sight, now), now));
+                Some((sight.status.clone(), sight.is_outside, times))
             });
-            let lack = self.inspect(&target, |sight| {
-                let due = (sight.source.is_some()).then(|| pending.due(sight, now));
-                (!pending.is_seen(sight)).then(|| (sight.status.clone(), due))
-            });
-            // The source answers for a namespace without a partition only if it is to get none.
-            let is_out = partition.is_none() && pending.request.iter().any(|r| r.is_answered());
-            let Some((mut status, due)) = lack.flatten().filter(|_| !is_out) else {
+            let Some((mut status, is_outside, times)) = lack.flatten() else {
+                self.writes.remove_first();
                 continue;
             };
-
-            let due = due.filter(|_| pending.request.is_none());
-            if due.is_some_and(|due| due <= now) {
-                let is_crowded = self.writes.len() >= FEW;
-                if !is_crowded {
-                    pending.request = Some(self.ask(&*cache, &target, bell));
-                }
-                self.writes.insert(target, pending);
-                if is_crowded {
-                    self.merge(now);
+            if purpose == Purpose::Wait && listening.is_none() && !is_outside {
+                // The partition came after the attempt to listen to it.
+                continue;
+            }
+            if let Some((_, now)) = times.filter(|(due, now)| due <= now) {
+                match is_crowded {
+                    true => self.merge(now),
+                    false => pending.request = Some(ask(cache, namespace, target, bell)),
                 }
                 continue;
             }
             if let Some(cause) = pending.request.as_ref().and_then(|r| r.refusal()) {
                 status = status.turned(CacheState::Refused, Some(cause));
             }
-            let error = Error::new(&self.resource, Some(status), &pending.write);
-            self.writes.insert(target, pending);
             return Some(Unmet {
-                error,
-                due,
+                status,
+                due: times.map(|(due, _)| due),
                 _listening: listening,
             });
         }
     }
 
+    /// Describes the write at which a check has stopped, with the `status` that it found.
+    pub(super) fn error(&self, status: CacheStatus) -> Option<Error> {
+        let (target, pending) = self.writes.first()?;
+        let write = pending.write(target.clone());
+        Some(Error::new(&self.resource, Some(status), &write))
+    }
+
     /// Takes over the writes of another owner's expectation for the same store and namespace.
     pub(super) fn absorb(&mut self, mut other: Self, now: Instant) {
         other.merge(now);
-        for pending in other.writes.values() {
-            self.add(&pending.write, now);
+        if let Some(cache) = self.cache.upgrade() {
+            for (target, pending) in other.writes.drain() {
+                self.add(&*cache, &pending.write(target), now);
+            }
         }
     }
 
     /// Replaces the writes by one that concerns the whole namespace, if a catch-up can be asked for.
     pub(super) fn merge(&mut self, now: Instant) {
+        let Some(cache) = self.cache.upgrade() else {
+            return;
+        };
         let anything = Key::new(&self.namespace, "");
+        let target = Target::Unknown(anything.clone());
         let can_ask = |sight: &Sight<'_>| sight.source.is_some();
-        if self.inspect(&Target::Unknown(anything.clone()), can_ask) == Some(true) {
-            let landings = std::mem::take(&mut self.writes).into_values();
-            let lands_by = landings.fold(now, |latest, pending| match pending.write.effect {
+        if inspect(&*cache, &self.namespace, &target, can_ask) == Some(true) {
+            let effects = self.writes.drain().map(|(_, pending)| pending.effect);
+            let lands_by = effects.fold(now, |latest, effect| match effect {
                 Effect::Unknown(lands_by) => latest.max(lands_by),
                 _ => latest,
             });
-            self.add(&Write::unknown(&anything, lands_by), now);
+            self.add(&*cache, &Write::unknown(&anything, lands_by), now);
         }
     }
+}
 
-    fn ask(&self, cache: &dyn Cache, target: &Target, bell: &Arc<Notify>) -> Arc<CatchUp> {
-        let (partitions, bell) = (cache.partitions(), Arc::clone(bell));
-        let partition = partitions.find(&self.namespace);
-        let own = Some(Arc::clone(&self.namespace)).filter(|name| !name.is_empty());
-        let (namespace, goal) = match (target, &partition) {
-            (Target::Object(key, _) | Target::Unknown(key), _) if !key.name().is_empty() => {
-                (own, Goal::Object(key.name().into()))
-            }
-            // The namespace is only the owner's, and the resource may have none.
-            (Target::Version(_), Some(partition)) => (partition.namespace.clone(), Goal::Present),
-            _ => (own, Goal::Present),
-        };
-        let request = CatchUp::new(namespace, goal, true, move || bell.notify_waiters());
-        match (partition, &partitions.source) {
-            (Some(partition), _) => partition.progress.lock().ask(&request),
-            (None, source) => source.iter().for_each(|source| source.catch_up(&request)),
-        }
-        request
+impl Bell {
+    pub(super) fn get(&mut self) -> &Arc<Notify> {
+        self.0.get_or_insert_default()
     }
 
-    /// Shows `judge` what the store has of `target`. `None` if the store is gone, or does not hold
-    /// the namespace and is not about to.
-    fn inspect<R>(&self, target: &Target, mut judge: impl FnMut(&Sight<'_>) -> R) -> Option<R> {
-        let (cache, mut verdict) = (self.cache.upgrade()?, None);
-        let (key, uid) = match target {
-            Target::Object(key, uid) => (Some(key), &**uid),
-            _ => (None, ""),
-        };
-        cache.look(key, &mut |header| {
-            let partitions = cache.partitions();
-            let partition = partitions.find(&self.namespace);
-            let (status, source) = match &partition {
-                Some(partition) => {
-                    let progress = partition.progress.lock();
-                    (progress.status(), progress.source.clone())
+    pub(super) fn ring(&self) {
+        self.0.iter().for_each(|bell| bell.notify_waiters());
+    }
+}
+
+impl Drop for Bell {
+    fn drop(&mut self) {
+        self.ring();
+    }
+}
+
+/// `None` if the namespace has no partition.
+fn listen(
+    cache: &dyn Cache,
+    namespace: &str,
+    target: &Target,
+    pending: &Pending,
+    bell: &mut Bell,
+) -> Option<Listening> {
+    let partition = cache.partitions().find(namespace)?;
+    let key = match target {
+        Target::Object(key, _) | Target::Unknown(key) => Some(key),
+        Target::Version(_) => None,
+    };
+    let cues = (pending.needed.map(Cue::Version).into_iter())
+        .chain(key.cloned().map(Cue::Key))
+        .chain([pending.request.as_ref().map_or(Cue::State, |_| Cue::Status)]);
+    let waiters = &mut partition.progress.lock().waiters;
+    Some(waiters.listen(&partition, cues.collect(), bell.get()))
+}
+
+fn ask(cache: &dyn Cache, namespace: &str, target: &Target, bell: &mut Bell) -> Arc<CatchUp> {
+    let (partitions, bell) = (cache.partitions(), Arc::clone(bell.get()));
+    let partition = partitions.find(namespace);
+    let own = (!namespace.is_empty()).then(|| namespace.into());
+    let (namespace, goal) = match (target, &partition) {
+        (Target::Object(key, _) | Target::Unknown(key), _) if !key.name().is_empty() => {
+            (own, Goal::Object(key.name().into()))
+        }
+        // The namespace is only the owner's, and the resource may have none.
+        (Target::Version(_), Some(partition)) => (partition.namespace.clone(), Goal::Present),
+        _ => (own, Goal::Present),
+    };
+    let request = CatchUp::new(namespace, goal, true, move || bell.notify_waiters());
+    match (partition, &partitions.source) {
+        (Some(partition), _) => partition.progress.lock().ask(&request),
+        (None, source) => source.iter().for_each(|source| source.catch_up(&request)),
+    }
+    request
+}
+
+/// Shows `judge` what the store has of `target`. `None` if it does not hold the namespace and is not
+/// about to.
+fn inspect<R>(
+    cache: &dyn Cache,
+    namespace: &str,
+    target: &Target,
+    mut judge: impl FnMut(&Sight<'_>) -> R,
+) -> Option<R> {
+    let (key, uid) = match target {
+        Target::Object(key, uid) => (Some(key), &**uid),
+        _ => (None, ""),
+    };
+    let (partitions, mut verdict) = (cache.partitions(), None);
+    cache.look(key, &mut |header| {
+        let (layout, mut own_source) = (partitions.layout.read(), None);
+        let partition = layout.find(namespace);
+        let status = match partition {
+            Some(partition) => {
+                let progress = partition.progress.lock();
+                if partitions.source.is_none() {
+                    own_source.clone_from(&progress.source);
                 }
-                None if partitions.source.is_none() => return,
-                None => (
-                    CacheStatus::new(CacheState::Listing),
-                    partitions.source.clone(),
-                ),
-            };
-            let is_concerned = |source: &Arc<dyn kinformer_watch::Source>| {
-                matches!(target, Target::Version(_)) && status.version.is_some()
-                    || self.namespace.is_empty()
-                    || source.may_hold(&self.namespace)
-            };
-            verdict = source.as_ref().is_none_or(is_concerned).then(|| {
-                judge(&Sight {
-                    status: &status,
-                    held: header.filter(|header| header.uid() == uid),
-                    is_outside: partition.is_none(),
-                    source: source.as_deref(),
-                })
-            });
+                progress.status()
+            }
+            None if partitions.source.is_none() => return,
+            None => CacheStatus::new(CacheState::Listing),
+        };
+        let is_outside = partition.is_none();
+        drop(layout);
+        let source = partitions.source.as_deref().or(own_source.as_deref());
+        let is_concerned = |source: &dyn Source| {
+            matches!(target, Target::Version(_)) && status.version.is_some()
+                || namespace.is_empty()
+                || source.may_hold(namespace)
+        };
+        verdict = source.is_none_or(is_concerned).then(|| {
+            judge(&Sight {
+                status: &status,
+                reached: status.version.as_ref().and_then(ResourceVersion::number),
+                held: header.filter(|header| header.uid() == uid),
+                is_outside,
+                source,
+            })
         });
-        verdict
-    }
+    });
+    verdict
 }

@@ -6,21 +6,23 @@
 
 mod evidence;
 mod expectation;
+mod small_map;
 
-use std::collections::btree_map::Entry;
-use std::collections::{BTreeMap, HashMap};
-use std::fmt;
+use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
+use std::{fmt, mem};
 
 use foldhash::fast::RandomState;
-use kinformer_watch::{Key, Resource};
+use kinformer_watch::{CacheStatus, Key, Resource};
 use parking_lot::Mutex;
-use tokio::sync::Notify;
+use smallvec::SmallVec;
+use smol_str::SmolStr;
 use tokio::sync::futures::OwnedNotified;
 use tokio::time::{Instant, timeout, timeout_at};
 
-use self::expectation::{Cache, Expectation, Unmet};
+use self::expectation::{Bell, Cache, Expectation, Purpose, Unmet};
+use self::small_map::SmallMap;
 use crate::{Error, ErrorKind, Store, Write};
 
 /// Beyond this many owners with unseen writes, their records merge into one for each namespace,
@@ -64,7 +66,7 @@ pub struct ConsistencyStore(Arc<Mutex<State>>);
 #[derive(Default)]
 struct State {
     caches: Vec<(Resource, Weak<dyn Cache>)>,
-    owners: HashMap<Key, Record, RandomState>,
+    owners: HashMap<Key, Box<Record>, RandomState>,
     /// By the namespace of the owners. See [`MAX_OWNERS`].
     merged: HashMap<String, Record, RandomState>,
     writes_until_sweep: usize,
@@ -74,9 +76,8 @@ struct State {
 struct Record {
     uid: String,
     /// By the address of the store, and the namespace.
-    expectations: BTreeMap<(usize, Arc<str>), Expectation>,
-    /// Wakes the `wait_ready` calls for this owner.
-    bell: Arc<Notify>,
+    expectations: SmallMap<(usize, SmolStr), Expectation>,
+    bell: Bell,
 }
 
 impl ConsistencyStore {
@@ -113,8 +114,8 @@ impl ConsistencyStore {
     ) -> Result<(), Error> {
         let (write, now) = (write.into(), Instant::now());
         let state = &mut *self.0.lock();
-        let caches: Vec<_> = (state.caches.iter())
-            .filter(|(own, _)| own.group() == resource.group() && own.plural() == resource.plural())
+        let caches: SmallVec<[_; 2]> = (state.caches.iter())
+            .filter(|(own, _)| own == resource || own.is_same(resource))
             .filter_map(|(_, cache)| cache.upgrade())
             .collect();
         if caches.is_empty() {
@@ -125,21 +126,24 @@ impl ConsistencyStore {
         let record = state.owners.entry(owner.clone()).or_default();
         if record.uid != owner_uid {
             record.uid = owner_uid.into();
-            record.expectations.clear();
-            record.bell.notify_waiters();
+            record.expectations = SmallMap::default();
+            record.bell.ring();
         }
-        for cache in caches {
-            // A write without a namespace concerns every partition.
-            let namespaces: Vec<Arc<str>> = match write.key().unwrap_or(owner).namespace() {
-                Some(namespace) => vec![namespace.into()],
-                None => (cache.partitions().layout.read().iter())
-                    .map(|partition| partition.namespace.clone().unwrap_or_default())
-                    .collect(),
+        for cache in &caches {
+            let mut expect = |namespace: SmolStr| {
+                let name = (Arc::as_ptr(cache).addr(), namespace.clone());
+                let fresh = || Expectation::new(cache, namespace, resource);
+                (record.expectations.get_or_insert_with(name, fresh)).add(&**cache, &write, now);
             };
-            for namespace in namespaces {
-                let name = (Arc::as_ptr(&cache).addr(), Arc::clone(&namespace));
-                let fresh = || Expectation::new(&cache, namespace, resource);
-                (record.expectations.entry(name).or_insert_with(fresh)).add(&write, now);
+            match write.key().unwrap_or(owner).namespace() {
+                Some(namespace) => expect(namespace.into()),
+                // A write without a namespace concerns every partition.
+                None => {
+                    let namespaces: Vec<_> = (cache.partitions().layout.read().iter())
+                        .map(|partition| partition.namespace.as_deref().unwrap_or_default().into())
+                        .collect();
+                    namespaces.into_iter().for_each(expect);
+                }
             }
         }
         Ok(())
@@ -148,8 +152,11 @@ impl ConsistencyStore {
     /// Checks, without waiting, that the caches reflect every write recorded for `owner`.
     #[doc(alias = "EnsureReady")]
     pub fn ensure_ready(&self, owner: &Key) -> Result<(), Error> {
-        let unmet = self.0.lock().unmet(owner);
-        unmet.map_or(Ok(()), |(unmet, _)| Err(unmet.error))
+        let error = self.0.lock().find(owner, |record| {
+            let unmet = record.look()?;
+            record.error(unmet.status)
+        });
+        error.map_or(Ok(()), Err)
     }
 
     /// Waits until [`ensure_ready`](Self::ensure_ready) would pass.
@@ -161,15 +168,14 @@ impl ConsistencyStore {
     pub async fn wait_ready(&self, owner: &Key, limit: Duration) -> Result<(), Error> {
         let settled = async {
             loop {
-                let unmet = self.0.lock().unmet(owner);
+                let unmet = self.0.lock().find(owner, Record::listen);
                 match unmet {
-                    Some((unmet, rung)) if unmet.error.kind() == ErrorKind::Stale => {
-                        match unmet.due {
-                            Some(due) => _ = timeout_at(due, rung).await,
-                            None => rung.await,
-                        }
-                    }
-                    unmet => return unmet.map_or(Ok(()), |(unmet, _)| Err(unmet.error)),
+                    None => return Ok(()),
+                    Some((error, ..)) if error.kind() != ErrorKind::Stale => return Err(error),
+                    Some((_, unmet, rung)) => match unmet.due {
+                        Some(due) => _ = timeout_at(due, rung).await,
+                        None => rung.await,
+                    },
                 }
             }
         };
@@ -188,24 +194,23 @@ impl ConsistencyStore {
 }
 
 impl State {
-    /// What `owner` must still wait for, and the future that is ready when that may have changed.
-    fn unmet(&mut self, owner: &Key) -> Option<(Unmet, OwnedNotified)> {
+    /// What `check` finds that `owner` must still wait for.
+    fn find<R>(&mut self, owner: &Key, check: impl Fn(&mut Record) -> Option<R>) -> Option<R> {
         if let Some(record) = self.owners.get_mut(owner) {
-            match record.unmet() {
+            match check(record) {
                 None => drop(self.owners.remove(owner)),
                 unmet => return unmet,
             }
         }
-        let namespace = owner.namespace().unwrap_or_default();
-        self.merged.get_mut(namespace)?.unmet()
+        check(self.merged.get_mut(owner.namespace().unwrap_or_default())?)
     }
 
     /// Drops the records whose writes are all seen, which would pile up for owners that are never
     /// checked again. It runs seldom enough that its average cost for each write is constant.
     fn sweep(&mut self, now: Instant) {
         if self.writes_until_sweep == 0 {
-            self.owners.retain(|_, record| record.unmet().is_some());
-            self.merged.retain(|_, record| record.unmet().is_some());
+            self.owners.retain(|_, record| record.look().is_some());
+            self.merged.retain(|_, record| record.look().is_some());
             if self.owners.len() > MAX_OWNERS {
                 self.merge(now);
             }
@@ -219,33 +224,45 @@ impl State {
         for (owner, mut record) in self.owners.drain() {
             let namespace = owner.namespace().unwrap_or_default();
             let merged = self.merged.entry(namespace.into()).or_default();
-            for (name, expectation) in std::mem::take(&mut record.expectations) {
-                match merged.expectations.entry(name) {
-                    Entry::Vacant(entry) => entry.insert(expectation).merge(now),
-                    Entry::Occupied(entry) => entry.into_mut().absorb(expectation, now),
+            for (name, mut expectation) in record.expectations.drain() {
+                match merged.expectations.remove(&name) {
+                    Some(common) => {
+                        let own = mem::replace(&mut expectation, common);
+                        expectation.absorb(own, now);
+                    }
+                    None => expectation.merge(now),
                 }
+                merged.expectations.get_or_insert_with(name, || expectation);
             }
-            merged.bell.notify_waiters();
+            merged.bell.ring();
         }
     }
 }
 
 impl Record {
-    fn unmet(&mut self) -> Option<(Unmet, OwnedNotified)> {
-        let (now, rung) = (Instant::now(), Arc::clone(&self.bell).notified_owned());
+    fn look(&mut self) -> Option<Unmet> {
+        self.check(Purpose::Look)
+    }
+
+    /// Also gives the future that is ready when the answer may have changed.
+    fn listen(&mut self) -> Option<(Error, Unmet, OwnedNotified)> {
+        let rung = Arc::clone(self.bell.get()).notified_owned();
+        let unmet = self.check(Purpose::Wait)?;
+        Some((self.error(unmet.status.clone())?, unmet, rung))
+    }
+
+    fn error(&self, status: CacheStatus) -> Option<Error> {
+        self.expectations.first()?.1.error(status)
+    }
+
+    fn check(&mut self, purpose: Purpose) -> Option<Unmet> {
         loop {
-            let mut first = self.expectations.first_entry()?;
-            match first.get_mut().check(now, &self.bell) {
-                None => drop(first.remove()),
-                Some(unmet) => return Some((unmet, rung)),
+            let (_, first) = self.expectations.first_mut()?;
+            match first.check(&mut self.bell, purpose) {
+                None => self.expectations.remove_first(),
+                unmet => return unmet,
             }
         }
-    }
-}
-
-impl Drop for Record {
-    fn drop(&mut self) {
-        self.bell.notify_waiters();
     }
 }
 
