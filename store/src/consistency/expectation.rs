@@ -109,6 +109,8 @@ impl Expectation {
     /// due. `None` if none remains, or if the store is gone or retired.
     pub(super) fn check(&mut self, bell: &mut Bell, purpose: Purpose) -> Option<Unmet> {
         let cache = &*self.cache.upgrade().filter(|cache| !cache.is_retired())?;
+        // A merge may leave the writes as they are, so it is tried only once.
+        let mut may_merge = true;
         loop {
             let (namespace, is_crowded) = (&self.namespace, self.writes.len() > FEW);
             let (target, pending) = self.writes.first_mut()?;
@@ -137,9 +139,11 @@ impl Expectation {
                 continue;
             }
             if let Some((_, now)) = times.filter(|(due, now)| due <= now) {
-                match is_crowded {
-                    true => self.merge(now),
-                    false => pending.request = Some(ask(cache, namespace, target, bell)),
+                if is_crowded && may_merge {
+                    may_merge = false;
+                    self.merge(now);
+                } else {
+                    pending.request = Some(ask(cache, namespace, target, bell));
                 }
                 continue;
             }

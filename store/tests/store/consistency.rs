@@ -1,9 +1,11 @@
 //! Reading one's own writes.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use kinformer_store::*;
-use kinformer_watch::{CacheState, Key, Resource, ResourceVersion, Sink};
+use kinformer_watch::{CacheState, CatchUp, Header, Key, Resource, ResourceVersion, Sink, Source};
 use tokio::time::{Instant, sleep};
 
 use super::*;
@@ -276,4 +278,38 @@ fn without_an_ordered_version_a_write_is_met_by_its_own_object() {
         writer.push(Change::Put(versioned("x", written)));
         assert_eq!(consistency.ensure_ready(&owner), Ok(()));
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn many_writes_that_cannot_be_merged_are_asked_about_one_by_one() {
+    #[derive(Default)]
+    struct Elsewhere(AtomicUsize);
+
+    impl Source for Elsewhere {
+        fn may_hold(&self, _: &str) -> bool {
+            false
+        }
+
+        fn selects(&self, _: &Header) -> Option<bool> {
+            None
+        }
+
+        fn catch_up(&self, _: &Arc<CatchUp>) {
+            self.0.fetch_add(1, Ordering::Relaxed);
+        }
+    }
+
+    let source = Arc::new(Elsewhere::default());
+    let (store, writers) = Store::with_config(StoreConfig::default().source(source.clone()));
+    let mut writer = writers.add(None);
+    writer.push(replace(&[], 10));
+    let (consistency, owner) = (ConsistencyStore::new(), Key::from("a/owner"));
+    consistency.track(&pods(), &store);
+    for n in 0..20 {
+        let write = at(&format!("opaque-{n}"));
+        consistency.wrote_at(&owner, "u", &pods(), write).unwrap();
+    }
+    sleep(MINUTE).await;
+    assert!(consistency.ensure_ready(&owner).is_err());
+    assert_eq!(source.0.load(Ordering::Relaxed), 1);
 }
