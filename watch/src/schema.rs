@@ -1,5 +1,6 @@
 //! The schema of every built-in kind, parsed from `protobuf/table.txt` one message at a time, on
 //! first use. JSON needs it too, for the check of types and for the fields that may be `null`.
+//! It is that of Kubernetes 1.38, with the fields that releases since 1.34 had and it has dropped.
 //!
 //! The file is a sorted series of blocks, one for each message: a line `apiVersion:Name`, then a
 //! line `number name type [flag]` for each field. A type is a scalar in lower case, or the name of

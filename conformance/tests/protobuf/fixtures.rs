@@ -1,12 +1,12 @@
 //! Kubernetes' own serialization fixtures: every kind with every field set, in both encodings.
-//! They come from the Go module k8s.io/api, at the version that `go.mod` requires.
+//! They come from the Go module k8s.io/api, at the version that `peers/go.mod` requires.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use kinformer_watch::Error;
 use kinformer_watch::protobuf::{check_body, decode_body};
-use kinformer_watch::{Error, ErrorKind};
 use serde_json::Value;
 
 use crate::difference;
@@ -44,7 +44,8 @@ fn compare(folder: &Path) -> Vec<(String, Result<Option<String>, Error>)> {
 /// module if it is not in its cache.
 fn testdata() -> PathBuf {
     let output = Command::new("go")
-        .current_dir(env!("CARGO_MANIFEST_DIR"))
+        .current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/peers"))
+        .env("GOTOOLCHAIN", "auto")
         .args(["mod", "download", "-json", "k8s.io/api"])
         .output()
         .expect("run go; is Go installed?");
@@ -67,18 +68,22 @@ fn the_fixtures_of_the_tables_release_agree() {
 
 #[test]
 #[ignore = "needs conformance/run"]
-fn the_fixtures_of_older_releases_agree_or_need_json() {
-    let (mut agree, mut need_json, mut wrong) = (0, 0, Vec::new());
-    for release in ["v1.33.0", "v1.34.0", "v1.35.0", "v1.36.0"] {
+fn the_fixtures_of_older_releases_agree_without_json() {
+    // No server of these releases serves them.
+    let unserved = ["autoscaling.v2beta", "core.v1.PodStatusResult"];
+    let (mut agree, mut wrong) = (0, Vec::new());
+    for release in ["v1.34.0", "v1.35.0", "v1.36.0", "v1.37.0"] {
         for (name, result) in compare(&testdata().join(release)) {
             match result {
                 Ok(None) => agree += 1,
-                Err(error) if error.kind() == ErrorKind::NeedsJson => need_json += 1,
+                // An informer reads it as JSON.
+                _ if name.contains("alpha") => {}
+                _ if unserved.iter().any(|prefix| name.starts_with(prefix)) => {}
                 other => wrong.push(format!("{release} {name}: {other:?}")),
             }
         }
     }
-    println!("{agree} pairs agree, and {need_json} need JSON");
+    println!("{agree} pairs agree");
     // The bytes cannot tell a field that is nil from one that the server does not have yet.
     let only_an_extra_null = "v1.35.0 certificates.k8s.io.v1beta1.PodCertificateRequest: \
         Ok(Some(\".spec.stubPKCS10Request: protobuf has Some(Null), JSON has None\"))";

@@ -1,6 +1,7 @@
 //! What k8s.io/api makes: the table, and objects of every kind in both encodings.
 
 use std::fmt::Debug;
+use std::fs;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use k8s_openapi::Resource;
@@ -16,9 +17,13 @@ use crate::{difference, generate};
 #[test]
 #[ignore = "needs conformance/run"]
 fn the_table_is_current() {
+    let table = include_str!("../../../watch/src/protobuf/table.txt");
+    let copy = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&copy, table).unwrap();
+    generate(&["table", copy.path().to_str().unwrap()]);
     assert!(
-        generate(&["table"]) == include_str!("../../../watch/src/protobuf/table.txt"),
-        "in conformance/, run: go run ./cmd/protobuf table > ../watch/src/protobuf/table.txt"
+        fs::read_to_string(&copy).unwrap() == table,
+        "in conformance/peers, run: go run ./cmd/protobuf table ../../watch/src/protobuf/table.txt"
     );
 }
 

@@ -9,7 +9,7 @@ use std::process::Command;
 use kinformer_conformance::go_command;
 use serde_json::Value;
 
-/// Runs `cmd/protobuf`.
+/// Runs `peers/cmd/protobuf`.
 fn generate(arguments: &[&str]) -> String {
     let output = Command::new(go_command("protobuf"))
         .args(arguments)

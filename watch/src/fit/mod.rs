@@ -35,7 +35,8 @@ pub enum FindingKind {
     NeverFits,
     /// A field never gets a value, since its name differs from the kind's in case or underscores.
     Misspelt,
-    /// The type requires a field that the kind lacks in Kubernetes 1.37, or has with another type.
+    /// The type requires a field that the kind lacks in Kubernetes 1.34 to 1.38, or has with
+    /// another type.
     /// That is no proof, since a server may be newer.
     UnlikelyToFit,
     /// The kind tells an absent field from a zero, and the type cannot: the field is no `Option`,

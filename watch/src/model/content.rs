@@ -19,7 +19,7 @@ pub enum Encoding {
     /// server sends a field that is newer than this library and the type could take it.
     ///
     /// Protobuf does not record whether JSON would have written a field as `null` or left it out.
-    /// That follows Kubernetes 1.37, and can differ on other servers: before 1.34, a pod template's
+    /// That follows Kubernetes 1.38, and can differ on other servers: before 1.34, a pod template's
     /// JSON had `"creationTimestamp": null`.
     #[cfg(feature = "protobuf")]
     Protobuf,

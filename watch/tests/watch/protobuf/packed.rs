@@ -93,6 +93,22 @@ fn a_field_that_no_view_could_name_asks_for_json() {
 }
 
 #[test]
+fn fields_that_only_older_or_only_the_newest_servers_send_stay_protobuf() {
+    let workload = message(42, &[field(1, "train"), field(2, "workers")]);
+    let of_1_35 = json!({"name": "train", "podGroup": "workers"});
+    for (record, name, expected) in [
+        (workload, "workloadRef", of_1_35),
+        (field(45, "fast"), "podNetwork", json!("fast")),
+    ] {
+        let body = envelope("v1", "Pod", &[named("a"), message(2, &[record])]);
+        let packed = with_raw(&body, |raw| Codec::<Packed<Value>>::default().decode(&raw));
+        let pod = packed.unwrap().unwrap();
+        assert_eq!(pod.encoding(), Encoding::Protobuf);
+        assert_eq!(pod.decode().unwrap()["spec"][name], expected);
+    }
+}
+
+#[test]
 fn a_new_field_is_found_wherever_it_hides_among_what_a_sibling_has() {
     let container = |extra: Vec<u8>| message(2, &[field(1, "app"), extra]);
     let pod = |first, second| {

@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
-	"io"
-	"maps"
 	"reflect"
 	"slices"
 	"strconv"
@@ -35,37 +33,25 @@ var leaves = map[reflect.Type]string{
 	reflect.TypeFor[runtime.RawExtension](): "json",
 }
 
-type messageName struct{ apiVersion, name string }
-
 // table collects messages. It refuses whatever the decoder would not reproduce exactly, so a new
 // construct upstream stops the generator instead of changing a value.
 type table struct {
-	apiVersions map[string]string        // by Go package
-	messages    map[messageName][]string // a line per field
+	apiVersions map[string]string // by Go package
+	messages    messages
 }
 
-func writeTable(out io.Writer, kinds []kind) error {
-	t := table{map[string]string{}, map[messageName][]string{}}
+func describe(kinds []kind) (messages, error) {
+	t := table{map[string]string{}, messages{}}
 	for _, k := range kinds {
 		t.apiVersions[k.goType.PkgPath()] = k.GroupVersion().String()
 	}
 	t.apiVersions[reflect.TypeFor[metav1.ObjectMeta]().PkgPath()] = metav1.SchemeGroupVersion.String()
 	for _, k := range kinds {
 		if err := t.add(messageName{k.GroupVersion().String(), k.Kind}, k.goType); err != nil {
-			return err
+			return nil, err
 		}
 	}
-
-	fmt.Fprintln(out, "# Generated from k8s.io/api by conformance/cmd/protobuf. DO NOT EDIT. table.rs explains the format.")
-	for _, name := range slices.SortedFunc(maps.Keys(t.messages), func(a, b messageName) int {
-		return cmp.Or(strings.Compare(a.apiVersion, b.apiVersion), strings.Compare(a.name, b.name))
-	}) {
-		fmt.Fprintf(out, "\n%s:%s\n", name.apiVersion, name.name)
-		for _, line := range t.messages[name] {
-			fmt.Fprintln(out, line)
-		}
-	}
-	return nil
+	return t.messages, nil
 }
 
 // add describes a struct, and every struct that it reaches.
@@ -73,15 +59,15 @@ func (t *table) add(name messageName, goType reflect.Type) error {
 	if _, done := t.messages[name]; done {
 		return nil
 	}
-	t.messages[name] = nil // A struct may contain itself.
+	byNumber := map[int]field{}
+	t.messages[name] = byNumber // A struct may contain itself.
 
-	byNumber := map[int]string{}
 	for field := range goType.Fields() {
 		if field.Type == reflect.TypeFor[metav1.TypeMeta]() && fieldNumber(field) == 0 {
 			continue // It travels in the envelope.
 		}
 		number := fieldNumber(field)
-		if number < 1 || number > maxFieldNumber || byNumber[number] != "" {
+		if number < 1 || number > maxFieldNumber || byNumber[number].name != "" {
 			return fmt.Errorf("%v.%s: unusable field number %d", goType, field.Name, number)
 		}
 		description, err := t.describeField(name, field)
@@ -90,67 +76,55 @@ func (t *table) add(name messageName, goType reflect.Type) error {
 		}
 		byNumber[number] = description
 	}
-	lines := []string{}
-	for _, number := range slices.Sorted(maps.Keys(byNumber)) {
-		lines = append(lines, fmt.Sprintf("%d %s", number, byNumber[number]))
-	}
-	t.messages[name] = lines
 	return nil
 }
 
-// describeField returns "name type", and a flag if JSON and protobuf disagree on when to write it,
-// or if it is a pointer to a scalar.
-func (t *table) describeField(owner messageName, field reflect.StructField) (string, error) {
-	shape, element := "", field.Type
+// describeField gives a field a flag if JSON and protobuf disagree on when to write it, or if it is
+// a pointer to a scalar.
+func (t *table) describeField(owner messageName, goField reflect.StructField) (f field, err error) {
+	f.name = jsonName(goField)
+	element := goField.Type
 	switch {
 	case leaves[element] != "":
 	case element.Kind() == reflect.Pointer:
 		element = element.Elem()
 	case element.Kind() == reflect.Slice && !isMessage(element):
-		shape, element = "[]", element.Elem()
+		f.prefix, element = "[]", element.Elem()
 	case element.Kind() == reflect.Map && element.Key().Kind() == reflect.String:
-		shape, element = "{}", element.Elem()
+		f.prefix, element = "{}", element.Elem()
 	}
-	typeName, err := t.describeType(owner, element)
-	if err != nil {
-		return "", err
+	if f.scalar, f.message, err = t.describeType(element); err != nil {
+		return f, err
 	}
 	if owner.name == "StatefulSetSpec" && element == reflect.TypeFor[corev1.PersistentVolumeClaim]() {
 		// The server's conversion gives claim templates a kind and an apiVersion, which only JSON keeps.
-		typeName = "+" + typeName
+		f.prefix += "+"
 	}
-	flag, err := presence(field)
-	if err != nil {
-		return "", err
-	}
-	return strings.TrimSpace(fmt.Sprintf("%s %s%s %s", jsonName(field), shape, typeName, flag)), nil
+	f.flag, err = presence(goField)
+	return f, err
 }
 
-func (t *table) describeType(owner messageName, goType reflect.Type) (string, error) {
+// describeType returns either a scalar or a message.
+func (t *table) describeType(goType reflect.Type) (scalar string, message messageName, err error) {
 	if leaf := leaves[goType]; leaf != "" {
-		return leaf, nil
+		return leaf, message, nil
 	}
 	if reflect.PointerTo(goType).Implements(reflect.TypeFor[json.Marshaler]()) {
-		return "", fmt.Errorf("%v has a JSON form of its own", goType)
+		return "", message, fmt.Errorf("%v has a JSON form of its own", goType)
 	}
 	switch goType.Kind() {
 	case reflect.String, reflect.Bool, reflect.Int32, reflect.Int64:
-		return goType.Kind().String(), nil
+		return goType.Kind().String(), message, nil
 	case reflect.Slice:
 		if isMessage(goType) && goType.Elem().Kind() == reflect.String {
-			return "strings", nil
+			return "strings", message, nil
 		}
 	case reflect.Struct:
-		name := messageName{t.apiVersions[goType.PkgPath()], goType.Name()}
-		if name.apiVersion == "" {
-			break
+		if message = (messageName{t.apiVersions[goType.PkgPath()], goType.Name()}); message.apiVersion != "" {
+			return "", message, t.add(message, goType)
 		}
-		if name.apiVersion == owner.apiVersion {
-			return name.name, t.add(name, goType)
-		}
-		return name.apiVersion + ":" + name.name, t.add(name, goType)
 	}
-	return "", fmt.Errorf("the decoder has no type for %v", goType)
+	return "", message, fmt.Errorf("the decoder has no type for %v", goType)
 }
 
 // presence compares two rules. Protobuf writes every value but a nil one; JSON obeys the tag.

@@ -1,10 +1,11 @@
 // Command protobuf describes how k8s.io/api encodes its kinds.
 //
-//	go run ./cmd/protobuf table > ../watch/src/protobuf/table.txt
-//	go run ./cmd/protobuf pairs COUNT
+//	protobuf table FILE
+//	protobuf pairs COUNT
 //
-// "table" prints the schema that the watch crate decodes with. "pairs" prints a zero-valued object
-// and COUNT seeded random objects of every kind, each as JSON and as protobuf, to test it against.
+// "table" brings the schema in FILE, which the watch crate decodes with, up to date. It keeps the
+// fields that earlier releases had. "pairs" prints a zero-valued object and COUNT seeded random
+// objects of every kind, each as JSON and as protobuf, to test it against.
 package main
 
 import (
@@ -21,7 +22,6 @@ import (
 	admissionv1 "k8s.io/api/admission/v1"
 	admissionv1beta1 "k8s.io/api/admission/v1beta1"
 	apidiscoveryv2 "k8s.io/api/apidiscovery/v2"
-	apidiscoveryv2beta1 "k8s.io/api/apidiscovery/v2beta1"
 	imagepolicyv1alpha1 "k8s.io/api/imagepolicy/v1alpha1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -43,8 +43,8 @@ func run(out io.Writer, args []string) error {
 		return err
 	}
 	switch {
-	case len(args) == 1 && args[0] == "table":
-		return writeTable(out, kinds)
+	case len(args) == 2 && args[0] == "table":
+		return updateTable(args[1], kinds)
 	case len(args) == 2 && args[0] == "pairs":
 		count, err := strconv.Atoi(args[1])
 		if err != nil {
@@ -52,7 +52,26 @@ func run(out io.Writer, args []string) error {
 		}
 		return writePairs(out, kinds, count)
 	}
-	return errors.New("usage: protobuf table | protobuf pairs COUNT")
+	return errors.New("usage: protobuf table FILE | protobuf pairs COUNT")
+}
+
+func updateTable(path string, kinds []kind) error {
+	text, err := os.ReadFile(path)
+	if err != nil {
+		return err
+	}
+	earlier, err := parseMessages(string(text))
+	if err != nil {
+		return err
+	}
+	current, err := describe(kinds)
+	if err != nil {
+		return err
+	}
+	if err := current.keep(earlier); err != nil {
+		return err
+	}
+	return os.WriteFile(path, []byte(current.String()), 0o644)
 }
 
 // kind is a Go type under the name that it travels by.
@@ -71,7 +90,6 @@ func builtInKinds() ([]kind, error) {
 		admissionv1.AddToScheme,
 		admissionv1beta1.AddToScheme,
 		apidiscoveryv2.AddToScheme,
-		apidiscoveryv2beta1.AddToScheme,
 		imagepolicyv1alpha1.AddToScheme,
 	)
 	if err := groups.AddToScheme(scheme); err != nil {
