@@ -8,8 +8,8 @@ use http::Method;
 use kinformer_testkit::{ControlPlane, Process, until};
 
 use crate::etcd::Etcd;
-use crate::programs::asset;
-use crate::{Api, Identity, Metrics, Nginx, Proxy, Snapshot, go_command};
+use crate::programs::{asset, current_api_server, current_etcd};
+use crate::{Api, Identity, Metrics, Nginx, Proxy, Snapshot};
 
 /// Which servers a [`Cluster`] runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,9 +18,7 @@ pub enum Flavor {
     OldEtcd,
     /// kube-apiserver 1.34 on a current etcd. It serves watch-lists and ignores `shardSelector`.
     WatchList,
-    /// apiextensions-apiserver 1.37 on a current etcd. It obeys `shardSelector` and can gzip
-    /// watch-lists. It has custom resources and their definitions, in any namespace, and nothing
-    /// else: no `/api`, no RBAC, and custom groups in `/apis` only by aggregated discovery.
+    /// kube-apiserver 1.37 on a current etcd. It obeys `shardSelector`, and gzips watch-lists.
     Sharded,
 }
 
@@ -53,10 +51,10 @@ impl Cluster {
             |own: &[&str]| ControlPlane::new(&[own, flags].concat()).expect("prepare a cluster");
         let mut plane = match flavor {
             Flavor::OldEtcd => plane(&[]),
-            Flavor::WatchList => plane(&[]).with_etcd(go_command("etcd")),
+            Flavor::WatchList => plane(&[]).with_etcd(current_etcd()),
             Flavor::Sharded => plane(SHARDED_FLAGS)
-                .with_etcd(go_command("etcd"))
-                .with_extension_server(go_command("apiserver")),
+                .with_etcd(current_etcd())
+                .with_api_server(current_api_server()),
         };
         plane.start_etcd().await.expect("start etcd");
         let api = Api::new(format!("https://{}", plane.address()), plane.ca_pem());

@@ -17,23 +17,48 @@ pub fn kubectl() -> PathBuf {
 ///
 /// This blocks, for minutes if Go's build cache is cold: call it before any deadline starts.
 pub fn go_command(name: &str) -> PathBuf {
+    let package = format!("./cmd/{name}");
+    let peers = Some(module().join("peers")).filter(|peers| peers.join(&package).exists());
+    go_build(peers.as_deref().unwrap_or(module()), name, &[&package])
+}
+
+/// The etcd that `go.mod` names, which kube-apiserver needs to serve watch-lists. This blocks too.
+pub(crate) fn current_etcd() -> PathBuf {
+    go_build(module(), "etcd", &["go.etcd.io/etcd/server/v3"])
+}
+
+/// The kube-apiserver that `go.mod` names. This blocks too.
+pub(crate) fn current_api_server() -> PathBuf {
+    let lines = include_str!("../go.mod").lines();
+    let mut required = lines.filter_map(|line| line.strip_prefix("\tk8s.io/kubernetes "));
+    let version = required.next().and_then(|rest| rest.split(' ').next());
+    let version = version.expect("go.mod requires k8s.io/kubernetes");
+    let minor = version.split('.').nth(1).expect("it is a release");
+    // It learns its version from the linker, which is much faster without debugging information.
+    let set = "-X k8s.io/component-base/version";
+    let flags = format!(
+        "-ldflags=-s -w {set}.gitVersion={version} {set}.gitMajor=1 {set}.gitMinor={minor}"
+    );
+    let package = "k8s.io/kubernetes/cmd/kube-apiserver";
+    go_build(module(), "kube-apiserver", &[&flags, package])
+}
+
+fn go_build(module: &Path, name: &str, arguments: &[&str]) -> PathBuf {
     static BUILT: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
 
-    let servers = Path::new(env!("CARGO_MANIFEST_DIR"));
-    let peers = Some(servers.join("peers")).filter(|peers| peers.join("cmd").join(name).exists());
     let path = target().join("go").join(name);
     let mut built = BUILT.lock();
     if !built.contains(&path) {
         let output = Command::new("go")
-            .current_dir(peers.as_deref().unwrap_or(servers))
+            .current_dir(module)
             .env("GOTOOLCHAIN", "auto")
             .args(["build", "-o"])
             .arg(&path)
-            .arg(format!("./cmd/{name}"))
+            .args(arguments)
             .output()
             .unwrap_or_else(|error| panic!("run go: {error}; is Go installed?"));
         let errors = String::from_utf8_lossy(&output.stderr);
-        assert!(output.status.success(), "build cmd/{name}:\n{errors}");
+        assert!(output.status.success(), "build {name}:\n{errors}");
         built.insert(path.clone());
     }
     path
@@ -70,8 +95,12 @@ pub fn released_example(name: &str) -> (PathBuf, PathBuf) {
     (folder.join("target/debug/examples").join(name), folder)
 }
 
+fn module() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+}
+
 fn root() -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name("")
+    module().with_file_name("")
 }
 
 fn target() -> PathBuf {

@@ -32,7 +32,6 @@ pub(crate) enum Extra {
 pub(crate) struct Target {
     client: Client,
     backend: Backend,
-    flavor: Flavor,
     pub(crate) namespace: String,
     /// The path of the namespace's ConfigMaps.
     pub(crate) maps: String,
@@ -50,11 +49,7 @@ impl Target {
         server.set_garbage_collection(extra == Extra::Garbage);
         server.set_watch_list(watch_list);
         server.set_sharding(flavor == Flavor::Sharded);
-        Self::new(
-            Client::new(server.url(), ""),
-            Backend::Testkit(server),
-            flavor,
-        )
+        Self::new(Client::new(server.url(), ""), Backend::Testkit(server))
     }
 
     pub(crate) async fn real(Setup(flavor, watch_list, extra): Setup) -> Self {
@@ -70,14 +65,13 @@ impl Target {
             "authorization",
             &format!("Bearer {}", cluster.admin_token()),
         );
-        Self::new(client, Backend::Real(Arc::new(Mutex::new(cluster))), flavor)
+        Self::new(client, Backend::Real(Arc::new(Mutex::new(cluster))))
     }
 
-    fn new(client: Client, backend: Backend, flavor: Flavor) -> Self {
+    fn new(client: Client, backend: Backend) -> Self {
         Self {
             client,
             backend,
-            flavor,
             namespace: String::new(),
             maps: String::new(),
         }
@@ -89,9 +83,7 @@ impl Target {
 
     /// The same server, in a new namespace.
     pub(crate) async fn enter(&self, namespace: &str) -> Self {
-        if self.flavor != Flavor::Sharded {
-            self.create("/api/v1/namespaces", &named(namespace)).await;
-        }
+        self.create("/api/v1/namespaces", &named(namespace)).await;
         let maps = format!("/api/v1/namespaces/{namespace}/configmaps");
         Self {
             namespace: namespace.into(),

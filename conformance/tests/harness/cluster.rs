@@ -63,6 +63,12 @@ async fn the_server_has_the_features_of_its_flavor(cluster: &Cluster) {
     };
     assert!(events.contains(expected), "{events}");
 
+    let minor = match cluster.flavor() {
+        Flavor::Sharded => "37",
+        _ => "34",
+    };
+    assert_eq!(cluster.api().get("/version").await["minor"], minor);
+
     let sliver = "shardRange(object.metadata.uid,'0x0000000000000000','0x0000000000000001')";
     let sliver = format!("{WIDGETS}?shardSelector={sliver}");
     let filtered = names(&cluster.api().get(&sliver).await).is_empty();

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use kinformer::{ErrorKind, Query, reflector};
-use kinformer_conformance::{Collection, Flavor, Follower, Versions};
+use kinformer_conformance::{Collection, Follower, Versions};
 use serde_json::Value;
 
 use crate::stage::{DEFINITIONS, Stage, query};
@@ -18,18 +18,10 @@ pub(crate) async fn a_waiter_is_told_of_a_403(stage: &mut Stage) {
     let advice = "grant list and watch on widgets.example.com";
     assert!(error.to_string().contains(advice), "{error}");
 
-    // The other has no RBAC.
-    if stage.flavor != Flavor::Sharded {
-        stage.grant_access().await;
-        follower.reach(&expected).await;
-        assert!(
-            follower
-                .informer
-                .wait_for_sync(Duration::ZERO)
-                .await
-                .is_ok()
-        );
-    }
+    stage.grant_access().await;
+    follower.reach(&expected).await;
+    let synced = follower.informer.wait_for_sync(Duration::ZERO).await;
+    assert!(synced.is_ok());
 }
 
 pub(crate) async fn a_resource_that_is_defined_later_is_picked_up(stage: &mut Stage) {

@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kinformer::watch::{Cacheable, Encoding, Packed};
 use kinformer::{Metadata, Query, reflector};
-use kinformer_conformance::{Collection, Flavor, Follower, Versions};
+use kinformer_conformance::{Collection, Follower, Versions};
 use serde::Deserialize;
 
 use crate::stage::{DEFINITIONS, Stage, query};
@@ -27,9 +27,6 @@ struct SlimSpec {
 }
 
 pub(crate) async fn protobuf_and_json_informers_agree(stage: &mut Stage) {
-    if stage.flavor == Flavor::Sharded {
-        return; // It has no built-in resource.
-    }
     let mut pods = Collection::pods(&stage.api).await;
     pods.populate(9).await;
     let mut typed = Pair::<Pod>::start(stage, query(&pods));

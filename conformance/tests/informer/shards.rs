@@ -6,7 +6,7 @@ use kinformer::{Client, Query};
 use kinformer_conformance::{Collection, Flavor, Follower, Versions};
 use serde_json::Value;
 
-use crate::stage::{DEFINITIONS, Stage, query};
+use crate::stage::{Stage, query};
 
 pub(crate) async fn shards_are_disjoint_and_complete_under_churn_and_a_relist(stage: &mut Stage) {
     use ShardField::{Namespace, Uid};
@@ -23,7 +23,7 @@ pub(crate) async fn shards_are_disjoint_and_complete_under_churn_and_a_relist(st
             let all = objects.versions().await;
             for split in &mut splits {
                 split.add_up_to(&all, 1 + u64::from(relists)).await;
-                // A list of custom resources has no `shardInfo`.
+                // Neither a watch-list nor a list of custom resources has `shardInfo`.
                 split.assert_filtering(&all, stage.flavor, false);
             }
         }
@@ -31,12 +31,10 @@ pub(crate) async fn shards_are_disjoint_and_complete_under_churn_and_a_relist(st
 }
 
 pub(crate) async fn a_server_that_says_it_filters_is_reported(stage: &mut Stage) {
-    for kind in ["Bolt", "Nut", "Rivet", "Screw"] {
-        stage.api.create_crd(&Collection::definition(kind)).await;
-    }
-    let list = stage.api.get(DEFINITIONS).await;
-    let all = Collection::versions_of(list["items"].as_array().unwrap());
-    let watch_list = Query::new("apiextensions.k8s.io/v1", "customresourcedefinitions");
+    let mut pods = Collection::pods(&stage.api).await;
+    pods.populate(9).await;
+    let all = pods.versions().await;
+    let watch_list = query(&pods);
     let list = watch_list.clone().without_watch_list();
     let metadata = list.clone().metadata_only();
     for (query, has_shard_info) in [(list, true), (watch_list, false), (metadata, false)] {

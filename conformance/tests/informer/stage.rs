@@ -48,12 +48,9 @@ impl Stage {
         Collection::custom(&self.api, "Widget").await
     }
 
-    /// A custom resource, and a built-in one if the server has any, each with `count` objects.
+    /// A custom resource, and a built-in one, each with `count` objects.
     pub(crate) async fn collections(&self, count: usize) -> Vec<Collection> {
-        let mut collections = vec![self.widgets().await];
-        if self.flavor != Flavor::Sharded {
-            collections.push(Collection::pods(&self.api).await);
-        }
+        let mut collections = vec![self.widgets().await, Collection::pods(&self.api).await];
         for collection in &mut collections {
             collection.populate(count).await;
         }

@@ -3,7 +3,7 @@
 use kinformer::Query;
 use kinformer::client::Patch;
 use kinformer::watch::{Encoding, Resource};
-use kinformer_conformance::{Collection, Flavor, Follower};
+use kinformer_conformance::{Collection, Follower};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -43,9 +43,6 @@ pub(crate) async fn an_endpoint_slice_that_loses_its_last_endpoint_is_cached_emp
     #[derive(Deserialize)]
     struct Endpoint {}
 
-    if stage.flavor == Flavor::Sharded {
-        return; // It has no built-in resource.
-    }
     let resource = Resource::new("discovery.k8s.io/v1", "endpointslices");
     let api = stage
         .client()

@@ -22,7 +22,7 @@ const HOW_TO_GET: &str = "set KUBEBUILDER_ASSETS to a folder that has kube-apise
     `setup-envtest use -p path` downloads them, and prints such a folder; so is the `bin` of a conda \
     environment with conda-forge's kubernetes-server and etcd";
 
-const COMMON_FLAGS: &[&str] = &[
+const FIXED_FLAGS: &[&str] = &[
     "--bind-address=127.0.0.1",
     "--advertise-address=127.0.0.1",
     "--tls-cert-file=tls.crt",
@@ -31,9 +31,9 @@ const COMMON_FLAGS: &[&str] = &[
     "--token-auth-file=tokens.csv",
 ];
 
-/// The flags for kube-apiserver that an extension API server does not take. They turn
-/// ServiceAccount admission off, since no controller creates the default accounts.
-const KUBE_FLAGS: &[&str] = &[
+/// The flags that a caller may replace. They turn ServiceAccount admission off, since no controller
+/// creates the default accounts.
+const DEFAULT_FLAGS: &[&str] = &[
     "--authorization-mode=RBAC",
     "--allow-privileged",
     "--disable-admission-plugins=ServiceAccount",
@@ -72,7 +72,7 @@ pub struct ControlPlane {
     dir: TempDir,
     credentials: Credentials,
     /// A server to run in place of the `kube-apiserver` in `KUBEBUILDER_ASSETS`.
-    extension: Option<PathBuf>,
+    api_server_program: Option<PathBuf>,
     /// The same for its `etcd`.
     etcd_program: Option<PathBuf>,
     flags: Vec<String>,
@@ -94,7 +94,7 @@ impl ControlPlane {
             etcd: None,
             credentials: Credentials::generate(dir.path())?,
             dir,
-            extension: None,
+            api_server_program: None,
             etcd_program: None,
             flags: flags.iter().map(|&flag| flag.into()).collect(),
             ports: [Port::reserve()?, Port::reserve()?, Port::reserve()?],
@@ -108,11 +108,10 @@ impl ControlPlane {
         self
     }
 
-    /// Runs the extension API server at this absolute path in place of kube-apiserver. It gets
-    /// kube-apiserver's flags for addresses, TLS, etcd and a token file, and those given to `new`.
+    /// Runs the kube-apiserver at this absolute path.
     #[must_use]
-    pub fn with_extension_server(mut self, program: impl Into<PathBuf>) -> Self {
-        self.extension = Some(program.into());
+    pub fn with_api_server(mut self, program: impl Into<PathBuf>) -> Self {
+        self.api_server_program = Some(program.into());
         self
     }
 
@@ -160,21 +159,14 @@ impl ControlPlane {
     /// Starts or restarts the API server, and waits until it is ready. It reaches etcd at `etcd`,
     /// which is [`etcd_address`](Self::etcd_address) or a proxy of yours. Cancelling it ends only the wait.
     pub async fn start_api_server(&mut self, etcd: SocketAddr) -> io::Result<()> {
-        let (program, own_flags, paths): (_, _, &[_]) = match self.extension.clone() {
-            Some(program) => (program, &[][..], &["/readyz"]),
-            // A controller inside it creates this namespace, and `/readyz` does not wait for that.
-            None => (
-                asset("kube-apiserver")?,
-                KUBE_FLAGS,
-                &["/readyz", "/api/v1/namespaces/default"],
-            ),
-        };
+        let program = self.api_server_program.clone();
+        let program = program.map_or_else(|| asset("kube-apiserver"), Ok)?;
         let is_replaced = |default: &str| {
             let name = default.split('=').next();
             self.flags.iter().any(|flag| flag.split('=').next() == name)
         };
-        let defaults = own_flags.iter().filter(|default| !is_replaced(default));
-        let mut args = Vec::from_iter(COMMON_FLAGS.iter().chain(defaults).map(ToString::to_string));
+        let defaults = DEFAULT_FLAGS.iter().filter(|default| !is_replaced(default));
+        let mut args = Vec::from_iter(FIXED_FLAGS.iter().chain(defaults).map(ToString::to_string));
         args.extend(self.flags.clone());
         args.push(format!("--etcd-servers=http://{etcd}"));
         args.push(format!("--secure-port={}", self.address().port()));
@@ -185,7 +177,8 @@ impl ControlPlane {
             self.client(),
         );
         let process = self.api_server.insert(process);
-        for path in paths {
+        // A controller inside it creates this namespace, and `/readyz` does not wait for that.
+        for path in ["/readyz", "/api/v1/namespaces/default"] {
             process.wait_until(|| serves(&client, path)).await?;
         }
         Ok(())
