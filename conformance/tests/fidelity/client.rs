@@ -125,7 +125,7 @@ impl Client {
     }
 
     /// Waits out the 429 that a real server gives while a cache starts.
-    async fn open(&self, method: &str, path: &str, body: Bytes) -> Response<Incoming> {
+    pub(crate) async fn open(&self, method: &str, path: &str, body: Bytes) -> Response<Incoming> {
         let attempts = async {
             loop {
                 let request = Request::builder()

@@ -14,6 +14,7 @@ mod kubectl;
 mod lists;
 mod ownership;
 mod real_server;
+mod replay;
 mod schemas;
 mod sharding;
 mod tables;
@@ -145,6 +146,7 @@ group!(v1_34_gate_off, Setup(Flavor::WatchList, WatchList::RefusedByStatus, Extr
 
 group!(v1_37_sharded, Setup(Flavor::Sharded, WatchList::Compressed, Extra::None), {
     custom: [custom_json_has_sorted_keys, a_watch_list_is_gzipped],
+    lists: [only_long_lists_are_gzipped],
     sharding: [
         lists_and_watches_hold_exactly_the_shard,
         only_whole_built_in_lists_echo_the_selector,
