@@ -1,4 +1,4 @@
-//! The server of `benches/compare` compresses as kube-apiserver 1.37 does, given the same pods.
+//! The server of `benches/compare` sends as many bytes as kube-apiserver 1.37, given the same pods.
 //! `--nocapture` shows the figures of each.
 
 use std::fs;
@@ -36,10 +36,9 @@ fn the_replay_server_compresses_as_a_real_one_does() {
     let mut replay = Replay::start(&kubeconfig, &["-events=1"]);
     let replayed = connect(&kubeconfig);
 
-    let first = &runtime.block_on(cluster.api().get(&format!("{PODS}?limit=1")))["items"][0];
-    let [namespace, name] =
-        ["namespace", "name"].map(|key| first["metadata"][key].as_str().unwrap());
-    let pod = format!("/api/v1/namespaces/{namespace}/pods/{name}");
+    // Pods differ in size, so both servers must change the same one.
+    replay.obey("play 0");
+    let pod = newest_pod(&runtime.block_on(replayed.get(PODS)).expect(200));
     for media_type in ["application/json", "application/vnd.kubernetes.protobuf"] {
         let patch = json!({"metadata": {"annotations": {"changed-for": media_type}}});
         let real = observe(&runtime, &real, media_type, || {
@@ -48,29 +47,46 @@ fn the_replay_server_compresses_as_a_real_one_does() {
         replay.obey("reset");
         let replayed = observe(&runtime, &replayed, media_type, || replay.obey("play 0"));
 
-        println!("{media_type}\n  real:   {real:.2?}\n  replay: {replayed:.2?}");
+        println!("{media_type}\n  real:   {real:?}\n  replay: {replayed:?}");
         assert_eq!(replayed.gzipped, real.gzipped);
-        for (ours, theirs) in [
-            (replayed.initial_ratio, real.initial_ratio),
-            (replayed.event_ratio, real.event_ratio),
-        ] {
-            assert!((0.7..1.4).contains(&(ours / theirs)), "{ours} and {theirs}");
-        }
+        let assert_near = |size: fn(&Observed) -> usize, tolerance: f64| {
+            let (ours, theirs) = (size(&replayed), size(&real));
+            let error = ours.abs_diff(theirs) as f64 / theirs as f64;
+            assert!(error < tolerance, "{ours} bytes, and really {theirs}");
+        };
+        // A real server writes its own `managedFields`.
+        assert_near(|observed| observed.initial.inflated, 0.15);
+        assert_near(|observed| observed.event.inflated, 0.15);
+        assert_near(|observed| observed.event.sent, 0.15);
+        // It also ends a member whenever its queue is empty, which a busy machine makes frequent.
+        assert_near(|observed| observed.initial.sent, 0.4);
     }
+}
+
+/// The path of the pod that changed last.
+fn newest_pod(list: &Value) -> String {
+    let text = |pod: &Value, key: &str| pod["metadata"][key].as_str().unwrap().to_owned();
+    let pods = list["items"].as_array().unwrap().iter();
+    let newest = pods.max_by_key(|pod| text(pod, "resourceVersion").parse::<u64>().unwrap());
+    let [namespace, name] = ["namespace", "name"].map(|key| text(newest.unwrap(), key));
+    format!("/api/v1/namespaces/{namespace}/pods/{name}")
 }
 
 #[derive(Debug)]
 struct Observed {
     /// A watch-list, a plain watch, a long list and a short one.
     gzipped: [bool; 4],
-    #[expect(
-        dead_code,
-        reason = "a real server's count depends on scheduling, so it is only shown"
-    )]
-    initial_members: usize,
-    initial_ratio: f64,
-    /// Of a change that comes alone, after the initial events.
-    event_ratio: f64,
+    initial: Members,
+    /// A change that comes alone, after the initial events.
+    event: Members,
+}
+
+/// Some gzip members, and their size in bytes.
+#[derive(Debug, Default)]
+struct Members {
+    count: usize,
+    inflated: usize,
+    sent: usize,
 }
 
 fn observe(
@@ -113,21 +129,12 @@ fn observe(
     };
     let initial = body.members_until("k8s.io/initial-events-end");
     change();
-    let mut later = body.members_until("MODIFIED");
+    let event = body.members_until("MODIFIED");
     Observed {
         gzipped,
-        initial_members: initial.len(),
-        initial_ratio: ratio(initial),
-        event_ratio: ratio(later.pop()),
+        initial,
+        event,
     }
-}
-
-/// The size of a gzip member: inflated, and as sent.
-type Member = (usize, usize);
-
-fn ratio(members: impl IntoIterator<Item = Member>) -> f64 {
-    let (inflated, sent): (Vec<_>, Vec<_>) = members.into_iter().unzip();
-    inflated.iter().sum::<usize>() as f64 / sent.iter().sum::<usize>() as f64
 }
 
 /// A response's body as it was sent.
@@ -140,15 +147,17 @@ struct Body<'a> {
 
 impl Body<'_> {
     /// Reads to the end of the member that has this text. A server that left it open would time out.
-    fn members_until(&mut self, text: &str) -> Vec<Member> {
-        let mut members = Vec::new();
+    fn members_until(&mut self, text: &str) -> Members {
+        let (start, mut members) = (self.consumed, Members::default());
         loop {
-            let (start, mut inflated) = (self.consumed, Vec::new());
+            let mut inflated = Vec::new();
             GzDecoder::new(&mut *self)
                 .read_to_end(&mut inflated)
                 .unwrap();
-            members.push((inflated.len(), self.consumed - start));
+            members.count += 1;
+            members.inflated += inflated.len();
             if String::from_utf8_lossy(&inflated).contains(text) {
+                members.sent = self.consumed - start;
                 return members;
             }
         }
