@@ -12,8 +12,18 @@ use crate::difference;
 
 #[tokio::test]
 #[ignore = "needs conformance/run"]
-async fn every_resource_of_a_real_server_lists_the_same_in_both_encodings() {
-    let cluster = Cluster::start(Flavor::WatchList).await;
+async fn every_resource_of_1_34_lists_the_same_in_both_encodings() {
+    compare_encodings(Cluster::start(Flavor::WatchList).await).await;
+}
+
+#[tokio::test]
+#[ignore = "needs conformance/run"]
+async fn every_resource_of_1_37_lists_the_same_in_both_encodings() {
+    let flags = ["--runtime-config=api/beta=true"];
+    compare_encodings(Cluster::start_with(Flavor::Sharded, &flags).await).await;
+}
+
+async fn compare_encodings(cluster: Cluster) {
     let config = Config::from_kubeconfig(Some(&cluster.kubeconfig()), None).unwrap();
     let client = Client::new(config).unwrap();
     // Sparse, and with explicit empty lists: that is where the encodings could part.
