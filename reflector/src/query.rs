@@ -134,7 +134,8 @@ impl Query {
     /// Caches each object as compressed wire bytes, in a small fraction of the memory.
     ///
     /// The type stays the same. An object is decoded as it arrives, for indexes and subscribers,
-    /// and again for each [handle](kinformer_watch::Object) to it that is dereferenced later.
+    /// and again if a [handle](kinformer_watch::Object) to it is dereferenced later. Caching a
+    /// [`Packed`](kinformer_watch::Packed) saves those decodes, and needs no such call.
     pub fn packed(mut self) -> Self {
         self.packed = true;
         self

@@ -19,6 +19,9 @@ const SHORTEST_RUN: usize = 5;
 /// enough to get past a changed container id, which has 64 digits.
 const IN_LINE_REACH: usize = 72;
 
+/// With every so many bytes of a literal, the search for its end takes longer steps.
+const HURRY_AFTER: usize = 128;
+
 /// A hash table from a sample of a base's 8-byte sequences to their positions.
 pub(super) struct Index {
     positions: Box<[u16]>,
@@ -73,7 +76,9 @@ pub(super) fn encode(
         if !agrees(from, SHORTEST_RUN) {
             from = index.guess(wanted);
             if !agrees(from, 8) {
-                at += 1;
+                // Hurry through unlike content. The step is odd, so that it still meets the positions
+                // that the index has, and a run that it lands in is extended backwards.
+                at += 1 + 2 * ((at - done) / HURRY_AFTER);
                 if out.len() + (at - done) > limit {
                     return None;
                 }
