@@ -132,7 +132,7 @@ fn next_event<'a, 'i: 'a>(
 }
 
 fn read_status(content: &Content<'_>) -> Result<status::Wire, Error> {
-    small(&content.bytes, "a Status")?;
+    small(content.bytes, "a Status")?;
     content
         .decode()
         .map_err(|error| Error::malformed(format_args!("cannot read a Status: {error}")))
