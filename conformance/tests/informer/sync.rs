@@ -23,10 +23,13 @@ pub(crate) async fn the_first_sync_goes_the_best_way_that_the_server_has(stage: 
 
         let way: &[Asked] = match stage.flavor {
             Flavor::OldEtcd => &[Asked::WatchList, Asked::FirstPage, Asked::Watch],
+            // This one compresses its watch-lists.
+            Flavor::Sharded => &[Asked::WatchList, Asked::Watch],
             _ => &[Asked::WatchList],
         };
         assert_eq!(tap.asked(), way);
         assert_eq!(tap.replies()[0].gzipped, stage.flavor == Flavor::Sharded);
+        assert!(tap.replies()[1..].iter().all(|reply| !reply.gzipped));
         assert_eq!(follower.stats().lists, 1);
     }
 }

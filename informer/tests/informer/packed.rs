@@ -86,9 +86,31 @@ async fn an_arrival_is_decoded_once_for_all_indexes_and_subscribers_and_a_read_o
     assert_eq!(maps.stats().reflectors[0].lists, 2);
     assert_eq!((by_mode.get("fast").len(), DECODES.take()), (2, 1));
 
+    // The value of `m0` is still at hand from the reads above.
     let late = maps.store().index(|map| [map.mode.clone()]);
-    assert_eq!((late.get("slow").len(), DECODES.take()), (8, 10));
-    assert_eq!((late.get("fast")[0].mode.len(), DECODES.take()), (4, 1));
+    assert_eq!((late.get("slow").len(), DECODES.take()), (8, 9));
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_the_values_that_were_read_last_are_kept() {
+    let server = Server::new();
+    (0..100).for_each(|n| put(&server, &format!("m{n}"), json!({"mode": "slow"})));
+    let (maps, driver) = Informer::<Map>::new(&server.client(), maps().packed());
+    tokio::spawn(driver);
+    maps.wait_for_sync(HOUR).await.unwrap();
+    let mode = |n: usize| maps.store().get(&format!("a/m{n}")).unwrap().mode.clone();
+    DECODES.take();
+    (0..1000).for_each(|_| assert_eq!(mode(0), "slow"));
+    assert_eq!(DECODES.take(), 1);
+    (1..100).chain([0]).for_each(|n| drop(mode(n)));
+    assert_eq!(DECODES.take(), 100);
+
+    // A new state may get the address of the last.
+    for round in 0..20 {
+        put(&server, "m0", json!({"mode": round.to_string()}));
+        sleep(SECOND).await;
+        assert_eq!(mode(0), round.to_string());
+    }
 }
 
 #[tokio::test(start_paused = true)]

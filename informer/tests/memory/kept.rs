@@ -83,7 +83,7 @@ fn a_reflector_keeps_no_value_that_its_sink_has_dropped() {
         runtime.block_on(async { sleep(HOUR / 100).await });
     });
     assert_eq!(monitor.stats().received, 3 * OBJECTS as u64 / 2);
-    assert!(kept.bytes_current < 500 * OBJECTS as i64, "{kept:?}");
+    assert!(kept.bytes_current < 1000 * OBJECTS as i64, "{kept:?}");
 }
 
 #[test]

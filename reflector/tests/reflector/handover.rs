@@ -43,11 +43,9 @@ async fn the_first_event_starts_a_plain_watch_which_loses_and_repeats_nothing() 
         // It ends on time, so the next watch needs no probe.
         sleep(10 * MINUTE).await;
         expect_every_event(&server, &mut run, "y").await;
-        assert!(
-            steps(&server).iter().all(|step| *step == "watch"),
-            "{:?}",
-            steps(&server)
-        );
+        let mut requests = steps(&server);
+        requests.retain(|step| *step != "witness");
+        assert_eq!(requests, ["watch", "watch"]);
     }
 }
 

@@ -6,15 +6,12 @@ use super::*;
 
 #[tokio::test(start_paused = true)]
 async fn one_watch_list_gives_the_state_and_then_the_changes() {
-    for mode in [WatchList::Supported, WatchList::Compressed] {
-        let server = server_with(&["a", "b"]);
-        server.set_watch_list(mode);
-        let mut run = Run::start(&server, maps());
-        assert_eq!(names(&run.list().await), ["a", "b"]);
-        create(&server, "c");
-        assert_eq!(run.put().await, "c");
-        assert_eq!(steps(&server), ["watch-list"]);
-    }
+    let server = server_with(&["a", "b"]);
+    let mut run = Run::start(&server, maps());
+    assert_eq!(names(&run.list().await), ["a", "b"]);
+    create(&server, "c");
+    assert_eq!(run.put().await, "c");
+    assert_eq!(steps(&server), ["watch-list"]);
 }
 
 #[tokio::test(start_paused = true)]

@@ -174,7 +174,7 @@ fn times_and_bytes_can_be_borrowed_as_from_json() {
 }
 
 #[test]
-fn a_packed_codec_gives_the_same_type_and_each_handle_its_own_value() {
+fn a_packed_codec_gives_the_same_type_and_its_handles_share_a_recent_value() {
     let expected = Object::<Pod>::from_json(POD_JSON).unwrap();
     let mut codec = Codec::<Pod>::default().packed();
     let arrived = with_raw(POD, |raw| codec.decode(&raw)).unwrap().unwrap();
@@ -183,7 +183,7 @@ fn a_packed_codec_gives_the_same_type_and_each_handle_its_own_value() {
     assert!(Object::ptr_eq(&arrived, &read));
     assert_eq!(read, expected);
     assert!(std::ptr::eq::<Pod>(&*read, &*read.clone()));
-    assert!(!std::ptr::eq::<Pod>(&*read, &*other));
+    assert!(std::ptr::eq::<Pod>(&*read, &*other));
 }
 
 #[test]
