@@ -136,6 +136,56 @@ async fn a_view_that_cannot_be_right_is_an_error_every_time() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_view_of_what_the_objects_never_have_is_refused() {
+    #[derive(Debug, Deserialize, PartialEq)]
+    struct Optional {
+        data: Option<Data>,
+    }
+    #[derive(Debug, Deserialize)]
+    struct Flattened {
+        #[serde(flatten)]
+        _inner: Optional,
+    }
+    #[derive(Deserialize)]
+    struct Foreign {
+        spec: Data,
+    }
+
+    let server = server_with(json!({"mode": "slow"}));
+    let partial = synced(&server, maps().packed().metadata_only()).await;
+    let mut events = partial.subscribe().predicate(view_changed::<Optional, _>());
+    let map = partial.store().get("a/one").unwrap();
+    let index = partial
+        .store()
+        .index_by_view(|map: Optional| map.data.map(|data| data.mode));
+    for error in [
+        map.view::<Optional>().err(),
+        map.view::<Flattened>().err(),
+        index.err(),
+    ] {
+        let error = error.unwrap().to_string();
+        assert!(
+            error.contains("data: a metadata_only() query never gets it"),
+            "{error}"
+        );
+    }
+    assert_eq!(map.view::<Value>().unwrap()["metadata"]["name"], "one");
+    drain(&mut events).await;
+    set(&server, json!({"mode": "fast"}));
+    assert_eq!(drain(&mut events).await, ["~a/one"]);
+
+    let whole = synced(&server, maps().packed()).await;
+    let error = whole
+        .store()
+        .index_by_view(|map: Foreign| [map.spec.mode])
+        .unwrap_err();
+    assert!(
+        error.to_string().contains("ConfigMap has no such field"),
+        "{error}"
+    );
+}
+
+#[tokio::test(start_paused = true)]
 async fn no_view_reads_what_is_not_packed_or_what_a_transform_removed() {
     let server = server_with(json!({"mode": "secret"}));
     let redact = |_: Value| Value::Null;

@@ -46,6 +46,9 @@ pub enum FindingKind {
     /// another type.
     /// That is no proof, since a server may be newer.
     UnlikelyToFit,
+    /// The objects are only metadata, and the type reads an optional field beside that, which is
+    /// therefore always absent.
+    NeverSent,
     /// The kind tells an absent field from a zero, and the type cannot: the field is no `Option`,
     /// yet may be absent, as `#[serde(default)] automount_service_account_token: bool` may. That is
     /// harmless until the value is written back.

@@ -54,7 +54,11 @@ pub(super) fn run<'de>(
         if survey.takes_the_kind(api_version, kind) {
             survey.check_object(0, Type::Typed(message));
             if built_in.is_some() {
-                survey.check_requirements((api_version, message.name) == METADATA_ONLY);
+                let is_metadata_only = (api_version, message.name) == METADATA_ONLY;
+                survey.check_requirements(is_metadata_only);
+                if is_metadata_only {
+                    survey.check_reads_only_metadata();
+                }
             }
         }
     })));
@@ -117,6 +121,20 @@ impl<'de> Survey<'de> {
         };
         if self.findings.iter().all(|found| found.path != path) {
             self.report(class, path, problem);
+        }
+    }
+
+    fn check_reads_only_metadata(&mut self) {
+        let (_, trace) = self.complete(0);
+        let ignored = self.react(0, "no such field", Value::Poison);
+        // A struct with `flatten` does not tell its names.
+        for &name in trace.names.get().unwrap_or(&["spec", "status", "data"]) {
+            let is_sent = matches!(name, "apiVersion" | "kind" | "metadata");
+            let is_reported = self.findings.iter().any(|found| found.path == name);
+            if !is_sent && !is_reported && self.react(0, name, Value::Poison) != ignored {
+                let problem = "a metadata_only() query never gets it".to_owned();
+                self.report(FindingKind::NeverSent, name.to_owned(), problem);
+            }
         }
     }
 

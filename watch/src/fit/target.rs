@@ -42,17 +42,24 @@ impl Target {
     }
 
     pub(crate) fn check(self, resource: &Resource) -> Result<(), Error> {
-        refuse_mistakes(self.name, &self.findings(resource))
+        refuse_mistakes(self.name, &self.findings(resource), &[])
     }
 }
 
-/// Fails if any finding proves that the type of this name is wrong.
-pub(super) fn refuse_mistakes(name: &str, findings: &[Finding]) -> Result<(), Error> {
+/// Fails if any finding proves that the type of this name is wrong, or is of a class in `also`.
+pub(super) fn refuse_mistakes(
+    name: &str,
+    findings: &[Finding],
+    also: &[FindingKind],
+) -> Result<(), Error> {
     /// One missing `rename_all` can give dozens.
     const SHOWN: usize = 5;
 
     let mut mistakes: Vec<String> = (findings.iter())
-        .filter(|found| matches!(found.kind, FindingKind::NeverFits | FindingKind::Misspelt))
+        .filter(|found| {
+            matches!(found.kind, FindingKind::NeverFits | FindingKind::Misspelt)
+                || also.contains(&found.kind)
+        })
         .map(Finding::to_string)
         .collect();
     match mistakes.len() {

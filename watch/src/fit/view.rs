@@ -5,6 +5,7 @@ use std::sync::OnceLock;
 
 use serde::de::{Deserialize, DeserializeOwned};
 
+use super::FindingKind::{NeverSent, UnlikelyToFit};
 use super::target::refuse_mistakes;
 use super::{Target, findings};
 use crate::lender::Lender;
@@ -14,13 +15,18 @@ use crate::{Error, ErrorKind, Resource, packed};
 /// Fails if `V` cannot be right as a [view](crate::Object::view) of a cache of `resource`.
 /// `has_wire_bytes` is that of the cache's [codec](crate::Codec::has_wire_bytes).
 ///
-/// Every read makes the same check. This one needs no object, so it can be made when a program starts.
+/// Each read makes this check too. This one needs no object, so it can be made when a program starts.
+/// It also refuses a required field that the kind lacks, which a read would find missing.
 pub fn check_view<V: DeserializeOwned + 'static>(
     resource: &Resource,
     has_wire_bytes: bool,
 ) -> Result<(), Error> {
     match has_wire_bytes {
-        true => Target::of::<V>().check(resource),
+        true => refuse_mistakes(
+            type_name::<V>(),
+            &Target::of::<V>().findings(resource),
+            &[NeverSent, UnlikelyToFit],
+        ),
         false => Err(packed::no_wire_bytes(ErrorKind::InvalidType)),
     }
 }
@@ -46,6 +52,7 @@ impl CheckedViews {
         refuse_mistakes(
             type_name::<V>(),
             &findings::<V>(id, content.api_version, kind, lender),
+            &[NeverSent],
         )?;
         // Takes the first free place, if there is one.
         _ = self.0.iter().any(|place| *place.get_or_init(|| id) == id);
