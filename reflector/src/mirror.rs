@@ -94,10 +94,6 @@ impl<T> Mirror<T> {
         self.emitted.lock()
     }
 
-    pub(crate) fn is_packed(&self) -> bool {
-        self.decoder.codec.is_packed()
-    }
-
     /// Drops the last event's object, if the sink has not kept it.
     pub(crate) fn forget_last_if_unheld(&self) {
         self.listing().forget_if_unheld(self.last);

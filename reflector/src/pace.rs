@@ -1,9 +1,9 @@
 //! Decides when a reflector that has a backlog of events yields to other tasks.
 //!
-//! An event of a packed cache carries its wire bytes, and perhaps its value, to the subscribers. If they run soon, on
+//! An event of a packed query carries its decoded value to the subscribers. If they run soon, on
 //! this thread, that memory is freed and reused while it is still in the processor's cache. If they
 //! run only after a long batch, each event costs about 50% more. So a packed reflector yields
-//! often.
+//! often. A `Packed<T>` has no such value, and is faster without the yields.
 
 use std::time::Duration;
 
@@ -27,7 +27,7 @@ pub(crate) struct Pace {
 
 impl Pace {
     /// Yields if it is time to. `carries_value` is whether the event holds a packed object's
-    /// wire bytes.
+    /// decoded value.
     pub(crate) async fn after_event(&mut self, bytes: usize, carries_value: bool) {
         self.left = self.left.saturating_sub(bytes);
         if !carries_value || self.left > 0 {

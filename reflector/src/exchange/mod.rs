@@ -314,7 +314,7 @@ impl<T, S: Sink<T>> Exchange<T, S> {
                 false => self.feed.mirror.forget_last_if_unheld(),
             }
             // Do not yield after a chunk's last event: reading the next chunk will probably wait.
-            let carries_value = self.feed.mirror.is_packed() && !input.is_empty();
+            let carries_value = self.endpoint.query.packed && !input.is_empty();
             let bytes = std::mem::replace(&mut unread, input.len()) - input.len();
             self.pace.after_event(bytes, carries_value).await;
         }
