@@ -17,6 +17,7 @@ use crate::{Error, ErrorKind, Finding, Header, Object, RawObject, Resource, Unde
 pub struct Codec<T> {
     convert: Arc<Convert<T>>,
     target: Target,
+    #[cfg(feature = "packed")]
     is_transformed: bool,
     #[cfg(feature = "packed")]
     packer: Option<Arc<Packer<T>>>,
@@ -48,6 +49,7 @@ impl<T: DeserializeOwned + 'static> sealed::Sealed for T {
         Codec {
             convert: Arc::new(|_, content| content.decode()),
             target: Target::of::<T>(),
+            #[cfg(feature = "packed")]
             is_transformed: false,
             #[cfg(feature = "packed")]
             packer: None,
@@ -135,6 +137,7 @@ impl<T> Codec<T> {
         Codec {
             convert: Arc::new(move |header, content| convert(header, content).map(&transform)),
             target: self.target,
+            #[cfg(feature = "packed")]
             is_transformed: true,
             #[cfg(feature = "packed")]
             packer: None,

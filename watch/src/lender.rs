@@ -31,6 +31,7 @@ pub(crate) struct Lending<'de> {
 }
 
 impl<'de> Lending<'de> {
+    #[cfg(feature = "packed")]
     pub(crate) fn to_view(lender: &'de Lender) -> Self {
         let is_view = true;
         Self { lender, is_view }
