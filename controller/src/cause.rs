@@ -1,19 +1,15 @@
 //! Why a key is in a controller's queue.
 //!
-//! A cause is noted whenever a key is added. The worker that takes the key collects its causes in a
-//! `Run`, which the logs, `Context::causes` and the loop detector read.
+//! A cause is noted whenever a key is added. The logs, `Context::causes` and the loop detector read
+//! those of the running reconcile.
 
-use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 
 use kinformer::watch::{Header, Key, ResourceVersion};
-use parking_lot::Mutex;
 use smallvec::SmallVec;
-use tokio::time::Instant;
 
-use crate::scheme::Kind;
+use crate::scheduler::Echo;
 
 /// How many causes are kept for one reconcile.
 const MAX_CAUSES: usize = 8;
@@ -69,98 +65,75 @@ impl Revision {
     }
 }
 
-pub(crate) type Reason = (Cause, Option<Revision>);
-
-/// One call of a reconcile function.
-pub(crate) struct Run {
-    pub(crate) id: u64,
-    /// Why it runs. An object that changed several times is here once for each revision.
-    pub(crate) reasons: SmallVec<[Reason; 1]>,
-    /// Whether reasons beyond `MAX_CAUSES` were dropped.
-    is_cut: bool,
-    /// The generation of the reconciled object.
-    pub(crate) generation: i64,
-    /// That object's header, and its kind.
-    pub(crate) subject: Option<(Header, Arc<Kind>)>,
+/// A cause, with what tells whether our own write is behind it.
+#[derive(Clone, PartialEq)]
+pub(crate) struct Reason {
+    pub(crate) cause: Cause,
+    /// For a change, the object's new state.
+    pub(crate) revision: Option<Revision>,
+    /// Whether that change began or ended the object's deletion.
+    pub(crate) is_deletion: bool,
 }
 
-impl Run {
+impl Reason {
+    /// What a write of ours would have to match, to have caused it. `None` unless it is a change.
+    pub(crate) fn echo(&self) -> Option<Echo> {
+        let (Cause::Changed { kind, key }, Some(revision)) = (&self.cause, &self.revision) else {
+            return None;
+        };
+        Some(Echo {
+            kind: Arc::clone(kind),
+            key: key.clone(),
+            version: (!self.is_deletion).then(|| revision.version.clone()),
+        })
+    }
+}
+
+impl From<Cause> for Reason {
+    fn from(cause: Cause) -> Self {
+        Self {
+            cause,
+            revision: None,
+            is_deletion: false,
+        }
+    }
+}
+
+/// The first reasons for one reconcile. An object that changed several times is here once for each
+/// revision.
+#[derive(Default)]
+pub(crate) struct Reasons {
+    first: SmallVec<[Reason; 1]>,
+    /// Whether some beyond `MAX_CAUSES` were dropped.
+    is_cut: bool,
+}
+
+impl Reasons {
+    pub(crate) fn push(&mut self, reason: Reason) {
+        match self.first.len() {
+            _ if self.first.contains(&reason) => {}
+            MAX_CAUSES => self.is_cut = true,
+            _ => self.first.push(reason),
+        }
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &Reason> {
+        self.first.iter()
+    }
+
     /// Each cause once, in order of arrival.
     pub(crate) fn causes(&self) -> impl Iterator<Item = &Cause> {
-        let all = || self.reasons.iter().map(|reason| &reason.0);
+        let all = || self.iter().map(|reason| &reason.cause);
         let is_first = move |(n, cause): &(usize, &Cause)| !all().take(*n).any(|c| c == *cause);
         all().enumerate().filter(is_first).map(|(_, cause)| cause)
     }
 }
 
-impl fmt::Display for Run {
+impl fmt::Display for Reasons {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for (n, cause) in self.causes().enumerate() {
             write!(f, "{}{cause}", if n == 0 { "" } else { ", " })?;
         }
         f.write_str(if self.is_cut { ", and more" } else { "" })
-    }
-}
-
-/// The causes of every key that is queued, or will be.
-#[derive(Default)]
-pub(crate) struct Causes {
-    keys: Mutex<HashMap<Key, Entry>>,
-    runs: AtomicU64,
-}
-
-#[derive(Default)]
-struct Entry {
-    reasons: SmallVec<[Reason; 1]>,
-    is_cut: bool,
-    /// The earliest delayed add, which is the one that the queue keeps. Few keys have one.
-    delayed: Option<Box<(Instant, Cause)>>,
-}
-
-impl Causes {
-    pub(crate) fn note(&self, key: &Key, reason: Reason) {
-        (self.keys.lock().entry(key.clone()).or_default()).push(reason);
-    }
-
-    pub(crate) fn note_later(&self, key: &Key, due: Instant, cause: Cause) {
-        let mut keys = self.keys.lock();
-        let delayed = &mut keys.entry(key.clone()).or_default().delayed;
-        if delayed.as_ref().is_none_or(|other| due < other.0) {
-            *delayed = Some(Box::new((due, cause)));
-        }
-    }
-
-    /// Takes a key's causes for a reconcile that begins now. A timer or retry that is not yet due
-    /// stays noted, unless `drops_delay`.
-    pub(crate) fn take(&self, key: &Key, drops_delay: bool) -> Run {
-        let mut keys = self.keys.lock();
-        let mut entry = keys.remove(key).unwrap_or_default();
-        match entry.delayed.take() {
-            Some(delayed) if delayed.0 <= Instant::now() => entry.push((delayed.1, None)),
-            Some(delayed) if !drops_delay => {
-                keys.entry(key.clone()).or_default().delayed = Some(delayed);
-            }
-            _ => {}
-        }
-        if keys.capacity() > 1024.max(16 * keys.len()) {
-            keys.shrink_to_fit();
-        }
-        Run {
-            id: self.runs.fetch_add(1, Ordering::Relaxed),
-            reasons: entry.reasons,
-            is_cut: entry.is_cut,
-            generation: 0,
-            subject: None,
-        }
-    }
-}
-
-impl Entry {
-    fn push(&mut self, reason: Reason) {
-        match self.reasons.len() {
-            _ if self.reasons.contains(&reason) => {}
-            MAX_CAUSES => self.is_cut = true,
-            _ => self.reasons.push(reason),
-        }
     }
 }

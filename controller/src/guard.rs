@@ -1,20 +1,22 @@
 //! The `Transport` under a context's client. It sends through the client of the context's permit, obeys
-//! the manager's pause, and tells the journal and the loop detector of each write.
+//! the manager's pause, and tells the journal, the scheduler and the loop detector of each write.
 
 use std::sync::Arc;
 
 use bytes::Bytes;
 use http::header::RETRY_AFTER;
-use http::{Request, Response, StatusCode};
+use http::{Method, Request, Response, StatusCode};
 use kinformer::client::{self, Body, ResponseFuture, SignIn, Transport};
-use kinformer::watch::Key;
+use kinformer::watch::{Header, Resource};
 use kinformer::writes::{self, Attempt, Outcome};
 use kinformer::{Client, Object};
 use kinformer_group::Permit;
 use serde::de::IgnoredAny;
 
 use crate::Written;
-use crate::cause::Run;
+use crate::harness::Report;
+use crate::run::Run;
+use crate::scheduler::Echo;
 use crate::user::User;
 
 const PAUSED: &str = "not sent: the server is busy, and has asked for a pause";
@@ -22,8 +24,7 @@ const PAUSED: &str = "not sent: the server is busy, and has asked for a pause";
 /// Sends requests for one reconcile or task. Its fields are those of the `Context`.
 pub(crate) struct Guard {
     pub(crate) user: Arc<User>,
-    pub(crate) owner: Key,
-    pub(crate) run: Option<Arc<Run>>,
+    pub(crate) run: Arc<Run>,
     pub(crate) permit: Permit,
 }
 
@@ -37,6 +38,7 @@ impl Transport for Guard {
         Box::pin(async move {
             let resource = writes::resource_of(&request);
             if let Some(left) = shared.pause.remaining(resource.as_ref()) {
+                self.join_line(resource.as_ref());
                 let mut busy = Response::new(Body::from(Bytes::from(PAUSED)));
                 *busy.status_mut() = StatusCode::TOO_MANY_REQUESTS;
                 let seconds = left.as_secs() + u64::from(left.subsec_nanos() > 0);
@@ -52,6 +54,7 @@ impl Transport for Guard {
             };
             if let (Err(error), false) = (&answer, is_eviction) {
                 shared.pause.observe(resource.as_ref(), error);
+                self.join_line(resource.as_ref());
             }
             Ok(answer?)
         })
@@ -65,31 +68,59 @@ impl Guard {
         request: Request<Bytes>,
         attempt: &Attempt,
     ) -> Result<Response<Body>, client::Error> {
-        let User {
-            shared,
-            loops,
-            journal,
-            ..
-        } = &*self.user;
-        if let Some(rig) = &shared.rig {
-            rig.writes.lock().push(Written::of(&request, attempt));
+        let (User { shared, loops, .. }, run) = (&*self.user, &*self.run);
+        if let Some(harness) = &shared.harness {
+            drop(harness.send(Report::Wrote(Written::of(&request, attempt))));
         }
-        let before = (loops.before(shared, &self.owner, self.run.as_deref(), attempt)).await;
-        (journal.iter()).for_each(|journal| journal.write_began(&self.owner, attempt));
+        let before = loops.before(shared, run, attempt).await;
+        if let (Some(scheduler), Some(_)) = (&self.user.scheduler, &self.user.journal) {
+            let (resource, namespace) = (attempt.resource(), attempt.namespace());
+            scheduler.with(|table| table.write_began(&run.key, resource, namespace));
+        }
+        let is_delete =
+            request.method() == Method::DELETE || attempt.subresource() == Some("eviction");
         let report = |outcome: Outcome<'_>| {
             self.record(attempt, outcome);
             if let (Some(before), Outcome::Applied(answer)) = (before, outcome) {
                 let written = Object::<IgnoredAny>::from_json(answer).ok();
-                loops.after(
-                    attempt,
-                    before,
-                    answer,
-                    written.as_ref().map(Object::header),
-                );
+                let written = written.as_ref().map(Object::header);
+                self.expect_echoes(&before.kind, attempt, written, is_delete);
+                loops.after(attempt, before, answer, written);
             }
         };
         // The fenced client sets this limit too. Knowing it shortens the wait for a cancelled write.
         writes::send(fenced, request, self.permit.takeover(), report).await
+    }
+
+    /// Tells the scheduler which events a write causes. `written` is the object in its answer, if any.
+    fn expect_echoes(
+        &self,
+        kind: &Arc<str>,
+        attempt: &Attempt,
+        written: Option<&Header>,
+        is_delete: bool,
+    ) {
+        let key = written.map(|header| header.key().clone());
+        let (Some(scheduler), Some(key)) = (&self.user.scheduler, key.or_else(|| attempt.key()))
+        else {
+            return;
+        };
+        let change = written.map(|header| Some(header.resource_version().clone()));
+        // A write to a terminating object may take its last finalizer off.
+        let deletion = (is_delete || written.is_some_and(Header::is_deleting)).then_some(None);
+        for version in change.into_iter().chain(deletion) {
+            let (kind, key) = (Arc::clone(kind), key.clone());
+            scheduler.with(|table| table.expect(&self.run.key, Echo { kind, key, version }));
+        }
+    }
+
+    /// Gives the run a place in the line of any pause, unless it has one.
+    fn join_line(&self, resource: Option<&Resource>) {
+        if self.run.resumes_at.get().is_none()
+            && let Some(time) = self.user.shared.pause.join_line(resource)
+        {
+            self.run.resumes_at.get_or_init(|| time);
+        }
     }
 
     fn record(&self, attempt: &Attempt, outcome: Outcome<'_>) {
@@ -98,7 +129,7 @@ impl Guard {
         };
         let caches = self.user.shared.informers.informers_after(attempt, outcome);
         if let Some(write) = caches.first().and_then(|_| attempt.describe(outcome)) {
-            (caches.iter()).for_each(|cache| journal.record(&self.owner, cache, write.clone()));
+            (caches.iter()).for_each(|cache| journal.record(&self.run.key, cache, write.clone()));
         }
     }
 }

@@ -4,13 +4,10 @@
 //! next reconcile, and its cached reads, wait until the caches show the write. All the rules for
 //! that are those of `ConsistencyStore`.
 
-use std::collections::HashMap;
-
 use kinformer::AnyInformer;
 use kinformer::store::{ConsistencyStore, ErrorKind, Monitor, Write};
 use kinformer::watch::{CacheState, Key, Resource};
-use kinformer::writes::Attempt;
-use parking_lot::{Mutex, RwLock};
+use parking_lot::RwLock;
 
 /// Records go by the owner's key, not its uid. An owner that is deleted and created again meets
 /// its predecessor's children and names, so it waits for its predecessor's writes too.
@@ -21,9 +18,6 @@ pub(crate) struct Journal {
     /// The writes for each cache, apart, so that a read waits for no other cache than its own. A
     /// write does not keep a cache running which nothing reads.
     accounts: RwLock<Vec<Account>>,
-    /// The owners that have sent a write since their last reconcile began, and to which resources
-    /// in which namespaces.
-    writers: Mutex<HashMap<Key, Vec<(Resource, String)>>>,
 }
 
 struct Account {
@@ -39,37 +33,6 @@ impl Journal {
         if let Err(error) = writes.wrote_at(owner, ANY_UID, cache.query().resource(), write) {
             tracing::error!(%owner, %error, "a write will not be waited for");
         }
-    }
-
-    pub(crate) fn has_written(&self, owner: &Key) -> bool {
-        self.writers.lock().contains_key(owner)
-    }
-
-    pub(crate) fn write_began(&self, owner: &Key, attempt: &Attempt) {
-        let mut writers = self.writers.lock();
-        let targets = writers.entry(owner.clone()).or_default();
-        if !(targets.iter()).any(|(r, n)| r == attempt.resource() && n == attempt.namespace()) {
-            targets.push((attempt.resource().clone(), attempt.namespace().into()));
-        }
-    }
-
-    /// Clears the owner's entry in `writers`, since the new reconcile sees all its earlier writes.
-    pub(crate) fn reconcile_began(&self, owner: &Key) {
-        let mut writers = self.writers.lock();
-        if writers.remove(owner).is_some() && writers.is_empty() {
-            writers.shrink_to(64);
-        }
-    }
-
-    /// The owners that have not been reconciled since they wrote to `resource`, in one namespace
-    /// or in any.
-    pub(crate) fn writers_to(&self, resource: &Resource, namespace: Option<&str>) -> Vec<Key> {
-        let is_there = |(r, n): &(Resource, String)| {
-            namespace.is_none_or(|namespace| n == namespace) && r.is_same(resource)
-        };
-        let writers = self.writers.lock();
-        let concerned = writers.iter().filter(|(_, all)| all.iter().any(is_there));
-        concerned.map(|(owner, _)| owner.clone()).collect()
     }
 
     /// The resource and the writes of a cache that is on its way to showing a write for `owner`.

@@ -67,15 +67,15 @@ impl Scheme {
         name: &str,
         narrow: Narrow,
     ) -> Result<(), Error> {
-        if narrow(Query::new(api_version, name)).is_metadata_only() {
-            check_fits_metadata::<T>()?;
-        }
         let kind = Kind {
             api_version: api_version.into(),
             name: name.into(),
             narrow,
             is_registered: true,
         };
+        if kind.is_metadata_only() {
+            check_fits_metadata::<T>()?;
+        }
         if self.kinds.insert(TypeId::of::<T>(), kind.into()).is_some() {
             let message = format!(
                 "{} is registered twice; give each kind a type of its own, or see Controller::kind",
@@ -267,6 +267,10 @@ fn check_fits_metadata<T: Cacheable>() -> Result<(), Error> {
 }
 
 impl Kind {
+    pub(crate) fn is_metadata_only(&self) -> bool {
+        (self.narrow)(Query::new(&self.api_version, &self.name)).is_metadata_only()
+    }
+
     pub(crate) fn reference(&self, object: &Header) -> Reference {
         Reference::new(&self.api_version, &self.name, object)
     }

@@ -13,8 +13,8 @@ use parking_lot::Mutex;
 use tokio::sync::{mpsc, watch};
 
 use crate::caches::Namespaces;
+use crate::harness::Link;
 use crate::pause::Pause;
-use crate::rig::Rig;
 use crate::scheme::Scheme;
 use crate::{Error, ErrorKind, Indexes, Settings};
 
@@ -35,7 +35,7 @@ pub(crate) struct Shared {
     pub(crate) indexes: Indexes,
     pub(crate) settings: Settings,
     /// Only under a test's harness.
-    pub(crate) rig: Option<Arc<Rig>>,
+    pub(crate) harness: Option<Link>,
     /// For work that is not sharded: the elector's, or else one that is open on every replica.
     pub(crate) fence: Fence,
     pub(crate) elector: Option<Elector>,
@@ -80,7 +80,7 @@ impl Shared {
             are_packed: false,
             indexes: Indexes::default(),
             settings: Settings::default(),
-            rig: None,
+            harness: None,
             fence: Fence::without_lease(),
             elector: None,
             member: None,

@@ -83,3 +83,12 @@ fn nothing_is_kept_of_an_object_whose_last_write_follows_its_deletion() {
     let growth = growth_per_object(controller);
     assert!(growth < TOLERANCE, "{growth} bytes");
 }
+
+#[test]
+fn nothing_is_kept_of_an_object_that_was_to_be_reconciled_tomorrow() {
+    let tomorrow = Next::After(Duration::from_hours(24));
+    let reconcile =
+        move |object, context| async move { write(object, context).await.map(|()| tomorrow) };
+    let growth = growth_per_object(Controller::new("writer", reconcile));
+    assert!(growth < TOLERANCE, "{growth} bytes");
+}

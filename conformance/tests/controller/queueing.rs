@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use kinformer::client::{DeleteOptions, Patch};
-use kinformer::queue::WorkQueueConfig;
 use kinformer::{Metadata, Object};
 use kinformer_controller::{BoxError, Context, Controller, Manager, Next};
 use parking_lot::Mutex;
@@ -165,8 +164,8 @@ pub(crate) async fn a_deleted_key_leaves_no_backoff_behind(stage: &Stage) {
             .push((map.header().uid().to_owned(), Instant::now()));
         async { Err("on purpose".into()) }
     };
-    let queue = WorkQueueConfig::default().backoff(FIRST, 1000 * SECOND);
-    let _running = run(stage, "fails", Controller::new("c", fail).queue(queue));
+    let controller = Controller::new("c", fail).backoff(FIRST, 1000 * SECOND);
+    let _running = run(stage, "fails", controller);
     until("it has failed five times", async || calls.lock().len() >= 5).await;
     maps.delete("map", &DeleteOptions::default()).await.unwrap();
     sleep(20 * FIRST).await;

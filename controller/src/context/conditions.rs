@@ -3,24 +3,37 @@
 //! The list is patched whole, on the condition that the object's version is unchanged. Server-side
 //! apply would drop other writers' conditions unless the CRD declares the list to be a map.
 
+use std::cmp::Ordering;
 use std::sync::LazyLock;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use kinformer::client::{self, Api, Patch};
-use kinformer::watch::{Cacheable, Header};
+use kinformer::store::ConsistencyStore;
+use kinformer::watch::{CacheState, Cacheable, Header, Packed};
 use kinformer::{FieldPath, Object};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::user::Snapshot;
+use crate::memory::{Histories, Known, Snapshot};
 use crate::{Context, Error, ErrorKind};
 
 /// The server's limit, in bytes.
 const MAX_MESSAGE: usize = 32 << 10;
 const MAX_ATTEMPTS: usize = 5;
+/// How long one watch of a kind is given to catch up with another. It is less than the time after which
+/// a `ConsistencyStore` asks the server.
+const TWIN_LAG: Duration = Duration::from_millis(200);
+
+static PATH: LazyLock<FieldPath> =
+    LazyLock::new(|| "status.conditions".parse().expect("a valid path"));
+
+/// The type of the second cache that a controller keeps of its own kind, if the first is not packed.
+/// Nothing can be read from a decoded object without knowing its type.
+pub(crate) type Conditions = Packed<WithStatus>;
 
 #[derive(Deserialize)]
-struct WithStatus {
+pub(crate) struct WithStatus {
     status: Option<Status>,
 }
 
@@ -30,9 +43,9 @@ struct Status {
 }
 
 impl WithStatus {
-    fn has_condition(&self, r#type: &str) -> bool {
+    fn conditions(&self) -> impl Iterator<Item = &Value> {
         let conditions = self.status.iter().flat_map(|status| &status.conditions);
-        conditions.flatten().any(|other| other["type"] == r#type)
+        conditions.flatten()
     }
 }
 
@@ -45,7 +58,9 @@ impl Context {
     /// differs, nothing is written.
     ///
     /// It needs `patch` on the `status` subresource, and `get`: it reads the object from the server
-    /// after a conflict, and once for each version if the cache is not packed.
+    /// after a conflict, or if no cache shows its conditions. Those of the reconciled object come from
+    /// the controller's cache if that is [packed](crate::Manager::packed). If not, the first call
+    /// starts a packed one beside it, unless only metadata is cached.
     ///
     /// Cancel safety: the write may still be applied. Where read-your-writes is on, later reads
     /// wait until its outcome is known.
@@ -58,58 +73,83 @@ impl Context {
         reason: &str,
         message: &str,
     ) -> Result<(), Error> {
-        static PATH: LazyLock<FieldPath> =
-            LazyLock::new(|| "status.conditions".parse().expect("a valid path"));
-
         let header = object.header();
-        let mut wanted = json!({
+        let wanted = json!({
             "type": r#type,
             "status": status.into().map_or("Unknown", |holds| if holds { "True" } else { "False" }),
             "reason": reason,
             "message": &message[..message.floor_char_boundary(MAX_MESSAGE)],
         });
-        if header.generation() > 0 {
-            wanted["observedGeneration"] = header.generation().into();
-        }
-        let api = (self.about::<T>(header))
-            .api_in::<T>(header.key().namespace())
-            .await?
-            .answering();
+        let context = self.about::<T>(header);
+        let api = (context.api_in::<T>(header.key().namespace()).await?).answering();
         let mistake = |cause: &str| {
             let message = format!("set the condition {type:?} of {}: {cause}", header.key());
             Error::new(ErrorKind::Config, message)
         };
-        let memory = &self.user.conditions;
-        let cached = || Some(Snapshot::new(header, PATH.get(object).ok()?));
-        let mut known = memory.recall(&self.owner, header).or_else(cached);
+        let cached = context.cached_conditions(object).await;
+        let found = self.user.resource::<T>(&context.kind::<T>()?).await?;
+        let histories = Histories::of(&self.user.shared, found.resource(), header.key());
+        let last = (self.run).remember(|memory| memory.snapshot(header.uid(), &histories));
+        let drops_generation = last.as_ref().is_some_and(|last| last.drops_generation);
+        let snapshot = |header: &Header, list: Vec<Value>| Snapshot {
+            object: Known::new(header, &histories),
+            list,
+            drops_generation,
+            run: self.run.id,
+        };
+        let remember = |state: Snapshot| self.run.remember(|memory| memory.put_snapshot(state));
+        let mut whole = wanted.clone();
+        if header.generation() > 0 {
+            whole["observedGeneration"] = header.generation().into();
+        }
+        let order = |last: &Snapshot| last.object.version.compare(header.resource_version());
+        let mut known = match last.as_ref().map(|last| (order(last), last.run)) {
+            Some((Some(Ordering::Equal), _)) => last,
+            // This reconcile's own write makes it newer than the object. An earlier reconcile's should
+            // show in the object, so it may have been lost, and only the server knows.
+            Some((Some(Ordering::Greater), run)) => {
+                last.filter(|_| run == self.run.id && histories.are_followed())
+            }
+            _ => cached.map(|list| snapshot(header, list)),
+        };
         let mut attempts = 1;
         loop {
             let mut state = match known.take() {
                 Some(state) => state,
                 None => {
-                    let state = read(&api, header).await?;
-                    memory.remember(&self.owner, &state);
+                    let live = read(&api, header).await?;
+                    let state = snapshot(live.header(), live.conditions().cloned().collect());
+                    remember(state.clone());
                     state
                 }
             };
-            if !merge(&mut state.list, &wanted) {
+            // A field that the server drops is no reason for a write. It is still sent with each, in
+            // case the schema has gained it.
+            if !merge(
+                &mut state.list,
+                if drops_generation { &wanted } else { &whole },
+            ) {
                 return Ok(());
             }
+            merge(&mut state.list, &whole);
             let patch = Patch::merge(&json!({
-                "metadata": {"resourceVersion": state.version.as_str()},
+                "metadata": {"resourceVersion": state.object.version.as_str()},
                 "status": {"conditions": state.list},
             }));
             match api.patch_status(header.key().name(), &patch).await {
-                Ok(answer) if !answer.has_condition(r#type) => {
-                    return Err(mistake(
-                        "the server did not keep it; add status.conditions to the CRD's schema",
-                    ));
-                }
                 Ok(answer) => {
-                    // Remember what was sent, and not the answer. If the CRD's schema prunes a
-                    // field, the answer would never match, and every reconcile would write again.
-                    state.version = answer.header().resource_version().clone();
-                    memory.remember(&self.owner, &state);
+                    let stored = answer.conditions().find(|other| other["type"] == r#type);
+                    let stored = stored.ok_or_else(|| {
+                        mistake(
+                            "the server did not keep it; add status.conditions to the CRD's schema",
+                        )
+                    })?;
+                    // Remember what was sent, and not the answer. If the server changes a field, the
+                    // answer would never match, and every reconcile would write again.
+                    remember(Snapshot {
+                        drops_generation: stored["observedGeneration"].is_null(),
+                        ..snapshot(answer.header(), state.list)
+                    });
                     return Ok(());
                 }
                 Err(e) if e.kind() == client::ErrorKind::Conflict && attempts < MAX_ATTEMPTS => {}
@@ -125,16 +165,40 @@ impl Context {
             attempts += 1;
         }
     }
+
+    /// The object's conditions at its own version, if a cache has them.
+    async fn cached_conditions<T: Cacheable>(&self, object: &Object<T>) -> Option<Vec<Value>> {
+        if let Ok(list) = PATH.get(object) {
+            return Some(list.unwrap_or_default());
+        }
+        let (header, key) = (object.header(), object.key());
+        let kind = (self.run.kind_of(header)).filter(|kind| !kind.is_metadata_only())?;
+        let twin = self.user.cache::<Conditions>(kind).await.ok()?;
+        let patience = self.user.shared.sync_timeout;
+        twin.trusted(key.namespace(), patience).await.ok()?;
+
+        let (resource, store) = (twin.query().resource(), twin.informer.store());
+        let find = || store.get(key).filter(|found| found.header() == header);
+        if find().is_none() {
+            let arrival = ConsistencyStore::new();
+            arrival.track(resource, store);
+            arrival.wrote_at(key, "", resource, header).ok()?;
+            drop(arrival.wait_ready(key, TWIN_LAG).await);
+        }
+        // Without a watch, it may show another history, in which the version meant another state.
+        let status = (twin.monitor()).status_of(key.namespace().unwrap_or_default())?;
+        let found = find().filter(|_| status.state == CacheState::Live)?;
+        Some(PATH.get(&found).ok()?.unwrap_or_default())
+    }
 }
 
-async fn read(api: &Api<WithStatus>, header: &Header) -> Result<Snapshot, Error> {
+async fn read(api: &Api<WithStatus>, header: &Header) -> Result<Object<WithStatus>, Error> {
     let live = (api.get(header.key().name()).await).map_err(Error::request)?;
     if live.header().uid() != header.uid() {
         let message = format!("{} has been deleted and created again", header.key());
         return Err(Error::new(ErrorKind::Stale, message));
     }
-    let list = live.status.as_ref().and_then(|s| s.conditions.clone());
-    Ok(Snapshot::new(live.header(), list))
+    Ok(live)
 }
 
 /// Returns whether `list` has changed.

@@ -20,9 +20,10 @@ use kinformer::{Client, Object, Recorder, Reference};
 use kinformer_group::Permit;
 use serde_json::Value;
 
+pub(crate) use self::conditions::Conditions;
 use crate::caches::Cache;
-use crate::cause::Run;
 use crate::guard::Guard;
+use crate::run::Run;
 use crate::scheme::Kind;
 use crate::user::User;
 use crate::{Cause, Error, ErrorKind};
@@ -38,10 +39,7 @@ use crate::{Cause, Error, ErrorKind};
 pub struct Context {
     pub(crate) user: Arc<User>,
     pub(crate) bindings: Bindings,
-    /// The key that is being reconciled, or a task's name. Writes are recorded under it.
-    pub(crate) owner: Key,
-    /// `None` in a task.
-    pub(crate) run: Option<Arc<Run>>,
+    pub(crate) run: Arc<Run>,
     /// Its right to write: for the reconciled object, or in a task the leader's.
     pub(crate) permit: Permit,
     /// Whether it is a `replica_task`'s, whose twin runs on each of the other replicas.
@@ -75,19 +73,16 @@ impl Context {
     /// The context in which to name or write an object. The reconciled object keeps its own kind,
     /// even where `with_kind` has made its type stand for another.
     fn about<T: 'static>(&self, object: &Header) -> Self {
-        match self.run.as_ref().and_then(|run| run.subject.as_ref()) {
-            Some((own, kind)) if own.uid() == object.uid() && !own.uid().is_empty() => {
-                self.binding::<T>(Arc::clone(kind))
-            }
-            _ => self.clone(),
+        match self.run.kind_of(object) {
+            Some(kind) => self.binding::<T>(Arc::clone(kind)),
+            None => self.clone(),
         }
     }
 
     /// Why this reconcile runs: the first eight reasons since the last one began. Its tracing span
-    /// has them as `cause`. There are none in a task, or if a change came just as the last
-    /// reconcile began, and was counted among that one's causes.
+    /// has them as `cause`. There are none in a task.
     pub fn causes(&self) -> impl Iterator<Item = &Cause> {
-        self.run.iter().flat_map(|run| run.causes())
+        self.run.reasons.causes()
     }
 
     /// Reads one object from the cache, by `&Key`, `("namespace", "name")` or `"namespace/name"`.
@@ -191,7 +186,7 @@ impl Context {
     /// [may still be applied](Api#cancel-safety).
     #[doc(alias = "APIReader")]
     pub async fn api<T: 'static>(&self) -> Result<Api<T>, Error> {
-        self.api_in(self.owner.namespace()).await
+        self.api_in(self.run.key.namespace()).await
     }
 
     /// The client behind [`api`](Self::api), for any other request, such as an eviction.
@@ -202,8 +197,7 @@ impl Context {
     pub fn client(&self) -> Client {
         self.user.shared.client.wrapped(Guard {
             user: Arc::clone(&self.user),
-            owner: self.owner.clone(),
-            run: self.run.clone(),
+            run: Arc::clone(&self.run),
             permit: self.permit.clone(),
         })
     }
@@ -304,8 +298,8 @@ impl Context {
             .as_ref()
             .and_then(|j| j.account(&cache.any))
         {
-            let stale = |lag| Error::new(ErrorKind::Stale, format!("for {}, {lag}", self.owner));
-            (writes.wait_ready(&self.owner, patience).await).map_err(stale)?;
+            let stale = |lag| Error::new(ErrorKind::Stale, format!("for {}, {lag}", self.run.key));
+            (writes.wait_ready(&self.run.key, patience).await).map_err(stale)?;
             // The cache may have been contradicted during that wait.
             cache.trusted(namespace, patience).await?;
         }
@@ -327,7 +321,7 @@ impl Context {
 impl fmt::Debug for Context {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Context")
-            .field("owner", &self.owner)
+            .field("owner", &self.run.key)
             .finish_non_exhaustive()
     }
 }

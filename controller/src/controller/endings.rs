@@ -3,23 +3,88 @@
 
 use kinformer::Object;
 use kinformer::client::{self, ErrorKind, Patch};
-use kinformer::watch::{Cacheable, Header};
+use kinformer::watch::{Cacheable, Header, Key};
 use serde::de::IgnoredAny;
 use serde_json::json;
 
-use super::finalizers::{Exit, Loss, Note};
-use super::inbox::Errand;
+use super::finalizers::{Loss, Note};
 use super::running::{Running, Turn};
 use crate::error::is_terminal;
-use crate::{BoxError, Context, Next};
+use crate::scheduler::{Departure, Errand};
+use crate::{BoxError, Context, Error, Next};
 
 const MAX_ATTEMPTS: usize = 5;
 
 impl<T: Cacheable> Running<T> {
+    /// Calls whichever of the user's functions the object needs.
+    pub(super) async fn call(
+        &self,
+        object: Result<Option<Object<T>>, Error>,
+        context: Context,
+    ) -> Result<Turn, BoxError> {
+        let has_errands =
+            self.controller.on_deleted.is_some() || !self.controller.finalizers.is_empty();
+        if has_errands {
+            Box::pin(self.run_errands(&context)).await?;
+        }
+        // The permit may be for a deleted object's slot. Another object under the same key has
+        // another uid, and may need a turn in another slot.
+        let is_covered = |header: &Header| context.permit.covers(header);
+        let is_ours = match &object {
+            Ok(object) => object
+                .as_ref()
+                .is_none_or(|object| is_covered(object.header())),
+            Err(_) => self
+                .cache
+                .any
+                .header(&context.run.key)
+                .as_ref()
+                .is_none_or(is_covered),
+        };
+        if !is_ours || has_errands && self.first_departure(&context.run.key).is_some() {
+            return Ok(Turn::PutOff);
+        }
+        let store = self.cache.informer.store();
+        if let Some(bad) = (object
+            .is_err()
+            .then(|| store.get_undecodable(&context.run.key)))
+        .flatten()
+        {
+            let (header, last_good) = (bad.header(), store.get(&context.run.key));
+            let mut note = bad.error().to_string();
+            match last_good {
+                _ if !self.finalizers.need_turn(header) => {}
+                Some(last_good) => {
+                    let minded = self.mind_finalizers(&last_good, header, &context);
+                    if let Some(turn @ Turn::Ran(_)) = Box::pin(minded).await? {
+                        return Ok(turn);
+                    }
+                }
+                None => note += "; its finalizer's cleanup cannot run until that is mended",
+            }
+            // Report it as an Event, since the object's author may not see our log.
+            context.emit::<T>(header, |events, object| {
+                events.warning(object, "Undecodable", note)
+            });
+        }
+        let Some(object) = object? else {
+            return Ok(Turn::Ran(Ok(Next::Done)));
+        };
+        if !self.controller.finalizers.is_empty()
+            && let Some(turn) =
+                Box::pin(self.mind_finalizers(&object, object.header(), &context)).await?
+        {
+            return Ok(turn);
+        }
+        (self.controller.reconcile)(object, context)
+            .await
+            .map(|next| Turn::Ran(Ok(next)))
+    }
+
     /// Cleans up after an object that is being deleted, or adds the finalizers that another lacks.
     /// `None` says that the reconcile function is to run. `header` is newer than `object` if the
     /// latest state does not fit `T`.
-    pub(super) async fn mind_finalizers(
+    async fn mind_finalizers(
         &self,
         object: &Object<T>,
         header: &Header,
@@ -27,7 +92,7 @@ impl<T: Cacheable> Running<T> {
     ) -> Result<Option<Turn>, BoxError> {
         if header.is_deleting() {
             self.finalize(object, header, context).await?;
-            return Ok(Some(Turn::Ended(Next::Done)));
+            return Ok(Some(Turn::Ran(Ok(Next::Done))));
         }
         let ours = &self.finalizers;
         if ours.missing(header).next().is_none() {
@@ -40,7 +105,7 @@ impl<T: Cacheable> Running<T> {
         }}));
         ours.note(header, |old| old.or(Some(Note::Requested)));
         let Some(answer) = self.patch(header, &patch, context).await? else {
-            return Ok(Some(Turn::Ended(Next::Done)));
+            return Ok(Some(Turn::Ran(Ok(Next::Done))));
         };
         match ours.missing(answer.header()).next() {
             Some(name) => Err(format!(
@@ -52,7 +117,7 @@ impl<T: Cacheable> Running<T> {
             None => {
                 // The event that added them may be merged with one that drops them.
                 ours.note(header, |unless_shown| unless_shown.and(Some(Note::Owed)));
-                Ok(self.user.journal.as_ref().map(|_| Turn::Prepared))
+                Ok(self.user.journal.as_ref().map(|_| Turn::PutOff))
             }
         }
     }
@@ -124,18 +189,21 @@ impl<T: Cacheable> Running<T> {
     }
 
     /// Runs the errands for the objects of the context's key that have left the cache.
-    pub(super) async fn run_errands(&self, context: &Context) -> Result<(), BoxError> {
-        while let Some((object, errand)) = self.inbox.first_deleted(&context.owner)
-            && context.permit.covers(object.header())
+    async fn run_errands(&self, context: &Context) -> Result<(), BoxError> {
+        let key = &context.run.key;
+        while let Some(Departure { header, errand }) = self.first_departure(key)
+            && context.permit.covers(&header)
         {
             // A watch reports an object that stops matching its selectors as deleted.
             let live = match self.cache.has_selectors() {
-                true => live::<T>(object.header(), context).await?,
+                true => live::<T>(&header, context).await?,
                 false => None,
             };
-            match (errand, live, &self.controller.on_deleted) {
-                (Errand::CallOnDeleted, None, Some(gone)) => {
-                    match gone(object, context.clone()).await {
+            match (&errand, live, &self.controller.on_deleted) {
+                (Errand::CallOnDeleted(last), None, Some(gone))
+                    if let Some(object) = last.downcast_ref::<Object<T>>() =>
+                {
+                    match gone(object.clone(), context.clone()).await {
                         // A terminal error must not block a new object of the same name.
                         Err(error) if is_terminal(&error) => {
                             tracing::error!(%error, "on_deleted failed, and is not retried");
@@ -143,17 +211,21 @@ impl<T: Cacheable> Running<T> {
                         outcome => outcome?,
                     }
                 }
-                (Errand::Explain(Exit::Untimely), None, _) => {
-                    self.finalizers.warn(object.header(), Loss::Skipped);
+                (Errand::Explain { is_untimely: true }, None, _) => {
+                    self.finalizers.warn(&header, Loss::Skipped);
                 }
-                (Errand::Explain(_), Some(live), _) if !self.is_back(&live) => {
+                (Errand::Explain { .. }, Some(live), _) if !self.is_back(&live) => {
                     self.finalizers.warn(&live, Loss::Stranded("selector"));
                 }
                 _ => {}
             }
-            self.inbox.pop_deleted(&context.owner);
+            self.scheduler.with(|table| table.pop_departure(key));
         }
         Ok(())
+    }
+
+    pub(super) fn first_departure(&self, key: &Key) -> Option<Departure> {
+        self.scheduler.with(|table| table.first_departure(key))
     }
 
     /// Whether an object that has left the cache is in it again, or is about to be.

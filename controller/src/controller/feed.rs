@@ -1,4 +1,4 @@
-//! A *feed* is a task that turns one cache's events into keys in the work queue. It does the job of
+//! A *feed* is a task that turns one cache's events into keys for the scheduler. It does the job of
 //! controller-runtime's source, predicates and event handler. A controller has one for each watch.
 
 use std::any::{Any, TypeId};
@@ -15,9 +15,10 @@ use kinformer::{Event, Object};
 use tokio::sync::Mutex;
 
 use super::finalizers::{Exit, Finalizers, Loss};
-use super::inbox::{Errand, Inbox};
+use super::sharing::Missed;
 use crate::caches::{Cache, not_synced};
-use crate::cause::Revision;
+use crate::cause::{Reason, Revision};
+use crate::scheduler::{Departure, Errand, Scheduler};
 use crate::user::User;
 use crate::{Cause, Error, ErrorKind};
 
@@ -27,7 +28,7 @@ pub(super) type Filters = Vec<(TypeId, &'static str, Arc<dyn Any + Send + Sync>)
 
 /// Fills a queue until its informer stops, and keeps that alive. It subscribes when first polled, so
 /// nothing piles up on a standby.
-pub(super) type Feed = BoxFuture<'static, Error>;
+pub(crate) type Feed = BoxFuture<'static, Error>;
 
 /// The controller's options that decide which events queue a key.
 pub(super) struct Rules {
@@ -42,7 +43,8 @@ pub(super) struct Wiring<T> {
     pub(super) user: Arc<User>,
     pub(super) api: Arc<ApiResource>,
     pub(super) primary: Store<T>,
-    pub(super) inbox: Arc<Inbox<T>>,
+    pub(super) scheduler: Arc<Scheduler>,
+    pub(super) missed: Arc<Missed>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -97,11 +99,11 @@ impl<T: Cacheable> Wiring<T> {
 
     /// Queues the keys of a stream. One that ends does not end the controller.
     pub(super) fn trigger(&self, keys: &Arc<Mutex<BoxStream<'static, Key>>>) -> Feed {
-        let (inbox, keys) = (Arc::clone(&self.inbox), Arc::clone(keys));
+        let (scheduler, keys) = (Arc::clone(&self.scheduler), Arc::clone(keys));
         Box::pin(async move {
             let mut keys = keys.lock().await;
             while let Some(key) = keys.next().await {
-                inbox.add(key, (Cause::Trigger, None));
+                scheduler.add(key, Cause::Trigger);
                 // A stream that is always ready must not keep the workers off this thread.
                 tokio::task::coop::consume_budget().await;
             }
@@ -139,15 +141,24 @@ impl<T: Cacheable> Wiring<T> {
                 }
                 _ => matches!(event, Event::Resynced(_)),
             };
+            let is_deletion = match &event {
+                Event::Updated { old, new, .. } => {
+                    new.header().is_deleting() && !old.header().is_deleting()
+                }
+                other => matches!(other, Event::Deleted { .. } | Event::UndecodableGone(_)),
+            };
             let add = |key: Key, changed: &Header| match is_resync {
-                true => self.inbox.resync(key),
+                true => self.scheduler.resync(key),
                 false => {
-                    let (kind, revision) = (Arc::clone(&kind), Some(Revision::of(changed)));
-                    let cause = Cause::Changed {
-                        kind,
-                        key: changed.key().clone(),
+                    let reason = Reason {
+                        cause: Cause::Changed {
+                            kind: Arc::clone(&kind),
+                            key: changed.key().clone(),
+                        },
+                        revision: Some(Revision::of(changed)),
+                        is_deletion,
                     };
-                    self.inbox.add(key, (cause, revision));
+                    self.scheduler.add(key, reason);
                 }
             };
             match (&event, role) {
@@ -159,9 +170,11 @@ impl<T: Cacheable> Wiring<T> {
                 // Events were merged, so an object may have come and gone unreported. Any owner may
                 // have read it meanwhile.
                 (Event::Merged, Role::Dependency) => self.queue_all(),
+                (Event::UndecodableGone(state), Role::Primary(_)) => {
+                    self.forget(cache, state.header().key());
+                }
                 (Event::UndecodableGone(state), _) if cache.has_released(state.header().key()) => {}
-                // It left the scope, and was not deleted. Queue it so that a worker drops its
-                // state.
+                // It left the scope, and was not deleted.
                 (Event::Released(object), Role::Primary(_)) => {
                     let finalizers = &self.rules.finalizers;
                     // One that has only left our shard is another replica's to clean up.
@@ -171,7 +184,7 @@ impl<T: Cacheable> Wiring<T> {
                     {
                         finalizers.warn(object.header(), Loss::Stranded("namespaces"));
                     }
-                    self.inbox.resync(object.key().clone())
+                    self.forget(cache, object.key());
                 }
                 (Event::Released(_), Role::Dependency) => {}
                 (Event::Undecodable(state), _)
@@ -239,36 +252,41 @@ impl<T: Cacheable> Wiring<T> {
         }
         let exit = rules.finalizers.left(header);
         let exit = exit.filter(|exit| *exit == Exit::Untimely || cache.has_selectors());
-        let call = (passes && rules.has_on_deleted).then_some(Errand::CallOnDeleted);
-        if let Some(last) = (object as &dyn Any).downcast_ref::<Object<T>>() {
-            let errands = exit.map(Errand::Explain).into_iter().chain(call);
-            errands.for_each(|errand| self.inbox.push_deleted(last, errand));
+        let explain = exit.map(|exit| Errand::Explain {
+            is_untimely: exit == Exit::Untimely,
+        });
+        let call = (passes && rules.has_on_deleted)
+            .then(|| Errand::CallOnDeleted(Arc::new(Object::undecoded(object))));
+        for errand in explain.into_iter().chain(call) {
+            let header = header.clone();
+            (self.scheduler).with(|table| table.push_departure(Departure { header, errand }));
         }
-        if call.is_none() {
-            self.user.forget(header.key());
-        }
-        let is_queued = passes || exit.is_some();
-        // A key's next reconcile clears its entry in the journal, and this key gets none.
-        if let Some(journal) = self.user.journal.as_ref().filter(|_| !is_queued) {
-            journal.reconcile_began(header.key());
-        }
-        is_queued
+        self.forget(cache, header.key());
+        passes || exit.is_some()
+    }
+
+    /// Drops what is kept for a key that has left the controller's own cache, unless it is back.
+    fn forget<U>(&self, cache: &Cache<U>, key: &Key) {
+        let is_back = || cache.any.header(key).is_some();
+        (self.scheduler).with(|table| table.forget_unless(key, is_back));
     }
 
     /// After a relist, queues the owners that have written to `resource`. A child that was created
     /// and deleted during the gap leaves no event, and its owner may be waiting for one. Without a
     /// journal, every owner is queued.
     fn queue_writers(&self, resource: &Resource, namespace: Option<&str>) {
-        let Some(journal) = &self.user.journal else {
+        if self.user.journal.is_none() {
             return self.queue_all();
-        };
-        (journal.writers_to(resource, namespace).into_iter())
-            .for_each(|key| self.inbox.resync(key));
+        }
+        let writers = (self.scheduler).with(|table| table.writers_to(resource, namespace));
+        writers
+            .into_iter()
+            .for_each(|key| self.scheduler.resync(key));
     }
 
     /// Queues every owner, behind all other work.
     pub(super) fn queue_all(&self) {
-        (self.primary.list().iter()).for_each(|owner| self.inbox.resync(owner.key().clone()));
+        (self.primary.list().iter()).for_each(|owner| self.scheduler.resync(owner.key().clone()));
     }
 }
 
@@ -278,7 +296,8 @@ impl<T> Clone for Wiring<T> {
             user: Arc::clone(&self.user),
             api: Arc::clone(&self.api),
             primary: self.primary.clone(),
-            inbox: Arc::clone(&self.inbox),
+            scheduler: Arc::clone(&self.scheduler),
+            missed: Arc::clone(&self.missed),
             rules: Arc::clone(&self.rules),
         }
     }

@@ -8,7 +8,6 @@ use std::fmt;
 use std::future::pending;
 use std::pin::pin;
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::try_join_all;
@@ -18,10 +17,10 @@ use tokio::sync::oneshot;
 use super::Controller;
 use super::feed::{Feed, Role, Rules, Subject, Wiring};
 use super::finalizers::Finalizers;
-use super::inbox::Inbox;
 use super::ready::Ready;
 use super::running::Running;
 use crate::journal::Journal;
+use crate::scheduler::Scheduler;
 use crate::scheme::Kind;
 use crate::shared::{Claim, Shared};
 use crate::user::User;
@@ -205,7 +204,9 @@ impl<T: Cacheable> Controller<T> {
                 mistake
             }
             _ if self.workers == 0 => "needs at least one worker".to_owned(),
-            _ if self.max_waiting == 0 => "needs room for at least one waiting object".to_owned(),
+            _ if self.policy.max_waiting == 0 => {
+                "needs room for at least one waiting object".to_owned()
+            }
             _ => {
                 let dependencies = self.dependencies.iter().map(|dependency| {
                     let is_optional = self
@@ -241,14 +242,15 @@ impl<T: Cacheable> Controller<T> {
         }
         let dependencies = kinds.dependencies.iter().map(|(kind, _)| kind);
         let (own, portions) = self.portions(&shared, &kinds.primary, dependencies);
-        let user = User::new(
-            &self.name,
-            shared,
-            self.read_your_writes.then(Journal::default),
+        let scheduler = Arc::new(Scheduler::new(self.policy));
+        let user = Arc::new(User {
+            scheduler: Some(Arc::clone(&scheduler)),
+            journal: self.read_your_writes.then(Journal::default),
             is_vital,
             optional,
             portions,
-        );
+            ..User::new(&self.name, shared)
+        });
         let cache = user.warm::<T>(&kinds.primary, own).await?;
         let api = user.resource::<T>(&kinds.primary).await?;
         if let Some(mistake) = self.mistake_in_sharded_kind(&user.shared, cache.query(), &api) {
@@ -268,11 +270,6 @@ impl<T: Cacheable> Controller<T> {
                 elector.serves_shard(shard);
             }
         }
-        let debounce = user
-            .shared
-            .rig
-            .as_ref()
-            .map_or(self.debounce, |_| Duration::ZERO);
         let wiring = Wiring {
             rules: Arc::new(Rules {
                 filters: self.filters.clone(),
@@ -282,7 +279,8 @@ impl<T: Cacheable> Controller<T> {
             api,
             user,
             primary: cache.informer.store().clone(),
-            inbox: Arc::new(Inbox::new(self.queue.clone(), debounce)),
+            scheduler,
+            missed: Arc::default(),
         };
 
         let (mut feeds, mut connecting) = (Vec::new(), Vec::new());

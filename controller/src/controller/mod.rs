@@ -1,21 +1,17 @@
 //! `Controller`, the builder with which an author describes a controller.
 //!
 //! The modules below run it. `lifecycle` starts its caches, and `ready` spawns its tasks. Each
-//! `feed` turns a cache's events into keys in the `inbox`, and each `worker` takes keys from there.
+//! `feed` turns a cache's events into keys for the scheduler, and each `worker` takes keys from that.
 
 mod dependency;
 mod endings;
 mod feed;
 mod finalizers;
-mod inbox;
 pub(crate) mod lifecycle;
 mod ready;
 mod running;
 mod sharing;
 mod stats;
-mod steering;
-mod waiting;
-mod watchdog;
 mod worker;
 
 use std::any::{TypeId, type_name};
@@ -26,7 +22,6 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 use futures_util::stream::BoxStream;
 use futures_util::{FutureExt, Stream, StreamExt};
-use kinformer::queue::WorkQueueConfig;
 use kinformer::sharding::ShardSelector;
 use kinformer::store::Store;
 use kinformer::watch::{Cacheable, Key};
@@ -34,7 +29,10 @@ use kinformer::{Event, Informer, Object};
 use tokio::sync::Mutex;
 
 use self::dependency::{Dependency, Outsider};
+pub(crate) use self::feed::Feed;
 use self::feed::{Filter, Filters};
+pub(crate) use self::running::Turn;
+use crate::scheduler::Policy;
 use crate::scheme::KindName;
 use crate::shared::Shared;
 use crate::{BoxError, Context, Error, Indexes, Next};
@@ -82,12 +80,10 @@ pub struct Controller<T> {
     filters: Filters,
     workers: usize,
     shard: Option<ShardSelector>,
-    queue: WorkQueueConfig,
+    policy: Policy,
     resync: Duration,
     deadline: Option<Duration>,
-    debounce: Duration,
     read_your_writes: bool,
-    max_waiting: usize,
 }
 
 type Handler<T, R> =
@@ -122,12 +118,10 @@ impl<T: Cacheable> Controller<T> {
             filters: Vec::new(),
             workers: 1,
             shard: None,
-            queue: WorkQueueConfig::default(),
+            policy: Policy::default(),
             resync: Duration::from_hours(10),
             deadline: None,
-            debounce: Duration::ZERO,
             read_your_writes: true,
-            max_waiting: 1000,
         }
     }
 
@@ -308,7 +302,7 @@ impl<T: Cacheable> Controller<T> {
     /// Waits this long after a change or a trigger, so that a burst of them costs one reconcile.
     /// Later ones do not prolong the wait.
     pub fn debounce(mut self, delay: Duration) -> Self {
-        self.debounce = delay;
+        self.policy.debounce = delay;
         self
     }
 
@@ -340,10 +334,13 @@ impl<T: Cacheable> Controller<T> {
         self
     }
 
-    /// Replaces the backoff and the rate limit of retries.
+    /// Delays a key's first retry by `first`, and doubles that with each failure, up to `longest`. The
+    /// default is 5 ms to 1,000 s. Keys share no limit; for that, see
+    /// [`Client::with_rate_limit`](kinformer::Client::with_rate_limit).
     #[doc(alias = "RateLimiter")]
-    pub fn queue(mut self, config: WorkQueueConfig) -> Self {
-        self.queue = config;
+    pub fn backoff(mut self, first: Duration, longest: Duration) -> Self {
+        self.policy.first_backoff = first;
+        self.policy.longest_backoff = longest;
         self
     }
 
@@ -363,7 +360,7 @@ impl<T: Cacheable> Controller<T> {
     /// Sets how many objects may be waiting for the caches to show their writes: 1,000 by default.
     /// At that number no reconcile starts, so a server whose watches lag gets no more writes.
     pub fn max_waiting(mut self, objects: usize) -> Self {
-        self.max_waiting = objects;
+        self.policy.max_waiting = objects;
         self
     }
 

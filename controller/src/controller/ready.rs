@@ -1,24 +1,25 @@
 //! The main task of a controller whose caches have synced. It spawns the feeds and the workers,
-//! fails if one of them does, and drains them at a shutdown.
+//! keeps the scheduler's time, fails if a task does, and drains the workers at a shutdown.
 
 use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
+use std::time::Duration;
 
 use kinformer::watch::Cacheable;
 use parking_lot::Mutex;
-use tokio::sync::mpsc;
 use tokio::task::JoinSet;
-use tokio::time::{MissedTickBehavior, interval};
+use tokio::time::{Instant, MissedTickBehavior, interval};
 
 use super::Controller;
 use super::feed::Feed;
 use super::running::Running;
-use super::steering::Steering;
-use super::watchdog::ROUND;
-use crate::rig::Steered;
+use crate::harness::{Report, Unstaffed};
+use crate::scheduler::Table;
 use crate::shared::Collector;
 use crate::{Error, ErrorKind};
+
+/// How often slow reconciles are looked for, and spare memory is given back.
+const ROUND: Duration = Duration::from_secs(15);
 
 /// A controller whose caches have synced. Dropping it lets go of them, and ends its metrics.
 pub(crate) struct Ready<T> {
@@ -33,7 +34,7 @@ impl<T: Cacheable> Ready<T> {
         let observed = Arc::clone(&running);
         let metrics: Arc<Collector> = Arc::new(move |metrics| {
             let Controller { name, workers, .. } = &*observed.controller;
-            let (queue, waiting) = (observed.inbox.queue.stats(), observed.waiting.behind());
+            let (queue, waiting) = (observed.scheduler).with(|table| table.stats(Instant::now()));
             let loops = &observed.user.loops;
             (observed.stats.lock()).export(name, *workers, waiting, &queue, loops, metrics);
         });
@@ -48,53 +49,59 @@ impl<T: Cacheable> Ready<T> {
     /// Returns once `stop` has resolved and the reconciles in progress have ended.
     pub(crate) async fn run(mut self, stop: impl Future<Output = ()>) -> Result<(), Error> {
         let running = Arc::clone(&self.running);
-        if let Some(rig) = &running.user.shared.rig {
-            let (running, feeds) = (
-                Arc::clone(&running),
-                Mutex::new(std::mem::take(&mut self.feeds)),
-            );
-            let is_vital = running.user.is_vital;
-            let steering: Arc<dyn Steered> = Arc::new(Steering { running, feeds });
-            rig.add(&steering, is_vital);
-            stop.await;
-            return Ok(());
-        }
-        let (park, mut to_park) = mpsc::unbounded_channel();
-        let (mut feeds, mut helpers) = (JoinSet::from_iter(self.feeds.drain(..)), JoinSet::new());
-        let mut workers: JoinSet<Result<(), Error>> = (0..running.controller.workers)
-            .map(|worker| Arc::clone(&running).work(worker, park.clone()))
-            .collect();
+        let (name, scheduler) = (&running.controller.name, &running.scheduler);
+        let unstaffed = self.hand_to_harness();
+        let staff = unstaffed.as_ref().map_or(running.controller.workers, |_| 0);
+        let mut workers: JoinSet<_> = (0..staff).map(|_| Arc::clone(&running).work()).collect();
+        let (mut feeds, mut parked) = (JoinSet::from_iter(self.feeds.drain(..)), JoinSet::new());
         let (mut stop, mut rounds) = (pin!(stop), interval(ROUND));
         rounds.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             let ended = tokio::select! {
                 biased;
                 () = &mut stop => break,
-                Some(key) = to_park.recv() => {
-                    helpers.spawn(Arc::clone(&running).release_when_caught_up(key));
-                    continue;
-                }
                 // Reconciling from a frozen cache is worse than stopping.
                 Some(ended) = feeds.join_next() => ended.map(Err),
-                Some(ended) = helpers.join_next() => ended.map(Ok),
                 Some(ended) = workers.join_next() => ended,
                 _ = rounds.tick() => {
-                    running.watchdog.look(&running.controller.name);
+                    for (key, time) in scheduler.with(|table| table.tidy(Instant::now())) {
+                        let seconds = time.as_secs();
+                        tracing::warn!(controller = name, %key, seconds, "a reconcile has not returned; see Controller::deadline");
+                    }
+                    continue;
+                }
+                Some(ended) = parked.join_next() => ended.map(Ok),
+                keys = scheduler.keep_time() => {
+                    for (key, obstacle) in keys {
+                        parked.spawn(Arc::clone(&running).unpark_after(key, obstacle));
+                    }
                     continue;
                 }
             };
-            ended.map_err(|panic| {
-                let message = format!("controller {:?}: {panic}", running.controller.name);
-                Error::new(ErrorKind::Task, message)
-            })??;
+            let panicked =
+                |panic| Error::new(ErrorKind::Task, format!("controller {name:?}: {panic}"));
+            ended.map_err(panicked)??;
         }
-        running.is_draining.store(true, Ordering::Relaxed);
-        running.inbox.queue.shutdown();
-        running.waiting.close();
+        scheduler.with(Table::close);
         while workers.join_next().await.is_some() {}
         feeds.shutdown().await;
-        helpers.shutdown().await;
+        parked.shutdown().await;
         Ok(())
+    }
+
+    /// Under a test's harness, gives that the feeds and the workers' job, for as long as the result lives.
+    fn hand_to_harness(&mut self) -> Option<Arc<Unstaffed>> {
+        let running = &self.running;
+        let harness = running.user.shared.harness.as_ref()?;
+        let unstaffed = Arc::new(Unstaffed {
+            name: running.controller.name.clone(),
+            is_vital: running.user.is_vital,
+            scheduler: Arc::clone(&running.scheduler),
+            worker: Arc::clone(running) as _,
+            feeds: Mutex::new(std::mem::take(&mut self.feeds)),
+        });
+        drop(harness.send(Report::Running(Arc::downgrade(&unstaffed))));
+        Some(unstaffed)
     }
 }
 

@@ -3,25 +3,26 @@
 
 use std::any::TypeId;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use kinformer::store::{ConsistencyStore, Monitor};
 use kinformer::watch::{CacheStatus, Cacheable, Key, Resource};
 use parking_lot::Mutex;
+use tokio::time::Instant;
 
 use super::Controller;
 use super::feed::Wiring;
 use super::finalizers::Finalizers;
-use super::inbox::Inbox;
+use super::sharing::Missed;
 use super::stats::Stats;
-use super::waiting::Waiting;
-use super::watchdog::Watchdog;
-use crate::Next;
 use crate::caches::Cache;
 use crate::context::Bindings;
+use crate::harness::Worker;
+use crate::scheduler::{Job, Obstacle, Scheduler};
 use crate::scheme::Kind;
 use crate::user::User;
+use crate::{BoxError, Next};
 
 pub(super) struct Running<T> {
     pub(super) controller: Arc<Controller<T>>,
@@ -30,11 +31,9 @@ pub(super) struct Running<T> {
     pub(super) cache: Arc<Cache<T>>,
     /// One for the controller's own cache, and one for each that it requires and watches.
     gates: Vec<Gate>,
-    pub(super) inbox: Arc<Inbox<T>>,
+    pub(super) scheduler: Arc<Scheduler>,
     pub(super) finalizers: Arc<Finalizers>,
-    pub(super) waiting: Waiting,
-    pub(super) watchdog: Watchdog,
-    pub(super) is_draining: AtomicBool,
+    pub(super) missed: Arc<Missed>,
     pub(super) stats: Mutex<Stats>,
 }
 
@@ -51,13 +50,15 @@ impl Gate {
     }
 }
 
-/// How a *turn* ended, if without an error. A turn is all that a worker does with a key that it
-/// took.
-pub(super) enum Turn {
-    Ended(Next),
-    /// The key needs another turn at once, as when a finalizer was added and the reconcile function
-    /// is to run once the cache shows it.
-    Prepared,
+/// What came of a *turn*, which is all that a worker does with a key that it took.
+pub(crate) enum Turn {
+    /// What the reconcile function returned, or the cleanup or `on_deleted` in its place.
+    Ran(Result<Next, BoxError>),
+    /// The key is to have another turn, once the caches are ready for it. That is also so after a
+    /// finalizer was added, so that the reconcile function sees it.
+    PutOff,
+    /// Its object is gone, or is not this replica's.
+    Skipped,
 }
 
 impl<T: Cacheable> Running<T> {
@@ -73,16 +74,14 @@ impl<T: Cacheable> Running<T> {
             holds_if_refused: true,
         });
         Self {
-            waiting: Waiting::new(controller.max_waiting),
-            watchdog: Watchdog::new(controller.workers),
             controller,
             user: wiring.user,
             bindings: Arc::new([(TypeId::of::<T>(), kind)]),
             cache,
             gates,
-            inbox: wiring.inbox,
+            scheduler: wiring.scheduler,
             finalizers: Arc::clone(&wiring.rules.finalizers),
-            is_draining: AtomicBool::new(false),
+            missed: wiring.missed,
             stats: Mutex::new(Stats::new()),
         }
     }
@@ -92,16 +91,8 @@ impl<T: Cacheable> Running<T> {
         self.user.journal.as_ref()?.behind(key)
     }
 
-    /// Waits until every cache shows the writes that were made for `key`, or cannot.
-    pub(super) async fn catch_up(&self, key: &Key) {
-        while let Some((_, writes)) = self.behind(key) {
-            // If the cache is refused, the next read from it fails with that cause.
-            drop(writes.wait_ready(key, Duration::MAX).await);
-        }
-    }
-
     /// A cache that cannot be trusted for the key's namespace, and its status there.
-    pub(super) fn untrusted(&self, key: &Key) -> Option<(&Gate, CacheStatus)> {
+    fn untrusted(&self, key: &Key) -> Option<(&Gate, CacheStatus)> {
         self.gates.iter().find_map(|gate| {
             let status = gate
                 .monitor
@@ -110,27 +101,46 @@ impl<T: Cacheable> Running<T> {
         })
     }
 
-    /// Drops what is remembered for a key that is gone, or is another replica's.
-    pub(super) fn forget(&self, key: &Key) {
-        self.user.forget(key);
-        self.inbox.queue.forget(key);
-        (self.user.journal.iter()).for_each(|journal| journal.reconcile_began(key));
+    /// Why the key cannot run now, if it cannot. This counts the delay.
+    pub(super) fn obstacle(&self, key: &Key) -> Option<Obstacle> {
+        if let Some((resource, _)) = self.behind(key) {
+            self.stats.lock().skip(&resource);
+            return Some(Obstacle::OwnWrites);
+        }
+        let (_, status) = self.untrusted(key)?;
+        if status.state.is_stuck() {
+            let (controller, error) = (&self.controller.name, format!("its cache is {status}"));
+            tracing::error!(controller, %key, error, "reconcile failed, and waits for that");
+            self.stats.lock().errors += 1;
+        }
+        Some(Obstacle::Untrusted)
     }
 
-    /// The task of a parked key: waits for the caches, and then queues the key again.
-    pub(super) async fn release_when_caught_up(self: Arc<Self>, key: Key) {
-        self.catch_up(&key).await;
-        // The key no longer counts against the bound, even if its namespace never syncs.
-        self.waiting.caught_up(&key);
-        // A cache that has stopped ends the controller through its feed.
-        while let Some((gate, _)) = self.untrusted(&key) {
-            let namespace = key.namespace().unwrap_or_default();
-            (gate.monitor)
-                .wait_for_namespace(namespace, |status| gate.admits(status))
-                .await;
+    /// The task of a parked key.
+    pub(super) async fn unpark_after(self: Arc<Self>, key: Key, obstacle: Obstacle) {
+        match obstacle {
+            Obstacle::OwnWrites => {
+                while let Some((_, writes)) = self.behind(&key) {
+                    // If the cache is refused, the next read from it fails with that cause.
+                    drop(writes.wait_ready(&key, Duration::MAX).await);
+                }
+            }
+            // A cache that has stopped ends the controller through its feed.
+            Obstacle::Untrusted => {
+                let namespace = key.namespace().unwrap_or_default();
+                while let Some((gate, _)) = self.untrusted(&key) {
+                    let admits = |status: &CacheStatus| gate.admits(status);
+                    gate.monitor.wait_for_namespace(namespace, admits).await;
+                }
+            }
         }
-        if self.waiting.release(&key) {
-            self.inbox.queue.add(key);
-        }
+        let now = Instant::now();
+        self.scheduler.with(|table| table.unpark(&key, now));
+    }
+}
+
+impl<T: Cacheable> Worker for Running<T> {
+    fn take_turn<'a>(&'a self, job: Job<'a>) -> BoxFuture<'a, Turn> {
+        Box::pin(self.take_turn(job))
     }
 }

@@ -2,6 +2,7 @@
 //! replica gains a range.
 
 use std::any::TypeId;
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use kinformer::client::ApiResource;
@@ -9,18 +10,23 @@ use kinformer::sharding::ShardField;
 use kinformer::watch::{Cacheable, Key};
 use kinformer::{Event, Query};
 use kinformer_group::{Fence, Member, Turn};
+use parking_lot::Mutex;
 
 use super::Controller;
 use super::feed::{Feed, Wiring};
 use super::running::Running;
 use crate::Cause;
 use crate::caches::Portion;
+use crate::context::Conditions;
+use crate::run::Run;
 use crate::scheme::Kind;
 use crate::shared::Shared;
 use crate::user::Portions;
 
-/// How many keys of other replicas, with a change that was no resync, are remembered. If their
-/// range comes to us, they are queued ahead of its other keys.
+/// The latest keys that changed while they were not this replica's, newest first. A change during a
+/// hand-over is handled by neither replica, so if we gain such a key it is reconciled first.
+pub(super) type Missed = Mutex<VecDeque<Key>>;
+
 const MAX_MISSED: usize = 128;
 
 impl<T: Cacheable> Controller<T> {
@@ -81,9 +87,10 @@ impl<T: Cacheable> Controller<T> {
         primary: &Arc<Kind>,
         dependencies: impl Iterator<Item = &'a Arc<Kind>>,
     ) -> (Portion, Portions) {
+        let conditions = |portion| (TypeId::of::<Conditions>(), Arc::clone(primary), portion);
         if !self.is_sharded(shared) {
             let own = self.shard.clone().map_or(Portion::Whole, Portion::Shard);
-            return (own, Portions::new());
+            return (own.clone(), vec![conditions(own)]);
         }
         let portion_of = |id| match self.sharded_children.iter().any(|child| child.0 == id) {
             true => Portion::Children,
@@ -93,7 +100,8 @@ impl<T: Cacheable> Controller<T> {
             .map(|(d, kind)| (d.watched, Arc::clone(kind), portion_of(d.watched)));
         // The first match counts, so a controller that also watches its own kind reads all of it.
         let own = (TypeId::of::<T>(), Arc::clone(primary), Portion::Share);
-        (Portion::Share, watched.chain([own]).collect())
+        let portions = watched.chain([own, conditions(Portion::Share)]);
+        (Portion::Share, portions.collect())
     }
 }
 
@@ -112,25 +120,25 @@ impl<T: Cacheable> Wiring<T> {
                         .get(key)
                         .is_some_and(|o| opened.contains(o.header()))
                 };
-                let missed = std::mem::take(&mut *wiring.inbox.missed.lock());
+                let missed = std::mem::take(&mut *wiring.missed.lock());
                 let (gained, others): (Vec<_>, Vec<_>) = missed.into_iter().partition(is_gained);
-                wiring.inbox.missed.lock().extend(others);
+                wiring.missed.lock().extend(others);
                 for key in gained {
-                    wiring.inbox.add(key, (Cause::Resync, None));
+                    wiring.scheduler.add(key, Cause::Resync);
                 }
                 for object in wiring.primary.list() {
                     if opened.contains(object.header()) {
                         let event = Event::Added(object.clone());
                         let passes = filters.iter().all(|filter| filter(&event));
                         if passes || wiring.rules.finalizers.need_turn(object.header()) {
-                            wiring.inbox.resync(object.key().clone());
+                            wiring.scheduler.resync(object.key().clone());
                         }
                     }
                     tokio::task::coop::consume_budget().await;
                 }
                 for bad in wiring.primary.undecodable() {
                     if opened.contains(bad.header()) {
-                        wiring.inbox.resync(bad.header().key().clone());
+                        wiring.scheduler.resync(bad.header().key().clone());
                     }
                 }
             }
@@ -140,33 +148,27 @@ impl<T: Cacheable> Wiring<T> {
 
 impl<T: Cacheable> Running<T> {
     /// Asks the fence for the right to reconcile a key. The object's *slot*, its part of the hash
-    /// space, is not handed over while the `Turn` lives. If the slot is not ours, this forgets the
-    /// key.
+    /// space, is not handed over while the `Turn` lives. `None` if the slot is not ours, or the
+    /// object is gone.
     ///
     /// An object that was deleted and its successor have different uids, and so perhaps different
     /// slots. The deleted one comes first, as `on_deleted` does.
-    pub(super) fn enter(&self, fence: &Fence, key: &Key) -> Option<Turn> {
-        while let Some((deleted, _)) = self.inbox.first_deleted(key) {
-            match fence.enter(deleted.header()) {
+    pub(super) fn enter(&self, run: &Run) -> Option<Turn> {
+        let (key, fence) = (&run.key, self.controller.fence(&self.user.shared));
+        while run.has_departures
+            && let Some(deleted) = self.first_departure(key)
+        {
+            match fence.enter(&deleted.header) {
                 Some(turn) => return Some(turn),
-                None => self.inbox.pop_deleted(key),
+                None => self.scheduler.with(|table| table.pop_departure(key)),
             }
         }
-        let header = self.cache.any.header(key);
-        let turn = header.as_ref().and_then(|header| fence.enter(header));
-        if turn.is_none() {
-            let is_urgent = self
-                .inbox
-                .begin(key)
-                .causes()
-                .any(|cause| *cause != Cause::Resync);
-            if is_urgent && header.is_some() {
-                let mut missed = self.inbox.missed.lock();
-                missed.retain(|other| other != key);
-                missed.truncate(MAX_MISSED - 1);
-                missed.push_front(key.clone());
-            }
-            self.forget(key);
+        let turn = fence.enter(&self.cache.any.header(key)?);
+        if turn.is_none() && run.reasons.causes().any(|cause| *cause != Cause::Resync) {
+            let mut missed = self.missed.lock();
+            missed.retain(|other| other != key);
+            missed.truncate(MAX_MISSED - 1);
+            missed.push_front(key.clone());
         }
         turn
     }

@@ -9,6 +9,9 @@ use kinformer::Metrics;
 use kinformer::queue::{Histogram, WorkQueueStats};
 use kinformer::watch::Resource;
 
+use super::Turn;
+use crate::Next;
+use crate::error::is_terminal;
 use crate::loops::Loops;
 
 const BOUNDS: &[Duration] = &{
@@ -24,10 +27,10 @@ const BOUNDS: &[Duration] = &{
 };
 
 pub(super) struct Stats {
-    pub(super) successes: u64,
-    pub(super) requeues: u64,
+    successes: u64,
+    requeues: u64,
     pub(super) errors: u64,
-    pub(super) terminal_errors: u64,
+    terminal_errors: u64,
     pub(super) panics: u64,
     pub(super) time: Histogram,
     /// By group and plural.
@@ -44,6 +47,17 @@ impl Stats {
             panics: 0,
             time: Histogram::with_bounds(BOUNDS),
             skips: BTreeMap::new(),
+        }
+    }
+
+    pub(super) fn count(&mut self, turn: &Turn) {
+        match turn {
+            Turn::Ran(Ok(Next::After(_))) => self.requeues += 1,
+            Turn::Ran(Err(error)) => {
+                self.errors += 1;
+                self.terminal_errors += u64::from(is_terminal(error));
+            }
+            _ => self.successes += 1,
         }
     }
 

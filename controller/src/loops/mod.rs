@@ -9,19 +9,18 @@
 
 mod diagnosis;
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use bytes::Bytes;
 use kinformer::watch::{Header, Key, Resource};
-use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use self::diagnosis::{Finding, diagnose, read};
-use crate::cause::{Cause, Reason, Revision, Run};
+use crate::cause::{Cause, Reason, Revision};
 use crate::names;
+use crate::run::Run;
 use crate::shared::Shared;
 use kinformer::writes::Attempt;
 
@@ -39,19 +38,12 @@ const MAX_LOOKS: u8 = 3;
 #[derive(Default)]
 pub(crate) struct Loops {
     controller: String,
-    state: Mutex<State>,
     pub(crate) own_writes: AtomicU64,
     pub(crate) fights: AtomicU64,
 }
 
-#[derive(Default)]
-struct State {
-    owners: HashMap<Key, History>,
-    writes_until_sweep: usize,
-}
-
 /// What the recent reconciles of one owner have changed.
-struct History {
+pub(crate) struct Streaks {
     /// The last reconcile that changed anything, and the owner's generation in it.
     run: Option<(u64, i64)>,
     /// Whether nothing caused that reconcile but the echoes of earlier ones.
@@ -89,10 +81,9 @@ struct Target {
 pub(crate) struct Before<'a> {
     /// The manager's name.
     manager: &'a str,
-    owner: &'a Key,
     run: &'a Run,
     key: Key,
-    kind: Arc<str>,
+    pub(crate) kind: Arc<str>,
     cached: Option<Header>,
     /// Only if it was read from the server: its JSON, if it exists.
     live: Option<Option<Bytes>>,
@@ -110,32 +101,26 @@ impl Loops {
     pub(crate) async fn before<'a>(
         &self,
         shared: &'a Shared,
-        owner: &'a Key,
-        run: Option<&'a Run>,
+        run: &'a Run,
         attempt: &Attempt,
     ) -> Option<Before<'a>> {
-        let run = run?;
         shared.informers.informers_of(attempt.resource()).first()?;
         let kind = shared.scheme.kind_name(attempt.resource())?;
         let key = attempt.key().filter(|_| attempt.answers_with_object());
         // The empty key stands for writes that cannot be followed: deletes, most subresources, and
         // creates with a generated name.
         let key = key.unwrap_or_else(|| Key::new("", ""));
-        let is_due = (self.state.lock().owners.get_mut(owner))
-            .and_then(|history| {
-                history
-                    .targets
-                    .iter_mut()
-                    .find(|t| t.is(attempt.resource(), &key))
-            })
-            .is_some_and(|target| target.takes_a_look(run));
+        let is_due = run.remember(|memory| {
+            let mut targets = memory.streaks.iter_mut().flat_map(|all| &mut all.targets);
+            (targets.find(|target| target.is(attempt.resource(), &key)))
+                .is_some_and(|target| target.takes_a_look(run))
+        });
         let live = match is_due {
             true => read(shared, attempt.resource(), &key).await,
             false => None,
         };
         Some(Before {
             manager: &shared.name,
-            owner,
             run,
             cached: shared.cached_header(attempt.resource(), &key),
             key,
@@ -151,29 +136,41 @@ impl Loops {
         answer: &[u8],
         written: Option<&Header>,
     ) {
-        let Before {
-            manager,
-            owner,
-            run,
-            ..
-        } = before;
-        let mut state = self.state.lock();
-        let history = state.history(owner);
+        let (run, child) = (before.run, (Arc::clone(&before.kind), before.key.clone()));
+        let finding = run.remember(|memory| {
+            let streaks = memory.streaks.get_or_insert_with(Streaks::new);
+            self.follow(streaks, attempt, before, answer, written)
+        });
+        if let Some(finding) = finding {
+            self.report(&run.key, &format!("{} {}", child.0, child.1), &finding);
+        }
+    }
+
+    /// Counts a write. Returns the loop that it shows, if that is new.
+    fn follow(
+        &self,
+        streaks: &mut Streaks,
+        attempt: &Attempt,
+        before: Before<'_>,
+        answer: &[u8],
+        written: Option<&Header>,
+    ) -> Option<Finding> {
+        let Before { manager, run, .. } = before;
         let Some(written) = written.filter(|header| *header.key() == before.key) else {
             // Making or deleting objects is progress, as in scaling one pod at a time.
-            history
+            streaks
                 .targets
                 .iter_mut()
                 .for_each(|target| target.echoes = 0);
-            return;
+            return None;
         };
         let cached = before.cached.as_ref();
         if cached.is_some_and(|cached| cached.resource_version() == written.resource_version()) {
-            return;
+            return None;
         }
-        history.begin(run, owner);
-        let is_echo = history.is_echo;
-        let target = history.target(attempt.resource(), &before);
+        streaks.begin(run);
+        let is_echo = streaks.is_echo;
+        let target = streaks.target(attempt.resource(), &before);
         let is_first_write = target.run != run.id;
         if is_first_write {
             target.streak += u32::from(target.has_caused(run));
@@ -195,18 +192,13 @@ impl Loops {
         );
         let is_own = target.echoes >= THRESHOLD;
         let is_due = is_own || target.streak >= target.threshold;
-        let Some(last) = last.filter(|_| is_first_write && is_due && !target.is_reported) else {
-            return;
-        };
+        let last = last.filter(|_| is_first_write && is_due && !target.is_reported)?;
         let ours = [manager, &names::field_manager(manager, &self.controller)];
         let finding = diagnose(&last, before.live, answer, is_own, attempt, &ours);
         target.echoes = 0;
         target.raise_threshold();
         target.is_reported = finding.is_some();
-        drop(state);
-        if let Some(finding) = finding {
-            self.report(owner, &format!("{} {}", before.kind, before.key), &finding);
-        }
+        finding
     }
 
     fn report(&self, key: &Key, child: &str, finding: &Finding) {
@@ -230,28 +222,24 @@ impl Loops {
     }
 }
 
-impl State {
-    fn history(&mut self, owner: &Key) -> &mut History {
-        if self.writes_until_sweep == 0 {
-            self.owners
-                .retain(|_, history| history.touched.elapsed() < GAP);
-            self.writes_until_sweep = self.owners.len().max(64);
-            self.owners.shrink_to(2 * self.writes_until_sweep);
-        }
-        self.writes_until_sweep -= 1;
-        self.owners.entry(owner.clone()).or_insert_with(|| History {
+impl Streaks {
+    fn new() -> Self {
+        Self {
             run: None,
             is_echo: false,
             touched: Instant::now(),
             targets: Vec::new(),
-        })
+        }
     }
-}
 
-impl History {
+    pub(crate) fn have_ended(&self, now: Instant) -> bool {
+        now - self.touched >= GAP
+    }
+
     /// Looks at the causes of a reconcile, when it first changes something.
-    fn begin(&mut self, run: &Run, owner: &Key) {
-        let Some((last, generation)) = self.run.replace((run.id, run.generation)) else {
+    fn begin(&mut self, run: &Run) {
+        let present = run.subject.get().map_or(0, |(owner, _)| owner.generation());
+        let Some((last, generation)) = self.run.replace((run.id, present)) else {
             return;
         };
         if last == run.id {
@@ -259,20 +247,22 @@ impl History {
         }
         if std::mem::replace(&mut self.touched, Instant::now()).elapsed() >= GAP {
             self.targets.clear();
-        } else if generation != run.generation {
+        } else if generation != present {
             // The owner's spec has changed, so new writes are expected and the counts start again.
             // The exception is a controller that keeps changing that spec itself.
             (self.targets).retain(|target| {
-                target.key == *owner && target.moved_generation && target.has_caused(run)
+                target.key == run.key && target.moved_generation && target.has_caused(run)
             });
         }
-        let is_echo = |(cause, revision): &Reason| {
+        let is_echo = |Reason {
+                           cause, revision, ..
+                       }: &Reason| {
             let mut recent = self.targets.iter().filter(|target| target.run == last);
             revision
                 .as_ref()
                 .is_some_and(|r| recent.any(|t| t.is_named_by(cause) && t.gave(r)))
         };
-        self.is_echo = !run.reasons.is_empty() && run.reasons.iter().all(is_echo);
+        self.is_echo = run.reasons.iter().next().is_some() && run.reasons.iter().all(is_echo);
     }
 
     /// Moves the target to the end, so that the one that was written longest ago is dropped first.
@@ -320,7 +310,9 @@ impl Target {
 
     /// Whether to read the object before this reconcile writes to it.
     fn takes_a_look(&mut self, run: &Run) -> bool {
-        let is_foreign = |(cause, revision): &Reason| {
+        let is_foreign = |Reason {
+                              cause, revision, ..
+                          }: &Reason| {
             self.is_named_by(cause) && !revision.as_ref().is_some_and(|r| self.gave(r))
         };
         let is_near = !self.is_reported && self.run != run.id && self.streak + 1 >= self.threshold;
@@ -343,7 +335,7 @@ impl Target {
     }
 
     fn has_caused(&self, run: &Run) -> bool {
-        run.causes().any(|cause| self.is_named_by(cause))
+        run.reasons.causes().any(|cause| self.is_named_by(cause))
     }
 
     /// Whether a change to this revision is an echo of our last reconcile's writes.

@@ -11,7 +11,7 @@ mod webhooks;
 
 use std::fmt;
 use std::future::pending;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -20,12 +20,12 @@ use kinformer::store::Store;
 use kinformer::watch::{self, Cacheable, LabelSelector};
 use kinformer::{Client, Informer, Metrics, Object, Query, Recorder};
 use tokio::net::TcpListener;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::mpsc;
 
 use self::parts::{Part, Start, start_task, warm};
 use self::probes::Probes;
 use crate::caches::{Cache, Namespaces, Portion};
-use crate::rig::Rig;
+use crate::harness::Link;
 use crate::shared::{Job, Shared};
 use crate::{BoxError, Context, Controller, Error, LeaderElection, Settings, ShardGroup};
 
@@ -54,11 +54,7 @@ pub struct Manager {
     probes: Probes,
     start_jitter: Duration,
     shutdown_timeout: Duration,
-    on_start: Option<OnStart>,
 }
-
-/// Gives a test's harness the running manager, and the number of controllers that it starts with.
-type OnStart = oneshot::Sender<(Weak<Shared>, usize)>;
 
 impl Manager {
     /// Makes an empty manager. Its name, such as `flock-operator`, is the field manager of
@@ -83,7 +79,6 @@ impl Manager {
             probes: Probes::default(),
             start_jitter: Duration::ZERO,
             shutdown_timeout: Duration::from_secs(25),
-            on_start: None,
         }
     }
 
@@ -340,10 +335,10 @@ impl Manager {
         self
     }
 
-    pub(crate) fn rigged(mut self, rig: &Arc<Rig>, on_start: OnStart) -> Self {
-        self.on_start = Some(on_start);
-        self.shared.rig = Some(Arc::clone(rig));
-        (self.election, self.shared.settings.leader_election) = (None, None);
+    pub(crate) fn under_harness(mut self, harness: Link) -> Self {
+        self.shared.harness = Some(harness);
+        self.election = None;
+        self.shared.settings.leader_election = None;
         self.group = None;
         self.start_jitter(Duration::ZERO)
     }

@@ -7,7 +7,7 @@ use futures_util::future::BoxFuture;
 use kinformer::watch::{Cacheable, Key};
 
 use crate::caches::{Cache, Portion};
-use crate::journal::Journal;
+use crate::run::Run;
 use crate::shared::{Collector, Job, Shared};
 use crate::user::User;
 use crate::{BoxError, Context, Error, ErrorKind};
@@ -32,14 +32,7 @@ pub(super) async fn warm<T: Cacheable>(
     shared: &Arc<Shared>,
     portion: Portion,
 ) -> Result<Arc<Cache<T>>, Error> {
-    let user = User::new(
-        &shared.name,
-        Arc::clone(shared),
-        None,
-        true,
-        Vec::new(),
-        Vec::new(),
-    );
+    let user = User::new(&shared.name, Arc::clone(shared));
     user.warm::<T>(&shared.scheme.kind::<T>(None)?, portion)
         .await
 }
@@ -57,17 +50,9 @@ where
         Box::pin(async move {
             let context = Context {
                 permit: shared.fence.permit(),
-                user: User::new(
-                    &name,
-                    shared,
-                    Some(Journal::default()),
-                    true,
-                    Vec::new(),
-                    Vec::new(),
-                ),
+                user: Arc::new(User::new(&name, shared)),
                 bindings: Arc::new([]),
-                owner: Key::new("", &name),
-                run: None,
+                run: Arc::new(Run::new(Key::new("", &name), 0, None)),
                 is_on_every_replica,
             };
             let failed = |error| Error::new(ErrorKind::Task, format!("task {name:?}: {error}"));

@@ -12,11 +12,12 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::task::{JoinError, JoinSet};
 use tokio::time::{Instant, sleep, timeout};
 
+use super::Manager;
 use super::leases::{self, Leases};
 use super::parts::{Part, Start};
 use super::signals::Signals;
-use super::{Manager, OnStart};
 use crate::caches::{Namespaces, not_synced};
+use crate::harness::Report;
 use crate::shared::{Collector, Job, Shared};
 use crate::{Error, ErrorKind, names};
 
@@ -107,7 +108,6 @@ impl Manager {
             parts,
             leader_tasks: self.leader_tasks,
             start_jitter: self.start_jitter,
-            on_start: self.on_start,
         };
         let work = async {
             let outcome = tokio::select! {
@@ -193,7 +193,6 @@ struct Plan<'a> {
     parts: Vec<Start<Part>>,
     leader_tasks: Vec<Start<()>>,
     start_jitter: Duration,
-    on_start: Option<OnStart>,
 }
 
 impl Plan<'_> {
@@ -236,8 +235,8 @@ impl Plan<'_> {
             _ = shared.fence.opened() => {}
             error = first_failure(tasks, &mut self.jobs) => return Err(error),
         }
-        if let Some(harness) = self.on_start {
-            drop(harness.send((Arc::downgrade(shared), controllers.len())));
+        if let Some(harness) = &shared.harness {
+            drop(harness.send(Report::Started(Arc::downgrade(shared), controllers.len())));
         }
         for controller in controllers {
             let (shared, delay) = (

@@ -20,6 +20,7 @@ mod names;
 mod optional;
 mod outcomes;
 mod probes;
+mod retries;
 mod settings;
 mod sharing;
 mod sources;

@@ -90,6 +90,18 @@ async fn metrics_have_controller_runtimes_names_and_count_skips() {
 }
 
 #[tokio::test]
+async fn a_timer_counts_as_a_retry_and_a_debounce_does_not() {
+    let server = Server::new();
+    let controller = Controller::new("c", async |_: Object<Set>, _| Ok(Next::After(60 * MINUTE)));
+    let address = serve(manager(&server).controller(controller.debounce(SECOND / 20))).await;
+    answer_with(address, "/metrics", &["workqueue_retries_total"]).await;
+    (0..3).for_each(|n| _ = create(&server, "replicasets", &format!("a/{n}")));
+    let done = r#"workqueue_work_duration_seconds_count{controller="c",name="c"} 3"#;
+    let text = answer_with(address, "/metrics", &[done]).await;
+    assert!(text.contains(r#"workqueue_retries_total{controller="c",name="c"} 3"#));
+}
+
+#[tokio::test]
 async fn the_exporters_replicas_report_each_pod_once() {
     let server = Server::new();
     for n in 0..30 {

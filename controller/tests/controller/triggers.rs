@@ -102,8 +102,7 @@ async fn errors_and_panics_back_off_for_their_key_alone() {
             }
         }
     });
-    let queue = kinformer::queue::WorkQueueConfig::default().backoff(SECOND, MINUTE);
-    start(manager(&server).controller(controller.queue(queue))).await;
+    start(manager(&server).controller(controller.backoff(SECOND, MINUTE))).await;
     sleep(3 * SECOND).await;
     let expected = "fails 0,fails 1,fails 3,panics 0,panics 1,panics 3,returns 0,returns 4";
     assert_eq!(log.take().await.join(","), expected);

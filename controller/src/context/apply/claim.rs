@@ -14,8 +14,8 @@ use serde_json::{Value, json};
 
 use super::ownership::{self, Writer};
 use crate::caches::Cache;
+use crate::memory::Known;
 use crate::scheme::Kind;
-use crate::user::Last;
 use crate::{Context, Error, ErrorKind};
 
 /// The state of the child on which it was judged. The server refuses a write to any other.
@@ -100,7 +100,7 @@ impl<T: 'static> Claim<'_, T> {
     pub(super) fn by_cache<U: Cacheable>(
         &self,
         cache: &Cache<U>,
-        last: Option<&Last>,
+        last: Option<&Known>,
     ) -> Option<Basis> {
         let Some(header) = cache.any.header(self.child) else {
             return (last.is_none() && !cache.may_lack(self.child)).then_some(Basis::Absent);

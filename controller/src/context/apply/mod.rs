@@ -17,7 +17,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use self::claim::{Basis, Claim, Reach};
-use crate::user::Last;
+use crate::memory::{Applied, Histories, Known};
 use crate::{Context, Error, ErrorKind};
 
 const MAX_ATTEMPTS: usize = 5;
@@ -87,30 +87,30 @@ impl Context {
         };
         claim.check_owner(Some(owner.header()))?;
 
-        let (applied, shared) = (&self.user.applied, &self.user.shared);
+        let (run, shared) = (&self.run, &self.user.shared);
+        let cache = self.user.cache::<U>(&kind).await?;
+        cache.trusted(key.namespace(), shared.sync_timeout).await?;
+        let histories = Histories::of(shared, found.resource(), &key);
         let child = (found.resource().clone(), key.clone());
-        let digest = applied.hasher.hash_one(&body);
+        let digest = self.user.hasher.hash_one(&body);
         // The entry is taken out, so that none is left if the apply below gets no answer.
-        let last = applied.take(&self.owner, &child);
+        let last = run.remember(|memory| memory.take_applied(&child, &histories));
         if let Some(last) = last.as_ref().filter(|last| last.body == digest)
-            && let Some(outcome) = self.unchanged(&key, last).await.transpose()
+            && let Some(outcome) = self.unchanged(&key, &last.child).await.transpose()
         {
-            applied.put(&self.owner, child, last.clone(), shared);
+            run.remember(|memory| memory.put_applied(child, last.clone(), shared));
             return outcome;
         }
 
-        let cache = self.user.cache::<U>(&kind).await?;
-        cache.trusted(key.namespace(), shared.sync_timeout).await?;
-        let basis = claim.by_cache(&cache, last.as_ref());
+        let basis = claim.by_cache(&cache, last.as_ref().map(|last| &last.child));
         let answer = claim.write::<U>(&body, basis).await?;
-        let last = Last {
+        let last = Applied {
+            child: Known::new(answer.header(), &histories),
             body: digest,
-            uid: answer.header().uid().into(),
-            version: answer.header().resource_version().clone(),
         };
         // If the server gives no version, we could not tell later that the child has changed.
-        if !last.version.as_str().is_empty() {
-            applied.put(&self.owner, child, last, shared);
+        if !last.child.version.as_str().is_empty() {
+            run.remember(|memory| memory.put_applied(child, last, shared));
         }
         Ok(answer)
     }
@@ -119,13 +119,10 @@ impl Context {
     async fn unchanged<U: Cacheable>(
         &self,
         key: &Key,
-        last: &Last,
+        last: &Known,
     ) -> Result<Option<Object<U>>, Error> {
         match self.get::<U>(key).await {
-            Ok(cached) => Ok(cached.filter(|cached| {
-                let header = cached.header();
-                header.uid() == last.uid && *header.resource_version() == last.version
-            })),
+            Ok(cached) => Ok(cached.filter(|cached| last.is(cached.header()))),
             // A server whose watch lags that far is not to get a needless write.
             Err(error) if error.kind() == ErrorKind::Stale => Err(error),
             Err(_) => Ok(None),

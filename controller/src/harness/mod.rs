@@ -1,21 +1,27 @@
 //! The `Harness`, with which a test runs a manager step by step, on any server.
 //!
 //! The manager's caches run as usual, but it has no workers. The harness polls each controller's
-//! feeds and takes its keys itself, through `rig`, so it knows when no work is left.
+//! feeds and takes keys from its scheduler, so it knows when no work is left.
+
+mod link;
+mod written;
 
 use std::collections::HashMap;
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use kinformer::watch::{Key, KeyRef};
-use tokio::sync::oneshot;
+use tokio::sync::mpsc::{self, UnboundedReceiver};
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
-use crate::rig::Rig;
+pub(crate) use self::link::{Link, Report, Unstaffed, Worker};
+pub use self::written::Written;
+use crate::controller::Turn;
+use crate::error::is_terminal;
 use crate::shared::Shared;
-use crate::{BoxError, Error, ErrorKind, Manager, Next, Written};
+use crate::{BoxError, Error, ErrorKind, Manager, Next};
 
 /// How often one key may run, and fail in a row, before `settle` gives up on it.
 const MAX_RUNS: u32 = 50;
@@ -47,7 +53,9 @@ const MAX_KEYS: usize = 100_000;
 /// # Ok(()) }
 /// ```
 pub struct Harness {
-    rig: Arc<Rig>,
+    reports: UnboundedReceiver<Report>,
+    controllers: Vec<Weak<Unstaffed>>,
+    writes: Vec<Written>,
     shared: Arc<Shared>,
     /// `None` once it has failed.
     manager: Option<JoinHandle<Result<(), Error>>>,
@@ -55,34 +63,39 @@ pub struct Harness {
 
 impl Manager {
     /// Starts this manager for a test, and waits for its caches. It holds no election, joins no
-    /// shard group, and has no start jitter, debounce or backoff. Tasks run as usual.
+    /// shard group, and waits out no start jitter, debounce or backoff. Tasks run as usual.
     ///
     /// Cancel safety: not safe. The manager is left running in a task of its own, until the runtime
     /// ends.
     pub async fn harness(self) -> Result<Harness, Error> {
-        let rig = Arc::new(Rig::default());
-        let (on_start, started) = oneshot::channel();
-        let mut manager = tokio::spawn(
-            self.rigged(&rig, on_start)
-                .run_until(std::future::pending()),
-        );
-        let started = async {
-            let (shared, controllers) = started.await.ok()?;
-            rig.until_vital(controllers).await;
-            shared.upgrade()
+        let (link, mut reports) = mpsc::unbounded_channel();
+        let mut manager = tokio::spawn(self.under_harness(link).run_until(std::future::pending()));
+        let (mut controllers, mut writes, mut started) = (Vec::new(), Vec::new(), None);
+        let shared = loop {
+            tokio::select! {
+                Some(report) = reports.recv() => match report {
+                    Report::Started(shared, vital) => started = shared.upgrade().zip(Some(vital)),
+                    Report::Running(controller) => controllers.push(controller),
+                    Report::Wrote(write) => writes.push(write),
+                },
+                ended = &mut manager => return Err(failure(ended)),
+            }
+            let running = controllers.iter().filter_map(Weak::upgrade);
+            let vital = running.filter(|controller| controller.is_vital).count();
+            if let Some((shared, _)) = started.take_if(|(_, wanted)| *wanted == vital) {
+                break shared;
+            }
         };
-        let shared = tokio::select! {
-            Some(shared) = started => shared,
-            ended = &mut manager => return Err(failure(ended)),
+        let mut harness = Harness {
+            reports,
+            controllers,
+            writes,
+            shared,
+            manager: Some(manager),
         };
         // A feed subscribes when it is first polled, and must not miss what the test does next.
-        rig.feed().await?;
-        let manager = Some(manager);
-        Ok(Harness {
-            rig,
-            shared,
-            manager,
-        })
+        harness.poll_feeds()?;
+        Ok(harness)
     }
 }
 
@@ -103,24 +116,22 @@ impl Harness {
         loop {
             rounds += 1;
             let mut was_busy = self.catch_up().await?;
-            for controller in self.rig.controllers() {
+            for controller in self.controllers() {
                 // Keys that are queued meanwhile wait for the next round, and so for the caches.
-                for _ in 0..controller.queued() {
-                    let Some(step) = controller.step(None).await? else {
-                        break;
-                    };
+                for key in controller.scheduler.with(|table| table.wanted()) {
+                    let (turn, causes) = self.run(&controller, &key).await?;
                     let is_endless = rounds > MAX_ROUNDS || tallies.len() > MAX_KEYS;
-                    let (runs, failures) = tallies
-                        .entry((controller.name().into(), step.key.clone()))
-                        .or_default();
-                    (*runs, *failures) =
-                        (*runs + 1, if step.is_retried() { *failures + 1 } else { 0 });
-                    let problem = match &step.outcome {
-                        Err(error) if *failures == MAX_FAILURES => {
+                    let tally = tallies.entry((controller.name.clone(), key.clone()));
+                    let (runs, failures) = tally.or_default();
+                    let is_retried = matches!(&turn, Turn::Ran(Err(error)) if !is_terminal(error));
+                    *runs += 1;
+                    *failures = if is_retried { *failures + 1 } else { 0 };
+                    let problem = match turn {
+                        Turn::Ran(Err(error)) if *failures == MAX_FAILURES => {
                             format!("keeps failing: {error}")
                         }
                         _ if *runs == MAX_RUNS => {
-                            format!("has run {runs} times, last for: {}", step.causes)
+                            format!("has run {runs} times, last for: {causes}")
                         }
                         _ if is_endless => "is the latest of keys that keep coming".into(),
                         _ => {
@@ -128,8 +139,7 @@ impl Harness {
                             continue;
                         }
                     };
-                    let message =
-                        format!("controller {:?}: {} {problem}", controller.name(), step.key);
+                    let message = format!("controller {:?}: {key} {problem}", controller.name);
                     return Err(Error::new(ErrorKind::Unsettled, message));
                 }
             }
@@ -154,21 +164,50 @@ impl Harness {
     ) -> Result<Next, BoxError> {
         let key = Key::from(key.into());
         self.catch_up().await?;
-        let all = self.rig.controllers();
-        let names: Vec<_> = all.iter().map(|other| other.name()).collect();
-        let found = all.iter().find(|other| other.name() == controller);
+        let all = self.controllers();
+        let names: Vec<_> = all.iter().map(|other| &other.name).collect();
+        let found = all.iter().find(|other| other.name == controller);
         let found = found.ok_or_else(|| {
             format!("no controller named {controller:?} runs; there are {names:?}")
         })?;
-        let step = found.step(Some(key.clone())).await?;
-        step.ok_or_else(|| format!("controller {controller:?} has no object {key}"))?
-            .outcome
+        match self.run(found, &key).await? {
+            (Turn::Ran(outcome), _) => outcome,
+            _ => Err(format!("controller {controller:?} has no object {key}").into()),
+        }
     }
 
     /// The writes that were sent through a [`Context`](crate::Context) since the last call, oldest
     /// first, whatever became of them. Events are not among them.
     pub fn take_writes(&mut self) -> Vec<Written> {
-        std::mem::take(&mut self.rig.writes.lock())
+        self.read_reports();
+        std::mem::take(&mut self.writes)
+    }
+
+    fn read_reports(&mut self) {
+        while let Ok(report) = self.reports.try_recv() {
+            match report {
+                Report::Running(controller) => self.controllers.push(controller),
+                Report::Wrote(write) => self.writes.push(write),
+                Report::Started(..) => {}
+            }
+        }
+    }
+
+    fn controllers(&mut self) -> Vec<Arc<Unstaffed>> {
+        self.read_reports();
+        self.controllers.iter().filter_map(Weak::upgrade).collect()
+    }
+
+    fn poll_feeds(&mut self) -> Result<(), Error> {
+        (self.controllers().iter()).try_for_each(|controller| controller.poll_feeds())
+    }
+
+    async fn run(&self, controller: &Unstaffed, key: &Key) -> Result<(Turn, String), Error> {
+        let (name, limit) = (&controller.name, self.shared.sync_timeout);
+        timeout(limit, controller.run(key)).await.map_err(|_| {
+            let message = format!("controller {name:?}: {key} has not returned within {limit:?}");
+            Error::new(ErrorKind::Unsettled, message)
+        })
     }
 
     /// Brings the caches up to the server, and the queues up to the caches. Returns whether any cache
@@ -188,7 +227,7 @@ impl Harness {
             (self.patiently(&what, cache.catch_up()).await?).map_err(failed)?;
             was_behind |= received() != before;
         }
-        self.rig.feed().await?;
+        self.poll_feeds()?;
         Ok(was_behind)
     }
 

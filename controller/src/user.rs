@@ -1,28 +1,23 @@
 //! The state of one controller or task, as a *user* of the manager's caches.
 //!
 //! All the `Context`s of that controller or task share one `User`. It keeps the caches that they
-//! have read running, and remembers what they have written.
-
-mod applied;
-mod conditions;
+//! have read running, and has the journal of their writes.
 
 use std::any::{Any, TypeId};
+use std::hash::RandomState;
 use std::sync::Arc;
 use std::time::Duration;
 
 use kinformer::client::ApiResource;
-use kinformer::watch::{Cacheable, Key};
+use kinformer::watch::Cacheable;
 use kinformer::{AnyInformer, Need};
 use parking_lot::RwLock;
 use tokio::time::{Instant, sleep};
 
-use self::applied::Applied;
-pub(crate) use self::applied::Last;
-use self::conditions::Conditions;
-pub(crate) use self::conditions::Snapshot;
 use crate::caches::{Cache, Portion, not_synced};
 use crate::journal::Journal;
 use crate::loops::Loops;
+use crate::scheduler::Scheduler;
 use crate::scheme::Kind;
 use crate::shared::Shared;
 use crate::{Error, ErrorKind, names};
@@ -33,23 +28,25 @@ pub(crate) struct User {
     pub(crate) field_manager: String,
     /// Its writes. `None` if read-your-writes is off.
     pub(crate) journal: Option<Journal>,
-    pub(crate) applied: Applied,
-    pub(crate) conditions: Conditions,
+    /// A task has none.
+    pub(crate) scheduler: Option<Arc<Scheduler>>,
+    /// For the bodies that it applies.
+    pub(crate) hasher: RandomState,
     pub(crate) loops: Loops,
     /// Whether the manager needs it: it is neither optional nor started at run time.
     pub(crate) is_vital: bool,
     /// The kinds of its optional watches.
-    optional: Vec<Arc<Kind>>,
+    pub(crate) optional: Vec<Arc<Kind>>,
     /// How much it caches of each type and kind. One that is not listed is cached whole.
-    portions: Portions,
+    pub(crate) portions: Portions,
     /// The resources and caches that it has used. `None` once it has stopped, so that a `Context`
     /// which outlives it keeps no cache alive.
-    held: RwLock<Option<Vec<Held>>>,
+    pub(crate) held: RwLock<Option<Vec<Held>>>,
 }
 
 pub(crate) type Portions = Vec<(TypeId, Arc<Kind>, Portion)>;
 
-struct Held {
+pub(crate) struct Held {
     of: (TypeId, Arc<Kind>),
     api: Arc<ApiResource>,
     cache: Option<AnyCache>,
@@ -59,26 +56,20 @@ struct Held {
 type AnyCache = (Arc<dyn Any + Send + Sync>, AnyInformer);
 
 impl User {
-    pub(crate) fn new(
-        name: &str,
-        shared: Arc<Shared>,
-        journal: Option<Journal>,
-        is_vital: bool,
-        optional: Vec<Arc<Kind>>,
-        portions: Portions,
-    ) -> Arc<Self> {
-        Arc::new(Self {
+    /// That of a task. A controller overrides some fields.
+    pub(crate) fn new(name: &str, shared: Arc<Shared>) -> Self {
+        Self {
             field_manager: names::field_manager(&shared.name, name),
             shared,
-            journal,
-            applied: Applied::default(),
-            conditions: Conditions::default(),
+            journal: Some(Journal::default()),
+            scheduler: None,
+            hasher: RandomState::new(),
             loops: Loops::of(name),
-            is_vital,
-            optional,
-            portions,
+            is_vital: true,
+            optional: Vec::new(),
+            portions: Portions::new(),
             held: RwLock::new(Some(Vec::new())),
-        })
+        }
     }
 
     pub(crate) async fn resource<T: 'static>(
@@ -164,12 +155,6 @@ impl User {
         let mut portions = self.portions.iter();
         let found = portions.find(|(id, other, _)| *id == TypeId::of::<T>() && other.is(kind));
         found.map_or(Portion::Whole, |found| found.2.clone())
-    }
-
-    /// Drops what was remembered for an owner that is gone.
-    pub(crate) fn forget(&self, owner: &Key) {
-        self.applied.forget(owner);
-        self.conditions.forget(owner);
     }
 
     /// Why a cache that it has read has stopped, if one has.
