@@ -27,7 +27,8 @@
 //! It has every built-in kind, server-side apply, a CRD's defaults, pruning and validation, protobuf
 //! and a garbage collector. It has no authentication or admission, so a namespace need not exist to
 //! hold objects. With the feature `real`, `RealServer` starts kube-apiserver and etcd for the same
-//! tests. [`until()`] waits for a condition on either.
+//! tests. [`until()`] waits for a condition on either. With the feature `explorer`, which is on by
+//! default, `Explorer` tries an operator with a fault at each point.
 
 mod api;
 mod body;
@@ -35,6 +36,8 @@ mod built_in;
 mod catalog;
 mod direct;
 mod error;
+#[cfg(feature = "explorer")]
+mod explorer;
 mod fault;
 mod fields;
 mod filter;
@@ -61,6 +64,8 @@ mod watcher;
 
 pub use body::Body;
 pub use error::Error;
+#[cfg(feature = "explorer")]
+pub use explorer::{Explorer, Failure, FailureKind, Report};
 pub use fault::Fault;
 pub use pods::PodGenerator;
 pub use quirk::{Quirk, WatchList};

@@ -165,6 +165,15 @@ impl Storage {
             })
     }
 
+    /// The same for every resource, one after another.
+    #[cfg(feature = "explorer")]
+    pub(crate) fn all_changes_after(&self, revision: u64) -> impl Iterator<Item = (&str, &Change)> {
+        (self.tables.keys()).flat_map(move |id| {
+            self.changes_after(id, revision)
+                .map(move |change| (&**id, change))
+        })
+    }
+
     /// The objects that existed at `revision`, in key order from `start`, in one namespace or all.
     pub(crate) fn objects_at(
         &self,

@@ -1,12 +1,30 @@
-//! Each test runs on testkit, and with `--ignored` on a real server from `KUBEBUILDER_ASSETS`.
+//! The first test is the explorer's. Each other runs on testkit, and with `--ignored` on a real server from `KUBEBUILDER_ASSETS`.
 
 use kinformer::client::{Api, DeleteOptions, ErrorKind};
 use kinformer::watch::Resource;
 use kinformer_controller::Harness;
+use kinformer_testkit::Explorer;
 
 use super::*;
 
 type Outcome = Result<(), BoxError>;
+
+#[tokio::test]
+async fn no_crash_late_watch_or_lost_answer_changes_the_outcome() -> Outcome {
+    let hello = json!({"metadata": {"name": "hello"}, "spec": {"html": "Hi", "secret": "hello"}});
+    let running = json!({"status": {"replicas": 1, "readyReplicas": 1}});
+    let report = Explorer::new(|client| manager(&client).run_until(std::future::pending()))
+        .given(|server| server.create("customresourcedefinitions", json!(Website::crd())))
+        .given(|server| server.create("configmaps", named("websites")))
+        .given(|server| server.create("secrets", named("hello")))
+        .step(move |server| server.create("websites", hello.clone()))
+        .step(move |server| server.patch("deployments", "hello", running.clone()))
+        .step(|server| server.delete("websites", "hello"))
+        .run()
+        .await?;
+    println!("{report:?}");
+    Ok(())
+}
 
 macro_rules! on_both_servers {
     ($($test:ident,)*) => {$(

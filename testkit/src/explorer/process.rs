@@ -1,0 +1,90 @@
+//! One process of the operator: a tokio runtime of its own, whose paused clock the trial moves on.
+//! Dropping it is a crash, which also ends every task that the operator has spawned.
+
+use std::io;
+use std::sync::Arc;
+
+use kinformer_client::Client;
+use tokio::runtime::{Builder, Runtime};
+use tokio::task::{JoinHandle, LocalSet};
+use tokio::time::{Instant, advance, sleep_until};
+
+use super::wire::{Life, Scene, Wire};
+use crate::Server;
+
+pub(super) struct Process {
+    life: Arc<Life>,
+    program: JoinHandle<String>,
+    /// Only `None` while it is dropped.
+    tasks: Option<LocalSet>,
+    clock: Clock,
+}
+
+/// A runtime on virtual time.
+pub(super) struct Clock(Runtime);
+
+pub(super) enum End {
+    /// With the program's result.
+    Exited(String),
+    /// By a fault, or because the run has failed.
+    Killed,
+}
+
+impl Process {
+    pub(super) fn start(scene: &Arc<Scene>, server: &Server, now: Instant) -> io::Result<Self> {
+        let (clock, tasks, life) = (Clock::new()?, LocalSet::new(), scene.new_life());
+        let client = Client::with_transport(Wire {
+            scene: Arc::clone(scene),
+            server: server.clone(),
+            life: Arc::clone(&life),
+        });
+        let scenario = Arc::clone(&scene.scenario);
+        let program = clock.at(now, || {
+            tasks.spawn_local(async move { (scenario.operator)(client).await })
+        });
+        Ok(Self {
+            life,
+            program,
+            tasks: Some(tasks),
+            clock,
+        })
+    }
+
+    /// Lets it run until `time`, unless it ends before.
+    pub(super) fn run_until(&mut self, time: Instant) -> Option<End> {
+        self.tasks.as_ref()?.block_on(&self.clock.0, async {
+            tokio::select! {
+                biased;
+                () = self.life.ended() => Some(End::Killed),
+                result = &mut self.program => {
+                    Some(End::Exited(result.unwrap_or_else(|panic| panic.to_string())))
+                }
+                () = sleep_until(time) => None,
+            }
+        })
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        // A real crash runs no destructors, so none may reach the server.
+        self.life.end();
+        let _inside = self.clock.0.enter();
+        self.tasks = None;
+    }
+}
+
+impl Clock {
+    pub(super) fn new() -> io::Result<Self> {
+        let mut builder = Builder::new_current_thread();
+        builder.enable_all().start_paused(true).build().map(Self)
+    }
+
+    /// Calls `act` with tokio's time at `now`.
+    pub(super) fn at<R>(&self, now: Instant, act: impl FnOnce() -> R) -> R {
+        self.0.block_on(async {
+            advance(now - Instant::now()).await;
+            act()
+        })
+    }
+}
