@@ -18,6 +18,7 @@ pages! {
     parts: "docs/parts.md",
     scopes: "docs/scopes.md",
     sharding: "docs/sharding.md",
+    exploring: "docs/exploring.md",
     testing: "docs/testing.md",
     trust: "docs/trust.md",
     webhooks: "docs/webhooks.md",

@@ -8,9 +8,9 @@ use kinformer::sharding::ShardField;
 use kinformer::{Client, Informer, Metadata, Query};
 use kinformer_group::{Member, ShardGroup};
 
-#[tokio::main]
-async fn main() -> Result<(), Box<dyn std::error::Error>> {
-    let client = Client::from_env().await?;
+type Outcome = Result<(), Box<dyn std::error::Error>>;
+
+pub(crate) async fn run(client: Client, stop: impl Future) -> Outcome {
     let member = Member::new(&client, ShardGroup::new("pod-exporter", ShardField::Uid))?;
     let (pods, driver) = Informer::<Metadata>::new(&client, Query::new("v1", "pods"));
     member.attach(&pods);
@@ -28,9 +28,14 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
         }
     };
     tokio::select! {
-        left = member.run_until(async { drop(tokio::signal::ctrl_c().await) }) => left?,
+        left = member.run_until(async { drop(stop.await) }) => left?,
         stopped = driver => stopped?,
         () = report => {}
     }
     Ok(())
+}
+
+#[tokio::main]
+async fn main() -> Outcome {
+    run(Client::from_env().await?, tokio::signal::ctrl_c()).await
 }

@@ -87,7 +87,8 @@ pub(crate) fn manager(client: &Client) -> Manager {
         .leader_election(LeaderElection::new("flock-operator"))
 }
 
-#[tokio::main]
+/// It mostly waits for the server, so more threads would only spend CPU on waking each other.
+#[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<(), BoxError> {
     tracing_subscriber::fmt::init();
     let client = Client::from_env().await?;

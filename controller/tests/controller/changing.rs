@@ -10,7 +10,7 @@ use super::*;
 
 #[expect(dead_code, reason = "its main needs a cluster")]
 #[path = "../../examples/policy.rs"]
-mod policy;
+pub(crate) mod policy;
 
 const DEFINITIONS: &str = "customresourcedefinitions";
 /// A kind has gone once two answers of discovery lack it.

@@ -11,6 +11,7 @@ mod consistency;
 mod endings;
 mod events;
 mod explaining;
+mod exploring;
 mod harness;
 mod late_writes;
 mod leading;

@@ -10,7 +10,7 @@ use super::*;
 
 #[expect(dead_code, reason = "its main needs a cluster")]
 #[path = "../../examples/pod_exporter.rs"]
-mod pod_exporter;
+pub(crate) mod pod_exporter;
 
 pub(crate) async fn serve(manager: Manager) -> SocketAddr {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();

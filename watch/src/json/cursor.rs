@@ -3,6 +3,7 @@
 
 use std::borrow::Cow;
 
+use super::string::plain_length;
 use super::token::{Token, skip_whitespace, unexpected};
 use crate::{Error, ErrorKind};
 
@@ -50,6 +51,10 @@ impl<'a> Cursor<'a> {
         if !self.next(b'}')? {
             return Ok(None);
         }
+        if let Some(plain) = self.plain_string() {
+            self.expect(b':', "':'")?;
+            return Ok(Some(Cow::Borrowed(plain)));
+        }
         let key = match self.value()? {
             [b'"', plain @ .., b'"'] if !plain.contains(&b'\\') => Cow::Borrowed(plain),
             // A key with a broken escape becomes the empty key, which no caller looks for.
@@ -90,7 +95,19 @@ impl<'a> Cursor<'a> {
     }
 
     pub(crate) fn string(&mut self, field: &str) -> Result<Cow<'a, str>, Error> {
-        text(self.value()?, field)
+        match self.plain_string().map(str::from_utf8) {
+            Some(plain) => plain.map(Cow::Borrowed).map_err(|_| wrong_type(field)),
+            None => text(self.value()?, field),
+        }
+    }
+
+    /// Takes the next value if it is a string without escapes, as nearly every key and name is.
+    #[inline]
+    fn plain_string(&mut self) -> Option<&'a [u8]> {
+        let inner = self.rest.strip_prefix(b"\"")?;
+        let (plain, rest) = inner.split_at(plain_length(inner));
+        self.rest = rest.strip_prefix(b"\"")?;
+        Some(plain)
     }
 
     fn next(&mut self, close: u8) -> Result<bool, Error> {

@@ -12,7 +12,9 @@ pub(crate) enum Token {
 }
 
 impl Token {
-    /// Starts a value at its first byte, which must then be passed to `advance` too.
+    /// Starts a value at its first byte, which must then be passed to `advance` too. Both are inlined, since
+    /// moving a `Token` out of a `Result` takes longer than passing over a short string.
+    #[inline(always)]
     pub(crate) fn start(first: u8) -> Result<Self, Error> {
         match first {
             b'{' | b'[' => Ok(Self::Container(Scan::default())),
@@ -24,6 +26,7 @@ impl Token {
     }
 
     /// Returns the offset in `bytes` just past the value, if it ends there.
+    #[inline(always)]
     pub(crate) fn advance(&mut self, bytes: &[u8]) -> Result<Option<usize>, Error> {
         match self {
             Self::Container(scan) => scan.advance(bytes),
