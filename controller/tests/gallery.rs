@@ -29,14 +29,15 @@ struct Pod {}
 #[derive(Deserialize)]
 struct Volume {}
 
-/// Each line names an operator, how it fails, and the fault that shows it.
+/// Each line names an operator, how it fails, and the faults of which one shows it.
 macro_rules! gallery {
     ($($operator:ident: $kind:ident, $fault:literal;)*) => {$(
         #[tokio::test]
         async fn $operator() {
             let failure = operators::$operator(false).run().await.unwrap_err();
             assert_eq!(failure.kind(), FailureKind::$kind, "{failure}");
-            assert!(failure.schedule().unwrap_or("none").contains($fault), "{failure}");
+            let faults = failure.schedule().unwrap_or("none");
+            assert!($fault.split('|').any(|fault| faults.contains(fault)), "{failure}");
             if let Some(line) = failure.schedule() {
                 let again = operators::$operator(false).replay(line).run().await.unwrap_err();
                 assert_eq!(again.kind(), failure.kind(), "{again}");
@@ -52,16 +53,16 @@ gallery! {
     a_phase_is_recorded_after_its_act: Repeats, "crash-after #1 create pods";
     cleanup_depends_on_seeing_the_deletion: Differs, "2 crash-before";
     cleanup_depends_on_seeing_each_scale_down: Differs, "3 early";
-    a_stale_cache_condemns_a_new_objects_volume: Differs, "1 unseen";
+    a_stale_cache_condemns_a_new_objects_volume: Differs, "late apps|unseen";
     state_is_kept_in_memory: Differs, "2 crash";
-    a_generated_child_is_made_twice: Differs, "late pods";
+    a_generated_child_is_made_twice: Differs, "late pods|unseen";
     a_create_without_an_answer_is_sent_again: Differs, "lost-answer";
     the_finalizer_comes_after_the_resource: Differs, "2 early";
     a_conflict_is_taken_for_success: Differs, "conflict";
     already_exists_is_taken_for_a_final_failure: Differs, "crash-after #1 create pods";
-    a_predicate_hides_the_change: Differs, "2 down";
+    a_predicate_hides_the_change: Differs, "2 restart";
     the_status_always_differs: Unsettled, "none";
-    a_watch_is_forgotten: Differs, "2 down";
+    a_watch_is_forgotten: Differs, "2 restart";
 }
 
 /// Each takes whether it is the corrected twin.
@@ -150,8 +151,10 @@ mod operators {
             let name = volume.key().name();
             let mut is_gone = context.get::<Value>(volume.key()).await?.is_none();
             if is_gone && is_fixed {
-                let live = context.api::<Value>().await?.get(name).await;
-                is_gone = live.is_err_and(|error| error.kind() == ErrorKind::NotFound);
+                is_gone = match context.api::<Value>().await?.get(name).await {
+                    Err(error) if error.kind() == ErrorKind::NotFound => true,
+                    outcome => outcome.map(|_| false)?,
+                };
             }
             if is_gone {
                 let this_one = DeleteOptions::default().if_uid(volume.header().uid());
@@ -211,7 +214,7 @@ mod operators {
             if context.owned::<Pod>(&app).await?.is_empty() {
                 create::<Pod>(&context, &app, json!({"generateName": "web-"})).await?;
             }
-            set_status(&context, &app, json!({"size": 1})).await
+            Ok(Next::Done)
         };
         let operator = move |client| {
             let controller = Controller::new("c", reconcile).owns::<Pod>();

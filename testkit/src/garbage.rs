@@ -149,6 +149,25 @@ impl State {
         Some(owner.filter(|owner| reference["uid"] == owner.uid))
     }
 
+    /// The owners of the objects of some resources.
+    #[cfg(feature = "explorer")]
+    pub(crate) fn owners_of(&self, resources: &[String]) -> std::collections::BTreeSet<Address> {
+        let addresses = self
+            .storage
+            .addresses("")
+            .filter(|(id, _)| resources.contains(id));
+        let mut owners = std::collections::BTreeSet::new();
+        for (_, object) in addresses.filter_map(|address| self.stored(&address)) {
+            owners.extend(
+                object
+                    .owners
+                    .iter()
+                    .filter_map(|owner| self.address_of(&object, owner)),
+            );
+        }
+        owners
+    }
+
     fn address_of(&self, object: &Object, reference: &Value) -> Option<Address> {
         let (kind, api_version) = (text(&reference["kind"]), text(&reference["apiVersion"]));
         let mut resources = self.storage.resources();
@@ -171,7 +190,7 @@ impl State {
     }
 
     /// An object, if it exists and some version of its resource is served.
-    fn stored(&self, (id, key): &Address) -> Option<Stored> {
+    pub(crate) fn stored(&self, (id, key): &Address) -> Option<Stored> {
         let resource = self.storage.resources().find(|r| r.id == *id)?;
         Some((Arc::clone(resource), self.storage.get(id, key)?))
     }

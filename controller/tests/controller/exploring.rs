@@ -137,6 +137,103 @@ async fn a_failure_shows_no_secret_and_what_is_ignored_is_no_failure() {
 }
 
 #[tokio::test]
+async fn a_secrets_value_is_hidden_wherever_it_was_copied() {
+    let secret = json!({"metadata": {"name": "db"}, "stringData": {"password": "hunter\"2"}});
+    let explorer = random_secret().given(move |server| server.create("secrets", secret.clone()));
+    let explorer = explorer.invariant("quiet", |_| -> bool { panic!("{:?}", "db:hunter\"2") });
+    let text = explorer.run().await.unwrap_err().to_string();
+    assert!(
+        text.contains("it panicked: \"db:<a Secret's value>\""),
+        "{text}"
+    );
+}
+
+#[tokio::test]
+async fn a_restart_may_not_change_what_varies_and_is_watched_for_long() {
+    let operator = async |client: Client| {
+        let maps = client.api::<Value>(Resource::new("v1", "configmaps"));
+        let patch = Patch::merge(&json!({"data": {"password": fastrand::u64(..).to_string()}}));
+        let maps = maps.namespace("default");
+        sleep(2 * MINUTE).await;
+        while maps.patch("db", &patch).await.is_err() {}
+        pending::<()>().await
+    };
+    let explorer =
+        Explorer::new(operator).given(|server| Ok(create(server, "configmaps", "default/db")));
+    let failure = explorer.run().await.unwrap_err();
+    assert!(
+        failure.schedule().unwrap().ends_with("; 0 restart"),
+        "{failure}"
+    );
+}
+
+#[tokio::test]
+async fn what_varies_may_change_only_in_the_steps_in_which_it_does_undisturbed() {
+    let explorer = explore(|set, context| async move {
+        // It takes a read that fails for a Secret that is absent.
+        if context.api::<Value>().await?.get("web").await.is_err() {
+            let secret = json!({"stringData": {"password": fastrand::u64(..).to_string()}});
+            context.apply::<Value>(&set, &secret).await?;
+        }
+        Ok(Next::Done)
+    });
+    let scale =
+        |server: &Server| server.patch("replicasets", "web", json!({"spec": {"replicas": 2}}));
+    let text = explorer.step(scale).run().await.unwrap_err().to_string();
+    assert!(
+        text.contains("data.password changes, and undisturbed it stays"),
+        "{text}"
+    );
+}
+
+#[tokio::test]
+async fn a_read_that_fails_is_tried_too() {
+    let operator = async |client: Client| {
+        let api = |plural| {
+            client
+                .api::<Value>(Resource::new("v1", plural))
+                .namespace("default")
+        };
+        if api("configmaps").get("db").await.is_err() {
+            _ = api("pods")
+                .create(&json!({"metadata": {"name": "init"}}))
+                .await;
+        }
+        pending::<()>().await
+    };
+    let explorer =
+        Explorer::new(operator).given(|server| Ok(create(server, "configmaps", "default/db")));
+    let failure = explorer.run().await.unwrap_err();
+    assert!(
+        failure
+            .to_string()
+            .contains("get configmaps default/db: 500"),
+        "{failure}"
+    );
+}
+
+#[tokio::test]
+async fn work_that_never_ends_is_a_failure_unless_it_is_ignored() {
+    let backups = || {
+        explore(|set, context| async move {
+            let name = json!({"metadata": {"name": format!("backup-{}", fastrand::u64(..))}});
+            if context
+                .causes()
+                .any(|cause| *cause == kinformer_controller::Cause::Timer)
+            {
+                context.apply::<Value>(&set, &name).await?;
+            }
+            Ok(Next::After(5 * MINUTE))
+        })
+    };
+    assert_eq!(
+        backups().run().await.unwrap_err().kind(),
+        FailureKind::Unsettled
+    );
+    backups().ignore("secrets").pairs(0).run().await.unwrap();
+}
+
+#[tokio::test]
 async fn a_failure_is_shrunk_to_the_faults_that_it_needs() {
     // It takes two crashes to start a third process.
     let starts = Arc::new(Mutex::new(0));
@@ -158,7 +255,7 @@ async fn a_failure_is_shrunk_to_the_faults_that_it_needs() {
     let failure = failure.await.unwrap_err();
     assert_eq!(failure.kind(), FailureKind::Invariant);
     assert!(
-        failure.schedule().unwrap().ends_with("; 1 down; 2 down"),
+        failure.schedule().unwrap().matches(';').count() == 2,
         "{failure}"
     );
 }

@@ -6,11 +6,10 @@ use std::time::Duration;
 use super::facts::{Facts, Members, Shapes, at, differences};
 use super::outcome::{FailureKind, Problem};
 use super::trial::{Stage, Trial};
-use super::world::{Effect, Name};
+use super::world::{Effect, Name, World};
 
 /// How many differences a failure shows.
 const MAX_SHOWN: usize = 8;
-const MAX_VALUE_BYTES: usize = 200;
 
 pub(super) struct Baseline {
     pub(super) shapes: Shapes,
@@ -21,15 +20,21 @@ pub(super) struct Baseline {
     pub(super) lease: Option<Duration>,
 }
 
-#[derive(Clone, Copy, PartialEq, PartialOrd)]
+/// How a path varies between undisturbed runs.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Mask {
-    /// Only the number of values is compared.
-    Values,
+    /// No two runs have the same value, so within a run a change shows that it was made anew.
+    Unique,
+    /// Values may be equal by chance, as those of the real clock are. Only their number is compared.
+    Coarse,
+    /// Even that varies.
     Everything,
 }
 
 pub(super) struct Expected {
     facts: Facts,
+    /// For a value that varies between runs, whether this step changes it, if all runs agree on that.
+    moves: BTreeMap<String, bool>,
     /// How often each object may have been created by now.
     created: BTreeMap<String, usize>,
     /// What the step itself does.
@@ -38,12 +43,14 @@ pub(super) struct Expected {
     touched: BTreeSet<String>,
     /// The longest wait for a change.
     pub(super) pause: Duration,
-    pub(super) writes: usize,
+    pub(super) requests: usize,
 }
 
-/// The ways in which a schedule lets a correct operator depart from the baseline.
+/// What of a run so far bears on how its step is judged.
 #[derive(Clone, Default)]
-pub(super) struct Excuses {
+pub(super) struct Past {
+    /// The state in which the last step ended, unless this one was early.
+    pub(super) settled: Option<World>,
     /// The steps that a later one undid or overwrote before the operator had settled. What the operator
     /// would have kept of them, such as a retained volume, may be missing.
     pub(super) overtaken: Vec<usize>,
@@ -65,37 +72,63 @@ impl Baseline {
             steps: Vec::new(),
             lease: runs[0].lease,
         };
+        let mut before = Vec::new();
         for step in 0..runs[0].stages.len() {
             let stages = Vec::from_iter(runs.iter().map(|run| &run.stages[step]));
-            let expected = baseline.expect(&stages);
+            let facts = stages
+                .iter()
+                .map(|stage| baseline.shapes.facts(&stage.world, None));
+            let facts = Vec::from_iter(facts);
+            baseline.mask(&facts);
+            let expected = baseline.expect(&stages, &before, &facts);
             baseline.steps.push(expected);
+            before = facts;
         }
         baseline
     }
 
-    fn expect(&mut self, stages: &[&Stage]) -> Expected {
-        let facts = self.shapes.facts(&stages[0].world, None);
-        let mut created = BTreeMap::new();
-        for stage in stages {
-            for (path, first, other) in differences(&facts, &self.shapes.facts(&stage.world, None))
-            {
-                let mask = self.masks.entry(path.into()).or_insert(Mask::Values);
-                if first.len() != other.len() {
-                    *mask = Mask::Everything;
+    /// Takes in the state in which each run ended one step.
+    fn mask(&mut self, runs: &[Facts]) {
+        for (path, ..) in runs.iter().flat_map(|other| differences(&runs[0], other)) {
+            let values = BTreeSet::from_iter(runs.iter().map(|facts| at(facts, path)));
+            let mask = match values.len() == runs.len() {
+                _ if values
+                    .iter()
+                    .any(|one| one.len() != at(&runs[0], path).len()) =>
+                {
+                    Mask::Everything
                 }
-            }
-            for (path, count) in self.tally(&stage.created) {
-                let most = created.entry(path).or_default();
-                *most = count.max(*most);
-            }
+                true => Mask::Unique,
+                false => Mask::Coarse,
+            };
+            let known = self.masks.entry(path.into()).or_insert(mask);
+            *known = mask.max(*known);
         }
+    }
+
+    /// `before` and `after` have each run's state around the step. Before the start there is none.
+    fn expect(&self, stages: &[&Stage], before: &[Facts], after: &[Facts]) -> Expected {
+        let mut created = BTreeMap::new();
+        for (path, count) in stages.iter().flat_map(|stage| self.tally(&stage.created)) {
+            let most = created.entry(path).or_default();
+            *most = count.max(*most);
+        }
+        let moves = self.masks.keys().filter_map(|path| {
+            let mut moves =
+                (before.iter().zip(after)).map(|(old, new)| at(old, path) != at(new, path));
+            let first = moves.next()?;
+            moves
+                .all(|other| other == first)
+                .then(|| (path.clone(), first))
+        });
         let effect = &stages[0].effect;
         let touched = effect
             .deleted
             .iter()
             .chain(effect.after.iter().map(|(name, _)| name));
         Expected {
-            facts,
+            facts: after[0].clone(),
+            moves: moves.collect(),
             created,
             effect: self.changes(effect),
             touched: touched.filter_map(|name| self.shapes.path(name)).collect(),
@@ -104,9 +137,9 @@ impl Baseline {
                 .map(|stage| stage.pause)
                 .max()
                 .unwrap_or_default(),
-            writes: stages
+            requests: stages
                 .iter()
-                .map(|stage| stage.writes.len())
+                .map(|stage| stage.requests.len())
                 .min()
                 .unwrap_or_default(),
         }
@@ -137,44 +170,57 @@ impl Baseline {
         &self,
         step: usize,
         facts: &Facts,
-        excuses: &Excuses,
+        past: &Past,
     ) -> Result<(), Problem> {
         let is_excused = |path: &str, got: &[String], wanted: &[String]| {
             let is_from = |step: &usize| {
                 at(&self.steps[*step].facts, path) == wanted
                     && at(&self.steps[step - 1].facts, path) != wanted
             };
-            got.len() < wanted.len() && excuses.overtaken.iter().any(is_from)
+            got.len() < wanted.len() && past.overtaken.iter().any(is_from)
         };
-        let (mut lines, mut object) = (Vec::new(), None);
-        for (path, got, wanted) in self.departures(facts, &self.steps[step].facts) {
-            if is_excused(path, got, wanted) {
-                continue;
-            }
-            match path.split_once(": ") {
-                // The fields of an object that is missing, or too many, say nothing more.
-                Some((of, _)) if Some(of) == object => {}
-                Some(_) if path.starts_with("secrets ") => lines.push(format!("{path} differs")),
-                Some(_) => lines.push(format!(
-                    "{path} is {}, and undisturbed {}",
-                    show(got),
-                    show(wanted)
-                )),
-                None => {
-                    object = Some(path);
-                    lines.push(match (got.len(), wanted.len()) {
-                        (0, 1) => format!("{path} is missing"),
-                        (1, 0) => format!("{path} exists, and undisturbed it does not"),
-                        (got, wanted) => format!("{path}: {got} exist, and undisturbed {wanted}"),
-                    });
+        let departures = self.departures(facts, &self.steps[step].facts);
+        let departures = departures.filter(|(path, got, wanted)| !is_excused(path, got, wanted));
+        let mut lines = describe(departures, "undisturbed");
+        if let Some(settled) = &past.settled
+            && lines.is_empty()
+            && !self.steps[step].moves.is_empty()
+        {
+            let before = self.shapes.facts(settled, None);
+            for (path, moves) in &self.steps[step].moves {
+                match (at(&before, path), at(facts, path)) {
+                    _ if self.masks[path] != Mask::Unique => {}
+                    ([], _) | (_, []) => {}
+                    (old, new) if *moves && old == new => {
+                        lines.push(format!("{path} stays, and undisturbed it changes"))
+                    }
+                    (old, new) if !*moves && old != new => {
+                        lines.push(format!("{path} changes, and undisturbed it stays"))
+                    }
+                    _ => {}
                 }
             }
         }
+        let what = "ends in another state than it does undisturbed";
+        verdict(FailureKind::Differs, step, what, lines)
+    }
+
+    /// Fails if a restart has changed anything. Within one run, what is unique to each can be compared too.
+    pub(super) fn check_unchanged(
+        &self,
+        step: usize,
+        before: &Facts,
+        after: &Facts,
+    ) -> Result<(), Problem> {
+        let is_steady =
+            |path: &str| (self.masks.get(path)).is_none_or(|mask| *mask == Mask::Unique);
+        let changes = differences(after, before).filter(|(path, ..)| is_steady(path));
+        let what = "had settled, and a restart changes the state";
         verdict(
             FailureKind::Differs,
             step,
-            "ends in another state than it does undisturbed",
-            lines,
+            what,
+            describe(changes, "before"),
         )
     }
 
@@ -183,9 +229,9 @@ impl Baseline {
         &self,
         step: usize,
         created: &[Name],
-        excuses: &Excuses,
+        past: &Past,
     ) -> Result<(), Problem> {
-        let revived = self.tally(&excuses.revived);
+        let revived = self.tally(&past.revived);
         let surplus = self.tally(created).into_iter().filter_map(|(path, count)| {
             let usual = self.steps[step]
                 .created
@@ -212,7 +258,7 @@ impl Baseline {
     ) -> impl Iterator<Item = (&'a str, &'a [String], &'a [String])> {
         differences(one, other).filter(|(path, one, other)| match self.masks.get(*path) {
             None => true,
-            Some(Mask::Values) => one.len() != other.len(),
+            Some(Mask::Unique | Mask::Coarse) => one.len() != other.len(),
             Some(Mask::Everything) => false,
         })
     }
@@ -279,11 +325,31 @@ fn verdict(
     ))
 }
 
-fn show(values: &[String]) -> String {
-    let text = values.join(" and ");
-    match text.len() {
-        0 => "absent".into(),
-        ..=MAX_VALUE_BYTES => text,
-        _ => format!("{}...", &text[..text.floor_char_boundary(MAX_VALUE_BYTES)]),
+/// A line for each difference. `other` names the state that it is compared with.
+fn describe<'a>(
+    differences: impl Iterator<Item = (&'a str, &'a [String], &'a [String])>,
+    other: &str,
+) -> Vec<String> {
+    let show = |values: &[String]| match values {
+        [] => "absent".into(),
+        _ => values.join(" and "),
+    };
+    let (mut lines, mut objects) = (Vec::new(), BTreeSet::new());
+    for (path, got, wanted) in differences {
+        lines.push(match path.split_once(": ") {
+            // The fields of an object that is missing, or too many, say nothing more.
+            Some((object, _)) if objects.contains(object) => continue,
+            Some(_) if path.starts_with("secrets ") => format!("{path} differs"),
+            Some(_) => format!("{path} is {}, and {other} {}", show(got), show(wanted)),
+            None => {
+                objects.insert(path);
+                match (got.len(), wanted.len()) {
+                    (0, 1) => format!("{path} is missing"),
+                    (1, 0) => format!("{path} exists, and {other} it is absent"),
+                    (got, wanted) => format!("{path}: {got} exist, and {other} {wanted}"),
+                }
+            }
+        });
     }
+    lines
 }

@@ -85,7 +85,7 @@ impl Shapes {
             let mut rests = [path, field]
                 .into_iter()
                 .filter_map(|text| text.strip_prefix(start));
-            rests.any(|rest| rest.is_empty() || rest.starts_with([' ', '.', ':', '[', '/']))
+            rests.any(|rest| rest.is_empty() || rest.starts_with([' ', '.', ':', '[', '/', '-']))
         })
     }
 }

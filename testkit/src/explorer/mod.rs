@@ -1,14 +1,16 @@
 //! [`Explorer`], which runs an operator through a test's steps again and again, with a fault at each
 //! point, and compares each run with undisturbed ones.
 //!
-//! [`search`] chooses the [`schedule`]s of faults, and [`trial`] plays one. In a trial, each [`process`]
+//! [`search`] chooses the [`schedule`]s of faults, and a [`player`] runs each as a [`trial`]. There, each [`process`]
 //! of the operator reaches the server through a [`wire`], which brings the faults about and writes the
 //! [`story`]. A [`world`] is the state that a step has led to, and the [`baseline`] says what it should be.
 
 mod baseline;
 mod facts;
 mod outcome;
+mod player;
 mod process;
+mod scene;
 mod schedule;
 mod search;
 mod story;
@@ -154,7 +156,7 @@ impl Explorer {
 
     /// Leaves out of the comparison something that rightly depends on what the operator has seen.
     ///
-    /// `path` is the start of one that a failure shows, such as `configmaps default/log`, or of its part
+    /// `path` is the start of one that a failure shows, in whole words, such as `configmaps default/log`, or of its part
     /// within the object, such as `status.attempts`.
     pub fn ignore(mut self, path: &str) -> Self {
         self.scenario.ignored.push(path.into());
@@ -163,8 +165,9 @@ impl Explorer {
 
     /// Sets how long nothing must change before the operator is taken to have done all that it will: 6
     /// minutes of virtual time by default. Make it longer than any timer that the operator relies on.
+    /// The longest is a day.
     pub fn patience(mut self, patience: Duration) -> Self {
-        self.scenario.patience = patience;
+        self.scenario.patience = patience.min(Duration::from_hours(24));
         self
     }
 

@@ -1,8 +1,12 @@
 //! What an exploration gives: a [`Report`] or a [`Failure`].
 
+use std::collections::BTreeSet;
 use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use super::schedule::Schedule;
+
+const MAX_LINE_BYTES: usize = 400;
 
 /// What was tried, in an exploration that found nothing.
 #[derive(Clone, Debug)]
@@ -16,7 +20,8 @@ pub struct Report {
     pub varying: Vec<String>,
 }
 
-/// A run that went wrong. `Display` and `Debug` both tell its story, and never show a Secret's values.
+/// A run that went wrong. `Display` and `Debug` both tell its story, and show no value of a Secret. One
+/// that was copied elsewhere is hidden there too, if it has at least six bytes.
 #[derive(Clone)]
 pub struct Failure {
     kind: FailureKind,
@@ -52,22 +57,45 @@ impl Problem {
         let text = text.to_string();
         Self { kind, text }
     }
+
+    pub(super) fn mistake(text: impl fmt::Display) -> Self {
+        Self::new(FailureKind::Scenario, text)
+    }
+
+    pub(super) fn unsettled(why: impl fmt::Display) -> Self {
+        let text = format!("the operator never settles: {why}");
+        Self::new(FailureKind::Unsettled, text)
+    }
 }
 
 impl Failure {
-    pub(super) fn new(problem: &Problem, schedule: &Schedule, story: &str) -> Self {
-        let (line, text) = (schedule.to_string(), &problem.text);
-        let (schedule, text) = match schedule.troubles.is_empty() {
-            true => (None, format!("without any fault, {text}\n\n{story}")),
-            false => {
-                let text = format!("{text}\n\n{story}\nTo run only this again: .replay({line:?})");
-                (Some(line), text)
-            }
-        };
+    pub(super) fn new(
+        problem: &Problem,
+        schedule: &Schedule,
+        story: &str,
+        secrets: BTreeSet<&String>,
+    ) -> Self {
+        let mut told = format!("{}\n\n{story}", problem.text);
+        // Of two values with the same start, the longer goes first.
+        for secret in secrets.into_iter().rev() {
+            told = told.replace(secret, "<a Secret's value>");
+        }
+        let mut text = String::new();
+        for line in told.lines() {
+            let (kept, rest) = line.split_at(line.floor_char_boundary(MAX_LINE_BYTES));
+            text.extend([kept, if rest.is_empty() { "\n" } else { "...\n" }]);
+        }
+        let schedule = (!schedule.troubles.is_empty()).then(|| schedule.to_string());
+        if matches!(problem.kind, FailureKind::Differs | FailureKind::Repeats) {
+            text += "\nEither outcome may be the wrong one. If both are right, `ignore` that path.";
+        }
         Self {
             kind: problem.kind,
+            text: match &schedule {
+                Some(line) => format!("{text}\nTo run only this again: .replay({line:?})"),
+                None => format!("without any fault, {text}"),
+            },
             schedule,
-            text,
         }
     }
 
@@ -109,3 +137,12 @@ impl fmt::Debug for Failure {
 }
 
 impl std::error::Error for Failure {}
+
+/// Calls a function of the test's, and turns its panic into text.
+pub(super) fn without_panic<R>(call: impl FnOnce() -> R) -> Result<R, String> {
+    catch_unwind(AssertUnwindSafe(call)).map_err(|panic| {
+        let text = panic.downcast_ref::<String>().map(String::as_str);
+        let text = text.or_else(|| panic.downcast_ref().copied());
+        format!("it panicked: {}", text.unwrap_or("no message"))
+    })
+}

@@ -9,7 +9,8 @@ use tokio::runtime::{Builder, Runtime};
 use tokio::task::{JoinHandle, LocalSet};
 use tokio::time::{Instant, advance, sleep_until};
 
-use super::wire::{Life, Scene, Wire};
+use super::scene::{Life, Scene};
+use super::wire::Wire;
 use crate::Server;
 
 pub(super) struct Process {

@@ -21,8 +21,9 @@ pub(super) struct Schedule {
 
 #[derive(Clone, PartialEq)]
 pub(super) enum Trouble {
-    Write(Mishap, Point),
-    /// The watches of this resource are late, until the operator has nothing left to do.
+    Request(Mishap, Point),
+    /// The watches of this resource are late, until the operator has nothing left to do. Meanwhile
+    /// another writer touches the owners of its objects.
     Late(String),
     /// The step is taken while no process runs.
     Down,
@@ -30,16 +31,18 @@ pub(super) enum Trouble {
     Unseen,
     /// The step does not wait for the operator to settle. It comes as soon as the last step's faults have.
     Early,
+    /// Once the step has settled, the operator starts anew. That must change nothing, not even what varies.
+    Restart,
     /// A second process starts before the step.
     Standby,
 }
 
-/// One of the operator's writes within a step.
+/// One of the operator's requests within a step.
 #[derive(Clone, PartialEq)]
 pub(super) struct Point {
     /// Such as `create pods default/web-*`.
-    pub(super) write: String,
-    /// Counts equal writes, from 1.
+    pub(super) request: String,
+    /// Counts equal requests, from 1.
     pub(super) nth: usize,
 }
 
@@ -49,7 +52,7 @@ pub(super) enum Mishap {
     CrashAfter,
     /// The server makes the write, and the connection breaks.
     LostAnswer,
-    /// The server answers 500, and does not make it.
+    /// The server answers 500, and does not act. This alone can also meet a read.
     ServerError,
     /// Another writer moves the object's version just before.
     Conflict,
@@ -83,17 +86,18 @@ impl fmt::Display for Schedule {
         for (step, trouble) in &self.troubles {
             write!(f, "; {step} ")?;
             match trouble {
-                Trouble::Write(mishap, Point { write, nth }) => {
-                    let (name, write) = (
+                Trouble::Request(mishap, Point { request, nth }) => {
+                    let (name, request) = (
                         Mishap::ALL[*mishap as usize].1,
-                        utf8_percent_encode(write, RESERVED),
+                        utf8_percent_encode(request, RESERVED),
                     );
-                    write!(f, "{name} #{nth} {write}")
+                    write!(f, "{name} #{nth} {request}")
                 }
                 Trouble::Late(resource) => write!(f, "late {resource}"),
                 Trouble::Down => f.write_str("down"),
                 Trouble::Unseen => f.write_str("unseen"),
                 Trouble::Early => f.write_str("early"),
+                Trouble::Restart => f.write_str("restart"),
                 Trouble::Standby => f.write_str("standby"),
             }?;
         }
@@ -130,16 +134,17 @@ fn trouble(text: &str) -> Option<(usize, Trouble)> {
         None if rest == "unseen" => Trouble::Unseen,
         None if rest == "early" => Trouble::Early,
         None if rest == "standby" => Trouble::Standby,
+        None if rest == "restart" => Trouble::Restart,
         None => return None,
         Some(("late", resource)) => Trouble::Late(resource.into()),
         Some((name, point)) => {
             let (mishap, _) = Mishap::ALL.iter().find(|known| known.1 == name)?;
-            let (nth, write) = point.strip_prefix('#')?.split_once(' ')?;
+            let (nth, request) = point.strip_prefix('#')?.split_once(' ')?;
             let point = Point {
-                write: percent_decode_str(write).decode_utf8_lossy().into(),
+                request: percent_decode_str(request).decode_utf8_lossy().into(),
                 nth: nth.parse().ok()?,
             };
-            Trouble::Write(*mishap, point)
+            Trouble::Request(*mishap, point)
         }
     };
     Some((step.parse().ok()?, trouble))

@@ -3,19 +3,19 @@
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
-use std::time::Duration;
 
 use super::Scenario;
 use super::baseline::Baseline;
 use super::outcome::{Failure, FailureKind, Problem, Report};
+use super::scene::{Scene, Sent};
 use super::schedule::{Mishap, Point, Schedule, Trouble};
-use super::trial::{Guide, Halt, Stage, Trial, play};
+use super::trial::{Halt, Stage, Trial, play};
 
 /// How many undisturbed runs show what varies, and how many more are made before a difference is
 /// believed. A choice between two values is missed by them all once in a thousand times.
 const FIRST_RUNS: usize = 3;
 const MORE_RUNS: usize = 8;
-/// Of many equal writes in one step, the first few and the last get faults.
+/// Of many equal requests in one step, the first few and the last get faults.
 const MAX_EQUAL: usize = 3;
 /// Hash seeds and `select!` may order things otherwise each time, so a schedule gets several tries.
 const TRIES_TO_SHRINK: usize = 2;
@@ -25,19 +25,26 @@ type Troubles = Vec<(usize, Trouble)>;
 
 pub(super) struct Search {
     scenario: Arc<Scenario>,
-    /// The undisturbed runs. Only the first has waited out the whole patience.
+    /// The undisturbed runs.
     clean: Vec<Trial>,
     baseline: Arc<Baseline>,
     /// Alive while the test waits for the result.
     caller: Weak<()>,
+    is_replay: bool,
 }
 
 impl Search {
     pub(super) fn begin(scenario: Scenario, caller: Weak<()>) -> Result<Self, Failure> {
+        if scenario.ignored.iter().any(String::is_empty) {
+            return Err(Failure::of_scenario("`ignore` needs a path"));
+        }
         let (scenario, mut clean) = (Arc::new(scenario), Vec::new());
         let baseline = learn(&scenario, &mut clean, FIRST_RUNS)?;
         if clean[0].watched.is_empty()
-            && clean[0].stages.iter().all(|stage| stage.writes.is_empty())
+            && clean[0]
+                .stages
+                .iter()
+                .all(|stage| stage.requests.is_empty())
         {
             let text =
                 "the operator neither watches nor writes; does it use the client that it is given?";
@@ -48,6 +55,7 @@ impl Search {
             clean,
             baseline,
             caller,
+            is_replay: false,
         })
     }
 
@@ -88,7 +96,7 @@ impl Search {
         let schedule: Schedule = line.parse().map_err(Failure::of_scenario)?;
         let does_not_fit = || {
             let text = format!(
-                "the schedule {line:?} does not fit these steps and this operator's writes; explore without it"
+                "the schedule {line:?} does not fit these steps and this operator's requests; explore without it"
             );
             Failure::of_scenario(text)
         };
@@ -96,18 +104,21 @@ impl Search {
             Trouble::Late(resource) if !self.clean[0].watched.contains(resource) => false,
             _ => *step <= self.scenario.steps.len(),
         };
-        if !schedule.troubles.iter().all(fits) {
+        if schedule.troubles.is_empty() || !schedule.troubles.iter().all(fits) {
             return Err(does_not_fit());
         }
+        self.is_replay = true;
         let writes = schedule
             .troubles
             .iter()
-            .filter(|(_, t)| matches!(t, Trouble::Write(..)));
+            .filter(|(_, t)| matches!(t, Trouble::Request(..)));
         let (writes, mut passed) = (writes.count(), 0);
         for _ in 0..TRIES_TO_REPLAY {
             let trial = self.attempt(&schedule)?;
             match &trial.halt {
-                Some(Halt::Failed(problem)) => return Err(failure(problem, &schedule, &trial)),
+                Some(Halt::Failed(problem)) => {
+                    return Err(failure(problem, &schedule, &trial, &self.clean));
+                }
                 halt => passed += usize::from(halt.is_none() && trial.struck == writes),
             }
         }
@@ -129,8 +140,8 @@ impl Search {
         self.baseline = learn(&self.scenario, &mut self.clean, MORE_RUNS)?;
         let (baseline, step) = (&self.baseline, trial.stages.len() - 1);
         let facts = baseline.shapes.facts(&last.world, None);
-        let verdict = (baseline.check_state(step, &facts, &trial.excuses))
-            .and_then(|()| baseline.check_counts(step, &last.created, &trial.excuses));
+        let verdict = (baseline.check_state(step, &facts, &trial.past))
+            .and_then(|()| baseline.check_counts(step, &last.created, &trial.past));
         Ok(match verdict {
             Ok(()) => self.play(schedule),
             Err(problem) => Trial {
@@ -141,11 +152,12 @@ impl Search {
     }
 
     fn play(&self, schedule: &Schedule) -> Trial {
-        play(
-            &self.scenario,
-            schedule,
-            Guide::Baseline(Arc::clone(&self.baseline)),
-        )
+        let mut scene = Scene::new(&self.scenario, schedule, Some(&self.baseline));
+        // Virtual time costs little, but for the renewals of a Lease.
+        scene.is_thorough = self.baseline.lease.is_none()
+            || self.is_replay
+            || matches!(schedule.troubles[..], [(_, Trouble::Restart)]);
+        play(scene)
     }
 
     /// Leaves out each fault without which the run still fails.
@@ -163,7 +175,7 @@ impl Search {
             }
         }
         match &trial.halt {
-            Some(Halt::Failed(problem)) => failure(problem, &schedule, &trial),
+            Some(Halt::Failed(problem)) => failure(problem, &schedule, &trial, &self.clean),
             _ => unreachable!("only a trial that failed is kept"),
         }
     }
@@ -179,22 +191,23 @@ impl Search {
             let late = |resource: &String| {
                 (run.watched.contains(resource)).then(|| (step, Trouble::Late(resource.clone())))
             };
-            for (point, resource, is_conditional) in self.points(stage) {
-                let at = |mishap| (step, Trouble::Write(mishap, point.clone()));
+            all.push(vec![(step, Trouble::Restart)]);
+            for (point, sent) in self.points(stage) {
+                let at = |mishap| (step, Trouble::Request(mishap, point.clone()));
+                if !sent.is_write() {
+                    all.push(vec![at(Mishap::ServerError)]);
+                    continue;
+                }
                 let mishaps = Mishap::ALL.iter().map(|(mishap, _)| *mishap);
-                all.extend(
-                    mishaps
-                        .filter(|m| is_conditional || *m != Mishap::Conflict)
-                        .map(|m| vec![at(m)]),
-                );
+                let mishaps = mishaps.filter(|m| sent.is_conditional || *m != Mishap::Conflict);
+                all.extend(mishaps.map(|mishap| vec![at(mishap)]));
                 // The next step comes while the operator is down.
                 all.extend(early(1).map(|next| vec![at(Mishap::CrashBefore), next]));
                 // The replica that takes over has yet to see the write.
-                if has_standby && run.lease.is_some() && step > 0 {
-                    let standby = (step, Trouble::Standby);
-                    all.extend(
-                        late(resource).map(|late| vec![standby, late, at(Mishap::CrashAfter)]),
-                    );
+                if let (true, Some(_), 1..) = (has_standby, run.lease, step)
+                    && let Some(late) = late(&sent.object.resource)
+                {
+                    all.push(vec![(step, Trouble::Standby), late, at(Mishap::CrashAfter)]);
                 }
             }
             let gaps =
@@ -216,22 +229,16 @@ impl Search {
         all
     }
 
-    /// A step's writes, each with its resource and whether it can meet a conflict.
-    fn points<'a>(&self, stage: &'a Stage) -> Vec<(Point, &'a String, bool)> {
+    /// The requests of a step that are to meet faults.
+    fn points<'a>(&self, stage: &'a Stage) -> Vec<(Point, &'a Sent)> {
         let (mut counts, mut points) = (HashMap::<String, usize>::new(), Vec::new());
-        for sent in &stage.writes {
-            let write = sent.label(Some(&self.baseline));
-            let nth = *counts
-                .entry(write.clone())
-                .and_modify(|n| *n += 1)
-                .or_insert(1);
-            points.push((
-                Point { write, nth },
-                &sent.object.resource,
-                sent.is_conditional,
-            ));
+        for sent in &stage.requests {
+            let request = sent.label(Some(&self.baseline));
+            let nth = counts.entry(request.clone()).or_default();
+            *nth += 1;
+            points.push((Point { request, nth: *nth }, sent));
         }
-        points.retain(|(point, ..)| point.nth <= MAX_EQUAL || point.nth == counts[&point.write]);
+        points.retain(|(point, _)| point.nth <= MAX_EQUAL || point.nth == counts[&point.request]);
         points
     }
 
@@ -250,40 +257,39 @@ fn learn(
     clean: &mut Vec<Trial>,
     more: usize,
 ) -> Result<Arc<Baseline>, Failure> {
+    let digest = |clean: &[Trial]| Arc::new(Baseline::learn(clean, &scenario.ignored));
     for _ in 0..more {
-        let quiet = match clean.first() {
-            Some(first) => (first.stages.iter())
-                .map(|stage| 2 * stage.pause + Duration::from_secs(5))
-                .collect(),
-            None => vec![scenario.patience; scenario.steps.len() + 1],
-        };
         let schedule = Schedule {
             seed: clean.len() as u64,
             troubles: Vec::new(),
         };
-        let run = play(scenario, &schedule, Guide::Quiet(quiet));
+        let known = (!clean.is_empty()).then(|| digest(clean));
+        let run = play(Scene::new(scenario, &schedule, known.as_ref()));
         if let Some(Halt::Failed(problem)) = &run.halt {
-            return Err(failure(problem, &schedule, &run));
-        } else if clean
-            .first()
-            .is_some_and(|first| first.outside != run.outside)
-        {
+            return Err(failure(problem, &schedule, &run, clean));
+        } else if (clean.first()).is_some_and(|first| first.outside != run.outside) {
             return Err(Failure::of_scenario(NOT_RESET));
         }
         clean.push(run);
     }
-    Ok(Arc::new(Baseline::learn(clean, &scenario.ignored)))
+    Ok(digest(clean))
 }
 
 const NOT_RESET: &str =
     "the state outside the cluster is left over from an earlier run; reset it in `given`";
 
 /// Tells the story from the step of the first fault, or else of the last that was taken.
-fn failure(problem: &Problem, schedule: &Schedule, trial: &Trial) -> Failure {
+fn failure(problem: &Problem, schedule: &Schedule, trial: &Trial, clean: &[Trial]) -> Failure {
     let start = |(step, trouble): &(usize, Trouble)| {
         step.saturating_sub(usize::from(*trouble == Trouble::Early))
     };
     let from = schedule.troubles.iter().map(start).min();
     let from = from.unwrap_or(trial.stages.len().saturating_sub(1));
-    Failure::new(problem, schedule, &trial.story.tell(from))
+    let secrets = clean.iter().chain([trial]).flat_map(|run| &run.secrets);
+    Failure::new(
+        problem,
+        schedule,
+        &trial.story.tell(from),
+        secrets.collect(),
+    )
 }

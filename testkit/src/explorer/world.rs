@@ -4,6 +4,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::Timestamp;
 use serde_json::Value;
 
@@ -16,6 +17,9 @@ use crate::storage::Change;
 pub(super) const LEASES: &str = "leases.coordination.k8s.io";
 /// Stands in the place of a resource, for the state outside the cluster.
 pub(super) const OUTSIDE: &str = "outside";
+
+/// Shorter values of Secrets, such as `admin` or `5432`, would hide ordinary words of a story.
+const MIN_SECRET_BYTES: usize = 6;
 
 pub(super) type World = Vec<(Name, Value)>;
 
@@ -51,6 +55,7 @@ pub(super) struct Observer {
     pub(super) created: Vec<Name>,
     /// The resources that have changed since this was last emptied.
     pub(super) changed: BTreeSet<String>,
+    pub(super) secrets: BTreeSet<String>,
 }
 
 /// Leases and Events say how the operator fared, and not what it achieved.
@@ -89,6 +94,7 @@ impl Observer {
             generated: Vec::new(),
             created: Vec::new(),
             changed: BTreeSet::new(),
+            secrets: BTreeSet::new(),
         }
     }
 
@@ -104,6 +110,9 @@ impl Observer {
         self.revision = state.storage.revision;
         for (resource, change) in &changes {
             self.changed.insert(resource.clone());
+            if let ("secrets", Some(secret)) = (resource.as_str(), &change.new) {
+                self.note_secret(&value(&state, resource, secret));
+            }
             match (&change.old, &change.new) {
                 (None, Some(new)) => self.note_creation(&state, resource, new),
                 (Some(old), None) => _ = self.live.remove(&old.uid),
@@ -124,6 +133,19 @@ impl Observer {
         }
         self.live.insert(object.uid.clone());
         self.names.insert(object.uid.clone(), name);
+    }
+
+    fn note_secret(&mut self, secret: &Value) {
+        for (_, encoded) in secret["data"].as_object().into_iter().flatten() {
+            let bytes = BASE64_STANDARD.decode(text(encoded)).unwrap_or_default();
+            let plain = String::from_utf8_lossy(&bytes);
+            if plain.trim().len() >= MIN_SECRET_BYTES {
+                let (plain, json) = (plain.trim(), Value::from(plain.trim()).to_string());
+                let debug = plain.escape_debug().to_string();
+                let forms = [text(encoded), plain, &json[1..json.len() - 1], &debug];
+                self.secrets.extend(forms.map(String::from));
+            }
+        }
     }
 
     fn is_orphan(&self, object: &Object) -> bool {
