@@ -41,7 +41,8 @@ struct Deadline {
 /// [`InvalidRequest`](ErrorKind::InvalidRequest) if `timeout=` is not a Go duration.
 pub fn limit_write(request: &mut Request<Bytes>, limit: Option<Instant>) -> Result<Instant, Error> {
     let now = Instant::now();
-    let own = timeout_of(request)?.unwrap_or(SERVER_TIMEOUT);
+    let given = timeout_of(request)?;
+    let own = given.unwrap_or(SERVER_TIMEOUT);
     let earlier = request.extensions().get().copied();
     let mut deadline = earlier.unwrap_or_else(|| Deadline::new(now, own, now + own + MARGIN));
     if let Some(limit) = limit.filter(|limit| *limit < deadline.lands_by) {
@@ -55,7 +56,11 @@ pub fn limit_write(request: &mut Request<Bytes>, limit: Option<Instant>) -> Resu
             "not sent: too little of its timeout was left after signing in and connecting";
         return Err(Error::new(ErrorKind::Connect, message).retry_at_once());
     }
-    set_timeout(request, own.min(deadline.times_out - now))?;
+    let left = own.min(deadline.times_out - now);
+    // Each transport on the way calls this, mostly within the same millisecond.
+    if given.map(millis) != Some(millis(left)) {
+        set_timeout(request, left)?;
+    }
     request.extensions_mut().insert(deadline);
     Ok(deadline.lands_by)
 }
@@ -73,8 +78,11 @@ pub(crate) fn without_timeout() -> Instant {
 
 /// As a Go duration, rounded up to a millisecond. It is never zero, which would mean no timeout.
 pub(crate) fn format(timeout: Duration) -> String {
-    let millis = timeout.min(MAX_TIMEOUT).as_micros().div_ceil(1000).max(1);
-    format!("{}s", millis as f64 / 1000.0)
+    format!("{}s", millis(timeout) as f64 / 1000.0)
+}
+
+fn millis(timeout: Duration) -> u128 {
+    timeout.min(MAX_TIMEOUT).as_micros().div_ceil(1000).max(1)
 }
 
 impl Deadline {

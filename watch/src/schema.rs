@@ -60,14 +60,16 @@ pub(crate) fn find_by_plural(api_version: &str, plural: &str) -> Option<&'static
     let first = MESSAGES.partition_point(|message| message.api_version < api_version);
     let mut group = (MESSAGES[first..].iter()).take_while(|m| m.api_version == api_version);
     group.find(|message| {
-        let kind = message.name.to_ascii_lowercase();
-        let expected = match kind.strip_suffix('y') {
-            Some(stem) => format!("{stem}ies"),
-            None if kind == "endpoints" => kind,
-            None if kind.ends_with('s') => format!("{kind}es"),
-            None => format!("{kind}s"),
+        let (stem, ending) = match message.name.strip_suffix('y') {
+            Some(stem) => (stem, "ies"),
+            None if message.name == "Endpoints" => (message.name, ""),
+            None if message.name.ends_with('s') => (message.name, "es"),
+            None => (message.name, "s"),
         };
-        expected == plural && message.layout().named("metadata").is_some()
+        let spelt = stem.bytes().map(|byte| byte.to_ascii_lowercase());
+        plural.len() == stem.len() + ending.len()
+            && plural.bytes().eq(spelt.chain(ending.bytes()))
+            && message.layout().named("metadata").is_some()
     })
 }
 

@@ -3,6 +3,8 @@
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use kinformer::client::DeleteOptions;
+use kinformer::sharding::ShardField;
+use kinformer_controller::ShardGroup;
 use tokio::time::Instant;
 
 use super::load::makers;
@@ -234,4 +236,27 @@ async fn a_write_to_a_cache_with_a_field_selector_costs_no_list() {
     sleep(20 * SECOND).await;
     let requests = [Verb::Patch, Verb::List].map(|verb| count(&server, verb, "pods"));
     assert_eq!(requests, [20, 0]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_replica_caches_the_conditions_of_its_own_share_alone() {
+    let server = Server::new();
+    server.set_sharding(true);
+    for _ in 0..2 {
+        let controller = Controller::new("c", async |set: Object<Set>, context: Context| {
+            set_ready(&set, &context, "").await;
+            Ok(Next::Done)
+        });
+        let group = ShardGroup::new("sets", ShardField::Uid);
+        start(manager(&server).sharded(group).controller(controller)).await;
+    }
+    sleep(MINUTE).await;
+    server.clear_requests();
+    (0..20).for_each(|n| _ = create(&server, "replicasets", &format!("a/{n}")));
+    sleep(SECOND).await;
+    let requests = [Verb::Patch, Verb::Get].map(|verb| count(&server, verb, "replicasets"));
+    assert_eq!(requests, [20, 0]);
+    let mut watches = server.requests();
+    watches.retain(|r| r.verb() == Verb::Watch && r.resource() == "replicasets.apps");
+    assert!(watches.len() >= 2 && watches.iter().all(|r| r.param("shardSelector").is_some()));
 }

@@ -47,7 +47,7 @@ impl Resource {
 
     /// Whether both name one resource, in whichever API version.
     pub fn is_same(&self, other: &Self) -> bool {
-        self.group() == other.group() && self.plural() == other.plural()
+        self.plural() == other.plural() && self.group() == other.group()
     }
 }
 
