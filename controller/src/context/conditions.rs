@@ -86,11 +86,18 @@ impl Context {
             let message = format!("set the condition {type:?} of {}: {cause}", header.key());
             Error::new(ErrorKind::Config, message)
         };
-        let cached = context.cached_conditions(object).await;
         let found = self.user.resource::<T>(&context.kind::<T>()?).await?;
-        let histories = Histories::of(&self.user.shared, found.resource(), header.key());
-        let last = (self.run).remember(|memory| memory.snapshot(header.uid(), &histories));
+        let histories = || Histories::of(&self.user.shared, found.resource(), header.key());
+        let last = (self.run).remember(|memory| memory.snapshot(header.uid(), &histories()));
         let drops_generation = last.as_ref().is_some_and(|last| last.drops_generation);
+        let order = |last: &Snapshot| last.object.version.compare(header.resource_version());
+        let last = last.filter(|last| order(last).is_some_and(Ordering::is_ge));
+        let cached = match last {
+            None => context.cached_conditions(object).await,
+            Some(_) => None,
+        };
+        // Taken now, since that may have started a cache.
+        let histories = histories();
         let snapshot = |header: &Header, list: Vec<Value>| Snapshot {
             object: Known::new(header, &histories),
             list,
@@ -98,20 +105,20 @@ impl Context {
             run: self.run.id,
         };
         let remember = |state: Snapshot| self.run.remember(|memory| memory.put_snapshot(state));
+        // This reconcile's own write makes its memory newer than the object. An earlier reconcile's
+        // should show in the object, so it may have been lost, and only the server knows.
+        let is_sure = |last: &Snapshot| {
+            last.object.is(header) || last.run == self.run.id && histories.are_followed()
+        };
+        let mut known = (last.filter(is_sure)).or_else(|| Some(snapshot(header, cached?)));
+
         let mut whole = wanted.clone();
         if header.generation() > 0 {
             whole["observedGeneration"] = header.generation().into();
         }
-        let order = |last: &Snapshot| last.object.version.compare(header.resource_version());
-        let mut known = match last.as_ref().map(|last| (order(last), last.run)) {
-            Some((Some(Ordering::Equal), _)) => last,
-            // This reconcile's own write makes it newer than the object. An earlier reconcile's should
-            // show in the object, so it may have been lost, and only the server knows.
-            Some((Some(Ordering::Greater), run)) => {
-                last.filter(|_| run == self.run.id && histories.are_followed())
-            }
-            _ => cached.map(|list| snapshot(header, list)),
-        };
+        // A field that the server drops is no reason for a write. It is still sent with each, in case
+        // the schema has gained it.
+        let compared = if drops_generation { &wanted } else { &whole };
         let mut attempts = 1;
         loop {
             let mut state = match known.take() {
@@ -123,12 +130,7 @@ impl Context {
                     state
                 }
             };
-            // A field that the server drops is no reason for a write. It is still sent with each, in
-            // case the schema has gained it.
-            if !merge(
-                &mut state.list,
-                if drops_generation { &wanted } else { &whole },
-            ) {
+            if !merge(&mut state.list, compared) {
                 return Ok(());
             }
             merge(&mut state.list, &whole);
@@ -178,8 +180,10 @@ impl Context {
         twin.trusted(key.namespace(), patience).await.ok()?;
 
         let (resource, store) = (twin.query().resource(), twin.informer.store());
-        let find = || store.get(key).filter(|found| found.header() == header);
-        if find().is_none() {
+        let order = |found: Object<Conditions>| {
+            (found.header().resource_version()).compare(header.resource_version())
+        };
+        if store.get(key).and_then(order).is_none_or(Ordering::is_lt) {
             let arrival = ConsistencyStore::new();
             arrival.track(resource, store);
             arrival.wrote_at(key, "", resource, header).ok()?;
@@ -187,7 +191,9 @@ impl Context {
         }
         // Without a watch, it may show another history, in which the version meant another state.
         let status = (twin.monitor()).status_of(key.namespace().unwrap_or_default())?;
-        let found = find().filter(|_| status.state == CacheState::Live)?;
+        let found = store
+            .get(key)
+            .filter(|found| found.header() == header && status.state == CacheState::Live)?;
         Some(PATH.get(&found).ok()?.unwrap_or_default())
     }
 }

@@ -215,6 +215,28 @@ async fn a_condition_that_does_not_differ_costs_no_request() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_condition_waits_for_no_cache_that_is_ahead_of_the_object() {
+    let (server, log) = (Server::new(), Log::default());
+    create(&server, "replicasets", "a/one");
+    let times = log.clone();
+    let controller = Controller::new("c", move |set: Object<Set>, context: Context| {
+        let times = times.clone();
+        async move {
+            for message in ["first", "second"] {
+                let started = Instant::now();
+                set_ready(&set, &context, message).await;
+                times.push(started.elapsed().as_millis());
+                sleep(SECOND / 10).await;
+            }
+            pending().await
+        }
+    });
+    start(manager(&server).controller(controller)).await;
+    assert_eq!(log.take().await, ["0", "0"]);
+    assert_eq!(count(&server, Verb::Get, "replicasets"), 0);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_write_to_a_cache_with_a_field_selector_costs_no_list() {
     let server = Server::new();
     for n in 0..20 {

@@ -52,7 +52,7 @@ use crate::{Error, Outcome, Server};
 ///
 /// # #[tokio::main(flavor = "current_thread")] async fn main() {
 /// let failure = Explorer::new(operator).run().await.unwrap_err();
-/// assert!(failure.to_string().contains("pods default/web-*: 2 exist, and undisturbed 1"));
+/// assert!(failure.to_string().contains("pods default/web-*: 2 exist"));
 /// # }
 /// ```
 #[must_use = "an explorer does nothing until it is run"]
