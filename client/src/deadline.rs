@@ -58,7 +58,7 @@ pub fn limit_write(request: &mut Request<Bytes>, limit: Option<Instant>) -> Resu
     }
     let left = own.min(deadline.times_out - now);
     // Each transport on the way calls this, mostly within the same millisecond.
-    if given.map(millis) != Some(millis(left)) {
+    if earlier.is_none() || given.map(millis) != Some(millis(left)) {
         set_timeout(request, left)?;
     }
     request.extensions_mut().insert(deadline);
