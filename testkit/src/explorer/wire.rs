@@ -1,5 +1,5 @@
 //! The transport between an operator's process and the server. It notes what the operator does, brings
-//! about the faults at its requests, and checks the invariants after each.
+//! about the faults at its requests, and checks the invariants after each write.
 
 use std::collections::HashMap;
 use std::fmt::Display;
