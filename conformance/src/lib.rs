@@ -44,6 +44,6 @@ pub use follower::{Follower, client};
 pub use kinformer_testkit::{EtcdBackup as Snapshot, Identity};
 pub use metrics::Metrics;
 pub use nginx::Nginx;
-pub use programs::{go_command, kubectl, released_example};
+pub use programs::{go_command, kubectl, released_binary, released_example};
 pub use proxy::Proxy;
 pub use replica::Replica;

@@ -69,6 +69,17 @@ fn go_build(module: &Path, name: &str, arguments: &[&str]) -> PathBuf {
 ///
 /// This blocks, for a minute or more: call it before any deadline starts.
 pub fn released_example(name: &str) -> (PathBuf, PathBuf) {
+    let folder = build_released("--example", name);
+    (folder.join("target/debug/examples").join(name), folder)
+}
+
+/// The same for a binary, without the folder.
+pub fn released_binary(name: &str) -> PathBuf {
+    let folder = build_released("--bin", name);
+    folder.join("target/debug").join(name)
+}
+
+fn build_released(kind: &str, name: &str) -> PathBuf {
     let release = include_str!("../release").trim();
     let folder = target().join("released").join(release);
     let run = |command: &mut Command| {
@@ -89,10 +100,10 @@ pub fn released_example(name: &str) -> (PathBuf, PathBuf) {
     // With the whole workspace selected, and our build folder, only its own crates are compiled.
     run(Command::new(env!("CARGO"))
         .current_dir(&folder)
-        .args(["build", "--locked", "--workspace", "--example", name])
+        .args(["build", "--locked", "--workspace", kind, name])
         .env("CARGO_TARGET_DIR", folder.join("target"))
         .env("CARGO_BUILD_BUILD_DIR", target()));
-    (folder.join("target/debug/examples").join(name), folder)
+    folder
 }
 
 fn module() -> &'static Path {

@@ -3,6 +3,8 @@
 use std::future::pending;
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 use std::time::Duration;
 
@@ -26,6 +28,8 @@ pub struct Proxy {
 #[derive(Debug, Default)]
 struct State {
     accepted: usize,
+    /// From the server to clients.
+    bytes_down: Arc<AtomicUsize>,
     cut_below: usize,
     silent_below: usize,
     stalled: bool,
@@ -59,6 +63,11 @@ impl Proxy {
             state,
             thread: Some(thread),
         }
+    }
+
+    /// How many bytes its clients have been sent.
+    pub fn bytes_received(&self) -> usize {
+        self.state.borrow().bytes_down.load(Ordering::Relaxed)
     }
 
     /// Where clients connect.
@@ -145,8 +154,9 @@ impl Connection {
         server.set_nodelay(true)?;
         let (from_client, to_client) = client.split();
         let (from_server, to_server) = server.split();
-        let up = self.clone().forward(from_client, to_server);
-        let down = self.clone().forward(from_server, to_client);
+        let up = self.clone().forward(from_client, to_server, Arc::default());
+        let count = Arc::clone(&self.state.borrow().bytes_down);
+        let down = self.clone().forward(from_server, to_client, count);
         tokio::select! {
             biased;
             _ = self.state.wait_for(|state| self.number < state.cut_below) => Ok(()),
@@ -154,7 +164,12 @@ impl Connection {
         }
     }
 
-    async fn forward(mut self, mut from: ReadHalf<'_>, mut to: WriteHalf<'_>) -> io::Result<()> {
+    async fn forward(
+        mut self,
+        mut from: ReadHalf<'_>,
+        mut to: WriteHalf<'_>,
+        count: Arc<AtomicUsize>,
+    ) -> io::Result<()> {
         let mut buffer = vec![0; 64 * 1024];
         loop {
             // A close or a reset is traffic like any other, so it is held back too.
@@ -162,7 +177,10 @@ impl Connection {
             self.hold().await;
             match read? {
                 0 => return to.shutdown().await,
-                length => to.write_all(&buffer[..length]).await?,
+                length => {
+                    count.fetch_add(length, Ordering::Relaxed);
+                    to.write_all(&buffer[..length]).await?;
+                }
             }
         }
     }

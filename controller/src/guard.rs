@@ -6,10 +6,10 @@ use std::sync::Arc;
 use bytes::Bytes;
 use http::header::RETRY_AFTER;
 use http::{Method, Request, Response, StatusCode};
+use kinformer::Object;
 use kinformer::client::{self, Body, ResponseFuture, SignIn, Transport};
 use kinformer::watch::{Header, Resource};
 use kinformer::writes::{self, Attempt, Outcome};
-use kinformer::{Client, Object};
 use kinformer_group::Permit;
 use serde::de::IgnoredAny;
 
@@ -25,7 +25,8 @@ const PAUSED: &str = "not sent: the server is busy, and has asked for a pause";
 pub(crate) struct Guard {
     pub(crate) user: Arc<User>,
     pub(crate) run: Arc<Run>,
-    pub(crate) permit: Permit,
+    /// `None` for a `replica_task`, which may write in each of this replica's terms as the leader.
+    pub(crate) permit: Option<Permit>,
 }
 
 impl Transport for Guard {
@@ -47,10 +48,10 @@ impl Transport for Guard {
             }
             // An eviction's 429 comes from one pod's disruption budget, and not from a busy server.
             let is_eviction = request.uri().path().ends_with("/eviction");
-            let fenced = self.permit.client(&shared.client);
+            let permit = (self.permit.clone()).unwrap_or_else(|| shared.fence.permit());
             let answer = match Attempt::of(&request) {
-                Some(attempt) => self.write(&fenced, request, &attempt).await,
-                None => fenced.send(request).await,
+                Some(attempt) => self.write(&permit, request, &attempt).await,
+                None => permit.client(&shared.client).send(request).await,
             };
             if let (Err(error), false) = (&answer, is_eviction) {
                 shared.pause.observe(resource.as_ref(), error);
@@ -64,7 +65,7 @@ impl Transport for Guard {
 impl Guard {
     async fn write(
         &self,
-        fenced: &Client,
+        permit: &Permit,
         request: Request<Bytes>,
         attempt: &Attempt,
     ) -> Result<Response<Body>, client::Error> {
@@ -89,7 +90,8 @@ impl Guard {
             }
         };
         // The fenced client sets this limit too. Knowing it shortens the wait for a cancelled write.
-        writes::send(fenced, request, self.permit.takeover(), report).await
+        let fenced = permit.client(&shared.client);
+        writes::send(&fenced, request, permit.takeover(), report).await
     }
 
     /// Tells the scheduler which events a write causes. `written` is the object in its answer, if any.

@@ -150,6 +150,11 @@ impl Shared {
             .collect()
     }
 
+    /// Whether it goes on when it loses the election's Lease.
+    pub(crate) fn stands_by(&self) -> bool {
+        self.elector.as_ref().is_some_and(Elector::stands_by)
+    }
+
     pub(crate) async fn until_synced(&self) {
         drop(self.synced.subscribe().wait_for(|synced| *synced).await);
     }

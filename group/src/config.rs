@@ -76,6 +76,7 @@ impl ShardGroup {
             namespace: self.namespace.clone(),
             identity: self.identity.clone(),
             timing: self.timing,
+            stands_by: false,
         }
     }
 

@@ -1,6 +1,7 @@
 //! What a replica's readiness, metrics and log say, worked out from the protocol's state after
 //! each step.
 
+use std::mem::replace;
 use std::time::Instant;
 
 use kinformer::Metrics;
@@ -12,6 +13,8 @@ use crate::slots::{SLOTS, SlotSet};
 pub(crate) struct Health {
     pub(crate) has_joined: bool,
     pub(crate) has_handed_over: bool,
+    pub(crate) is_standing_by: bool,
+    ailment: Option<&'static str>,
     /// The gate's open slots, while it is live.
     share: SlotSet,
     openings: u64,
@@ -37,6 +40,8 @@ impl Default for Health {
         Self {
             has_joined: false,
             has_handed_over: true,
+            is_standing_by: false,
+            ailment: None,
             share: SlotSet::default(),
             openings: 0,
             is_live: false,
@@ -59,11 +64,7 @@ impl Health {
     ) -> bool {
         let before = self.awaited();
         self.is_live = gate.is_live(now);
-        self.share = if self.is_live {
-            gate.open_slots()
-        } else {
-            SlotSet::default()
-        };
+        self.share = gate.served_slots(now);
         self.openings = gate.openings();
         self.has_joined = replica.has_joined(now);
         self.has_handed_over = replica.has_handed_over(now);
@@ -78,6 +79,18 @@ impl Health {
                 group,
                 "stopped working, until this replica holds a Lease again"
             );
+        }
+        let was_standing_by = replace(&mut self.is_standing_by, replica.is_standing_by(now));
+        if self.is_standing_by && !was_standing_by {
+            tracing::info!(
+                group,
+                "waiting until a replica of the group wins the election"
+            );
+        }
+        if replace(&mut self.ailment, replica.ailment()) != self.ailment
+            && let Some(cause) = self.ailment
+        {
+            tracing::warn!(group, cause, "asking others to take this replica's share");
         }
         if before.share != self.share {
             self.gains += u64::from(self.share.iter().any(|slot| !before.share.contains(slot)));

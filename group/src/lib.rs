@@ -35,6 +35,7 @@
 //! namespace.
 
 mod config;
+mod duty;
 mod election;
 mod error;
 mod fence;
@@ -50,8 +51,9 @@ mod report;
 mod slots;
 
 pub use config::ShardGroup;
+pub use duty::Duty;
 pub use election::{Elector, LeaderElection};
 pub use error::{Error, ErrorKind};
-pub use fence::{Fence, Opened, Openings, Permit, Turn};
+pub use fence::{Fence, Opened, Openings, Permit, Reservation, Turn};
 pub use member::Member;
 pub use overview::{Holder, Overview};

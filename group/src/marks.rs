@@ -10,6 +10,8 @@ use std::time::{Duration, Instant};
 use kinformer::watch::{Goal, Resource, ResourceVersion};
 use serde::{Deserialize, Serialize};
 
+use crate::slots::SlotSet;
+
 /// Bounds a report. Writes to further resources are all noted under [`ANY`].
 const MAX_RESOURCES: usize = 64;
 /// Stands for every resource.
@@ -30,9 +32,16 @@ pub(crate) struct Mark {
 /// By [`resource_name`].
 pub(crate) type Marks = BTreeMap<String, Mark>;
 
-/// The writes that this replica has made.
+/// The writes that this replica has made, by [`resource_name`] and by the slot whose work they were.
 #[derive(Debug, Default)]
-pub(crate) struct WriteLog(BTreeMap<String, (Option<ResourceVersion>, Option<Instant>)>);
+pub(crate) struct WriteLog(BTreeMap<String, BTreeMap<usize, Written>>);
+
+#[derive(Debug, Default)]
+struct Written {
+    highest: Option<ResourceVersion>,
+    /// When the last write landed whose version is unknown, or cannot be compared.
+    unversioned: Option<Instant>,
+}
 
 /// By [`resource_name`]. A resource that is absent needs nothing.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -48,33 +57,47 @@ pub(crate) fn resource_name(resource: &Resource) -> String {
 
 impl WriteLog {
     /// Notes a write that has taken effect by `landed`, if it ever does.
-    pub(crate) fn note(&mut self, name: &str, version: Option<&ResourceVersion>, landed: Instant) {
+    pub(crate) fn note(
+        &mut self,
+        slot: usize,
+        name: &str,
+        version: Option<&ResourceVersion>,
+        landed: Instant,
+    ) {
         let (name, version) = match self.0.contains_key(name) || self.0.len() < MAX_RESOURCES {
             true => (name, version),
             false => (ANY, None),
         };
-        let (highest, unversioned) = self.0.entry(name.to_owned()).or_default();
-        match version.and_then(|new| new.compare(highest.as_ref().unwrap_or(new))) {
-            Some(Ordering::Less) => {}
-            Some(_) => *highest = version.cloned(),
-            None => *unversioned = Some(landed).max(*unversioned),
-        }
+        let slots = self.0.entry(name.to_owned()).or_default();
+        slots.entry(slot).or_default().add(version, landed);
     }
 
-    pub(crate) fn marks(&self, now: Instant) -> Marks {
+    /// The marks of the writes in these slots.
+    pub(crate) fn marks(&self, slots: &SlotSet, now: Instant) -> Marks {
         let age = |at: Instant| now.saturating_duration_since(at).as_millis() as u64;
-        let marks = self.0.iter().map(|(name, (version, unversioned))| {
-            let version = version.as_ref().map(|version| version.as_str().to_owned());
-            let unversioned_age_ms = unversioned.map(age);
-            (
-                name.clone(),
-                Mark {
-                    version,
-                    unversioned_age_ms,
-                },
-            )
+        let marks = self.0.iter().filter_map(|(name, by_slot)| {
+            let mut sum = Written::default();
+            for (_, written) in by_slot.iter().filter(|(slot, _)| slots.contains(**slot)) {
+                (written.highest.iter()).for_each(|version| sum.add(Some(version), now));
+                sum.unversioned = sum.unversioned.max(written.unversioned);
+            }
+            let mark = Mark {
+                version: sum.highest.map(|version| version.as_str().to_owned()),
+                unversioned_age_ms: sum.unversioned.map(age),
+            };
+            (mark != Mark::default()).then(|| (name.clone(), mark))
         });
         marks.collect()
+    }
+}
+
+impl Written {
+    fn add(&mut self, version: Option<&ResourceVersion>, landed: Instant) {
+        match version.and_then(|new| new.compare(self.highest.as_ref().unwrap_or(new))) {
+            Some(Ordering::Less) => {}
+            Some(_) => self.highest = version.cloned(),
+            None => self.unversioned = self.unversioned.max(Some(landed)),
+        }
     }
 }
 
@@ -118,14 +141,14 @@ mod tests {
     #[test]
     fn goals_cover_every_write_that_the_caches_may_lack() {
         let (mut log, start) = (WriteLog::default(), Instant::now());
-        for version in ["9", "10", "8"] {
-            log.note("pods", Some(&version.into()), start);
+        for (slot, version) in [(0, "9"), (1, "10"), (1, "8"), (2, "11")] {
+            log.note(slot, "pods", Some(&version.into()), start);
         }
-        log.note("secrets", None, start);
-        log.note("widgets", Some(&"opaque".into()), start);
+        log.note(0, "secrets", None, start);
+        log.note(1, "widgets", Some(&"opaque".into()), start);
         let goals = |log: &WriteLog, fresh_for| {
             let mut goals = Goals::default();
-            let marks = log.marks(start + Duration::from_secs(10));
+            let marks = log.marks(&(0..2).collect(), start + Duration::from_secs(10));
             goals.add(&marks, Duration::from_secs(fresh_for));
             ["pods", "secrets", "widgets", "nodes"].map(|name| goals.of(name).cloned())
         };
@@ -136,8 +159,8 @@ mod tests {
             [ten, present.clone(), present.clone(), None]
         );
 
-        (0..1000).for_each(|n| log.note(&format!("r{n}"), Some(&"1".into()), start));
-        assert_eq!(log.marks(start).len(), MAX_RESOURCES + 1);
+        (0..1000).for_each(|n| log.note(0, &format!("r{n}"), Some(&"1".into()), start));
+        assert_eq!(log.marks(&(0..2).collect(), start).len(), MAX_RESOURCES + 1);
         assert!(goals(&log, 6).iter().all(|goal| *goal == present));
     }
 }

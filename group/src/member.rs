@@ -3,8 +3,8 @@
 
 use std::fmt;
 use std::pin::pin;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use futures_util::future::{Fuse, FusedFuture};
@@ -16,6 +16,8 @@ use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};
 
 use crate::config::ShardGroup;
+use crate::duty::{Checkup, Duty};
+use crate::election::{Elector, note_of};
 use crate::error::{Error, ErrorKind};
 use crate::fence::{Fence, now};
 use crate::health::Health;
@@ -40,6 +42,9 @@ struct Inner {
     replica: Mutex<Replica>,
     fence: Fence,
     health: Mutex<Health>,
+    checkup: Mutex<Checkup>,
+    /// The fence of the election that the group is tied to.
+    election: OnceLock<Fence>,
 }
 
 impl Member {
@@ -65,6 +70,8 @@ impl Member {
             replica: Mutex::new(Replica::new(field, timing, fastrand::u64(..), now())),
             fence: Fence::new(Some(field), timing.margin()),
             health: Mutex::default(),
+            checkup: Mutex::default(),
+            election: OnceLock::new(),
         })))
     }
 
@@ -77,6 +84,22 @@ impl Member {
         self.0.informers.adopt(informer, true);
     }
 
+    /// Keeps the group from working beside replicas that only take part in `elector`'s election, as in
+    /// a rolling update from a leader to a group or back. Call it once, before either is run.
+    ///
+    /// The group then starts only when one of its replicas has won that election. A replica outside
+    /// the group leads only when all of the group's have stopped.
+    pub fn tie_to(&self, elector: &Elector) {
+        if self.0.election.set(elector.fence().clone()).is_ok() {
+            elector.speaks_for(note_of(&self.0.leases));
+        }
+    }
+
+    /// Tells the other replicas that this one does the work called `name`. Each should do the same.
+    pub fn duty(&self, name: &str) -> Duty {
+        self.0.checkup.lock().add_duty(name)
+    }
+
     /// Whether an object is this replica's now. It is never true on two replicas at once.
     ///
     /// A hand-over does not wait for work that you have started on the strength of it. If that
@@ -87,13 +110,16 @@ impl Member {
 
     /// Whether this replica holds a fresh Lease, and its informers have synced, so that it can be
     /// given ranges. Use it for readiness, so that a rolling update stops an old pod only when a new
-    /// one can take its share.
+    /// one can take its share. One that waits to win [an election](Self::tie_to) needs no Lease.
     pub fn is_ready(&self) -> bool {
         let is_live = self.0.fence.gate().is_live(now());
-        let has_joined = self.0.health.lock().has_joined;
+        let is_set = {
+            let health = self.0.health.lock();
+            is_live && health.has_joined || health.is_standing_by
+        };
         let has_listed =
             |any: &AnyInformer| any.need() < Need::Required || any.monitor().is_partly_readable();
-        is_live && has_joined && self.0.informers.informers().iter().all(has_listed)
+        is_set && self.0.informers.informers().iter().all(has_listed)
     }
 
     /// Adds the `shard_group_` metrics: this replica's share, its hand-overs, and any gap.
@@ -161,8 +187,17 @@ impl Member {
                 // If a write without an answer can still land by then, the Lease just expires.
                 given_up.set(sleep(timing.margin() + timing.retry_period).fuse());
             }
-            let (actions, has_stopped) =
-                self.advance(|replica, gate| (replica.step(gate, now()), replica.has_stopped()));
+            // Asking for the informers also lets go of attached ones that have stopped.
+            let all = informers.informers();
+            let condition = self.0.checkup.lock().condition(&all);
+            drop(all);
+            let election = self.0.election.get();
+            let may_found = election.is_none_or(|fence| fence.gate().is_live(now()));
+            let (actions, has_stopped) = self.advance(|replica, gate| {
+                replica.set_condition(condition, now());
+                replica.set_may_found(may_found);
+                (replica.step(gate, now()), replica.has_stopped())
+            });
             if has_stopped {
                 return outcome;
             }
@@ -178,18 +213,16 @@ impl Member {
                     Action::Sync { share, goals } => sync.set(self.sync(share, goals).fuse()),
                 }
             }
-            // This lets go of the attached informers that have stopped.
-            drop(informers.informers());
 
             let input = tokio::select! {
                 snapshot = observer.next(), if !is_quitting => {
                     snapshot.map(|snapshot| self.0.replica.lock().observe(&snapshot, now()))
                 }
-                Some((answer, request)) = requests.next() => answer.map(|answer| {
-                    self.advance(|replica, gate| replica.answered(request, answer, gate, now()));
-                }),
+                Some((answer, request)) = requests.next() => {
+                    answer.map(|answer| self.0.replica.lock().answered(request, answer, now()))
+                }
                 () = &mut sync => {
-                    self.0.replica.lock().synced();
+                    self.0.replica.lock().synced(now());
                     Ok(())
                 }
                 () = &mut given_up => return outcome,

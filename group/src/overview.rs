@@ -12,8 +12,9 @@ use kinformer::Client;
 use kinformer::sharding::ShardField;
 
 use crate::config::ShardGroup;
-use crate::leases::{Decoded, Leases};
+use crate::leases::Leases;
 use crate::record::{Slot, field_name};
+use crate::report::all_duties;
 
 /// A group at one moment.
 #[derive(Debug)]
@@ -34,7 +35,7 @@ pub struct Overview {
 pub struct Holder {
     /// As it names itself. It is untrusted text.
     pub identity: String,
-    /// `serving`, `joining`, `receiving`, `giving`, `leaving`, `expired` or `retired`.
+    /// `serving`, `joining`, `receiving`, `giving`, `leaving`, `unfit`, `expired` or `retired`.
     pub state: &'static str,
     /// The time since its last renewal.
     pub silence: Option<Duration>,
@@ -57,7 +58,7 @@ impl Overview {
         for lease in &listed.leases {
             let (header, decoded) = (lease.header(), &**lease);
             if let Some(id) = leases.replica_of(header) {
-                members.push((id, decoded));
+                members.push((id, &decoded.spec, decoded.replica(header)));
             } else if let Some(found) = leases.record_in(header, decoded)? {
                 record = Some((header.uid().to_owned(), found));
             }
@@ -67,10 +68,10 @@ impl Overview {
                 format!("there is no shard group {name:?} in namespace {namespace:?}").into(),
             );
         };
-        members.sort_by(|a, b| a.1.spec.holder_identity.cmp(&b.1.spec.holder_identity));
+        members.sort_by(|a, b| a.1.holder_identity.cmp(&b.1.holder_identity));
 
         let (mut replicas, mut working) = (Vec::new(), BTreeMap::new());
-        for (id, Decoded { spec, report, .. }) in &members {
+        for (id, spec, lease) in &members {
             let renewed = spec.renew_time.as_ref().and_then(|t| t.parse().ok());
             let silence = renewed.map(|at| Timestamp::now().duration_since(at));
             let silence = silence.map(|span| Duration::try_from(span).unwrap_or_default());
@@ -78,14 +79,15 @@ impl Overview {
                 let mut own = record.slots.iter().filter(|slot| slot.concerns(*id));
                 own.any(|slot| test(slot, slot.owner == Some(*id)))
             };
-            let state = match &report.status {
-                _ if spec.is_retired() => "retired",
-                _ if silence.is_none() || silence > spec.duration() => "expired",
+            let state = match &lease.report.status {
+                _ if lease.is_retired() => "retired",
+                _ if silence.is_none() || silence > lease.duration() => "expired",
                 status if status.record.as_ref() != Some(&uid) => "joining",
                 status => {
                     working.insert(*id, (replicas.len(), status));
                     match () {
                         () if status.is_leaving => "leaving",
+                        () if status.is_unfit => "unfit",
                         () if has(|_, is_owner| !is_owner) => "receiving",
                         () if has(|slot, _| slot.transfer.is_some()) => "giving",
                         () if has(|_, _| true) => "serving",
@@ -93,16 +95,17 @@ impl Overview {
                     }
                 }
             };
-            let identity = spec.holder_identity.clone().filter(|_| !spec.is_retired());
+            let identity = spec.holder_identity.clone().filter(|_| lease.has_holder);
             replicas.push(Holder {
                 identity: identity.unwrap_or_else(|| id.to_string()),
                 state,
                 silence,
             });
         }
-        let slots = record.slots.iter().map(|slot| {
+        let duties = all_duties(working.values().map(|(_, status)| *status));
+        let slots = record.slots.iter().enumerate().map(|(index, slot)| {
             let &(position, status) = working.get(&slot.owner?)?;
-            status.serves(slot).then_some(position)
+            (status.serves(index, slot) && status.does_all(&duties)).then_some(position)
         });
         Ok(Self {
             field: field_name(record.field),

@@ -38,7 +38,7 @@ pub(crate) struct Slot {
     pub(crate) epoch: u64,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) transfer: Option<Transfer>,
-    /// Who handed the slot over in good order. Without one, its last owner's writes are unknown.
+    /// Its last owner, if that is known.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) predecessor: Option<Predecessor>,
 }
@@ -59,7 +59,7 @@ pub(crate) struct Transfer {
 #[serde(deny_unknown_fields)]
 pub(crate) struct Predecessor {
     pub(crate) id: ReplicaId,
-    /// The revision at which it was told to drain.
+    /// The revision at which it was told to drain. If it died first, a later one than it has seen.
     pub(crate) since: u64,
 }
 
@@ -79,6 +79,14 @@ impl Record {
             field,
             revision: 1,
             slots: vec![Slot::default(); SLOTS],
+        }
+    }
+
+    /// The next revision, with nothing changed yet.
+    pub(crate) fn next(&self) -> Self {
+        Self {
+            revision: self.revision + 1,
+            ..self.clone()
         }
     }
 

@@ -1,23 +1,43 @@
 //! What a replica tells the others with each renewal of its Lease, as JSON in an annotation.
 
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
 use crate::marks::Marks;
-use crate::record::{Slot, VERSION};
+use crate::record::{ReplicaId, Slot, VERSION};
 use crate::slots::SlotSet;
 
+/// Release 0.1 takes any other `version` for an empty report, and skips the fields that it does not
+/// know. So the fields with a default, which it lacks, belong to version 1 too.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub(crate) struct Report {
     pub(crate) version: u32,
-    /// Counts the writes of this Lease. A replica looks for it in its own watch of the Leases, to
-    /// know that the watch works.
+    /// Rises with each write of this Lease by its replica. That looks for it in its own watch of the
+    /// Leases, to know that the watch works.
     pub(crate) beat: u64,
     pub(crate) status: Status,
+    /// Of all its writes.
     pub(crate) marks: Marks,
+    /// Of its writes in the slots that it is handing over, by their receiver. A server that filters by
+    /// shard never sends a receiver the others.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) marks_for: BTreeMap<ReplicaId, Marks>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) lease_seconds: Option<u32>,
+    /// Its process has been in the group for less than the renew deadline.
+    #[serde(rename = "new", default, skip_serializing_if = "is_default")]
+    pub(crate) is_new: bool,
+    /// All its work has ended, and it will never use this id again.
+    #[serde(rename = "retired", default, skip_serializing_if = "is_default")]
+    pub(crate) is_retired: bool,
 }
 
 /// The part of a report that others wait for. A change to it is sent at once.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub(crate) struct Status {
     /// The uid of the record's Lease. The revisions below are that record's.
     pub(crate) record: Option<String>,
@@ -31,13 +51,39 @@ pub(crate) struct Status {
     pub(crate) filled: u64,
     /// It serves the slots that it was given up to this revision.
     pub(crate) opened: u64,
-    /// It starts nothing new in the slots that it was told to drain up to this revision.
+    /// It is done with the slots that it was told to drain up to this revision, but for the busy ones.
     pub(crate) drained: u64,
-    /// Those of the draining slots in which a reconcile runs, or a write may still land.
+    /// Those of the draining slots in which work is reserved or runs, or a write may still land.
     pub(crate) busy: SlotSet,
+    /// The slots in which it starts reconciles.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) open: Option<SlotSet>,
+    /// How long its last list for a new share took.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) list_ms: u32,
+    /// The names of the kinds of work that it does in its slots, such as its controllers.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) duties: Option<Arc<BTreeSet<String>>>,
+    /// It cannot do all the work in its slots.
+    #[serde(rename = "unfit", default, skip_serializing_if = "is_default")]
+    pub(crate) is_unfit: bool,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+/// The duties that any of these replicas has.
+pub(crate) fn all_duties<'a>(statuses: impl Iterator<Item = &'a Status>) -> BTreeSet<&'a String> {
+    let each = statuses.filter_map(|status| status.duties.as_deref());
+    each.flatten().collect()
 }
 
 impl Report {
+    pub(crate) fn is_of_first_release(&self) -> bool {
+        self.version == VERSION && self.lease_seconds.is_none()
+    }
+
     pub(crate) fn encode(&self) -> String {
         serde_json::to_string(self).expect("its maps have string keys")
     }
@@ -58,9 +104,22 @@ impl Status {
 
     /// Whether it starts reconciles in a slot that the record gives it. One that still runs in a
     /// draining slot does nothing for the slot's other keys.
-    pub(crate) fn serves(&self, slot: &Slot) -> bool {
+    pub(crate) fn serves(&self, index: usize, slot: &Slot) -> bool {
         let has_stopped = |since| self.drained >= since;
-        self.opened >= slot.epoch && !slot.draining_since().is_some_and(has_stopped)
+        match &self.open {
+            Some(open) => open.contains(index),
+            None => self.opened >= slot.epoch && !slot.draining_since().is_some_and(has_stopped),
+        }
+    }
+
+    /// Whether it does these duties, which include its own. Release 0.1 does not say, and is believed.
+    pub(crate) fn does_all(&self, duties: &BTreeSet<&String>) -> bool {
+        !self.is_unfit && (self.duties.as_ref()).is_none_or(|own| own.len() == duties.len())
+    }
+
+    /// The highest revision of the record that it has acted on.
+    pub(crate) fn latest_revision(&self) -> u64 {
+        self.filled.max(self.opened).max(self.drained)
     }
 }
 
@@ -77,6 +136,15 @@ mod tests {
         assert!(status.is_leaving && status.has_drained(509, 6));
         assert!(!status.has_drained(510, 6) && !status.has_drained(509, 7));
         assert_eq!(report.encode(), FIXTURE.replace([' ', '\n'], ""));
+    }
+
+    #[test]
+    fn so_does_version_1_with_the_fields_that_the_first_release_skips() {
+        let fixture = include_str!("../tests/fixtures/report-v1-extended.json");
+        let report = Report::decode(fixture);
+        assert!(Report::decode(FIXTURE).is_of_first_release() && !report.is_of_first_release());
+        assert!(report.status.serves(511, &Slot::default()) && report.is_retired);
+        assert_eq!(report.encode(), fixture.replace([' ', '\n'], ""));
     }
 
     #[test]

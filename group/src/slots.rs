@@ -1,6 +1,6 @@
 //! The hash space, cut into 1,024 equal slots. A slot is the unit that replicas own and hand over.
 
-use std::ops::Range;
+use std::ops::{BitAnd, BitOr, Range};
 
 use kinformer::sharding::{ShardField, ShardSelector, hash};
 use kinformer::watch::Header;
@@ -30,6 +30,8 @@ pub(crate) fn slot_of_value(value: &str) -> usize {
 pub(crate) struct SlotSet([u64; SLOTS / 64]);
 
 impl SlotSet {
+    pub(crate) const ALL: Self = Self([u64::MAX; SLOTS / 64]);
+
     pub(crate) fn contains(&self, slot: usize) -> bool {
         self.0[slot / 64] & (1 << (slot % 64)) != 0
     }
@@ -81,6 +83,22 @@ impl SlotSet {
             ranges.push(0..1);
         }
         ShardSelector::from_ranges(field, ranges).expect("runs are not empty, and end by 2^64")
+    }
+}
+
+impl BitOr for SlotSet {
+    type Output = Self;
+
+    fn bitor(self, other: Self) -> Self {
+        Self(std::array::from_fn(|word| self.0[word] | other.0[word]))
+    }
+}
+
+impl BitAnd for SlotSet {
+    type Output = Self;
+
+    fn bitand(self, other: Self) -> Self {
+        Self(std::array::from_fn(|word| self.0[word] & other.0[word]))
     }
 }
 

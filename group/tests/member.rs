@@ -192,6 +192,40 @@ async fn the_group_recovers_when_its_leases_are_deleted() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_edit_of_any_lease_is_mended_and_no_pod_has_two_owners_meanwhile() {
+    let unassigned = r#"{"version":1,"field":"uid","revision":99,"ranges":[[0,1024,{"epoch":0}]]}"#;
+    let unlabelled = json!({"metadata": {"labels": null}});
+    for (name, patch) in [
+        ("shards", unlabelled.clone()),
+        (
+            "shards",
+            json!({"metadata": {"annotations": {"kinformer-assignment": unassigned}}}),
+        ),
+        ("replica", unlabelled),
+        ("replica", json!({"metadata": {"annotations": null}})),
+        ("replica", json!({"spec": {"holderIdentity": null}})),
+        ("replica", json!({"spec": {"leaseDurationSeconds": 1}})),
+    ] {
+        let server = server();
+        let (a, b) = (Exporter::start(&server, "a"), Exporter::start(&server, "b"));
+        watch(&[&a, &b], 5).await;
+        let names = leases(&server)
+            .into_iter()
+            .map(|mut l| l["metadata"]["name"].take());
+        let mut names = names.filter_map(|name| name.as_str().map(str::to_owned));
+        let key = format!("default/{}", names.find(|n| n.contains(name)).unwrap());
+        server.patch("leases", &key, patch.clone()).unwrap();
+        assert!(watch(&[&a, &b], 30).await < 20 * SECOND, "{patch}");
+        assert_eq!(
+            (a.metric("share"), b.metric("share")),
+            (0.5, 0.5),
+            "{patch}"
+        );
+        assert_eq!(leases(&server).len(), 3, "{patch}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_record_that_is_newer_damaged_or_for_another_field_is_refused_and_kept() {
     let fixture = include_str!("fixtures/record-v1.json");
     for (text, label, cause) in [
@@ -206,7 +240,7 @@ async fn a_record_that_is_newer_damaged_or_for_another_field_is_refused_and_kept
             "pods",
             "by namespace, and this replica by uid",
         ),
-        (fixture.into(), "other", "lacks the label"),
+        ("{}".into(), "other", "is damaged"),
     ] {
         let server = server();
         let metadata = json!({

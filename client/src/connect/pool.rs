@@ -8,9 +8,9 @@
 use std::error::Error as _;
 use std::future::poll_fn;
 use std::pin::Pin;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -34,6 +34,9 @@ const CONNECT_DEADLINE: Duration = Duration::from_secs(30);
 /// A connection to a silent peer is closed after the sum of these two durations.
 const PING_INTERVAL: Duration = Duration::from_secs(25);
 const PING_TIMEOUT: Duration = Duration::from_secs(15);
+/// If a request is given up after this long, and its connection has brought nothing meanwhile, that
+/// connection gets no more requests. A Lease would run out before the pings show it to be dead.
+const SUSPICIOUS_SILENCE: Duration = Duration::from_secs(1);
 const IDLE_LIMIT: Duration = Duration::from_secs(90);
 /// The HTTP/2 flow-control window of a stream, and so the most bytes that an unread body buffers.
 const STREAM_WINDOW: u32 = 1 << 20;
@@ -67,8 +70,15 @@ pub(super) struct Pool {
 struct Connection {
     sender: Sender,
     /// Every open stream holds a clone, so the reference count gives the number of streams.
-    streams: Arc<()>,
+    streams: Arc<Liveness>,
     last_used: Instant,
+}
+
+#[derive(Default)]
+struct Liveness {
+    /// Counts the heads and the chunks of responses.
+    heard: AtomicU64,
+    is_suspect: AtomicBool,
 }
 
 enum Sender {
@@ -81,7 +91,23 @@ enum Sender {
 /// A request that has been handed to a connection.
 struct Flight {
     response: Pin<Box<dyn Future<Output = Sent> + Send>>,
-    stream: Arc<()>,
+    stream: Arc<Liveness>,
+}
+
+/// Dropped when the head of a response has come, or its caller has given up.
+struct Waiting<'a> {
+    connection: &'a Liveness,
+    heard: u64,
+    since: Instant,
+}
+
+impl Drop for Waiting<'_> {
+    fn drop(&mut self) {
+        let Liveness { heard, is_suspect } = self.connection;
+        if heard.load(Relaxed) == self.heard && self.since.elapsed() >= SUSPICIOUS_SILENCE {
+            is_suspect.store(true, Relaxed);
+        }
+    }
 }
 
 impl Pool {
@@ -100,11 +126,17 @@ impl Pool {
         let mut resends = 0;
         loop {
             let (flight, reused) = self.launch(&request).await?;
-            let failure = match flight.response.await {
-                Ok(response) => {
-                    let _stream = flight.stream;
-                    return Ok(response.map(|body| Body::new(Counted { body, _stream })));
-                }
+            let Flight { response, stream } = flight;
+            let waiting = Waiting {
+                connection: &stream,
+                heard: stream.heard.load(Relaxed),
+                since: Instant::now(),
+            };
+            let outcome = response.await;
+            stream.heard.fetch_add(1, Relaxed);
+            drop(waiting);
+            let failure = match outcome {
+                Ok(response) => return Ok(response.map(|body| Body::new(Counted { body, stream }))),
                 Err(failure) => failure,
             };
             let unprocessed = failure.message().is_some() || was_turned_away(failure.error());
@@ -241,7 +273,7 @@ impl Connection {
 
     fn is_worth_keeping(&self) -> bool {
         let idle = self.open_streams() == 0 && self.last_used.elapsed() > IDLE_LIMIT;
-        !idle && !self.sender.is_closed()
+        !idle && !self.sender.is_closed() && !self.streams.is_suspect.load(Relaxed)
     }
 
     fn has_room(&self) -> bool {
@@ -303,7 +335,7 @@ impl<F: Future<Output: Send> + Send + 'static> Executor<F> for Tasks {
 /// A body that counts as an open stream until it is dropped.
 struct Counted {
     body: Incoming,
-    _stream: Arc<()>,
+    stream: Arc<Liveness>,
 }
 
 impl http_body::Body for Counted {
@@ -314,6 +346,8 @@ impl http_body::Body for Counted {
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
-        Pin::new(&mut self.body).poll_frame(cx)
+        let frame = ready!(Pin::new(&mut self.body).poll_frame(cx));
+        self.stream.heard.fetch_add(1, Relaxed);
+        Poll::Ready(frame)
     }
 }

@@ -117,6 +117,22 @@ async fn pings_find_a_dead_peer_within_45_seconds() {
     echo(&client).await.unwrap();
 }
 
+#[tokio::test]
+async fn after_a_request_was_given_up_on_a_silent_connection_the_next_uses_another() {
+    let server = Server::start().await;
+    let client = Client::new(server.config()).unwrap();
+    let mut watch = get(&client, "/watch").await.unwrap();
+    watch.chunk().await.unwrap();
+    server.freeze();
+
+    let patience = Duration::from_secs(5);
+    tokio::time::pause();
+    assert!(tokio::time::timeout(patience, echo(&client)).await.is_err());
+    tokio::time::resume();
+    let again = tokio::time::timeout(patience, echo(&client)).await;
+    again.unwrap().unwrap();
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_silent_server_costs_all_waiters_one_deadline() {
     let silent = TcpListener::bind("127.0.0.1:0").await.unwrap();

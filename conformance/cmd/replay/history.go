@@ -10,9 +10,13 @@ import (
 	"runtime"
 	"slices"
 	"strconv"
+	"strings"
 	"sync/atomic"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apiserver/pkg/sharding"
 
 	"kinformer/conformance/internal/corpus"
 	"kinformer/conformance/shared/proof"
@@ -107,6 +111,19 @@ func (h *history) snapshot(head int) []int32 {
 		records[i] = last[pod]
 	}
 	return records
+}
+
+// shard says, by pod, whether kube-apiserver would send it for a shardSelector.
+func (h *history) shard(text string) ([]bool, error) {
+	selector, err := sharding.Parse(text)
+	matches := make([]bool, len(h.uids))
+	for pod := 0; err == nil && pod < len(matches); pod++ {
+		namespace, _, _ := strings.Cut(h.keys[pod], "/")
+		matches[pod], err = selector.Matches(&metav1.PartialObjectMetadata{
+			ObjectMeta: metav1.ObjectMeta{Namespace: namespace, UID: types.UID(h.uids[pod])},
+		})
+	}
+	return matches, err
 }
 
 func (h *history) expect(head, shard, shards int) expectation {

@@ -3,7 +3,7 @@
 //
 // It prints a line of JSON when ready, then answers each line of standard input with another:
 //
-//	reset        start over, with every pod at its first version
+//	reset [1]    start over, with every pod at its first version; with 1, obey shardSelector
 //	play RATE    publish the events, RATE a second, or at once for 0
 //	expire       change more pods unseen, and answer watches with 410
 //	served       has the client been sent everything, and how?

@@ -25,6 +25,8 @@ type response struct {
 	http.ResponseWriter
 	session *session
 	tape    *tape
+	// inShard says, by pod, whether it is sent. Without it, all are.
+	inShard []bool
 	// mayCompress holds until the headers are sent, if the client accepts gzip.
 	mayCompress bool
 	// compressor is nil for a plain body. Like the real server's, it writes straight to the
@@ -37,6 +39,17 @@ type response struct {
 	// What buffer holds: a count of listed pods, and the records of changes.
 	listed  int
 	changes []int
+}
+
+func (r *response) selects(record int32) bool {
+	return r.inShard == nil || r.inShard[r.session.history.corpus.PodOf[record]]
+}
+
+func (r *response) selected(records []int32) []int32 {
+	if r.inShard == nil {
+		return records
+	}
+	return slices.DeleteFunc(slices.Clone(records), func(record int32) bool { return !r.selects(record) })
 }
 
 func acceptsGzip(r *http.Request) bool {

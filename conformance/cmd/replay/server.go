@@ -53,7 +53,9 @@ func serve(h *history, kubeconfig string) (commands, error) {
 	return func(verb string, numbers [2]int) (reply any, err error) {
 		switch s := current.Load(); verb {
 		case "reset":
-			current.Store(newSession(h))
+			fresh := newSession(h)
+			fresh.filters = numbers[0] == 1
+			current.Store(fresh)
 		case "play":
 			s.play(numbers[0])
 		case "expire":
@@ -83,6 +85,13 @@ func (s *session) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	s.locked(func() { s.served.Encoding, s.served.Protocol = wanted.name, r.Proto })
 	out := &response{ResponseWriter: w, session: s, tape: s.history.tapes[i], mayCompress: acceptsGzip(r)}
+	if selector := r.FormValue("shardSelector"); s.filters && selector != "" {
+		var err error
+		if out.inShard, err = s.history.shard(selector); err != nil {
+			http.Error(w, err.Error(), http.StatusInternalServerError)
+			return
+		}
+	}
 	if watch, _ := strconv.ParseBool(r.FormValue("watch")); watch {
 		s.watch(out, r)
 	} else {
@@ -100,7 +109,8 @@ func (s *session) list(out *response, r *http.Request) {
 			return
 		}
 	}
-	records := s.snapshot(head)[start:]
+	records := out.selected(s.snapshot(head))
+	records = records[min(start, len(records)):]
 	list := &metav1.ListMeta{ResourceVersion: corpus.Version(head - 1)}
 	if limit, _ := strconv.Atoi(r.FormValue("limit")); 0 < limit && limit < len(records) && r.FormValue("resourceVersion") != "0" {
 		list.Continue = fmt.Sprintf("%d-%d", head, start+limit)
@@ -139,7 +149,7 @@ func (s *session) watch(out *response, r *http.Request) {
 	position := version - corpus.FirstVersion + 1
 	if sendInitial || version == 0 {
 		position, _, _ = s.position()
-		for _, record := range s.snapshot(position) {
+		for _, record := range out.selected(s.snapshot(position)) {
 			out.listed++
 			out.podEvent("ADDED", int(record))
 		}
@@ -159,8 +169,10 @@ func (s *session) watch(out *response, r *http.Request) {
 			return
 		}
 		for ; position < head; position++ {
-			out.changes = append(out.changes, position)
-			out.podEvent("MODIFIED", position)
+			if out.selects(int32(position)) {
+				out.changes = append(out.changes, position)
+				out.podEvent("MODIFIED", position)
+			}
 		}
 		out.flush()
 		s.locked(func() { s.watches[out] = position })

@@ -12,6 +12,8 @@ import (
 // Positions are counts of records: a client at position n has seen records 0 to n-1.
 type session struct {
 	history *history
+	// filters says whether shardSelector is obeyed.
+	filters bool
 
 	mutex sync.Mutex
 	// head is the position of the present, and oldest the first that a watch can resume from.

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
+use std::path::PathBuf;
 use std::time::{Duration, UNIX_EPOCH};
 
 use kinformer::Client;
@@ -11,10 +12,14 @@ use kinformer_testkit::until;
 use tempfile::TempDir;
 use tokio::process::Command;
 
+pub(crate) type Settings = &'static [(&'static str, &'static str)];
+
 pub(crate) struct Fleet<'a> {
     cluster: &'a Cluster,
     /// Where the replicas connect.
-    url: &'a str,
+    pub(crate) url: String,
+    /// What the next replicas run.
+    pub(crate) program: PathBuf,
     client: Client,
     journals: TempDir,
     /// By the name of each, dead ones too.
@@ -37,23 +42,24 @@ pub(crate) fn now() -> u64 {
 }
 
 impl<'a> Fleet<'a> {
-    pub(crate) fn new(cluster: &'a Cluster, url: &'a str) -> Self {
+    pub(crate) fn new(cluster: &'a Cluster, url: &str) -> Self {
         Self {
             cluster,
-            url,
+            url: url.into(),
+            program: env!("CARGO_BIN_EXE_sharded").into(),
             client: client(&cluster.kubeconfig()),
             journals: tempfile::tempdir().unwrap(),
             replicas: BTreeMap::new(),
         }
     }
 
-    /// With `is_busy`, it reconciles its owners again and again.
-    pub(crate) async fn start(&mut self, names: &[&str], is_busy: bool) {
+    /// `settings` are the operator's environment variables.
+    pub(crate) async fn start(&mut self, names: &[&str], settings: Settings) {
         for name in names {
-            let mut command = Command::new(env!("CARGO_BIN_EXE_sharded"));
+            let mut command = Command::new(&self.program);
             command.env("JOURNAL", self.journals.path().join(name));
-            command.envs(is_busy.then_some(("BUSY", "1")));
-            let replica = Replica::start(self.cluster, self.url, command, "sharded", name).await;
+            command.envs(settings.iter().copied());
+            let replica = Replica::start(self.cluster, &self.url, command, "sharded", name).await;
             self.replicas.insert(name.to_string(), replica);
         }
     }
@@ -77,6 +83,11 @@ impl<'a> Fleet<'a> {
             replicas.any(|replica| replica.identity == name)
         };
         until(&format!("{name} has joined"), has_joined).await;
+    }
+
+    pub(crate) async fn until_it_works(&self, name: &str) {
+        let works = async || self.reconciles().iter().any(|r| r.replica == name);
+        until(&format!("{name} reconciles"), works).await;
     }
 
     /// Waits until just these replicas have a Lease, and serve equal shares without a gap.

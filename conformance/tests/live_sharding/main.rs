@@ -1,32 +1,29 @@
-//! A shard group of real processes on kube-apiserver, with the RBAC of `docs/sharding.md`.
+//! Shard groups of real processes on kube-apiserver, with the RBAC of `docs/sharding.md`.
 //!
 //! It has 3,000 owners and the default timing, and checks the promised times and rates, so it needs
 //! an otherwise idle machine. With `KINFORMER_SHORT` it has 400 owners and a Lease of 6 s, and only
 //! prints those figures. Add `-- --nocapture` to see them. `SHARDING_OWNERS` sets another number.
 //! `SHARDING_NGINX` puts an nginx with these directives before the server, and also only prints them.
 
+mod filtering;
 mod fleet;
+mod shop;
+mod upgrades;
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::{StreamExt, stream};
-use kinformer_conformance::{Api, Cluster, Flavor, Nginx};
+use kinformer_conformance::{Cluster, Flavor, Nginx};
 use kinformer_testkit::until;
-use parking_lot::Mutex;
-use serde_json::{Value, json};
+use tokio::sync::{Mutex, MutexGuard};
 use tokio::time::sleep;
 
-use crate::fleet::{Fleet, now};
+use crate::fleet::{Fleet, Settings, now};
+use crate::shop::{Churn, set_up};
 
-const OWNERS: &str = "/api/v1/namespaces/shop/configmaps";
 const PLANNED_GAP: Duration = Duration::from_secs(2);
 /// The lease duration, plus 5 s, plus a list.
 const CRASH_GAP: Duration = Duration::from_secs(15 + 5 + 2);
-
-/// How many children each owner wants.
-type Wanted = Arc<Mutex<Vec<usize>>>;
 
 fn is_short() -> bool {
     std::env::var_os("KINFORMER_SHORT").is_some()
@@ -46,13 +43,22 @@ fn owner_count() -> usize {
     std::env::var("SHARDING_OWNERS").map_or(default, |count| count.parse().unwrap())
 }
 
+/// Keeps the other tests off the machine, if times are checked.
+async fn alone() -> Option<MutexGuard<'static, ()>> {
+    static MACHINE: Mutex<()> = Mutex::const_new(());
+    match is_strict() {
+        true => Some(MACHINE.lock().await),
+        false => None,
+    }
+}
+
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 #[ignore = "needs conformance/run"]
 async fn replicas_share_the_work_through_scaling_rolling_crashes_and_pauses() {
+    let _alone = alone().await;
     let cluster = Cluster::start(Flavor::WatchList).await;
     let (api, owners) = (cluster.api(), owner_count());
-    set_up(api, owners).await;
-    let wanted: Wanted = Arc::new(Mutex::new(vec![1; owners]));
+    set_up(api, owners, 0).await;
     let nginx = match nginx_directives() {
         Some(directives) => Some(cluster.nginx(&directives).await.0),
         None => None,
@@ -60,36 +66,22 @@ async fn replicas_share_the_work_through_scaling_rolling_crashes_and_pauses() {
     let url = nginx.as_ref().map_or(cluster.url(), Nginx::url);
     let mut fleet = Fleet::new(&cluster, &url);
 
-    // Children are being made all the time, so each hand-over has writes that a cache could miss.
-    let (stop, stopped) = tokio::sync::oneshot::channel::<()>();
-    let churn = tokio::spawn(want_more(api.clone(), Arc::clone(&wanted), stopped));
-    planned_changes(&mut fleet).await;
+    let churn = Churn::start(api, owners);
+    planned_changes(&mut fleet, &[]).await;
     failures(&mut fleet).await;
-    drop(stop);
-    churn.await.unwrap();
-
-    let wanted = wanted.lock().clone();
-    let limit = Duration::from_secs(240) * owners.div_ceil(3000) as u32;
-    let all_made = tokio::time::timeout(limit, until_every_child_exists(api, &wanted));
-    all_made.await.expect("gave up waiting for every child");
+    let children = churn.settle(api).await;
     fleet.terminate(&["f", "g"]).await;
-    assert_eq!(
-        children(api, owners).await,
-        wanted,
-        "no child is made twice"
-    );
     no_two_reconciles_overlap(&fleet);
-    println!("{} children, none twice", wanted.iter().sum::<usize>());
 
-    work_and_memory_divide(Fleet::new(&cluster, &url), [owners, wanted.iter().sum()]).await;
+    work_and_memory_divide(Fleet::new(&cluster, &url), [owners, children]).await;
 }
 
-async fn planned_changes(fleet: &mut Fleet<'_>) {
-    fleet.start(&["a"], false).await;
+async fn planned_changes(fleet: &mut Fleet<'_>, settings: Settings) {
+    fleet.start(&["a"], settings).await;
     fleet.until_shared_by(&["a"]).await;
 
     let began = now();
-    fleet.start(&["b", "c", "d"], false).await;
+    fleet.start(&["b", "c", "d"], settings).await;
     fleet.until_shared_by(&["a", "b", "c", "d"]).await;
     check_gap(fleet, "scaling from 1 to 4", began, PLANNED_GAP).await;
 
@@ -100,7 +92,7 @@ async fn planned_changes(fleet: &mut Fleet<'_>) {
 
     let began = now();
     for (new, old) in [("e", "b"), ("f", "d")] {
-        fleet.start(&[new], false).await;
+        fleet.start(&[new], settings).await;
         fleet.until_joined(new).await;
         fleet.terminate(&[old]).await;
     }
@@ -117,7 +109,7 @@ async fn planned_changes(fleet: &mut Fleet<'_>) {
 async fn failures(fleet: &mut Fleet<'_>) {
     let began = now();
     fleet.replicas["e"].signal("KILL").await;
-    fleet.start(&["g"], false).await;
+    fleet.start(&["g"], &[]).await;
     fleet.until_shared_by(&["f", "g"]).await;
     check_gap(fleet, "kill -9", began, CRASH_GAP).await;
 
@@ -143,30 +135,6 @@ async fn check_gap(fleet: &Fleet<'_>, change: &str, began: u64, limit: Duration)
     let gap = fleet.longest_gap(began).await;
     println!("{change}: the longest gap is {gap:.2?}");
     assert!(gap <= limit || !is_strict());
-}
-
-/// Fails early if no more children appear.
-async fn until_every_child_exists(api: &Api, wanted: &[usize]) {
-    let count_missing = async || -> usize {
-        let children = children(api, wanted.len()).await;
-        (wanted.iter().zip(children))
-            .map(|(wants, has)| wants.saturating_sub(has))
-            .sum()
-    };
-    let mut missing = count_missing().await;
-    while missing > 0 {
-        let before = missing;
-        until(
-            &format!("one of {before} missing children appears"),
-            async || {
-                // Listing every child without a pause would take the server's time from the replicas.
-                sleep(Duration::from_millis(wanted.len() as u64 / 4)).await;
-                missing = count_missing().await;
-                missing < before
-            },
-        )
-        .await;
-    }
 }
 
 fn no_two_reconciles_overlap(fleet: &Fleet<'_>) {
@@ -195,7 +163,7 @@ async fn work_and_memory_divide(mut fleet: Fleet<'_>, totals: [usize; 2]) {
         (&["a"][..], &["a"][..]),
         (&["b", "c", "d"], &["a", "b", "c", "d"]),
     ] {
-        fleet.start(new, true).await;
+        fleet.start(new, &[("BUSY", "1")]).await;
         fleet.until_shared_by(all).await;
         // The caches of a giver shrink a moment after its last hand-over.
         let is_narrow = |name: &&str| {
@@ -226,72 +194,4 @@ async fn work_and_memory_divide(mut fleet: Fleet<'_>, totals: [usize; 2]) {
         );
     }
     assert!(rates[1] >= 3.5 * rates[0] || !is_strict());
-}
-
-async fn set_up(api: &Api, owners: usize) {
-    let named = |name: &str| json!({"metadata": {"name": name}});
-    api.create("/api/v1/namespaces", &named("shop")).await;
-    (api.create(
-        "/api/v1/namespaces/default/serviceaccounts",
-        &named("sharded"),
-    ))
-    .await;
-    let manual = include_str!("../../../docs/sharding.md").split("```");
-    let role = manual
-        .filter_map(|part| part.strip_prefix("yaml"))
-        .find(|yaml| yaml.contains("kind: Role"));
-    let leases = serde_saphyr::from_str::<Value>(role.unwrap()).unwrap()["rules"].take();
-    let objects = json!([
-        {"apiGroups": [""], "resources": ["configmaps"], "verbs": ["list", "watch"]},
-        {"apiGroups": [""], "resources": ["secrets"], "verbs": ["list", "watch", "create"]},
-    ]);
-    for (namespace, rules) in [("default", leases), ("shop", objects)] {
-        let rbac = format!("/apis/rbac.authorization.k8s.io/v1/namespaces/{namespace}");
-        let (mut role, mut binding) = (named("sharded"), named("sharded"));
-        role["rules"] = rules;
-        binding["roleRef"] = json!({"kind": "Role", "name": "sharded"});
-        binding["subjects"] =
-            json!([{"kind": "ServiceAccount", "name": "sharded", "namespace": "default"}]);
-        api.create(&format!("{rbac}/roles"), &role).await;
-        api.create(&format!("{rbac}/rolebindings"), &binding).await;
-    }
-    let pulses = (0..32).map(|n| (format!("pulse-{n}"), "0"));
-    let all = pulses.chain((0..owners).map(|n| (format!("owner-{n}"), "1")));
-    let create = async |(name, children): (String, &str)| {
-        let owner = json!({"metadata": {"name": name}, "data": {"children": children}});
-        api.create(OWNERS, &owner).await;
-    };
-    stream::iter(all).for_each_concurrent(16, create).await;
-}
-
-/// Has some owner want one more child, 20 times a second.
-async fn want_more(api: Api, wanted: Wanted, mut stop: tokio::sync::oneshot::Receiver<()>) {
-    let mut rng = fastrand::Rng::with_seed(1);
-    while tokio::time::timeout(Duration::from_millis(50), &mut stop)
-        .await
-        .is_err()
-    {
-        let (owner, children) = {
-            let mut wanted = wanted.lock();
-            let owner = rng.usize(..wanted.len());
-            wanted[owner] += 1;
-            (owner, wanted[owner].to_string())
-        };
-        let patch = json!({"data": {"children": children}});
-        api.patch(&format!("{OWNERS}/owner-{owner}"), &patch).await;
-    }
-}
-
-async fn children(api: &Api, owners: usize) -> Vec<usize> {
-    let (list, mut counts) = (
-        api.get("/api/v1/namespaces/shop/secrets").await,
-        vec![0; owners],
-    );
-    for child in list["items"].as_array().unwrap() {
-        let owner = child["metadata"]["ownerReferences"][0]["name"]
-            .as_str()
-            .unwrap();
-        counts[owner["owner-".len()..].parse::<usize>().unwrap()] += 1;
-    }
-    counts
 }

@@ -3,6 +3,9 @@
 //! Each ConfigMap in `shop` wants as many Secrets as its `data.children` says. They have generated
 //! names and are never deleted, so a child that is made twice stays to be counted. Each reconcile is
 //! noted in the file `$JOURNAL`, which outlives a `kill -9`.
+//!
+//! With `STAMPS` it makes no children, and writes to the ConfigMap. `COORDINATION` is `group`, the
+//! default, or `election`, or `both`.
 
 use std::collections::BTreeMap;
 use std::env;
@@ -12,10 +15,12 @@ use std::sync::LazyLock;
 use std::time::{Duration, UNIX_EPOCH};
 
 use futures_util::{StreamExt, stream};
+use kinformer::client::Patch;
 use kinformer::sharding::ShardField;
 use kinformer::watch::Key;
 use kinformer::{Client, Object};
-use kinformer_controller::{BoxError, Context, Controller, Manager, Next, ShardGroup};
+use kinformer_controller::{BoxError, Context, Controller, Manager, Next};
+use kinformer_controller::{LeaderElection, ShardGroup};
 use serde::Deserialize;
 use serde_json::json;
 use tokio::time::sleep;
@@ -63,31 +68,48 @@ async fn reconcile(owner: Object<Owner>, context: Context) -> Result<Next, BoxEr
     })
 }
 
+/// Writes to its own kind, whose versions a server that filters by shard hides from other replicas.
+async fn stamp(owner: Object<Owner>, context: Context) -> Result<Next, BoxError> {
+    let (name, began) = (owner.key().name(), UNIX_EPOCH.elapsed()?);
+    if owner.data["children"] != owner.data.get("stamp").map_or("1", String::as_str) {
+        let patch = Patch::merge(&json!({"data": {"stamp": owner.data["children"]}}));
+        context.api::<Owner>().await?.patch(name, &patch).await?;
+    }
+    note(name, began, [0, 0])?;
+    Ok(Next::Done)
+}
+
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<(), BoxError> {
     tracing_subscriber::fmt().init();
     let mut group = ShardGroup::new("shop", ShardField::Uid);
+    let mut election = LeaderElection::new("shop");
     if env::var_os("KINFORMER_SHORT").is_some() {
         let [lease, renew, retry] = [6, 4, 1].map(Duration::from_secs);
         group = group.timing(lease, renew, retry);
+        election = election.timing(lease, renew, retry);
     }
     let pulses = stream::repeat(()).then(|()| sleep(Duration::from_millis(200)));
     let pulses =
         pulses.flat_map(|()| stream::iter(0..32).map(|n| Key::new("shop", &format!("pulse-{n}"))));
     let pulse = Controller::new("pulse", pulse).predicate::<Owner>(|_| false);
-    let children = Controller::new("children", reconcile)
-        .predicate::<Owner>(|event| {
-            event
-                .object()
-                .is_some_and(|o| o.key().name().starts_with("owner-"))
-        })
-        .owns::<Child>()
-        .shard_children::<Child>();
+    let owners = match env::var_os("STAMPS") {
+        Some(_) => Controller::new("stamps", stamp),
+        None => (Controller::new("children", reconcile).owns::<Child>()).shard_children::<Child>(),
+    };
+    let owners = owners.predicate::<Owner>(|event| {
+        (event.object()).is_some_and(|owner| owner.key().name().starts_with("owner-"))
+    });
     let manager = Manager::new(&Client::from_env().await?, "sharded")
         .namespaces(["shop"])
         .register::<Owner>("v1", "ConfigMap")
         .register::<Child>("v1", "Secret")
         .controller(pulse.triggers(pulses))
-        .controller(children);
-    Ok(manager.sharded(group).run().await?)
+        .controller(owners);
+    let manager = match env::var("COORDINATION").as_deref() {
+        Ok("election") => manager.leader_election(election),
+        Ok("both") => manager.leader_election(election).sharded(group),
+        _ => manager.sharded(group),
+    };
+    Ok(manager.run().await?)
 }

@@ -198,7 +198,7 @@ impl Context {
         self.user.shared.client.wrapped(Guard {
             user: Arc::clone(&self.user),
             run: Arc::clone(&self.run),
-            permit: self.permit.clone(),
+            permit: (!self.is_on_every_replica).then(|| self.permit.clone()),
         })
     }
 

@@ -191,7 +191,7 @@ impl<T: Cacheable> Running<T> {
     /// Runs the errands for the objects of the context's key that have left the cache.
     async fn run_errands(&self, context: &Context) -> Result<(), BoxError> {
         let key = &context.run.key;
-        while let Some(Departure { header, errand }) = self.first_departure(key)
+        while let Some(Departure { header, errand, .. }) = self.first_departure(key)
             && context.permit.covers(&header)
         {
             // A watch reports an object that stops matching its selectors as deleted.

@@ -12,6 +12,7 @@ use kinformer::client::ApiResource;
 use kinformer::store::Store;
 use kinformer::watch::{Cacheable, Header, Key, Resource};
 use kinformer::{Event, Object};
+use kinformer_group::Fence;
 use tokio::sync::Mutex;
 
 use super::finalizers::{Exit, Finalizers, Loss};
@@ -44,6 +45,8 @@ pub(super) struct Wiring<T> {
     pub(super) api: Arc<ApiResource>,
     pub(super) primary: Store<T>,
     pub(super) scheduler: Arc<Scheduler>,
+    /// Decides where its keys run.
+    pub(super) fence: Fence,
     pub(super) missed: Arc<Missed>,
 }
 
@@ -258,8 +261,14 @@ impl<T: Cacheable> Wiring<T> {
         let call = (passes && rules.has_on_deleted)
             .then(|| Errand::CallOnDeleted(Arc::new(Object::undecoded(object))));
         for errand in explain.into_iter().chain(call) {
-            let header = header.clone();
-            (self.scheduler).with(|table| table.push_departure(Departure { header, errand }));
+            if let Some(reservation) = self.fence.reserve(header) {
+                let departure = Departure {
+                    header: header.clone(),
+                    errand,
+                    reservation: Arc::new(reservation),
+                };
+                self.scheduler.with(|table| table.push_departure(departure));
+            }
         }
         self.forget(cache, header.key());
         passes || exit.is_some()
@@ -297,6 +306,7 @@ impl<T> Clone for Wiring<T> {
             api: Arc::clone(&self.api),
             primary: self.primary.clone(),
             scheduler: Arc::clone(&self.scheduler),
+            fence: self.fence.clone(),
             missed: Arc::clone(&self.missed),
             rules: Arc::clone(&self.rules),
         }

@@ -277,6 +277,7 @@ impl<T: Cacheable> Controller<T> {
                 has_on_deleted: self.on_deleted.is_some(),
             }),
             api,
+            fence: self.fence(&user.shared).clone(),
             user,
             primary: cache.informer.store().clone(),
             scheduler,
@@ -301,7 +302,7 @@ impl<T: Cacheable> Controller<T> {
         );
         feeds.extend(self.triggers.iter().map(|keys| wiring.trigger(keys)));
         let shared = &wiring.user.shared;
-        feeds.extend((self.is_sharded(shared)).then(|| wiring.gains(self.fence(shared))));
+        feeds.extend((self.is_sharded(shared) || shared.stands_by()).then(|| wiring.gains()));
         let role = Role::Primary(self.resync - (self.resync / 10).mul_f64(fastrand::f64()));
         let own_key = |subject: Subject<'_, T>| Ok([subject.header().key().clone()]);
         feeds.push(wiring.clone().feed(Arc::clone(&cache), role, own_key));

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kinformer::watch::Cacheable;
+use kinformer_group::Duty;
 use parking_lot::Mutex;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, MissedTickBehavior, interval};
@@ -25,6 +26,8 @@ const ROUND: Duration = Duration::from_secs(15);
 pub(crate) struct Ready<T> {
     running: Arc<Running<T>>,
     feeds: Vec<Feed>,
+    /// What a sharded controller is to the other replicas.
+    duty: Option<Duty>,
     _metrics: Arc<Collector>,
 }
 
@@ -38,8 +41,11 @@ impl<T: Cacheable> Ready<T> {
             let loops = &observed.user.loops;
             (observed.stats.lock()).export(name, *workers, waiting, &queue, loops, metrics);
         });
-        running.user.shared.collect(&metrics);
+        let (shared, controller) = (&running.user.shared, &running.controller);
+        shared.collect(&metrics);
+        let member = (shared.member.as_ref()).filter(|_| controller.is_sharded(shared));
         Self {
+            duty: member.map(|member| member.duty(&controller.name)),
             running,
             feeds,
             _metrics: metrics,
@@ -67,6 +73,10 @@ impl<T: Cacheable> Ready<T> {
                     for (key, time) in scheduler.with(|table| table.tidy(Instant::now())) {
                         let seconds = time.as_secs();
                         tracing::warn!(controller = name, %key, seconds, "a reconcile has not returned; see Controller::deadline");
+                    }
+                    if let Some(duty) = &self.duty {
+                        let stuck = scheduler.with(|table| table.stuck(Instant::now()));
+                        duty.set_blocked(stuck >= running.controller.workers);
                     }
                     continue;
                 }

@@ -106,14 +106,20 @@ impl<T: Cacheable> Controller<T> {
 }
 
 impl<T: Cacheable> Wiring<T> {
-    /// Queues the objects of each range that this replica gains, as a first list would. Their events
-    /// came while the range was another's, and workers dropped those keys.
-    pub(super) fn gains(&self, fence: &Fence) -> Feed {
-        let (wiring, mut openings) = (self.clone(), fence.openings());
+    /// Queues the objects of each range that this replica gains, as a first list would, or all of them
+    /// when it leads again. Their events came while they were another's, and workers dropped those keys.
+    pub(super) fn gains(&self) -> Feed {
+        // A leader's feeds start in its first term, and their replay covers that.
+        let early = self.fence.field().map(|_| self.fence.openings());
+        let wiring = self.clone();
         Box::pin(async move {
+            let mut openings = early.unwrap_or_else(|| wiring.fence.openings());
             let filters = wiring.filters::<T>();
             loop {
                 let opened = openings.next().await;
+                for key in wiring.scheduler.with(|table| table.keys_with_departures()) {
+                    wiring.scheduler.add(key, Cause::Resync);
+                }
                 let is_gained = |key: &Key| {
                     wiring
                         .primary
@@ -158,10 +164,11 @@ impl<T: Cacheable> Running<T> {
         while run.has_departures
             && let Some(deleted) = self.first_departure(key)
         {
-            match fence.enter(&deleted.header) {
-                Some(turn) => return Some(turn),
-                None => self.scheduler.with(|table| table.pop_departure(key)),
+            // An errand whose slot is closed waits, and `gains` queues its key again.
+            if deleted.reservation.is_valid() {
+                return fence.enter(&deleted.header);
             }
+            self.scheduler.with(|table| table.pop_departure(key));
         }
         let turn = fence.enter(&self.cache.any.header(key)?);
         if turn.is_none() && run.reasons.causes().any(|cause| *cause != Cause::Resync) {

@@ -19,6 +19,9 @@ use crate::run::Run;
 use crate::scheduler::{Ending, Job};
 use crate::{BoxError, Context, Error, Next};
 
+/// How often an errand whose slot is closed looks whether that has gone to another replica.
+const CLOSED_SLOT_RETRY: Duration = Duration::from_secs(2);
+
 impl<T: Cacheable> Running<T> {
     /// The worker's loop. It fails if a cache that a reconcile has read has stopped.
     pub(super) async fn work(self: Arc<Self>) -> Result<(), Error> {
@@ -35,7 +38,11 @@ impl<T: Cacheable> Running<T> {
     pub(super) async fn take_turn(&self, job: Job<'_>) -> Turn {
         let Some(permit) = self.enter(&job) else {
             let key = job.key.clone();
-            job.finish(Ending::Done, |table| table.forget_unless(&key, || false));
+            let ending = match self.first_departure(&key) {
+                Some(_) => Ending::After(CLOSED_SLOT_RETRY),
+                None => Ending::Done,
+            };
+            job.finish(ending, |table| table.forget_unless(&key, || false));
             return Turn::Skipped;
         };
         // Checked before anything is read, the object itself included. A cache that shows the key's

@@ -6,6 +6,7 @@ mod parts;
 mod probes;
 mod run;
 mod signals;
+mod terms;
 #[cfg(feature = "webhook")]
 mod webhooks;
 
@@ -24,6 +25,7 @@ use tokio::sync::mpsc;
 
 use self::parts::{Part, Start, start_task, warm};
 use self::probes::Probes;
+use self::terms::{in_each_term, in_one_term};
 use crate::caches::{Cache, Namespaces, Portion};
 use crate::harness::Link;
 use crate::shared::{Job, Shared};
@@ -213,18 +215,35 @@ impl Manager {
 
     /// Runs `task` on the leader, once the caches have synced. If it fails, the manager stops.
     ///
-    /// It should return soon after [`Context::stopping`]. It is cancelled with the lease.
+    /// It should return soon after [`Context::stopping`]. It is cancelled with the lease, and cannot run
+    /// again. So the manager then fails even if it [stands by](LeaderElection::stand_by).
     #[doc(alias = "Runnable")]
     pub fn task<F>(mut self, name: &str, task: impl FnOnce(Context) -> F + Send + 'static) -> Self
     where
         F: Future<Output = Result<(), BoxError>> + Send + 'static,
     {
         self.needs_leader = true;
-        self.leader_tasks.push(start_task(name, false, task));
+        self.leader_tasks.push(in_one_term(name, task));
         self
     }
 
-    /// Like [`task`](Self::task), but at once and on every replica. Only the leader's can write.
+    /// Like [`task`](Self::task), but it starts anew each time that this replica becomes the leader,
+    /// which a manager that [stands by](LeaderElection::stand_by) may do many times.
+    pub fn restartable_task<F>(
+        mut self,
+        name: &str,
+        task: impl Fn(Context) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        F: Future<Output = Result<(), BoxError>> + Send + 'static,
+    {
+        self.needs_leader = true;
+        self.leader_tasks.push(in_each_term(name, task));
+        self
+    }
+
+    /// Like [`task`](Self::task), but at once and on every replica. Only the leader's can write, and
+    /// it goes on when the lease is lost.
     pub fn replica_task<F>(
         mut self,
         name: &str,
@@ -250,7 +269,11 @@ impl Manager {
     ///
     /// Owned and watched kinds are cached whole, unless you ask for [`Controller::shard_children`].
     /// Tasks and [unsharded](Controller::unsharded) controllers still have one leader. If there are
-    /// any, and no [`leader_election`](Self::leader_election), its Lease is `<group>-leader`.
+    /// any, and no [`leader_election`](Self::leader_election), its Lease is `<group>-leader`. That leader
+    /// [stands by](LeaderElection::stand_by) if it loses the Lease.
+    ///
+    /// With a `leader_election`, the group never works beside replicas that have only that election,
+    /// so a rolling update can turn sharding on or off.
     ///
     /// ```
     /// # use kinformer::sharding::ShardField;

@@ -19,7 +19,7 @@ use super::signals::Signals;
 use crate::caches::{Namespaces, not_synced};
 use crate::harness::Report;
 use crate::shared::{Collector, Job, Shared};
-use crate::{Error, ErrorKind, names};
+use crate::{Error, ErrorKind, LeaderElection, names};
 
 const EVENT_FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -53,13 +53,14 @@ impl Manager {
 
     /// Runs until `stop` resolves, then lets the work in progress end and releases the lease.
     ///
-    /// It fails if a cache does not sync in time or stops, a task fails, or the lease is lost; the
-    /// process should then exit.
+    /// It fails if a cache does not sync in time or stops, a task fails, or the lease is lost by a
+    /// manager that does not [stand by](LeaderElection::stand_by); the process should then exit.
     ///
     /// Cancel safety: not safe. Dropping the future stops everything at once, as a crash would:
     /// reconciles are cancelled, and other replicas wait for the Lease to expire.
     pub async fn run_until(mut self, stop: impl Future<Output = ()>) -> Result<(), Error> {
         self.mistake.take().map_or(Ok(()), Err)?;
+        let names_election = self.election.is_some();
         self.join_group()?;
         self.obey_settings()?;
         names::check_manager(&self.shared.name)?;
@@ -69,6 +70,9 @@ impl Manager {
         if let Some(election) = self.election.take() {
             let elector =
                 Elector::new(&self.shared.informers, election).map_err(leases::convert)?;
+            if let Some(member) = self.shared.member.as_ref().filter(|_| names_election) {
+                member.tie_to(&elector);
+            }
             self.shared.fence = elector.fence().clone();
             self.shared.elector = Some(elector);
         }
@@ -151,9 +155,8 @@ impl Manager {
 
     fn join_group(&mut self) -> Result<(), Error> {
         if let Some(group) = self.group.take() {
-            if self.needs_leader {
-                self.election.get_or_insert_with(|| group.election());
-            }
+            let election = (self.election.take()).or(self.needs_leader.then(|| group.election()));
+            self.election = election.map(LeaderElection::stand_by);
             let member = Member::with_factory(&self.shared.informers, group);
             self.shared.member = Some(member.map_err(leases::convert)?);
         }
@@ -251,8 +254,7 @@ impl Plan<'_> {
             });
         }
         for start in self.leader_tasks {
-            let (task, permit) = (start(Arc::clone(shared)), shared.fence.permit());
-            tasks.spawn(async move { permit.admit(task).await.unwrap_or(Ok(())) });
+            tasks.spawn(start(Arc::clone(shared)));
         }
         Err(first_failure(tasks, &mut self.jobs).await)
     }

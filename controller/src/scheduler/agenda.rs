@@ -16,7 +16,7 @@ use crate::cause::{Reason, Reasons};
 use crate::run::Run;
 
 /// A reconcile is logged once it has run this long, and again whenever its time has doubled.
-const FIRST_WARNING: Duration = Duration::from_secs(60);
+pub(super) const FIRST_WARNING: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
 pub(super) struct Agenda {

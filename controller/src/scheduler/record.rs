@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use kinformer::queue::Priority;
 use kinformer::watch::{Header, Resource};
+use kinformer_group::Reservation;
 use tokio::time::Instant;
 
 use super::echoes::Echoes;
@@ -73,6 +74,8 @@ pub(super) struct Want {
 pub(crate) struct Departure {
     pub(crate) header: Header,
     pub(crate) errand: Errand,
+    /// Keeps the object's slot on this replica until the errand is done.
+    pub(crate) reservation: Arc<Reservation>,
 }
 
 #[derive(Clone)]

@@ -18,7 +18,7 @@ use kinformer::queue::{Priority, WorkQueueStats};
 use kinformer::watch::{Key, Resource};
 use tokio::time::Instant;
 
-use super::agenda::{Agenda, Alarm};
+use super::agenda::{Agenda, Alarm, FIRST_WARNING};
 use super::lanes::Place;
 use super::record::{Record, State};
 use super::{Departure, Echo, Obstacle, Policy};
@@ -295,6 +295,14 @@ impl Table {
         self.records.get(key)?.departures.front().cloned()
     }
 
+    pub(crate) fn keys_with_departures(&self) -> Vec<Key> {
+        let records = self
+            .records
+            .iter()
+            .filter(|(_, r)| !r.departures.is_empty());
+        records.map(|(key, _)| key.clone()).collect()
+    }
+
     pub(crate) fn pop_departure(&mut self, key: &Key) {
         if let Some(record) = self.records.get_mut(key) {
             record.departures.pop_front();
@@ -310,6 +318,16 @@ impl Table {
         let mut wants: Vec<_> = wants.collect();
         wants.sort_by_key(|(want, _)| (Reverse(want.priority), want.ticket));
         wants.into_iter().map(|(_, key)| key.clone()).collect()
+    }
+
+    /// How many reconciles have run for so long that they were logged as slow, if keys wait behind them.
+    pub(crate) fn stuck(&self, now: Instant) -> usize {
+        let states = || self.records.values().map(|record| record.state);
+        let is_slow = |state: &State| matches!(state, State::Running { since, .. } if now - *since >= FIRST_WARNING);
+        match states().any(|state| state == State::Queued) {
+            true => states().filter(is_slow).count(),
+            false => 0,
+        }
     }
 
     /// Gives back memory. Returns the reconciles that are to be logged as slow, and how long they have run.

@@ -4,42 +4,9 @@ use std::collections::BTreeSet;
 
 use kinformer::sharding::{ShardField, ShardSelector};
 use kinformer_controller::{BoxError, ShardGroup};
-use tokio::task::JoinHandle;
 
+use super::replicas::{Replica, SETS, server, sharded, want_more};
 use super::*;
-
-const SETS: usize = 60;
-
-/// A running manager.
-struct Replica(oneshot::Sender<()>, JoinHandle<Result<(), Error>>);
-
-impl Replica {
-    fn start(manager: Manager) -> Self {
-        let (stop, stopped) = oneshot::channel();
-        Self(
-            stop,
-            tokio::spawn(manager.run_until(async { drop(stopped.await) })),
-        )
-    }
-
-    async fn stop(self) {
-        drop(self.0);
-        self.1.await.unwrap().unwrap();
-    }
-}
-
-/// Each set is in a namespace of its own, and the names hash far apart.
-fn server() -> Server {
-    let server = Server::new();
-    for n in 0..SETS {
-        create(&server, "replicasets", &format!("n{n}-of-the-shop/web"));
-    }
-    server
-}
-
-fn sharded(server: &Server, field: ShardField) -> Manager {
-    manager(server).sharded(ShardGroup::new("test", field))
-}
 
 /// Makes a child with a generated name, unless it sees one. Sets with the label `wants` get two.
 async fn keep_children(set: Object<Set>, context: Context) -> Result<Next, BoxError> {
@@ -50,11 +17,6 @@ async fn keep_children(set: Object<Set>, context: Context) -> Result<Next, BoxEr
         context.api::<Map>().await?.create(&child).await?;
     }
     Ok(Next::Done)
-}
-
-fn want_more(server: &Server, n: usize) {
-    let patch = json!({"metadata": {"labels": {"wants": "more"}}});
-    (server.patch("replicasets", &format!("n{n}-of-the-shop/web"), patch)).unwrap();
 }
 
 #[tokio::test(start_paused = true)]

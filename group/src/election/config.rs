@@ -16,6 +16,7 @@ pub struct LeaderElection {
     pub(crate) namespace: Option<String>,
     pub(crate) identity: String,
     pub(crate) timing: Timing,
+    pub(crate) stands_by: bool,
 }
 
 impl LeaderElection {
@@ -26,6 +27,7 @@ impl LeaderElection {
             namespace: None,
             identity: host_name(),
             timing: Timing::default(),
+            stands_by: false,
         }
     }
 
@@ -60,6 +62,16 @@ impl LeaderElection {
             renew_deadline,
             retry_period,
         };
+        self
+    }
+
+    /// Has a leader that loses its Lease go on as a standby, where by default its run fails.
+    ///
+    /// It stops acting just as soon, keeps its caches, and contends like any other replica. If it wins,
+    /// its caches catch up before it acts again.
+    #[doc(alias = "Recovery")]
+    pub fn stand_by(mut self) -> Self {
+        self.stands_by = true;
         self
     }
 

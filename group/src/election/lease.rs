@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, timeout};
 
 use super::LeaderElection;
+use super::succession::{GROUP, Predecessors};
 use crate::Error;
 use crate::leases::micro_time;
 
@@ -19,14 +20,22 @@ use crate::leases::micro_time;
 /// other version is ignored.
 const SHARDS: &str = "kinformer-shards";
 
+type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
 pub(super) struct Lease {
     config: LeaderElection,
+    client: Client,
+    /// The configured one, with a random suffix.
+    identity: String,
     api: Api<Value>,
     /// The Lease as we last wrote it, which saves a read on each renewal.
     held: Option<Value>,
     rival: Option<Rival>,
     /// A hash of this replica's shards, if it has any.
     pub(super) shards: Option<String>,
+    /// The note that names this replica's shard group, if that is tied to the election.
+    pub(super) group: Option<String>,
+    predecessors: Option<Predecessors>,
 }
 
 /// Another holder's claim. Its timestamps come from another clock, so only their changes count.
@@ -41,13 +50,14 @@ pub(super) enum Outcome {
     Theirs {
         until: Instant,
     },
+    /// Replicas of a shard group that has used this election are still at work.
+    OfAGroup,
     /// A live replica holds it, and serves other objects than this one is meant to.
     OfAnotherShard,
 }
 
 impl Lease {
-    pub(super) fn new(client: &Client, mut config: LeaderElection) -> Result<Self, Error> {
-        config.identity += &format!("_{:016x}", fastrand::u64(..));
+    pub(super) fn new(client: &Client, config: LeaderElection) -> Result<Self, Error> {
         let namespace = config
             .namespace
             .as_deref()
@@ -56,10 +66,14 @@ impl Lease {
         let api = client.api(Resource::new("coordination.k8s.io/v1", "leases"));
         Ok(Self {
             api: api.namespace(namespace),
+            client: client.clone(),
+            identity: unique_identity(&config),
             config,
             held: None,
             rival: None,
             shards: None,
+            group: None,
+            predecessors: None,
         })
     }
 
@@ -88,23 +102,55 @@ impl Lease {
         }
     }
 
-    pub(super) async fn attempt(&mut self) -> Result<Outcome, client::Error> {
+    pub(super) async fn attempt(&mut self) -> Result<Outcome, BoxError> {
         use client::ErrorKind::{AlreadyExists, Conflict, NotFound};
         let is_race = |e: &client::Error| matches!(e.kind(), AlreadyExists | Conflict | NotFound);
 
         if let Some(lease) = self.held.take() {
             match self.claim(Some(lease)).await {
                 Err(error) if is_race(&error) => {}
-                result => return result,
+                result => return Ok(result?),
             }
         }
-        let lease = self.read().await?;
+        let mut lease = self.read().await?;
         let is_of_another_shard =
             (lease.as_ref()).is_some_and(|lease| self.is_of_another_shard(lease));
-        match self.observe(lease.as_ref()) {
-            _ if is_of_another_shard => Ok(Outcome::OfAnotherShard),
-            Some(until) if Instant::now() < until => Ok(Outcome::Theirs { until }),
-            _ => self.claim(lease).await,
+        let until = self.observe(lease.as_ref());
+        self.find_predecessors(lease.as_ref())?;
+        let is_of_a_group = self.is_of_a_group().await?;
+        match until {
+            _ if is_of_another_shard => return Ok(Outcome::OfAnotherShard),
+            Some(until) if Instant::now() < until => return Ok(Outcome::Theirs { until }),
+            _ if is_of_a_group => return Ok(Outcome::OfAGroup),
+            _ => {}
+        }
+        if let Some(group) = &self.predecessors {
+            lease = Some(self.write(lease, Some(group.note.clone())).await?);
+            if self.is_of_a_group().await? {
+                return Ok(Outcome::OfAGroup);
+            }
+        }
+        Ok(self.claim(lease).await?)
+    }
+
+    /// A note that has gone with its Lease still counts.
+    fn find_predecessors(&mut self, lease: Option<&Value>) -> Result<(), String> {
+        let Some(lease) = lease else {
+            return Ok(());
+        };
+        let note = lease["metadata"]["annotations"][GROUP].as_str();
+        let note = note.filter(|note| self.group.as_deref() != Some(note));
+        if note != self.predecessors.as_ref().map(|group| group.note.as_str()) {
+            let watch = |note| Predecessors::new(&self.client, note, self.config.timing);
+            self.predecessors = note.map(watch).transpose()?;
+        }
+        Ok(())
+    }
+
+    async fn is_of_a_group(&mut self) -> Result<bool, String> {
+        match &mut self.predecessors {
+            Some(group) => Ok(!group.have_stopped().await?),
+            None => Ok(false),
         }
     }
 
@@ -129,6 +175,10 @@ impl Lease {
                 seconds.map_or(self.config.timing.lease_duration, Duration::from_secs)
             }),
         };
+        if duration.is_some() && self.rival.is_none() {
+            // A restore of etcd could bring back a claim of ours from before this one.
+            self.identity = unique_identity(&self.config);
+        }
         let unchanged = self.rival.take().filter(|rival| rival.spec == *spec);
         self.rival = duration.map(|duration| Rival {
             spec: spec.clone(),
@@ -138,8 +188,19 @@ impl Lease {
         self.rival.as_ref().map(|rival| rival.seen + rival.duration)
     }
 
-    /// The Lease's version makes this a compare-and-swap.
     async fn claim(&mut self, lease: Option<Value>) -> Result<Outcome, client::Error> {
+        self.held = Some(self.write(lease, self.group.clone()).await?);
+        self.predecessors = None;
+        self.rival = None;
+        Ok(Outcome::Ours)
+    }
+
+    /// Makes the Lease ours, with this note of a group. Its version makes that a compare-and-swap.
+    async fn write(
+        &self,
+        lease: Option<Value>,
+        group: Option<String>,
+    ) -> Result<Value, client::Error> {
         let (config, exists, now) = (&self.config, lease.is_some(), micro_time(Timestamp::now()));
         let mut lease = lease.unwrap_or_else(|| {
             json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"name": config.name}})
@@ -150,27 +211,26 @@ impl Lease {
                 .unwrap_or_default();
             let transitions = before.clamp(0, i64::from(i32::MAX) - 1) + i64::from(exists);
             lease["spec"] = json!({
-                "holderIdentity": config.identity,
+                "holderIdentity": self.identity,
                 "acquireTime": now,
                 "leaseTransitions": transitions,
             });
         }
         if let Some(shards) = &self.shards {
-            let annotations = &mut lease["metadata"]["annotations"];
-            if !annotations.is_object() {
-                *annotations = json!({});
-            }
-            annotations[SHARDS] = format!("v1 {shards} {}", config.identity).into();
+            set_note(
+                &mut lease,
+                SHARDS,
+                Some(format!("v1 {shards} {}", self.identity)),
+            );
         }
+        set_note(&mut lease, GROUP, group);
         lease["spec"]["renewTime"] = now.into();
-        lease["spec"]["leaseDurationSeconds"] =
-            (config.timing.lease_duration.as_secs_f64().ceil() as u64).into();
+        lease["spec"]["leaseDurationSeconds"] = config.timing.lease_seconds().into();
         let written = match exists {
             true => self.api.update(&config.name, &lease).await?,
             false => self.api.create(&lease).await?,
         };
-        self.held = Some((*written).clone());
-        Ok(Outcome::Ours)
+        Ok((*written).clone())
     }
 
     /// Whether a live replica with other shards holds the Lease. We must have seen it renew: a dead
@@ -193,6 +253,19 @@ impl Lease {
     }
 
     fn is_ours(&self, lease: &Value) -> bool {
-        lease["spec"]["holderIdentity"] == self.config.identity
+        lease["spec"]["holderIdentity"] == self.identity
+    }
+}
+
+fn unique_identity(config: &LeaderElection) -> String {
+    format!("{}_{:016x}", config.identity, fastrand::u64(..))
+}
+
+fn set_note(lease: &mut Value, name: &str, note: Option<String>) {
+    match (note, lease.pointer_mut("/metadata/annotations")) {
+        (Some(note), Some(Value::Object(notes))) => drop(notes.insert(name.into(), note.into())),
+        (Some(note), _) => lease["metadata"]["annotations"] = json!({name: note}),
+        (None, Some(Value::Object(notes))) => drop(notes.remove(name)),
+        (None, _) => {}
     }
 }

@@ -3,6 +3,7 @@
 
 mod config;
 mod lease;
+mod succession;
 
 use std::collections::BTreeSet;
 use std::convert::Infallible;
@@ -19,8 +20,10 @@ use tokio::time::{Instant, sleep_until, timeout_at};
 
 pub use self::config::LeaderElection;
 use self::lease::{Lease, Outcome};
+pub(crate) use self::succession::note_of;
 use crate::fence::{Fence, now};
 use crate::protocol::{Gate, Timing};
+use crate::slots::SlotSet;
 use crate::{Error, ErrorKind};
 
 /// For how many lease durations a replica of another shard may hold our Lease. In a rolling update
@@ -53,6 +56,7 @@ pub struct Elector(Arc<Inner>);
 struct Inner {
     name: String,
     timing: Timing,
+    stands_by: bool,
     informers: Factory,
     fence: Fence,
     /// `None` once it has been run.
@@ -69,11 +73,13 @@ impl Elector {
     /// A new leader's caches may lack the last leader's writes. So after it has won, every one of
     /// `informers` [catches up](Factory::catch_up), and only then does the fence open.
     pub fn new(informers: &Factory, election: LeaderElection) -> Result<Self, Error> {
-        let (name, timing) = (election.name.clone(), election.timing);
+        let (name, timing, stands_by) =
+            (election.name.clone(), election.timing, election.stands_by);
         let lease = Lease::new(informers.client(), election)?;
         Ok(Self(Arc::new(Inner {
             name,
             timing,
+            stands_by,
             informers: informers.clone(),
             fence: Fence::new(None, timing.margin()),
             lease: Mutex::new(Some(lease)),
@@ -91,6 +97,18 @@ impl Elector {
     /// shards keeps the Lease, this one's would never be served, so the run then fails.
     pub fn serves_shard(&self, shard: &ShardSelector) {
         self.0.shards.lock().insert(shard.to_string());
+    }
+
+    /// Has it leave this note of its shard group on the Lease.
+    pub(crate) fn speaks_for(&self, group: String) {
+        if let Some(lease) = &mut *self.0.lease.lock() {
+            lease.group = Some(group);
+        }
+    }
+
+    /// Whether it goes on [as a standby](LeaderElection::stand_by) when it loses the Lease.
+    pub fn stands_by(&self) -> bool {
+        self.0.stands_by
     }
 
     /// Whether the last attempt to read or renew the Lease succeeded, or there has been none.
@@ -111,8 +129,9 @@ impl Elector {
     /// Contends for the Lease, and keeps it, until `stop` resolves. Then it shuts the fence, and releases
     /// the Lease unless a [`Turn`](crate::Turn) is left or a write can still land. An elector runs once.
     ///
-    /// If the Lease is lost, it drops `stop` and fails, and the process should exit. Run it once your
-    /// caches have synced, so that a replica which cannot work never leads.
+    /// If the Lease is lost, it drops `stop` and fails, and the process should exit. One that
+    /// [stands by](LeaderElection::stand_by) only makes the permits lapse, so wait for [`Fence::opened`]
+    /// again. Run it once your caches have synced, so that a replica which cannot work never leads.
     ///
     /// Cancel safety: not safe. Dropping the future is like a crash: the fence shuts, and the others
     /// wait for the Lease to expire.
@@ -127,12 +146,11 @@ impl Elector {
         let shut = ShutOnDrop(fence);
         tokio::select! {
             biased;
-            error = self.hold(&mut lease) => return Err(error),
-            never = self.open_once_caught_up() => match never {},
+            error = self.serve_terms(&mut lease) => return Err(error),
             () = stop => {}
         }
         // Work under a permit that has lapsed ends too, and may be noticed before the deadline is.
-        if fence.gate().deadline().is_some_and(|end| end <= now()) {
+        if !self.0.stands_by && fence.gate().deadline().is_some_and(|end| end <= now()) {
             return Err(self.overdue(None));
         }
         drop(shut);
@@ -141,6 +159,22 @@ impl Elector {
             lease.release().await;
         }
         Ok(())
+    }
+
+    async fn serve_terms(&self, lease: &mut Lease) -> Error {
+        loop {
+            let error = tokio::select! {
+                biased;
+                error = self.hold(lease) => error,
+                never = self.open_once_caught_up() => match never {},
+            };
+            if !self.0.stands_by || error.kind() != ErrorKind::LeadershipLost {
+                return error;
+            }
+            tracing::warn!(%error, "standing by");
+            self.0.fence.gate().shut();
+            self.0.fence.ring();
+        }
     }
 
     async fn open_once_caught_up(&self) -> Infallible {
@@ -184,6 +218,9 @@ impl Elector {
             self.0
                 .is_in_trouble
                 .store(outcome.is_err(), Ordering::Relaxed);
+            if let Ok(Outcome::Theirs { .. } | Outcome::OfAGroup) = outcome {
+                fence.gate().set_expected(SlotSet::default());
+            }
             match &outcome {
                 Ok(Outcome::Ours) => {
                     let until = started + timing.renew_deadline;
@@ -195,6 +232,9 @@ impl Elector {
                 }
                 Ok(_) if deadline.is_some() => return self.lost("another replica holds it"),
                 Ok(Outcome::Theirs { until }) => next = next.min(*until),
+                Ok(Outcome::OfAGroup) => {
+                    tracing::info!(lease = name, "waiting for a shard group's replicas to stop");
+                }
                 Ok(Outcome::OfAnotherShard) => {
                     let waited = misfit_since.get_or_insert(started).elapsed();
                     if waited >= timing.lease_duration * OTHER_SHARD_PATIENCE {

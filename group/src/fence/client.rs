@@ -41,7 +41,8 @@ impl Permit {
         };
         let mut gate = self.fence.gate();
         if let Some(attempt) = attempt {
-            (gate.log).note(&resource_name(attempt.resource()), version.as_ref(), landed);
+            let name = resource_name(attempt.resource());
+            (gate.log).note(self.pass.slot, &name, version.as_ref(), landed);
         }
         gate.end_write(self.pass, unsettled_until);
     }

@@ -60,6 +60,16 @@ pub struct Permit {
 #[derive(Debug)]
 pub struct Turn(Permit);
 
+/// Work that only this replica knows of, and has yet to start, such as the call for an object that was
+/// deleted. Its slot is served here, and not handed over, until this is dropped. Made by
+/// [`Fence::reserve`].
+#[derive(Debug)]
+pub struct Reservation {
+    fence: Fence,
+    slot: usize,
+    tenure: u64,
+}
+
 /// Tells of the slots that open, whose objects must then be reconciled. Made by [`Fence::openings`].
 #[derive(Debug)]
 pub struct Openings {
@@ -103,20 +113,39 @@ impl Fence {
         Some(Turn(Permit { fence, pass }))
     }
 
-    /// The right to act on every object. It is valid from when this replica starts to lead until it
-    /// stops, and in a group never.
+    /// Reserves work on this object, unless it is neither ours nor on its way to us. A slot that is
+    /// closed takes 10,000 reservations.
+    pub fn reserve(&self, object: &Header) -> Option<Reservation> {
+        let slot = self.slot_of(object);
+        let tenure = self.gate().reserve(slot)?;
+        Some(Reservation {
+            fence: self.clone(),
+            slot,
+            tenure,
+        })
+    }
+
+    /// The right to act on every object. It is valid while this replica leads, for its present term or
+    /// else its next, and in a group never.
     pub fn permit(&self) -> Permit {
         Permit {
             fence: self.clone(),
-            pass: self.0.field.map_or(Pass::WHOLE, |_| Pass::VOID),
+            pass: match self.0.field {
+                None => self.gate().whole_pass(),
+                Some(_) => Pass::VOID,
+            },
         }
     }
 
     /// Waits until this replica leads, and returns its [`permit`](Self::permit).
     #[doc(alias = "OnStartedLeading")]
     pub async fn opened(&self) -> Permit {
-        let permit = self.permit();
-        self.until(|| permit.is_valid()).await;
+        let mut permit = self.permit();
+        let leads = || {
+            permit = self.permit();
+            permit.is_valid()
+        };
+        self.until(leads).await;
         permit
     }
 
@@ -141,9 +170,9 @@ impl Fence {
         }
     }
 
-    /// Makes every permit lapse, which cancels the work under it. A leader's fence stays shut.
+    /// Makes every permit lapse, which cancels the work under it. The fence stays shut.
     pub fn shut(&self) {
-        self.gate().shut();
+        self.gate().shut_for_good();
         self.ring();
     }
 
@@ -228,6 +257,20 @@ impl Deref for Turn {
 impl Drop for Turn {
     fn drop(&mut self) {
         self.0.fence.gate().end_reconcile(self.0.pass);
+    }
+}
+
+impl Reservation {
+    /// `false` once the slot has gone to another replica. That happens in spite of a reservation if
+    /// the slot had already closed, or this replica has lost its Lease or is unfit.
+    pub fn is_valid(&self) -> bool {
+        self.fence.gate().is_reserved(self.slot, self.tenure)
+    }
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        self.fence.gate().end_reservation(self.slot, self.tenure);
     }
 }
 

@@ -8,10 +8,17 @@ use super::safeguard::{Safeguard, keeps};
 use crate::marks::WriteLog;
 use crate::slots::{SLOTS, SlotSet};
 
+/// Bounds what waits for a slot that may never open.
+const MAX_RESERVATIONS_WHILE_CLOSED: usize = 10_000;
+
 #[derive(Debug)]
 pub(crate) struct Gate {
     slots: Vec<SlotState>,
     open: SlotSet,
+    /// The slots that are ours, or on their way to us. Work can be reserved in them.
+    expected: SlotSet,
+    /// Whether it is shut for good.
+    is_over: bool,
     /// When our Lease stops covering us. Every check reads the clock, so the gate also shuts in a
     /// process that was frozen past this time.
     deadline: Option<Instant>,
@@ -26,6 +33,9 @@ struct SlotState {
     term: u64,
     /// The value of `openings` when it last opened.
     opened: u64,
+    /// Rises whenever the slot stops being expected, which voids its reservations.
+    tenure: u64,
+    reservations: usize,
     reconciles: usize,
     writes: usize,
     /// Until when a write that got no answer may land.
@@ -40,11 +50,6 @@ pub(crate) struct Pass {
 }
 
 impl Pass {
-    /// For a leader's one term, whether or not that has begun.
-    pub(crate) const WHOLE: Self = Self {
-        slot: Gate::WHOLE,
-        term: 0,
-    };
     /// No gate honours it.
     pub(crate) const VOID: Self = Self {
         slot: 0,
@@ -57,6 +62,8 @@ impl Default for Gate {
         Self {
             slots: vec![SlotState::default(); SLOTS],
             open: SlotSet::default(),
+            expected: SlotSet::default(),
+            is_over: false,
             deadline: None,
             openings: 0,
             log: WriteLog::default(),
@@ -116,6 +123,25 @@ impl Gate {
         state.unsettled_until = state.unsettled_until.max(unsettled_until);
     }
 
+    /// Keeps a slot from being handed over. Returns the tenure for which the reservation holds.
+    pub(crate) fn reserve(&mut self, slot: usize) -> Option<u64> {
+        let state = &mut self.slots[slot];
+        let has_room =
+            self.open.contains(slot) || state.reservations < MAX_RESERVATIONS_WHILE_CLOSED;
+        (self.expected.contains(slot) && has_room).then(|| {
+            state.reservations += 1;
+            state.tenure
+        })
+    }
+
+    pub(crate) fn is_reserved(&self, slot: usize, tenure: u64) -> bool {
+        self.slots[slot].tenure == tenure
+    }
+
+    pub(crate) fn end_reservation(&mut self, slot: usize, tenure: u64) {
+        self.slots[slot].reservations -= usize::from(self.is_reserved(slot, tenure));
+    }
+
     pub(crate) fn openings(&self) -> u64 {
         self.openings
     }
@@ -127,16 +153,24 @@ impl Gate {
     }
 }
 
-/// An elector's side. It uses one slot for every object, and leads for one term.
+/// An elector's side. It uses one slot for every object.
 impl Gate {
     pub(crate) const WHOLE: usize = 0;
 
-    /// Notes a renewal. It fails if the gate has shut, or an earlier deadline has passed.
+    /// For the leader's present term, or else its next.
+    pub(crate) fn whole_pass(&self) -> Pass {
+        Pass {
+            slot: Self::WHOLE,
+            term: self.slots[Self::WHOLE].term,
+        }
+    }
+
+    /// Notes a renewal. It fails if the gate is shut for good, or this term's deadline has passed.
     pub(crate) fn lead_until(&mut self, deadline: Instant, now: Instant) -> bool {
-        let goes_on =
-            self.slots[Self::WHOLE].term == 0 && (self.deadline.is_none() || self.is_live(now));
+        let goes_on = !self.is_over && (self.deadline.is_none() || self.is_live(now));
         if goes_on {
             self.deadline = Some(deadline);
+            self.set_expected(SlotSet::from_iter([Self::WHOLE]));
         }
         goes_on
     }
@@ -154,10 +188,20 @@ impl Gate {
         self.open
     }
 
+    /// The open slots, while our Lease covers us.
+    pub(crate) fn served_slots(&self, now: Instant) -> SlotSet {
+        match self.is_live(now) {
+            true => self.open,
+            false => SlotSet::default(),
+        }
+    }
+
     /// Notes a renewal. If the gate had shut meanwhile, the work from before stays cancelled, and
     /// every open slot counts as newly opened, since its keys were dropped.
     pub(super) fn extend(&mut self, deadline: Instant, now: Instant) {
-        if !self.is_live(now) {
+        if self.is_over || now >= deadline {
+            return;
+        } else if !self.is_live(now) {
             let open = self.open;
             self.shut();
             self.set_open(open);
@@ -169,6 +213,23 @@ impl Gate {
     pub(crate) fn shut(&mut self) {
         (self.open, self.deadline) = (SlotSet::default(), None);
         self.slots.iter_mut().for_each(|state| state.term += 1);
+    }
+
+    pub(crate) fn shut_for_good(&mut self) {
+        self.is_over = true;
+        self.shut();
+    }
+
+    pub(crate) fn set_expected(&mut self, expected: SlotSet) {
+        let before = std::mem::replace(&mut self.expected, expected);
+        for slot in before.iter().filter(|&slot| !expected.contains(slot)) {
+            self.slots[slot].tenure += 1;
+            self.slots[slot].reservations = 0;
+        }
+    }
+
+    pub(super) fn has_reservations(&self, slot: usize) -> bool {
+        self.slots[slot].reservations > 0
     }
 
     /// Opens these slots and closes the others, in which running reconciles may still finish.

@@ -4,15 +4,16 @@
 //! A slot opens only after a sync that shows its last owner's writes in every cache. A *fill* brings
 //! the caches to the server's present state. A *catch-up* only waits for the marks of a giver that
 //! drained in good order, and needs an earlier fill, which was made while the giver still worked.
+//! A fill that began after the last owner's death is enough by itself.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use super::gate::Gate;
 use super::messages::{Action, Timing};
 use super::safeguard::{Safeguard, keeps};
-use super::view::View;
-use crate::marks::Goals;
+use super::view::{Peer, View};
+use crate::marks::{Goals, Marks, WriteLog};
 use crate::record::{Record, ReplicaId};
 use crate::report::Status;
 use crate::slots::SlotSet;
@@ -21,15 +22,20 @@ use crate::slots::SlotSet;
 pub(super) struct Holding {
     me: ReplicaId,
     timing: Timing,
-    /// What the others are told. `record`, `is_leaving` and `is_blind` are not kept here.
+    /// What the others are told of our slots.
     pub(super) status: Status,
+    /// The highest `Status::opened` that a snapshot has shown. Slots open only up to that, so a
+    /// restore that loses a grant in use also loses a renewal, which we notice.
+    confirmed: u64,
+    /// The slots whose receivers are yet to read our marks.
+    handed: BTreeMap<ReplicaId, SlotSet>,
     needs: Needs,
     cached: SlotSet,
     sync: Option<Sync>,
-    /// When the last completed fill began.
-    fresh_at: Option<Instant>,
-    /// Until when a fill is put off, so that it does not delay a catch-up that is about to be needed.
-    fill_at: Option<Instant>,
+    /// The last one that was completed.
+    fill: Option<Fill>,
+    /// Since when a fill is put off, so that it does not delay a catch-up that is about to be needed.
+    put_off_since: Option<Instant>,
     /// When to drop from the caches the slots that we no longer hold.
     narrow_at: Option<Instant>,
 }
@@ -38,16 +44,28 @@ pub(super) struct Holding {
 #[derive(Debug)]
 struct Sync {
     revision: u64,
-    fill_began: Option<Instant>,
+    fill: Option<Fill>,
+}
+
+#[derive(Debug)]
+struct Fill {
+    began: Instant,
+    /// Whether it lists a new share.
+    is_list: bool,
+    /// The replicas that had stopped for good by then.
+    dead: Vec<ReplicaId>,
 }
 
 /// What one revision of the record asks of us, given the slots that we have opened.
 #[derive(Debug, Default)]
 struct Needs {
-    /// The revision, and the value of `Status::opened`.
-    basis: (u64, u64),
+    /// The revision, and the values of `Status::opened` and `Holding::confirmed`.
+    basis: (u64, u64, u64),
     /// Owned, or on their way to us.
     wanted: SlotSet,
+    /// Owned and synced.
+    synced: SlotSet,
+    /// Those of them that may open.
     open: SlotSet,
     /// Owned, but not yet synced.
     pending: SlotSet,
@@ -55,6 +73,7 @@ struct Needs {
     last_drain: u64,
     /// The revision and the giver of each offer to us.
     offers: BTreeSet<(u64, ReplicaId)>,
+    offered: SlotSet,
     /// Whether a giver is draining a slot for us.
     is_receiving: bool,
 }
@@ -65,11 +84,13 @@ impl Holding {
             me,
             timing,
             status: Status::default(),
+            confirmed: 0,
+            handed: BTreeMap::new(),
             needs: Needs::default(),
             cached,
             sync: None,
-            fresh_at: None,
-            fill_at: None,
+            fill: None,
+            put_off_since: None,
             narrow_at: None,
         }
     }
@@ -82,112 +103,184 @@ impl Holding {
     /// been drained for us in a revision that we have not seen.
     pub(super) fn has_work(&self) -> bool {
         self.needs.wanted != self.needs.draining
+            || self.status.open.is_some_and(|open| !open.is_empty())
     }
 
-    /// Opens and closes the gate's slots as `record` says, and notes how far draining has come.
-    pub(super) fn follow(&mut self, record: &Record, gate: &mut Gate, now: Instant) {
-        if self.needs.basis != (record.revision, self.status.opened) {
-            self.needs = Needs::of(self.me, record, self.status.opened);
-            gate.set_open(self.needs.open);
+    /// Opens and closes the gate's slots as the record says, and notes how far draining has come.
+    /// With `keeps_reserved`, a draining slot stays open until its reserved work is done.
+    pub(super) fn follow(
+        &mut self,
+        view: &View,
+        keeps_reserved: bool,
+        gate: &mut Gate,
+        now: Instant,
+    ) {
+        let Some(record) = view.record.as_ref().map(|lease| &lease.record) else {
+            return;
+        };
+        let shown = view
+            .peers
+            .get(&self.me)
+            .map_or(0, |own| own.status().opened);
+        self.confirmed = self.confirmed.max(shown.min(self.status.opened));
+        let basis = (record.revision, self.status.opened, self.confirmed);
+        if self.needs.basis != basis || !self.handed.is_empty() {
+            self.needs = Needs::of(self.me, record, basis);
+            self.handed = handed(self.me, record, view);
+            gate.set_expected(self.needs.wanted);
         }
+        let closing = self.needs.draining & gate.open_slots();
+        let is_kept = |&slot: &usize| keeps_reserved && gate.has_reservations(slot);
+        let kept: SlotSet = closing.iter().filter(is_kept).collect();
+        if gate.open_slots() != self.needs.open | kept {
+            gate.set_open(self.needs.open | kept);
+        }
+        self.status.open = Some(self.needs.synced | kept);
         self.note_drained(gate, now);
     }
 
     pub(super) fn note_drained(&mut self, gate: &Gate, now: Instant) {
-        let busy = (self.needs.draining.iter()).filter(|&slot| !gate.is_idle(slot, now));
-        self.status.busy = busy.collect();
+        let is_busy = |&slot: &usize| gate.open_slots().contains(slot) || !gate.is_idle(slot, now);
+        self.status.busy = self.needs.draining.iter().filter(is_busy).collect();
         self.status.drained = self.status.drained.max(self.needs.last_drain);
+    }
+
+    pub(super) fn marks_for(&self, log: &WriteLog, now: Instant) -> BTreeMap<ReplicaId, Marks> {
+        let handed = self
+            .handed
+            .iter()
+            .filter(|_| keeps(Safeguard::MarkEachSlot));
+        (handed.map(|(&to, slots)| (to, log.marks(slots, now)))).collect()
     }
 
     /// What the caches must do next. `jitter` is from 0 to 1.
     pub(super) fn poll(&mut self, view: &View, jitter: f64, now: Instant) -> Option<Action> {
+        let needs = &self.needs;
         if self.sync.is_some() {
-            return None;
-        }
-        let (needs, period) = (&self.needs, self.timing.retry_period);
-        let is_filled = |offer: &(u64, ReplicaId)| offer.0 <= self.status.filled;
-        if !needs.pending.is_empty() {
-            return Some(match self.marks_of_givers(view, now) {
-                Some(goals) => self.begin(goals, None),
-                None => self.begin(Goals::present(), Some(now)),
-            });
-        } else if needs.offers.iter().any(|offer| !is_filled(offer)) {
-            // A list would hold up the catch-up for the slots that are about to come. The givers of
-            // the new offer work on meanwhile, but one that is leaving will not wait for long.
-            let is_expecting = needs.is_receiving || needs.offers.iter().any(is_filled);
-            let is_due = needs.offers.iter().any(|offer| view.is_leaving(offer.1))
-                && now
-                    >= *self
-                        .fill_at
-                        .get_or_insert(now + self.timing.renew_deadline / 2);
-            if !is_expecting || is_due {
-                return Some(self.begin(Goals::present(), Some(now)));
-            }
+            None
+        } else if !needs.pending.is_empty() {
+            Some(match self.marks_of_givers(view, now) {
+                Some(goals) => self.begin(None, goals, None),
+                None => self.begin_fill(view, now),
+            })
+        } else if (needs.offers.iter()).any(|offer| offer.0 > self.status.filled) {
+            let since = *self.put_off_since.get_or_insert(now);
+            (now >= since + self.delay_of_fill(view, now)).then(|| self.begin_fill(view, now))
         } else if needs.wanted == self.cached || needs.wanted != needs.open {
+            self.put_off_since = None;
             self.narrow_at = None;
-        // Narrowing takes a list. A replica waits for its hand-overs to end, and then for a random time.
-        } else if now
-            >= *self
-                .narrow_at
-                .get_or_insert(now + period.mul_f64(1.0 + jitter))
-        {
-            self.cached = needs.wanted;
-            return Some(Action::Narrow(self.cached));
+            None
+        } else {
+            // Narrowing takes a list. A replica waits for its hand-overs to end, and then for a random time.
+            let pause = self.timing.retry_period.mul_f64(1.0 + jitter);
+            (now >= *self.narrow_at.get_or_insert(now + pause)).then(|| {
+                self.cached = needs.wanted;
+                Action::Narrow(self.cached)
+            })
         }
-        None
     }
 
-    pub(super) fn synced(&mut self) {
-        if let Some(sync) = self.sync.take() {
-            self.status.opened = sync.revision;
-            if sync.fill_began.is_some() {
-                (self.status.filled, self.fresh_at) = (sync.revision, sync.fill_began);
+    /// A list would hold up the catch-up for slots that are about to come. It waits for those, unless
+    /// the new offer cannot.
+    fn delay_of_fill(&self, view: &View, now: Instant) -> Duration {
+        let offers = || self.needs.offers.iter();
+        let is_leaving = |id| (view.peers.get(id)).is_some_and(|peer| peer.status().is_leaving);
+        if !self.needs.is_receiving && offers().all(|offer| offer.0 > self.status.filled) {
+            Duration::ZERO
+        } else if !(self.needs.offered & view.unserved(now)).is_empty() {
+            self.timing.retry_period / 4
+        } else if offers().any(|offer| is_leaving(&offer.1)) {
+            self.timing.renew_deadline / 2
+        } else {
+            self.timing.lease_duration
+        }
+    }
+
+    pub(super) fn synced(&mut self, now: Instant) {
+        let Some(Sync { revision, fill }) = self.sync.take() else {
+            return;
+        };
+        self.status.opened = revision;
+        if let Some(fill) = fill {
+            if fill.is_list {
+                let time = now.saturating_duration_since(fill.began).as_millis();
+                self.status.list_ms = time.try_into().unwrap_or(u32::MAX);
             }
+            self.status.filled = revision;
+            self.fill = Some(fill);
         }
     }
 
-    fn begin(&mut self, goals: Goals, fill_began: Option<Instant>) -> Action {
+    fn begin_fill(&mut self, view: &View, now: Instant) -> Action {
+        // No giver should stop for us while we list, even for slots that we have cached.
+        self.status.filled = 0;
+        let share = Some(self.needs.wanted).filter(|wanted| *wanted != self.cached);
+        self.cached = self.needs.wanted;
+        let dead = view.peers.iter().filter(|(_, peer)| peer.is_dead(now));
+        let fill = Fill {
+            began: now,
+            is_list: share.is_some(),
+            dead: dead.map(|(&id, _)| id).collect(),
+        };
+        self.begin(share, Goals::present(), Some(fill))
+    }
+
+    fn begin(&mut self, share: Option<SlotSet>, goals: Goals, fill: Option<Fill>) -> Action {
         let revision = self.needs.basis.0;
-        self.sync = Some(Sync {
-            revision,
-            fill_began,
-        });
-        (self.fill_at, self.narrow_at) = (None, None);
-        if fill_began.is_some() {
-            // No giver should stop for us while we list, even for slots that we have cached.
-            self.status.filled = 0;
-        }
-        let share = Some(self.needs.wanted).filter(|s| fill_began.is_some() && *s != self.cached);
-        self.cached = share.unwrap_or(self.cached);
+        self.sync = Some(Sync { revision, fill });
+        self.put_off_since = None;
+        self.narrow_at = None;
         Action::Sync { share, goals }
     }
 
-    /// `None` unless every pending slot is cached, and comes from a giver whose marks we have.
+    /// `None` unless every pending slot is cached, and comes from a giver whose marks we have, or
+    /// that was dead before our last fill.
     fn marks_of_givers(&self, view: &View, now: Instant) -> Option<Goals> {
-        let fresh_for: Duration = now.saturating_duration_since(self.fresh_at?);
-        let (record, mut goals, mut last) = (&view.record.as_ref()?.record, Goals::default(), None);
+        let (record, fill) = (&view.record.as_ref()?.record, self.fill.as_ref()?);
+        let (mut goals, mut last) = (Goals::default(), None);
         for index in self.needs.pending.iter() {
-            let giver = match record.slots[index].predecessor {
-                None if !keeps(Safeguard::ReadAfterCrash) => continue,
-                _ if !self.cached.contains(index) => return None,
-                giver => giver?,
-            };
+            let is_cached = self.cached.contains(index);
+            let giver = record.slots[index].predecessor.filter(|_| is_cached)?;
+            let is_dead = |peer: &Peer| peer.is_dead(now) && !keeps(Safeguard::ReadAfterCrash);
+            if fill.dead.contains(&giver.id) || view.peers.get(&giver.id).is_some_and(is_dead) {
+                continue;
+            }
             let report = &view.peers.get(&giver.id)?.lease.report;
             if !report.status.has_drained(index, giver.since) {
                 return None;
             }
             if last.replace(giver.id) != Some(giver.id) && keeps(Safeguard::CatchUpWithGiver) {
-                goals.add(&report.marks, fresh_for);
+                let marks = report.marks_for.get(&self.me).unwrap_or(&report.marks);
+                goals.add(marks, now.saturating_duration_since(fill.began));
             }
         }
         Some(goals)
     }
 }
 
+/// The slots that `me` drains, or has handed to a replica which has yet to open them, by receiver.
+fn handed(me: ReplicaId, record: &Record, view: &View) -> BTreeMap<ReplicaId, SlotSet> {
+    let mut handed = BTreeMap::<_, SlotSet>::new();
+    for (index, slot) in record.slots.iter().enumerate() {
+        let has_yet_to_open =
+            |id: &ReplicaId| (view.peers.get(id)).is_some_and(|to| to.status().opened < slot.epoch);
+        let to = if slot.owner == Some(me) {
+            slot.draining_since().and(slot.destination())
+        } else if slot.predecessor.is_some_and(|giver| giver.id == me) {
+            slot.owner.filter(has_yet_to_open)
+        } else {
+            None
+        };
+        to.inspect(|&to| handed.entry(to).or_default().insert(index));
+    }
+    handed
+}
+
 impl Needs {
-    fn of(me: ReplicaId, record: &Record, opened: u64) -> Self {
+    fn of(me: ReplicaId, record: &Record, basis: (u64, u64, u64)) -> Self {
+        let (_, opened, confirmed) = basis;
         let mut needs = Self {
-            basis: (record.revision, opened),
+            basis,
             ..Self::default()
         };
         for (index, slot) in record.slots.iter().enumerate().filter(|s| s.1.concerns(me)) {
@@ -197,12 +290,18 @@ impl Needs {
                     needs.draining.insert(index);
                     needs.last_drain = needs.last_drain.max(since);
                 }
-                (true, None) if slot.epoch <= opened => needs.open.insert(index),
+                (true, None) if slot.epoch <= opened => {
+                    needs.synced.insert(index);
+                    if slot.epoch <= confirmed {
+                        needs.open.insert(index);
+                    }
+                }
                 (true, None) => needs.pending.insert(index),
                 (false, Some(_)) => needs.is_receiving = true,
                 (false, None) => {
                     let since = slot.transfer.map(|offer| offer.since);
                     needs.offers.extend(since.zip(slot.owner));
+                    needs.offered.insert(index);
                 }
             }
         }

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use kinformer::watch::ResourceVersion;
 
+use super::safeguard::{Safeguard, keeps};
 use crate::marks::Goals;
 use crate::record::{Record, ReplicaId};
 use crate::report::Report;
@@ -38,6 +39,11 @@ impl Timing {
         self.lease_duration - self.renew_deadline
     }
 
+    /// The lease duration as Leases store it.
+    pub(crate) fn lease_seconds(&self) -> u32 {
+        self.lease_duration.as_secs_f64().ceil() as u32
+    }
+
     /// The longest time between two steps, and the shortest between two writes of one Lease.
     pub(crate) fn tick(&self) -> Duration {
         self.retry_period / 20
@@ -62,20 +68,59 @@ pub(crate) struct Snapshot {
     pub(crate) replicas: BTreeMap<ReplicaId, ReplicaLease>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct RecordLease {
     pub(crate) uid: String,
     pub(crate) version: ResourceVersion,
+    pub(crate) seal: Seal,
     pub(crate) record: Arc<Record>,
+}
+
+/// How a record compares with the checksum that replicas write beside it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Seal {
+    /// It is new, or only replicas of release 0.1 have written it.
+    Absent,
+    Intact,
+    Broken,
 }
 
 #[derive(Clone, Debug)]
 pub(crate) struct ReplicaLease {
     pub(crate) version: ResourceVersion,
-    /// It has no holder: its replica has stopped, and can never renew it.
-    pub(crate) is_retired: bool,
-    pub(crate) duration: Duration,
+    pub(crate) has_holder: bool,
+    /// Whether another replica has waited it out. No renewal removes this mark.
+    pub(crate) is_evicted: bool,
+    /// `leaseDurationSeconds`.
+    pub(crate) seconds: Option<u32>,
     pub(crate) report: Arc<Report>,
+}
+
+impl ReplicaLease {
+    pub(super) fn blank() -> Self {
+        Self {
+            version: "".into(),
+            has_holder: true,
+            is_evicted: false,
+            seconds: None,
+            report: Arc::default(),
+        }
+    }
+
+    /// Whether its replica has stopped, and will never work under it again. An empty holder may be
+    /// an administrator's doing, and counts only for release 0.1, which has no other way to say so.
+    pub(crate) fn is_retired(&self) -> bool {
+        let holder_counts = self.report.is_of_first_release() || !keeps(Safeguard::DistrustHolder);
+        self.is_evicted || self.report.is_retired || holder_counts && !self.has_holder
+    }
+
+    /// The spec is easily edited, so the report comes first.
+    pub(crate) fn duration(&self) -> Option<Duration> {
+        let reported = (self.report.lease_seconds).filter(|_| keeps(Safeguard::DistrustDuration));
+        let is_readable = self.report.version > 0;
+        let seconds = reported.or(self.seconds.filter(|_| is_readable))?;
+        Some(Duration::from_secs(seconds.into()))
+    }
 }
 
 /// Something for the caller to do.
@@ -103,24 +148,39 @@ pub(crate) enum Request {
     Renew(ReplicaId, ResourceVersion, Report),
     /// Read our own Lease, whose version we no longer know.
     Read(ReplicaId),
-    /// Clear the holder of our own Lease.
-    Retire(ReplicaId, ResourceVersion, Report),
-    /// Clear the holder of a silent replica's Lease.
+    /// Clear the holder of our own Lease, or without a version create it so.
+    Retire(ReplicaId, Option<ResourceVersion>, Report),
+    /// Clear the holder of a silent replica's Lease, and mark it as evicted.
     Evict(ReplicaId, ResourceVersion),
-    /// Delete a retired Lease.
+    /// Delete another replica's Lease.
     Remove(ReplicaId, ResourceVersion),
-    /// Replace the record, or without a version create it.
-    Assign(Option<ResourceVersion>, Arc<Record>),
+    /// Replace this record, or else create one. If that exists without the group's label, add it.
+    Assign(Option<RecordLease>, Arc<Record>),
+    /// Delete the record.
+    Discard(ResourceVersion),
 }
 
 #[derive(Clone, Debug)]
 pub(crate) enum Answer {
     /// It succeeded, and the Lease is now at this version.
     Done(ResourceVersion),
+    /// The result of a read, or of a renewal that shows the Lease to be evicted.
+    Found(ReplicaLease),
     /// The Lease is at another version, or for a create it exists.
     Conflict,
-    /// The Lease does not exist, or a read found it retired.
+    /// The Lease does not exist.
     Gone,
     /// Anything else, so a write may have been applied. The server may have asked for a pause.
     Failed(Option<Duration>),
+}
+
+impl Answer {
+    /// For a write that left a replica's Lease like this. After a restore, an eviction can get the very
+    /// version that its victim expects, whose renewal then succeeds.
+    pub(crate) fn of_write(request: &Request, lease: ReplicaLease) -> Self {
+        match request {
+            Request::Renew(..) if lease.is_evicted => Self::Found(lease),
+            _ => Self::Done(lease.version),
+        }
+    }
 }

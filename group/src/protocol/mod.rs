@@ -10,11 +10,15 @@
 //! granted    the receiver's caches reach the giver's last writes    the receiver works
 //! ```
 //!
-//! After a crash, the others wait out the Lease, overwrite it so that a late renewal fails, and grant
-//! its slots. Their new owners read consistently before they open them.
+//! After a crash, the others wait out the Lease, mark it as evicted so that a late renewal fails, and
+//! are offered its slots. Each is granted once its receiver has listed it.
+//!
+//! Others can write these Leases too: an administrator, or a restore of etcd. A replica notices any
+//! change to its own Lease at its next renewal, and stops if a renewal was lost. A record that was
+//! edited or put back is discarded, and the next grants nothing until all who followed it have stopped.
 
 mod balance;
-mod duties;
+mod fitness;
 mod gate;
 mod heartbeat;
 mod holding;
@@ -24,9 +28,13 @@ mod replica;
 mod safeguard;
 #[cfg(test)]
 mod simulation;
+mod standing;
+mod upkeep;
 mod view;
 
+pub(crate) use self::fitness::{Caches, Condition};
 pub(crate) use self::gate::{Gate, Pass};
-pub(crate) use self::messages::Timing;
-pub(crate) use self::messages::{Action, Answer, RecordLease, ReplicaLease, Request, Snapshot};
+pub(crate) use self::messages::{Action, Answer, Request, Timing};
+pub(crate) use self::messages::{RecordLease, ReplicaLease, Seal, Snapshot};
 pub(crate) use self::replica::Replica;
+pub(crate) use self::view::View;

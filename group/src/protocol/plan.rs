@@ -1,41 +1,25 @@
 //! The next revision of the record: a pure function of the present one and the replicas' reports.
 //!
 //! A slot changes owner in only two ways. Its owner has reported that it has drained the slot, or
-//! its owner is dead. Any replica may therefore write the next revision, however stale its view.
-
-use std::collections::BTreeMap;
+//! its owner is dead. Any replica may therefore write the next revision, however stale its view. Either
+//! way, the slot goes to a replica that has listed it.
 
 use super::balance::destinations;
 use super::safeguard::{Safeguard, keeps};
+use super::standing::{Roster, Standing};
 use crate::record::{Predecessor, Record, ReplicaId, Slot, Transfer};
-use crate::report::Status;
-
-/// What may be done with a replica's slots.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Standing {
-    /// It is to have an even share.
-    Taker,
-    /// It is to give all its slots away.
-    Leaving,
-    /// It may be at work, but cannot take part in a hand-over. Its slots stay where they are.
-    Unresponsive,
-    /// It has stopped for good.
-    Dead,
-}
-
-/// Has every replica that the record names.
-pub(super) type Roster<'a> = BTreeMap<ReplicaId, (Standing, &'a Status)>;
+use crate::slots::SlotSet;
 
 /// `None` if nothing needs to change. Unless `is_quiet`, replicas are still joining, so it moves
 /// only the slots that must move.
 pub(super) fn next(record: &Record, roster: &Roster<'_>, is_quiet: bool) -> Option<Record> {
-    let mut next = record.clone();
-    next.revision += 1;
+    let mut next = record.next();
     for (index, slot) in next.slots.iter_mut().enumerate() {
         advance(index, slot, roster, next.revision);
     }
     // At a cold start, the first replica must not cache everything only to give most of it away.
-    if is_quiet || record.slots.iter().any(|slot| slot.owner.is_some()) {
+    let mut owners = record.slots.iter().filter_map(|slot| slot.owner);
+    if is_quiet || owners.any(|owner| standing(roster, owner) != Standing::Dead) {
         distribute(&mut next, roster, is_quiet);
     }
     start_draining(&mut next, roster);
@@ -51,42 +35,74 @@ fn standing(roster: &Roster<'_>, id: ReplicaId) -> Standing {
         .map_or(Standing::Unresponsive, |entry| entry.0)
 }
 
-/// Completes or cancels a slot's transfer, and takes it from an owner that is dead.
+/// Completes or cancels a slot's transfer.
 fn advance(index: usize, slot: &mut Slot, roster: &Roster<'_>, revision: u64) {
     let Some((id, &(giver, status))) = slot.owner.and_then(|id| Some((id, roster.get(&id)?)))
     else {
         return;
     };
-    // A leaving receiver has the slot cached, so it can serve it until another has.
-    slot.transfer = slot
-        .transfer
-        .filter(|transfer| match standing(roster, transfer.to) {
-            Standing::Taker => true,
-            Standing::Leaving => transfer.is_draining,
-            Standing::Unresponsive | Standing::Dead => false,
-        });
+    slot.transfer = (slot.transfer).filter(|transfer| match standing(roster, transfer.to) {
+        Standing::Taker | Standing::Late | Standing::Untried => true,
+        Standing::Unfit => giver >= Standing::Unfit,
+        // It has the slot cached, so it can serve it until another has.
+        Standing::Leaving => transfer.is_draining,
+        Standing::Unresponsive | Standing::Dead => false,
+    });
     let drained = (slot.draining_since())
         .filter(|&since| status.has_drained(index, since) || !keeps(Safeguard::WaitForGiver));
-    if drained.is_some() || giver == Standing::Dead {
-        *slot = Slot {
-            owner: slot.transfer.map(|transfer| transfer.to),
-            epoch: revision,
-            transfer: None,
-            predecessor: drained.map(|since| Predecessor { id, since }),
-        };
-    }
+    let since = match (drained, &mut slot.transfer) {
+        (Some(since), _) => since,
+        _ if giver != Standing::Dead => return,
+        _ if !keeps(Safeguard::OfferOrphans) => revision,
+        (None, Some(offer)) if !offer.is_draining && is_filled(offer, roster) => revision,
+        // Its receiver listed it while the giver still wrote, and may have died since.
+        (None, Some(transfer)) if transfer.is_draining => {
+            transfer.is_draining = false;
+            transfer.since = revision;
+            return;
+        }
+        _ => return,
+    };
+    *slot = Slot {
+        owner: slot.transfer.map(|transfer| transfer.to),
+        epoch: revision,
+        transfer: None,
+        predecessor: Some(Predecessor { id, since }),
+    };
 }
 
-/// Grants the slots that have no owner, and offers those that should have another.
-fn distribute(record: &mut Record, roster: &Roster<'_>, evens_out: bool) {
-    let takers = roster
-        .iter()
-        .filter(|(_, entry)| entry.0 == Standing::Taker);
+fn is_filled(offer: &Transfer, roster: &Roster<'_>) -> bool {
+    (roster.get(&offer.to)).is_some_and(|(_, status)| status.filled >= offer.since)
+}
+
+/// Offers the slots that should have another owner. One that has none is granted at once, since the
+/// stored format has no offer without a giver.
+fn distribute(record: &mut Record, roster: &Roster<'_>, is_quiet: bool) {
+    let best = roster.values().map(|entry| entry.0).min();
+    let Some(best) = best.filter(|best| *best <= Standing::Unfit) else {
+        return;
+    };
+    let is_urgent = |slot: &Slot| match slot.owner.and_then(|id| roster.get(&id)) {
+        _ if slot.draining_since().is_some() => false,
+        None => true,
+        Some((owner, _)) if *owner == best => false,
+        Some((Standing::Late, status)) => status.opened < slot.epoch,
+        Some((Standing::Unfit | Standing::Leaving | Standing::Dead, _)) => true,
+        Some(_) => false,
+    };
+    let urgent = record.select(is_urgent);
+    let worst = match best {
+        Standing::Taker if urgent.is_empty() => Standing::Late,
+        _ => best,
+    };
+    let takers = roster.iter().filter(|(_, entry)| entry.0 <= worst);
     let takers: Vec<_> = takers.map(|(&id, _)| id).collect();
-    let loose = record.select(|slot| {
-        let is_leaving = |owner| standing(roster, owner) == Standing::Leaving;
-        slot.transfer.is_none() && slot.owner.is_none_or(is_leaving)
-    });
+    let is_loose = |&index: &usize| {
+        (record.slots[index].destination()).is_none_or(|to| standing(roster, to) > worst)
+    };
+    let loose: SlotSet = urgent.iter().filter(is_loose).collect();
+    // Evening out would move offers that are being listed, and so delay the urgent ones.
+    let evens_out = is_quiet && urgent.is_empty();
     for (index, to) in destinations(&record.slots, &takers, loose, evens_out) {
         let (slot, since) = (&mut record.slots[index], record.revision);
         match slot.owner {
@@ -106,11 +122,15 @@ fn distribute(record: &mut Record, roster: &Roster<'_>, evens_out: bool) {
 
 /// Tells givers to stop work in the slots that their receivers have cached.
 fn start_draining(record: &mut Record, roster: &Roster<'_>) {
-    let transfers = (record.slots.iter_mut()).filter_map(|slot| slot.transfer.as_mut());
-    for offer in transfers.filter(|transfer| !transfer.is_draining) {
-        let has_filled = (roster.get(&offer.to)).is_some_and(|to| to.1.filled >= offer.since);
-        if has_filled || !keeps(Safeguard::FillBeforeDraining) {
-            (offer.is_draining, offer.since) = (true, record.revision);
+    for slot in &mut record.slots {
+        let has_giver = (slot.owner).is_some_and(|id| standing(roster, id) != Standing::Dead);
+        if let Some(offer) = &mut slot.transfer
+            && has_giver
+            && !offer.is_draining
+            && (is_filled(offer, roster) || !keeps(Safeguard::FillBeforeDraining))
+        {
+            offer.is_draining = true;
+            offer.since = record.revision;
         }
     }
 }

@@ -1,17 +1,19 @@
 //! One replica's whole state machine, which joins the other parts of the protocol.
 
+use std::sync::Arc;
 use std::time::Instant;
 
 use kinformer::sharding::ShardField;
 
-use super::duties::Duties;
+use super::fitness::{Condition, Fitness};
 use super::gate::Gate;
 use super::heartbeat::Heartbeat;
 use super::holding::Holding;
 use super::messages::{Action, Answer, Request, Snapshot, Timing};
+use super::upkeep::Upkeep;
 use super::view::{Peer, View};
-use crate::record::ReplicaId;
-use crate::report::Status;
+use crate::record::{ReplicaId, VERSION};
+use crate::report::{Report, Status};
 use crate::slots::{SLOTS, SlotSet};
 
 /// Call [`step`](Self::step) after each input, and at least once per [`Timing::tick`].
@@ -22,20 +24,27 @@ pub(crate) struct Replica {
     id: ReplicaId,
     stage: Stage,
     is_leaving: bool,
-    /// Whether a snapshot has come. Nothing is sent before.
-    has_seen: bool,
+    /// When the first snapshot came. Nothing is sent before.
+    started: Option<Instant>,
+    /// Whether we may begin to work although no other replica does.
+    may_found: bool,
     /// The uid and highest revision of the record that this id works by. It never takes another.
     follows: Option<(String, u64)>,
     /// When we last asked for a list of the Leases.
     listed: Option<Instant>,
+    /// When the watch was last late to show one of our renewals.
+    watch_was_late: Option<Instant>,
     view: View,
     heartbeat: Heartbeat,
     holding: Holding,
-    duties: Duties,
+    fitness: Fitness,
+    upkeep: Upkeep,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Stage {
+    /// It has yet to see its own Lease, and with that the right to work.
+    Joining,
     Member,
     /// The gate is shut. The Lease is retired once all work has ended, or else left to expire.
     /// Then a replica that is not leaving joins again.
@@ -53,52 +62,59 @@ impl Replica {
             timing,
             rng,
             id,
-            stage: Stage::Member,
+            stage: Stage::Joining,
             is_leaving: false,
-            has_seen: false,
+            started: None,
+            may_found: true,
             follows: None,
             listed: None,
+            watch_was_late: None,
             view: View::new(timing),
             heartbeat: Heartbeat::new(id, timing, now),
             holding: Holding::new(id, timing, SlotSet::default()),
-            duties: Duties::new(field, timing),
+            fitness: Fitness::new(timing),
+            upkeep: Upkeep::new(field, timing),
         }
     }
 
     pub(crate) fn observe(&mut self, snapshot: &Snapshot, now: Instant) {
-        self.has_seen = true;
+        self.started.get_or_insert(now);
         self.view.observe(snapshot, now);
-        self.duties.view_changed();
+        self.upkeep.view_changed();
     }
 
-    pub(crate) fn answered(
-        &mut self,
-        request: Request,
-        answer: Answer,
-        gate: &mut Gate,
-        now: Instant,
-    ) {
+    pub(crate) fn answered(&mut self, request: Request, answer: Answer, now: Instant) {
         match request {
-            Request::Assign(..) | Request::Evict(..) | Request::Remove(..) => {
-                self.duties.answered(&request, &answer, now);
-            }
+            Request::Assign(..)
+            | Request::Discard(_)
+            | Request::Evict(..)
+            | Request::Remove(..) => self.upkeep.answered(&request, &answer, now),
             Request::Join(id, _)
             | Request::Renew(id, ..)
             | Request::Read(id)
             | Request::Retire(id, ..) => {
-                if id == self.id
-                    && let Some(deadline) = self.heartbeat.answered(request, answer, now)
-                    && self.stage == Stage::Member
-                {
-                    gate.extend(deadline, now);
+                if let Answer::Failed(_) = answer {
+                    self.fitness.excuse_caches();
+                }
+                if id == self.id {
+                    self.heartbeat.answered(request, answer, now);
                 }
             }
         }
     }
 
     /// The latest [`Action::Sync`] has ended.
-    pub(crate) fn synced(&mut self) {
-        self.holding.synced();
+    pub(crate) fn synced(&mut self, now: Instant) {
+        self.holding.synced(now);
+    }
+
+    pub(crate) fn set_condition(&mut self, condition: Condition, now: Instant) {
+        self.fitness.update(condition, now);
+    }
+
+    /// In a group that is tied to an election, says whether this process holds that Lease.
+    pub(crate) fn set_may_found(&mut self, may_found: bool) {
+        self.may_found = may_found;
     }
 
     /// Asks the others to take our slots. We serve each until its receiver is ready.
@@ -117,20 +133,32 @@ impl Replica {
         if let Some(own) = self.view.peers.get(&self.id) {
             self.heartbeat.echoed(own.lease.report.beat);
         }
-        let is_member = self.stage == Stage::Member;
-        if is_member && (self.heartbeat.has_ended() || !self.follow_record()) {
+        // The snapshot has our Lease, so a leader that looks for the group later will find us.
+        if self.stage == Stage::Joining && self.heartbeat.deadline().is_some() {
+            match self.is_admitted(now) {
+                true => self.stage = Stage::Member,
+                false => self.begin_quitting(gate, now),
+            }
+        }
+        if self.heartbeat.is_lost() || self.stage == Stage::Member && !self.follow_record(now) {
             self.begin_quitting(gate, now);
         }
         match self.stage {
-            Stage::Member if self.has_seen => self.serve(gate, now, &mut actions),
-            Stage::Member | Stage::Stopped => {}
+            Stage::Joining if self.started.is_none() || self.is_standing_by(now) => {}
+            Stage::Joining => self.renew(gate, now, &mut actions),
+            Stage::Member => self.serve(gate, now, &mut actions),
+            Stage::Stopped => {}
             Stage::Quitting { since } => {
                 self.holding.note_drained(gate, now);
-                if (0..SLOTS).all(|slot| gate.is_idle(slot, now)) {
-                    let request = self.heartbeat.poll(self.status(now), true, &gate.log, now);
-                    actions.extend(request.map(Action::Send));
+                let is_idle = (0..SLOTS).all(|slot| gate.is_idle(slot, now));
+                if is_idle {
+                    actions.extend(self.beat(true, gate, now));
                 }
-                if self.heartbeat.has_ended() || now >= since + self.timing.lease_duration {
+                // With our Lease and the record both deleted, only we know of our last writes. So we
+                // join again at once, and come before any newcomer in making the next record.
+                let is_unknown = !is_idle && !self.is_leaving && self.view.is_missing(self.id);
+                let has_expired = now >= since + self.timing.lease_duration;
+                if self.heartbeat.has_ended() || has_expired || is_unknown {
                     match self.is_leaving {
                         true => self.stage = Stage::Stopped,
                         false => self.rejoin(),
@@ -142,31 +170,71 @@ impl Replica {
     }
 
     fn serve(&mut self, gate: &mut Gate, now: Instant, actions: &mut Vec<Action>) {
-        if let Some(lease) = &self.view.record {
-            self.holding.follow(&lease.record, gate, now);
+        self.fitness.compare(&self.view, now);
+        if self.follows.is_some() {
+            let is_fit = self.ailment().is_none();
+            self.holding.follow(&self.view, is_fit, gate, now);
             actions.extend(self.holding.poll(&self.view, self.rng.f64(), now));
         }
-        let request = self.heartbeat.poll(self.status(now), false, &gate.log, now);
-        actions.extend(request.map(Action::Send));
-
-        let may_list = (self.listed).is_none_or(|at| now >= at + self.timing.watch_patience());
-        if may_list && self.heartbeat.is_echo_late(now) {
-            self.listed = Some(now);
-            actions.push(Action::List);
+        if let Some(deadline) = self.heartbeat.deadline() {
+            gate.extend(deadline, now);
         }
+        self.renew(gate, now, actions);
         if self.heartbeat.is_blind(now) || !gate.is_live(now) {
             self.view.excuse_silence(now);
         } else {
-            let requests = self.duties.poll(self.id, &self.view, now);
+            let requests = self.upkeep.poll(self.id, &self.view, now);
             actions.extend(requests.into_iter().map(Action::Send));
         }
     }
 
-    /// `false` if the record was deleted, replaced or rewound, so that our revisions mean nothing.
-    fn follow_record(&mut self) -> bool {
-        match (&mut self.follows, &self.view.record) {
+    fn renew(&mut self, gate: &Gate, now: Instant, actions: &mut Vec<Action>) {
+        actions.extend(self.beat(false, gate, now));
+        if self.heartbeat.is_echo_late(now) {
+            self.watch_was_late = Some(now);
+        }
+        // Without a watch, each step of a hand-over waits for a list, so a gap gets more of them.
+        let lacks_watch =
+            (self.watch_was_late).is_some_and(|at| now < at + self.timing.renew_deadline);
+        let may_list = (self.listed).is_none_or(|at| now >= at + self.timing.watch_patience());
+        if may_list
+            && (self.heartbeat.is_echo_late(now)
+                || lacks_watch && !self.view.unserved(now).is_empty())
+        {
+            self.listed = Some(now);
+            actions.push(Action::List);
+        }
+    }
+
+    fn beat(&mut self, retires: bool, gate: &Gate, now: Instant) -> Option<Action> {
+        let status = self.status(gate, now);
+        let report = |status| Report {
+            version: VERSION,
+            status,
+            marks: gate.log.marks(&SlotSet::ALL, now),
+            marks_for: self.holding.marks_for(&gate.log, now),
+            lease_seconds: Some(self.timing.lease_seconds()),
+            is_new: (self.started).is_none_or(|at| now < at + self.timing.renew_deadline),
+            ..Report::default()
+        };
+        (self.heartbeat.poll(status, retires, report, now)).map(Action::Send)
+    }
+
+    /// Whether no leader outside the group can be at work: this process holds the election's Lease,
+    /// or another replica has been admitted and is not evicted, which such a leader would wait for.
+    fn is_admitted(&self, now: Instant) -> bool {
+        let is_member = |(id, peer): (ReplicaId, &Peer)| {
+            id != self.id && peer.exists && peer.status().record.is_some()
+        };
+        self.may_found || self.view.living(now).any(is_member)
+    }
+
+    /// `false` if the record was deleted, replaced or forged, so that our revisions mean nothing.
+    fn follow_record(&mut self, now: Instant) -> bool {
+        let lease = (self.view.record.as_ref()).filter(|_| !self.view.is_forged(now));
+        match (&mut self.follows, lease) {
             (None, lease) => {
-                self.follows = (lease.as_ref()).map(|l| (l.uid.clone(), l.record.revision));
+                self.follows = lease.map(|l| (l.uid.clone(), l.record.revision));
                 true
             }
             (Some((uid, seen)), Some(lease)) if *uid == lease.uid => {
@@ -178,8 +246,8 @@ impl Replica {
     }
 
     fn begin_quitting(&mut self, gate: &mut Gate, now: Instant) {
-        gate.shut();
-        if self.stage == Stage::Member {
+        if matches!(self.stage, Stage::Joining | Stage::Member) {
+            gate.shut();
             self.stage = Stage::Quitting { since: now };
         }
     }
@@ -187,16 +255,25 @@ impl Replica {
     /// Starts again under a new id, with no slots. The caches keep their contents for now.
     fn rejoin(&mut self) {
         self.id = ReplicaId(self.rng.u64(..));
-        (self.stage, self.follows) = (Stage::Member, None);
+        self.stage = Stage::Joining;
+        self.follows = None;
         self.heartbeat = Heartbeat::new(self.id, self.timing, self.heartbeat.earliest());
         self.holding = Holding::new(self.id, self.timing, self.holding.cached());
     }
 
-    fn status(&self, now: Instant) -> Status {
+    fn status(&self, gate: &Gate, now: Instant) -> Status {
+        let is_blind = self.heartbeat.is_blind(now);
         Status {
             record: self.follows.as_ref().map(|(uid, _)| uid.clone()),
             is_leaving: self.is_leaving,
-            is_blind: self.heartbeat.is_blind(now),
+            is_blind,
+            // Slots that wait for a snapshot to open will not.
+            open: match is_blind {
+                true => Some(gate.served_slots(now)),
+                false => self.holding.status.open,
+            },
+            duties: Some(Arc::clone(&self.fitness.condition.duties)),
+            is_unfit: self.ailment().is_some(),
             ..self.holding.status.clone()
         }
     }
@@ -210,6 +287,19 @@ impl Replica {
 
     pub(crate) fn is_leaving(&self) -> bool {
         self.is_leaving
+    }
+
+    /// Why we cannot do all the work in our slots, if we cannot.
+    pub(crate) fn ailment(&self) -> Option<&'static str> {
+        self.fitness.ailment()
+    }
+
+    /// Whether we wait, without a Lease, for a leader outside the group to give way.
+    pub(crate) fn is_standing_by(&self, now: Instant) -> bool {
+        self.stage == Stage::Joining
+            && self.started.is_some()
+            && !self.heartbeat.has_begun()
+            && !self.is_admitted(now)
     }
 
     pub(crate) fn has_stopped(&self) -> bool {
@@ -239,11 +329,14 @@ impl Replica {
     /// How many replicas hold a Lease, ourselves included.
     pub(crate) fn members(&self) -> usize {
         let peers = self.view.peers.values();
-        peers.filter(|p| p.exists && !p.lease.is_retired).count()
+        peers.filter(|p| p.exists && !p.lease.is_retired()).count()
     }
 
     /// The slots on which, as far as we can tell, no replica works.
     pub(crate) fn unserved(&self, gate: &Gate, now: Instant) -> SlotSet {
+        if self.is_standing_by(now) {
+            return SlotSet::default();
+        }
         let mut unserved = self.view.unserved(now);
         if let Some(lease) = self.view.record.as_ref().filter(|_| !gate.is_live(now)) {
             let own = lease.record.select(|slot| slot.owner == Some(self.id));

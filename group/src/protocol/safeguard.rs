@@ -26,12 +26,38 @@ pub(crate) enum Safeguard {
     FillBeforeDraining,
     /// A receiver waits until its caches have reached the giver's last writes.
     CatchUpWithGiver,
-    /// A slot without a known predecessor opens only after a consistent read.
+    /// A slot whose owner died opens only after a consistent read that began later.
     ReadAfterCrash,
     /// Nothing is granted while a replica may still act on a record that was deleted.
     WaitOutOldRecord,
     /// Slots are rebalanced only once replicas have stopped joining.
     WaitForQuiet,
+    /// A slot's marks are those of its own writes, which its receiver's watch can reach.
+    MarkEachSlot,
+
+    /// A dead replica's slot is granted only to one that has listed it since.
+    OfferOrphans,
+    /// A slot that lacks an owner does not wait for a replica that is slow to list it.
+    PassOverTheLate,
+    /// After a crash, a replica that has just started gets no slots if another can take them.
+    TryNewcomers,
+    /// A replica whose caches do not work gives up its slots.
+    RelieveUnfit,
+    /// A blind replica that holds up slots has its Lease deleted.
+    DismissTheBlind,
+
+    /// If the server has lost one of its renewals, a replica stops, and lets its Lease expire.
+    NoticeRestore,
+    /// After a break in its renewals, a replica looks at the record before it goes on.
+    LookAfterLapse,
+    /// A Lease counts as retired only if its replica or an evictor says so.
+    DistrustHolder,
+    /// A Lease lasts as long as its replica's report says.
+    DistrustDuration,
+    /// A record that no replica wrote is discarded.
+    SealRecord,
+    /// So is one that is older than a replica's report.
+    RefuseOlderRecord,
 }
 
 #[cfg(not(test))]

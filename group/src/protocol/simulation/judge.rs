@@ -114,12 +114,24 @@ impl Judge {
         });
     }
 
+    /// The slots that are unserved now may stay so for this much longer.
+    pub(super) fn allow(&mut self, extra: Millis, time: Millis) {
+        (self.last_served.iter_mut()).for_each(|served| *served = time.min(*served + extra));
+    }
+
+    /// When the last write to an object in these slots landed.
+    pub(super) fn last_write_in(&self, slots: &SlotSet) -> Millis {
+        let probes = (0..PROBES).filter(|&probe| slots.contains(probed_slot(probe)));
+        let writes = probes.flat_map(|probe| &self.probes[probe].writes);
+        writes.map(|write| write.1).max().unwrap_or_default()
+    }
+
     /// A slot counts as served while it is open, or while its last reconciles are ending.
     pub(super) fn sample(&mut self, all: &[Process], time: Millis) {
         let Some(limit) = self.gap_limit else {
             return self.last_served.fill(time);
         };
-        for process in all.iter().filter(|process| process.is_alive()) {
+        for process in (all.iter()).filter(|p| p.is_alive() && time >= p.cache.broken_until) {
             let (gate, now) = (&process.gate, process.clock.at(time));
             let open = match gate.is_live(now) && process.takes_keys() {
                 true => gate.open_slots(),

@@ -3,40 +3,45 @@
 //! `SEEDS=0..10000 cargo test -p kinformer-group every_promise -- --nocapture` is the long form. A
 //! failure names its seed.
 
+mod cache;
 mod judge;
+mod meddling;
 mod process;
 mod scenarios;
 mod server;
+mod traps;
 mod world;
 
+use std::collections::BTreeMap;
+
 use self::judge::Broken;
+use self::scenarios::Scenario;
 use self::world::World;
 use super::safeguard::{REMOVED, Safeguard};
 
 #[test]
 fn every_promise_holds_in_every_run() {
-    let seeds = std::env::var("SEEDS").unwrap_or("0..180".into());
+    let seeds = std::env::var("SEEDS").unwrap_or("0..168".into());
     let (first, end) = seeds.split_once("..").unwrap();
     let seeds = first.parse().unwrap()..end.parse().unwrap();
-    let (mut reconciles, mut gaps, mut ranges) = (0, [0; 6], 0);
+    let (mut reconciles, mut gaps, mut ranges) = (0, BTreeMap::new(), 0);
     let mut failures = Vec::new();
     for seed in seeds.clone() {
         let world = scenarios::play(seed);
         failures.extend(
-            (world.judge.verdict.iter()).map(|verdict| format!("seed {seed}: {verdict:?}")),
+            (world.judge.verdict.iter())
+                .map(|verdict| format!("seed {seed}, {:?}: {verdict:?}", Scenario::of(seed))),
         );
         assert!(world.judge.reconciles > 10, "seed {seed}");
         reconciles += world.judge.reconciles;
-        let gap = &mut gaps[seed as usize % 6];
+        let gap = gaps.entry(Scenario::of(seed)).or_default();
         *gap = world.judge.longest_gap.max(*gap);
         let shares = world.processes.iter().filter(|process| process.is_alive());
         ranges = shares.fold(ranges, |most, p| most.max(p.gate.open_slots().runs().len()));
     }
     println!(
-        "seeds {seeds:?}: {reconciles} reconciles; longest gap {} ms planned, {} ms after a crash; \
-         at most {ranges} ranges in a share",
-        gaps[0].max(gaps[1]),
-        gaps[2],
+        "seeds {seeds:?}: {reconciles} reconciles; longest gaps in ms {gaps:?}; \
+         at most {ranges} ranges in a share"
     );
     assert!(failures.is_empty(), "{}", failures.join("\n"));
 }
@@ -61,33 +66,45 @@ fn a_hundred_replicas_keep_them_too() {
 #[test]
 fn the_removal_of_each_safeguard_is_caught() {
     use Broken::{Exclusion, Freshness, Gap, Moves};
-    for (safeguard, promise) in [
-        (Safeguard::StopAtDeadline, Exclusion),
-        (Safeguard::CountFromSending, Exclusion),
-        (Safeguard::CheckEachWrite, Exclusion),
-        (Safeguard::WaitOutLease, Exclusion),
-        (Safeguard::EvictInWriting, Exclusion),
-        (Safeguard::WaitOutDeletedLease, Exclusion),
-        (Safeguard::WaitForGiver, Exclusion),
-        (Safeguard::WaitForReconciles, Exclusion),
-        (Safeguard::WaitForUnansweredWrites, Exclusion),
-        (Safeguard::FillBeforeDraining, Gap),
-        (Safeguard::CatchUpWithGiver, Freshness),
-        (Safeguard::ReadAfterCrash, Freshness),
-        (Safeguard::WaitOutOldRecord, Exclusion),
-        (Safeguard::WaitForQuiet, Moves),
+    use Safeguard::*;
+    use Scenario::*;
+    for (safeguard, scenario, promise) in [
+        (StopAtDeadline, Chaos, Exclusion),
+        (CountFromSending, Traps, Exclusion),
+        (CheckEachWrite, Chaos, Exclusion),
+        (WaitOutLease, Chaos, Exclusion),
+        (EvictInWriting, Traps, Exclusion),
+        (WaitOutDeletedLease, Chaos, Exclusion),
+        (WaitForGiver, Planned, Exclusion),
+        (WaitForReconciles, Planned, Exclusion),
+        (WaitForUnansweredWrites, Chaos, Exclusion),
+        (FillBeforeDraining, Planned, Gap),
+        (CatchUpWithGiver, Chaos, Freshness),
+        (ReadAfterCrash, Traps, Freshness),
+        (WaitOutOldRecord, Chaos, Exclusion),
+        (WaitForQuiet, Growth, Moves),
+        (MarkEachSlot, PlannedWithFilter, Gap),
+        (OfferOrphans, CrashLoop, Gap),
+        (PassOverTheLate, Invalids, Gap),
+        (TryNewcomers, CrashLoop, Gap),
+        (RelieveUnfit, Invalids, Gap),
+        (DismissTheBlind, Invalids, Gap),
+        (NoticeRestore, Traps, Exclusion),
+        (LookAfterLapse, Traps, Exclusion),
+        (DistrustHolder, Meddling, Exclusion),
+        (DistrustDuration, Meddling, Exclusion),
+        (SealRecord, Meddling, Exclusion),
+        (RefuseOlderRecord, Meddling, Exclusion),
     ] {
         REMOVED.set(Some(safeguard));
-        let breaks = |&seed: &u64| {
-            scenarios::play(seed)
-                .judge
-                .verdict
-                .is_some_and(|v| v.0 == promise)
-        };
-        let seed = (0..2000).find(breaks);
+        let mut seeds = (0..)
+            .filter(|&seed| Scenario::of(seed) == scenario)
+            .take(300);
+        let verdict = |seed| scenarios::play(seed).judge.verdict;
+        let seed = seeds.find(|&seed| verdict(seed).is_some_and(|v| v.0 == promise));
         REMOVED.set(None);
         println!("without {safeguard:?}, seed {seed:?} breaks {promise:?}");
         // The same run passes with the safeguard.
-        assert_eq!(scenarios::play(seed.expect("caught")).judge.verdict, None);
+        assert_eq!(verdict(seed.expect("it is caught")), None);
     }
 }

@@ -3,8 +3,8 @@
 
 use std::time::{Duration, Instant};
 
+use super::cache::Cache;
 use crate::protocol::{Gate, Replica};
-use crate::slots::SlotSet;
 
 /// True time, in milliseconds.
 pub(super) type Millis = u64;
@@ -16,11 +16,15 @@ pub(super) struct Process {
     pub(super) clock: Clock,
     pub(super) reconciles: usize,
     pub(super) cache: Cache,
-    /// The server's version at which it last saw the Leases, and whether more is on its way.
+    /// When the last renewal was answered.
+    pub(super) renewed_at: Millis,
+    /// The server's count of changes when it last saw the Leases, and whether more is on its way.
     pub(super) watched: (u64, bool),
     pub(super) paused_until: Millis,
     /// A pause that is to begin just after it next sends a request.
     pub(super) pause_in_flight: Option<Millis>,
+    /// How much longer than usual its requests take to arrive.
+    pub(super) write_delay: Millis,
     pub(super) cut_off_until: Millis,
     pub(super) watch_stalled_until: Millis,
     pub(super) lists_fail_until: Millis,
@@ -41,24 +45,15 @@ pub(super) struct Clock {
     pub(super) rate: f64,
 }
 
-/// A cache of the objects that reconciles write.
-#[derive(Default)]
-pub(super) struct Cache {
-    pub(super) slots: SlotSet,
-    /// The slots that it was last told to list.
-    pub(super) listing: Option<SlotSet>,
-    /// It shows every write that landed by this time, through a list.
-    pub(super) listed: Millis,
-    /// It shows every write through its watch, this much later.
-    pub(super) lag: Millis,
-    pub(super) list_time: Millis,
-    /// Identifies the sync in progress.
-    pub(super) sync: u64,
-}
-
 impl Process {
     pub(super) fn is_alive(&self) -> bool {
         self.life != Life::Exited
+    }
+
+    /// It can neither watch nor list the Leases.
+    pub(super) fn blind_until(&mut self, end: Millis) {
+        self.watch_stalled_until = end;
+        self.lists_fail_until = end;
     }
 
     pub(super) fn takes_keys(&self) -> bool {
@@ -69,11 +64,5 @@ impl Process {
 impl Clock {
     pub(super) fn at(&self, time: Millis) -> Instant {
         self.origin + Duration::from_micros((time as f64 * 1000.0 * self.rate) as u64)
-    }
-}
-
-impl Cache {
-    pub(super) fn shows(&self, landed: Millis, time: Millis) -> bool {
-        landed <= self.listed || landed + self.lag <= time
     }
 }

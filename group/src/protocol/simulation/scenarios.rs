@@ -3,53 +3,94 @@
 use std::sync::Arc;
 
 use super::judge::Broken;
+use super::meddling::meddling;
 use super::process::{Life, Millis};
+use super::traps::spring_one;
 use super::world::{DRIFT, LONGEST_LIST, World};
 use crate::slots::{SLOTS, SlotSet};
 
 const PLANNED_GAP: Millis = 2000;
 /// The lease duration, plus 5 s, plus a list.
 const CRASH_GAP: Millis = 15_000 + 5000 + LONGEST_LIST;
+/// What a receiver's failure adds to that: the time until it counts as late, and another's list.
+const SETBACK: Millis = 4000 + LONGEST_LIST;
 
-/// Plays the run with this seed. Half of all runs are chaotic.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Scenario {
+    Planned,
+    PlannedWithFilter,
+    Growth,
+    Crashes,
+    Invalids,
+    CrashLoop,
+    Chaos,
+    Meddling,
+    Traps,
+}
+
+impl Scenario {
+    pub(super) fn of(seed: u64) -> Self {
+        use Scenario::*;
+        let others = [
+            Planned,
+            PlannedWithFilter,
+            Growth,
+            Crashes,
+            Invalids,
+            CrashLoop,
+        ];
+        match seed % 14 {
+            6..9 => Chaos,
+            9..12 => Meddling,
+            12.. => Traps,
+            index => others[index as usize],
+        }
+    }
+}
+
 pub(super) fn play(seed: u64) -> World {
     let mut world = World::new(seed);
     let replicas = world.rng.usize(1..=6);
-    match seed % 6 {
-        0 => planned_changes(&mut world, replicas),
-        1 => growth(&mut world, replicas),
-        2 => crashes(&mut world, replicas + 1),
-        _ => chaos(&mut world, replicas + 1),
+    world.filters_by_shard = Scenario::of(seed) == Scenario::PlannedWithFilter;
+    match Scenario::of(seed) {
+        Scenario::Planned | Scenario::PlannedWithFilter => planned_changes(&mut world, replicas),
+        Scenario::Growth => growth(&mut world, replicas),
+        Scenario::Crashes => crashes(&mut world, replicas + 1),
+        Scenario::Invalids => invalids(&mut world, replicas + 2),
+        Scenario::CrashLoop => crash_loop(&mut world, replicas),
+        Scenario::Chaos => chaos(&mut world, replicas + 1),
+        Scenario::Meddling => meddling(&mut world, replicas.min(4) + 1),
+        Scenario::Traps => spring_one(&mut world),
     }
     world
 }
 
-fn begin(world: &mut World, replicas: usize) {
+pub(super) fn begin(world: &mut World, replicas: usize) {
     for _ in 0..replicas {
         world.start();
     }
     world.run_for(12_000);
 }
 
-fn running(world: &World) -> Vec<usize> {
+pub(super) fn running(world: &World) -> Vec<usize> {
     let all = 0..world.processes.len();
     all.filter(|&index| world.processes[index].life == Life::Running)
         .collect()
 }
 
-fn anyone(world: &mut World) -> usize {
+pub(super) fn anyone(world: &mut World) -> usize {
     let running = running(world);
     running[world.rng.usize(..running.len())]
 }
 
-fn wait(world: &mut World, longest: Millis) {
+pub(super) fn wait(world: &mut World, longest: Millis) {
     let span = world.rng.u64(..=longest);
     world.run_for(span);
 }
 
 /// A Deployment's rolling update: an old pod is stopped as soon as a new one is ready.
-fn roll(world: &mut World) {
-    for old in running(world) {
+pub(super) fn roll(world: &mut World, spared: usize) {
+    for old in running(world).into_iter().skip(spared) {
         let new = world.start();
         for _ in 0..600 {
             let process = &world.processes[new];
@@ -70,7 +111,7 @@ fn planned_changes(world: &mut World, replicas: usize) {
     world.judge.gap_limit = Some(PLANNED_GAP);
     for _ in 0..3 {
         match world.rng.u8(..3) {
-            0 => roll(world),
+            0 => roll(world, 0),
             1 => (0..world.rng.u8(1..4)).for_each(|_| _ = world.start()),
             _ => {
                 for _ in 1..world.rng.usize(1..=running(world).len()) {
@@ -115,7 +156,7 @@ pub(super) fn crashes(world: &mut World, replicas: usize) {
             wait(world, 6000);
         }
         let victim = anyone(world);
-        world.processes[victim].life = Life::Exited;
+        world.kill(victim);
         wait(world, 16_000);
         if world.rng.bool() {
             world.start();
@@ -123,6 +164,50 @@ pub(super) fn crashes(world: &mut World, replicas: usize) {
         world.run_for(CRASH_GAP);
     }
     come_to_rest(world, 10_000);
+}
+
+/// Every replica but one stops, crashes, or can no longer list or watch, at once or one by one.
+fn invalids(world: &mut World, replicas: usize) {
+    begin(world, replicas);
+    world.judge.gap_limit = Some(CRASH_GAP);
+    let (healthy, end) = (anyone(world), world.time + 120_000);
+    let spacing = [0, 10_000, 10_000][world.rng.usize(..3)];
+    for index in (0..replicas).filter(|&index| index != healthy) {
+        world.judge.allow(SETBACK, world.time);
+        let process = &mut world.processes[index];
+        match world.rng.u8(..7) {
+            0 => world.kill(index),
+            1 => world.terminate(index),
+            2 | 3 => process.cache.cannot_list_until = end,
+            4 => process.blind_until(end),
+            illness => {
+                process.cache.cannot_list_until = end;
+                process.cache.broken_until = end;
+                if illness == 5 {
+                    process.blind_until(end);
+                }
+            }
+        }
+        wait(world, spacing);
+    }
+    world.run_for(end.saturating_sub(world.time));
+    come_to_rest(world, 40_000);
+}
+
+/// Beside healthy replicas, one or two crash every few seconds, and come back under new ids.
+fn crash_loop(world: &mut World, replicas: usize) {
+    begin(world, replicas);
+    world.judge.gap_limit = Some(CRASH_GAP);
+    let (count, longest_life) = (world.rng.usize(1..=2), world.rng.u64(3000..14_000));
+    for _ in 0..10 {
+        let looping = Vec::from_iter((0..count).map(|_| world.start()));
+        world.run_for(longest_life / 2);
+        for index in looping {
+            wait(world, longest_life / 2 / count as Millis);
+            world.kill(index);
+        }
+    }
+    come_to_rest(world, 40_000);
 }
 
 /// Everything at once. Only safety is promised, and that the group recovers afterwards.
@@ -149,11 +234,11 @@ fn chaos(world: &mut World, replicas: usize) {
                 process.watch_stalled_until = end + world.rng.u64(..5000);
             }
             7 if span % 2 == 0 => process.watch_stalled_until = end,
-            7 => (process.watch_stalled_until, process.lists_fail_until) = (end, end),
+            7 => process.blind_until(end),
             8 => (world.processes.iter_mut()).for_each(|process| process.cut_off_until = end),
             9 if deletes_record => world.server.edit().record = None,
             9 => _ = world.server.edit().replicas.remove(&process.replica.id()),
-            _ => roll(world),
+            _ => roll(world, 0),
         }
         wait(world, 8000);
     }
@@ -164,7 +249,7 @@ fn chaos(world: &mut World, replicas: usize) {
 
 /// After `patience`, the shares are even, each cache holds just its share, no dead replica's Lease is
 /// left, and the only writes are one renewal per replica and retry period.
-fn come_to_rest(world: &mut World, patience: Millis) {
+pub(super) fn come_to_rest(world: &mut World, patience: Millis) {
     world.run_for(patience);
     let (writes, running) = (world.server.writes, running(world));
     world.judge.gap_limit = Some(0);

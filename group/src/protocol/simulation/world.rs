@@ -7,13 +7,14 @@ use std::time::{Duration, Instant};
 use fastrand::Rng;
 use kinformer::sharding::ShardField;
 
+use super::cache::{Cache, Synced};
 use super::judge::{Judge, PROBES, probed_slot};
-use super::process::{Cache, Clock, Life, Millis, Process};
+use super::process::{Clock, Life, Millis, Process};
 use super::server::Server;
 use crate::marks::Goals;
 use crate::protocol::{Action, Answer, Gate, Pass, Replica, Request, Snapshot, Timing};
+use crate::record::ReplicaId;
 use crate::slots::SlotSet;
-use kinformer::watch::Goal;
 
 /// The defaults.
 pub(super) const TIMING: Timing = Timing {
@@ -21,12 +22,14 @@ pub(super) const TIMING: Timing = Timing {
     renew_deadline: Duration::from_secs(10),
     retry_period: Duration::from_secs(2),
 };
-const TICK: Millis = 100;
+pub(super) const TICK: Millis = 100;
 /// Clocks run up to 15% fast or slow. That leaves 15 / 1.15 - 10 / 0.85 = 1.28 s between a replica's
 /// stop and its eviction, within which a write must then land. With true clocks it may take all of
 /// its timeout.
 pub(super) const DRIFT: f64 = 0.15;
 const LATEST_LANDING: Millis = 1200;
+/// The process that stays in touch while someone meddles with the Leases.
+pub(super) const WITNESS: usize = 0;
 pub(super) const LONGEST_LIST: Millis = 3000;
 
 pub(super) struct World {
@@ -37,23 +40,24 @@ pub(super) struct World {
     pub(super) judge: Judge,
     /// The chance that a request or its answer is lost, or is very slow.
     pub(super) loss: f64,
+    /// The chance that a write gets no answer, and lands as late as it can.
+    pub(super) lateness: f64,
     pub(super) drift: f64,
+    /// Whether a watch brings only the changes in its replica's slots.
+    pub(super) filters_by_shard: bool,
     pub(super) longest_lag: Millis,
     events: BTreeMap<(Millis, u64), (usize, Event)>,
     sequence: u64,
 }
 
 enum Event {
+    Nothing,
     Tick,
     /// At the server. With whether its answer will reach the sender.
     Arrival(Request, bool),
     Answer(Request, Answer),
     Watch(u64, Arc<Snapshot>),
-    Synced {
-        sync: u64,
-        share: Option<SlotSet>,
-        listed: Option<Millis>,
-    },
+    Synced(Synced),
     /// A reconcile goes on: it sends this many more writes, and then ends.
     Reconcile(Pass, usize, u32),
     /// With the time at which the write landed if it was answered, and else the end of its timeout.
@@ -69,7 +73,9 @@ impl World {
             server: Server::default(),
             judge: Judge::new(),
             loss: 0.0,
+            lateness: 0.0,
             drift: 0.0,
+            filters_by_shard: false,
             longest_lag: 300,
             events: BTreeMap::new(),
             sequence: 0,
@@ -100,9 +106,11 @@ impl World {
                 list_time: self.rng.u64(50..=LONGEST_LIST),
                 ..Cache::default()
             },
+            renewed_at: 0,
             watched: (u64::MAX, false),
             paused_until: 0,
             pause_in_flight: None,
+            write_delay: 0,
             cut_off_until: 0,
             watch_stalled_until: 0,
             lists_fail_until: 0,
@@ -138,6 +146,33 @@ impl World {
         }
     }
 
+    /// The server restarts, and so loses the requests that it has yet to carry out.
+    pub(super) fn drop_requests(&mut self) {
+        for (_, event) in self.events.values_mut() {
+            if let Event::Arrival(request, is_answered) = event {
+                *event = match is_answered {
+                    true => Event::Answer(request.clone(), Answer::Failed(None)),
+                    false => Event::Nothing,
+                };
+            }
+        }
+    }
+
+    /// As when the label of a replica's Lease is removed, and later put back.
+    pub(super) fn hide_lease(&mut self, id: ReplicaId, span: Millis) {
+        let lease = self.server.edit().replicas.remove(&id);
+        self.run_for(span);
+        if let Some(lease) = lease {
+            self.server.edit().replicas.entry(id).or_insert(lease);
+            self.server.edit_replica(id, |_| {});
+        }
+    }
+
+    /// `kill -9`.
+    pub(super) fn kill(&mut self, index: usize) {
+        self.processes[index].life = Life::Exited;
+    }
+
     fn schedule(&mut self, delay: Millis, index: usize, event: Event) {
         self.sequence += 1;
         (self.events).insert((self.time + delay, self.sequence), (index, event));
@@ -155,15 +190,13 @@ impl World {
         let now = process.clock.at(time);
         match event {
             Event::Arrival(request, is_answered) => {
-                let (answer, delay) = (
-                    self.server.handle(&request, TIMING.lease_duration),
-                    self.latency(),
-                );
+                let (answer, delay) = (self.server.handle(&request), self.latency());
                 if is_answered {
                     self.schedule(delay, index, Event::Answer(request, answer));
                 }
                 return (0..self.processes.len()).for_each(|index| self.feed_watch(index));
             }
+            Event::Nothing => return,
             _ if !process.is_alive() => return,
             // What has piled up is handled in any order.
             _ if time < process.paused_until => {
@@ -171,31 +204,43 @@ impl World {
                 return self.schedule(delay, index, event);
             }
             Event::Tick => {
+                process
+                    .replica
+                    .set_condition(process.cache.condition(time), now);
                 self.schedule(TICK, index, Event::Tick);
                 self.feed_watch(index);
                 self.take_key(index);
             }
             Event::Answer(request, answer) => {
-                (process.replica).answered(request, answer, &mut process.gate, now);
+                if let (Request::Renew(..), Answer::Done(_)) = (&request, &answer) {
+                    process.renewed_at = time.saturating_sub(100);
+                }
+                process.replica.answered(request, answer, now);
             }
             Event::Watch(version, snapshot) => {
                 process.watched = (version, false);
                 process.replica.observe(&snapshot, now);
                 self.feed_watch(index);
             }
-            Event::Synced { sync, .. } if sync != process.cache.sync => return,
-            Event::Synced { share, listed, .. } => {
+            Event::Synced(synced) if synced.sync != process.cache.sync => return,
+            Event::Synced(Synced { share, listed, .. }) => {
                 process.cache.slots = share.unwrap_or(process.cache.slots);
                 process.cache.listed = listed.unwrap_or(process.cache.listed);
-                process.replica.synced();
+                process.replica.synced(now);
             }
             Event::Reconcile(pass, probe, writes) => return self.go_on(index, pass, probe, writes),
             Event::WriteEnded(pass, landed) => {
                 // A version is the time at which the write landed. A deletion's is not told.
-                let version = landed.ok().filter(|_| self.rng.u8(..20) > 0);
+                let is_told = self.filters_by_shard || self.rng.u8(..20) > 0;
+                let version = landed.ok().filter(|_| is_told);
                 let version = version.map(|time| time.to_string().as_str().into());
                 let lands_by = landed.err();
-                (process.gate.log).note("children", version.as_ref(), lands_by.unwrap_or(now));
+                (process.gate.log).note(
+                    pass.slot,
+                    "children",
+                    version.as_ref(),
+                    lands_by.unwrap_or(now),
+                );
                 return process.gate.end_write(pass, lands_by);
             }
         }
@@ -236,7 +281,8 @@ impl World {
             process.paused_until = self.time + span;
         }
         let arrives = self.time >= process.cut_off_until && self.rng.f64() >= self.loss;
-        let is_answered = arrives && self.rng.f64() >= self.loss;
+        let lateness = if index == WITNESS { 0.0 } else { self.lateness };
+        let is_answered = arrives && self.rng.f64() >= self.loss + lateness;
         if !is_answered {
             let delay = self
                 .rng
@@ -249,7 +295,12 @@ impl World {
         }
         if arrives {
             // A request about a Lease may land at any time after its sender has given it up.
-            let delay = self.latency() * if is_answered { 1 } else { self.rng.u64(1..10) };
+            let held_up = if is_answered {
+                0
+            } else {
+                1 << self.rng.u8(..15)
+            };
+            let delay = self.latency() + held_up + self.processes[index].write_delay;
             self.schedule(delay, index, Event::Arrival(request, is_answered));
         }
     }
@@ -262,7 +313,7 @@ impl World {
 
     /// Like `Observer`, it never shows an older state after a newer one.
     fn show_leases(&mut self, index: usize) {
-        let (process, version) = (&mut self.processes[index], self.server.version);
+        let (process, version) = (&mut self.processes[index], self.server.changes);
         let is_connected = self.time >= process.cut_off_until;
         if process.is_alive() && is_connected && process.watched.0 != version && !process.watched.1
         {
@@ -272,40 +323,18 @@ impl World {
         }
     }
 
-    /// Like `Caches::sync`: through the watch if that takes under 500 ms, or else through a list.
     fn sync(&mut self, index: usize, share: Option<SlotSet>, goals: &Goals) {
-        let (time, process) = (self.time, &mut self.processes[index]);
-        let cache = &mut process.cache;
-        let landed = goals.of("children").map_or(0, |goal| match goal {
-            Goal::Version(version) => version.as_str().parse().unwrap(),
-            _ => time,
-        });
-        let wait = if landed <= cache.listed {
-            0
-        } else {
-            (landed + cache.lag).saturating_sub(time)
+        let Process {
+            cache,
+            cut_off_until,
+            ..
+        } = &mut self.processes[index];
+        let watched_to = match self.filters_by_shard {
+            true => self.judge.last_write_in(&cache.slots),
+            false => Millis::MAX,
         };
-        let outage = process.cut_off_until.saturating_sub(time);
-        let (delay, listed) = match share {
-            Some(_) => (outage + cache.list_time, Some(time)),
-            None if wait <= 500 => (wait, None),
-            None => (outage + 500 + cache.list_time, Some(time)),
-        };
-        cache.sync += 1;
-        // The list that a cancelled sync has started still ends.
-        let share = share
-            .or(cache.listing)
-            .inspect(|share| cache.listing = Some(*share));
-        let sync = cache.sync;
-        self.schedule(
-            delay,
-            index,
-            Event::Synced {
-                sync,
-                share,
-                listed,
-            },
-        );
+        let (delay, synced) = cache.sync(share, goals, watched_to, *cut_off_until, self.time);
+        self.schedule(delay, index, Event::Synced(synced));
     }
 
     fn take_key(&mut self, index: usize) {
@@ -337,7 +366,7 @@ impl World {
             true => LATEST_LANDING,
             false => takeover.saturating_duration_since(now).as_millis() as Millis,
         };
-        let is_answered = self.rng.f64() >= self.loss;
+        let is_answered = self.rng.f64() >= self.loss + self.lateness;
         let (flight, wait) = (self.rng.u64(2..40), self.rng.u64(..20));
         let lands = self.time
             + if is_answered {

@@ -1,22 +1,24 @@
 //! What a replica does for the group: evicting the silent, updating the record, deleting old Leases.
 //!
-//! The replica with the lowest id does these, to save writes. Safety does not depend on there being
+//! One replica does these, to save writes. Safety does not depend on there being
 //! only one, since each write is a compare-and-swap that is right whoever makes it.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use kinformer::sharding::ShardField;
 use kinformer::watch::ResourceVersion;
 
-use super::messages::{Answer, Request, Timing};
-use super::plan::{self, Roster, Standing};
+use super::messages::{Answer, Request, Seal, Timing};
+use super::plan;
 use super::safeguard::{Safeguard, keeps};
+use super::standing::roster;
 use super::view::{Peer, View};
 use crate::record::{Record, ReplicaId};
+use crate::slots::SLOTS;
 
 #[derive(Debug)]
-pub(super) struct Duties {
+pub(super) struct Upkeep {
     field: ShardField,
     timing: Timing,
     eviction: Pace,
@@ -41,7 +43,7 @@ struct Pace {
     spent: Option<(Option<ResourceVersion>, Instant)>,
 }
 
-impl Duties {
+impl Upkeep {
     pub(super) fn new(field: ShardField, timing: Timing) -> Self {
         Self {
             field,
@@ -63,14 +65,7 @@ impl Duties {
     /// The requests that are due from the replica `me`, which must hold its Lease and not be blind.
     pub(super) fn poll(&mut self, me: ReplicaId, view: &View, now: Instant) -> Vec<Request> {
         let is_quiet = self.watch_takers(view, now);
-        let is_active = |peer: &&Peer| {
-            matches!(
-                standing(view, peer, now),
-                Standing::Taker | Standing::Leaving
-            ) && peer.silence(now) < 2 * self.timing.retry_period
-        };
-        let before_us = view.peers.range(..me).map(|(_, peer)| peer);
-        let rank = before_us.filter(is_active).take(8).count() as u32;
+        let rank = self.rank(me, view, now);
         let mut requests = Vec::from_iter(self.evict(view, rank, now));
         if rank == 0 {
             requests.extend(self.assign(view, is_quiet, now));
@@ -79,10 +74,25 @@ impl Duties {
         requests
     }
 
+    /// How many working replicas come before us, up to eight. One that has just started comes last:
+    /// it does not know who has long been silent or late. Release 0.1 goes by the id alone.
+    fn rank(&self, me: ReplicaId, view: &View, now: Instant) -> u32 {
+        let by_id = view.has_first_release();
+        let place = |id: ReplicaId, peer: &Peer| (peer.lease.report.is_new && !by_id, id);
+        let own = view.peers.get(&me).map_or((true, me), |own| place(me, own));
+        let before_us = view.living(now).filter(|&(id, peer)| {
+            place(id, peer) < own
+                && is_following(view, peer)
+                && peer.silence(now) < 2 * self.timing.retry_period
+        });
+        before_us.take(8).count() as u32
+    }
+
     pub(super) fn answered(&mut self, request: &Request, answer: &Answer, now: Instant) {
         let timing = self.timing;
         let (pace, version) = match request {
-            Request::Assign(version, _) => (&mut self.assignment, version.clone()),
+            Request::Assign(old, _) => (&mut self.assignment, old.clone().map(|old| old.version)),
+            Request::Discard(version) => (&mut self.assignment, Some(version.clone())),
             Request::Evict(_, version) => (&mut self.eviction, Some(version.clone())),
             Request::Remove(_, version) => (&mut self.removal, Some(version.clone())),
             _ => return,
@@ -97,9 +107,9 @@ impl Duties {
     /// Whether the set of takers has stayed the same for a retry period. So that a replica in a
     /// crash loop cannot prevent all balancing, a lease duration of unrest counts as quiet too.
     fn watch_takers(&mut self, view: &View, now: Instant) -> bool {
-        let takers = (view.peers.iter())
-            .filter(|(_, peer)| standing(view, peer, now) == Standing::Taker)
-            .map(|(&id, _)| id);
+        let takers = (view.living(now))
+            .filter(|(_, peer)| is_following(view, peer) && !peer.status().is_leaving)
+            .map(|(id, _)| id);
         if !takers.clone().eq(self.takers.iter().copied()) {
             self.takers = takers.collect();
             self.unrest = Some((self.unrest.map_or(now, |(first, _)| first), now));
@@ -115,35 +125,45 @@ impl Duties {
     /// longer than the one before it, so that one write is usually enough.
     fn evict(&mut self, view: &View, rank: u32, now: Instant) -> Option<Request> {
         let stagger = self.timing.retry_period * rank / 8;
-        let (&id, peer) = view.peers.iter().find(|(_, peer)| {
-            peer.exists && !peer.is_dead(now) && peer.silence(now) >= peer.expiry() + stagger
-        })?;
-        let version = &peer.lease.version;
+        let (id, lease) = view.expired(stagger, now).next()?;
+        let version = &lease.version;
         (self.eviction.begin(Some(version), now)).then(|| Request::Evict(id, version.clone()))
     }
 
     fn assign(&mut self, view: &View, is_quiet: bool, now: Instant) -> Option<Request> {
         let version = view.record.as_ref().map(|lease| &lease.version);
-        let is_stale = (self.planned).is_none_or(|at| now >= at + self.timing.retry_period / 2);
+        let is_stale = (self.planned).is_none_or(|at| now >= at + self.timing.retry_period / 8);
         if !(self.has_news || is_stale) || !self.assignment.allows(version, now) {
             return None;
         }
         (self.has_news, self.planned) = (false, Some(now));
-        let record = match &view.record {
-            Some(lease) => plan::next(&lease.record, &roster(view, now)?, is_quiet)?,
-            None => Record::unassigned(self.field),
+        let request = match &view.record {
+            None => Request::Assign(None, Arc::new(Record::unassigned(self.field))),
+            Some(lease) if view.is_forged(now) => Request::Discard(lease.version.clone()),
+            Some(_) if may_follow_old_record(view, now) => return None,
+            Some(lease) => {
+                let next = plan::next(&lease.record, &roster(view, self.timing, now), is_quiet);
+                let resealed = || (lease.seal == Seal::Broken).then(|| lease.record.next());
+                Request::Assign(Some(lease.clone()), Arc::new(next.or_else(resealed)?))
+            }
         };
         self.assignment.begin(version, now);
         self.assignment.earliest = Some(now + self.timing.tick());
-        Some(Request::Assign(version.cloned(), Arc::new(record)))
+        Some(request)
     }
 
-    /// A retired Lease stays for a moment, since its last report has the marks for its successors.
     fn remove(&mut self, view: &View, now: Instant) -> Option<Request> {
-        let grace: Duration = self.timing.retry_period;
-        let (&id, peer) = view.peers.iter().find(|(_, peer)| {
-            peer.exists && peer.lease.is_retired && !peer.is_named && peer.silence(now) >= grace
-        })?;
+        // The Lease of a replica of release 0.1 explains a broken seal, so it stays until that is mended.
+        let is_sealed = (view.record.as_ref()).is_none_or(|lease| lease.seal != Seal::Broken);
+        let is_removable = |id: ReplicaId, peer: &Peer| match peer.lease.is_retired() {
+            // It stays for a moment, since its last report has the marks for its successors.
+            true => {
+                is_sealed && peer.named.is_none() && peer.silence(now) >= self.timing.retry_period
+            }
+            false => is_in_the_way(view, id, peer) && keeps(Safeguard::DismissTheBlind),
+        };
+        let mut leases = view.peers.iter().filter(|(_, peer)| peer.exists);
+        let (&id, peer) = leases.find(|(id, peer)| is_removable(**id, peer))?;
         let version = &peer.lease.version;
         (self.removal.begin(Some(version), now)).then(|| Request::Remove(id, version.clone()))
     }
@@ -164,27 +184,25 @@ impl Pace {
     }
 }
 
-fn standing(view: &View, peer: &Peer, now: Instant) -> Standing {
-    let status = peer.status();
-    if peer.is_dead(now) {
-        Standing::Dead
-    } else if !peer.exists || status.is_blind || !view.is_current(status) {
-        Standing::Unresponsive
-    } else if status.is_leaving {
-        Standing::Leaving
-    } else {
-        Standing::Taker
-    }
+fn is_following(view: &View, peer: &Peer) -> bool {
+    peer.exists && !peer.status().is_blind && view.is_current(peer.status())
 }
 
-/// `None` while a replica may still work by an earlier record, which someone has deleted.
-fn roster(view: &View, now: Instant) -> Option<Roster<'_>> {
-    let follows_another = |peer: &Peer| {
-        peer.status().record.is_some() && !view.is_current(peer.status()) && !peer.is_dead(now)
+/// Whether a replica may still work by an earlier record, which someone has deleted.
+fn may_follow_old_record(view: &View, now: Instant) -> bool {
+    let mut statuses = view.living(now).map(|(_, peer)| peer.status());
+    statuses.any(|status| view.is_astray(status)) && keeps(Safeguard::WaitOutOldRecord)
+}
+
+/// Whether a replica keeps slots from being served, and cannot see that it should give them up. It
+/// still renews, so deleting its Lease is a way to tell it.
+fn is_in_the_way(view: &View, id: ReplicaId, peer: &Peer) -> bool {
+    let status = peer.status();
+    let neglects_slots = |record: &Record| {
+        let mut own = (0..SLOTS).filter(|&index| record.slots[index].owner == Some(id));
+        own.any(|index| status.is_unfit || !status.serves(index, &record.slots[index]))
     };
-    if view.peers.values().any(follows_another) && keeps(Safeguard::WaitOutOldRecord) {
-        return None;
-    }
-    let entries = (view.peers.iter()).map(|(&id, p)| (id, (standing(view, p, now), p.status())));
-    Some(entries.collect())
+    status.is_blind
+        && (view.is_astray(status)
+            || (view.record.as_ref()).is_some_and(|lease| neglects_slots(&lease.record)))
 }

@@ -1,0 +1,189 @@
+//! A group in which some replicas cannot do their part. The healthy ones serve every key.
+
+use std::collections::BTreeSet;
+
+use kinformer::sharding::ShardField;
+use kinformer_group::Overview;
+
+use super::replicas::{Link, Replica, SETS, Shifts, reads_all, server, set, sharded, want_more};
+use super::*;
+
+const CRASH_GAP: Duration = Duration::from_secs(21);
+
+async fn three(server: &Server, shifts: &Shifts) -> [(Link, Replica); 3] {
+    let replicas = ["a", "b", "c"].map(|name| {
+        let link = Link::to(server);
+        let replica = Replica::start(link.member().controller(shifts.controller(name)));
+        (link, replica)
+    });
+    assert_eq!(shifts.watch(12 * SECOND).await.1, ["a", "b", "c"]);
+    replicas
+}
+
+#[tokio::test(start_paused = true)]
+async fn slots_do_not_wait_for_a_replica_that_cannot_list() {
+    for is_killed in [false, true] {
+        let (server, shifts) = (server(), Shifts::default());
+        let [_a, b, c] = three(&server, &shifts).await;
+        b.0.refuse(|request| reads_all(request, "replicasets"));
+        match is_killed {
+            true => c.1.1.abort(),
+            false => drop(tokio::spawn(c.1.stop())),
+        }
+        let (gap, workers) = shifts.watch(30 * SECOND).await;
+        assert!(gap < if is_killed { CRASH_GAP } else { SECOND }, "{gap:?}");
+        assert_eq!(workers, ["a", "b"]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_replica_whose_cache_fails_gives_up_its_share_until_that_works_again() {
+    let (server, shifts) = (server(), Shifts::default());
+    let [_a, b, c] = three(&server, &shifts).await;
+    b.0.refuse(|request| reads_all(request, "replicasets"));
+    c.0.refuse(|request| reads_all(request, "replicasets") || reads_all(request, "leases"));
+    server.restart();
+    assert_eq!(shifts.watch(CRASH_GAP).await.1, ["a"]);
+    assert!(shifts.watch(2 * SECOND).await.0 < SECOND);
+
+    [b.0, c.0].iter().for_each(|link| link.refuse(|_| false));
+    assert_eq!(shifts.watch(70 * SECOND).await.1, ["a", "b", "c"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_crash_loop_costs_a_key_one_lease() {
+    let (server, shifts) = (server(), Shifts::default());
+    let _healthy = three(&server, &shifts).await;
+    let crash_loop = async {
+        loop {
+            let manager = sharded(&server, ShardField::Uid);
+            let replica = Replica::start(manager.controller(shifts.controller("loop")));
+            sleep(5 * SECOND).await;
+            replica.1.abort();
+        }
+    };
+    tokio::select! {
+        (gap, _) = shifts.watch(80 * SECOND) => assert!(gap < CRASH_GAP, "{gap:?}"),
+        () = crash_loop => {}
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn after_a_restore_a_replica_that_cannot_read_the_leases_stops() {
+    let (server, shifts) = (server(), Shifts::default());
+    let (a, b) = (Link::to(&server), Link::to(&server));
+    let _a = Replica::start(a.member().controller(shifts.controller("a")));
+    sleep(12 * SECOND).await;
+    let _b = Replica::start(b.member().controller(shifts.controller("b")));
+    sleep(SECOND).await;
+    let backup = server.backup();
+    assert_eq!(shifts.watch(10 * SECOND).await.1, ["a", "b"]);
+    b.refuse(|request| reads_all(request, "leases"));
+    server.restore(&backup);
+    assert_eq!(shifts.watch(40 * SECOND).await.1, ["a"]);
+    assert!(shifts.watch(2 * SECOND).await.0 < SECOND);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_controller_that_one_replica_lacks_shows_as_a_gap_and_then_gets_every_key() {
+    let (server, log) = (server(), Log::default());
+    let old = || sharded(&server, ShardField::Uid).controller(Shifts::default().controller(""));
+    let _replicas = [old(), old().controller(log.controller())].map(Replica::start);
+    let gaps = async || {
+        let overview = Overview::read(&server.client(), "test", "default").await;
+        let slots = overview.unwrap().slots;
+        slots.iter().filter(|slot| slot.is_none()).count()
+    };
+    sleep(50 * SECOND).await;
+    assert_eq!(gaps().await, 512);
+    sleep(15 * SECOND).await;
+    assert_eq!(gaps().await, 0);
+    assert_eq!(BTreeSet::from_iter(log.take().await).len(), SETS);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_share_of_a_replica_whose_only_worker_hangs_moves() {
+    let (server, log) = (server(), Log::default());
+    let start = || {
+        let log = log.clone();
+        let reconcile = move |object: Object<Set>, _| {
+            log.push(object.key());
+            async move {
+                if object.key().to_string() == set(0)
+                    && object.header().labels().get("wants").is_some()
+                {
+                    pending::<()>().await;
+                }
+                Ok(Next::Done)
+            }
+        };
+        let controller = Controller::new("hangs", reconcile);
+        Replica::start(sharded(&server, ShardField::Uid).controller(controller))
+    };
+    let _replicas = [start(), start()];
+    sleep(10 * SECOND).await;
+    log.take().await;
+    (0..SETS).for_each(|n| want_more(&server, n));
+    sleep(80 * SECOND).await;
+    // Another key may be in the slot that the hanging reconcile holds.
+    assert!(BTreeSet::from_iter(log.take().await).len() >= SETS - 1);
+}
+
+/// Each call takes a while, and then is logged.
+fn mourner(manager: Manager, log: &Log) -> Replica {
+    let log = log.clone();
+    let controller = Log::default().controller().on_deleted(move |set, _| {
+        let log = log.clone();
+        async move {
+            sleep(SECOND / 2).await;
+            log.push(set.key());
+            Ok(())
+        }
+    });
+    Replica::start(manager.controller(controller))
+}
+
+fn delete_all(server: &Server) {
+    (0..SETS).for_each(|n| drop(server.delete("replicasets", &set(n)).unwrap()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn queued_calls_of_on_deleted_outlast_a_hand_over_and_an_outage() {
+    for is_outage in [false, true] {
+        let (server, log) = (server(), Log::default());
+        let link = Link::to(&server);
+        let _first = mourner(link.member(), &log);
+        sleep(5 * SECOND).await;
+        delete_all(&server);
+        let _second = (!is_outage).then(|| mourner(sharded(&server, ShardField::Uid), &log));
+        if is_outage {
+            link.refuse(|_| true);
+            sleep(30 * SECOND).await;
+            link.refuse(|_| false);
+        }
+        sleep(MINUTE).await;
+        assert_eq!(log.take().await.len(), SETS, "{is_outage}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn on_deleted_is_called_for_an_object_that_goes_while_its_slot_changes_hands() {
+    let (server, log) = (server(), Log::default());
+    let link = Link::to(&server);
+    let _first = mourner(link.member(), &log);
+    sleep(5 * SECOND).await;
+    let _second = mourner(sharded(&server, ShardField::Uid), &log);
+    // The giver closes the slots, and cannot say so.
+    link.refuse(|request| {
+        let body = String::from_utf8_lossy(request.body());
+        body.contains("kinformer-replica") && !body.contains(r#"\"drained\":0"#)
+    });
+    sleep(4 * SECOND).await;
+    let record = server.get("leases", "default/test-shards").unwrap();
+    assert!(record.to_string().contains(r#"\"draining\":true"#));
+    delete_all(&server);
+    sleep(SECOND).await;
+    link.refuse(|_| false);
+    sleep(MINUTE).await;
+    assert_eq!(log.take().await.len(), SETS);
+}

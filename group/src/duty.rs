@@ -1,0 +1,95 @@
+//! What a member tells its group about the program around it: which work that does, whether the work
+//! moves, and whether its caches do.
+
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Weak};
+
+use kinformer::watch::{CacheState, CacheStatus, Cause};
+use kinformer::{AnyInformer, Need};
+
+use crate::protocol::{Caches, Condition};
+
+/// One kind of work that this replica does for every object of its share, such as a controller. It
+/// ends when this is dropped. Made by [`Member::duty`](crate::Member::duty).
+///
+/// The share of a replica that lacks a duty of another counts as unserved. Once the same replicas have
+/// run for four lease durations, so that no rollout is under way, it moves to those that lack nothing.
+#[derive(Debug)]
+#[must_use = "the duty ends when this is dropped"]
+pub struct Duty(Arc<State>);
+
+#[derive(Debug)]
+struct State {
+    name: String,
+    is_blocked: AtomicBool,
+}
+
+impl Duty {
+    /// Says whether the work is stuck, as when every worker hangs. While it is, this replica's slots
+    /// move to others, but for those with a [`Turn`](crate::Turn).
+    pub fn set_blocked(&self, is_blocked: bool) {
+        self.0.is_blocked.store(is_blocked, Ordering::Relaxed);
+    }
+}
+
+/// Works out the [`Condition`].
+#[derive(Default)]
+pub(crate) struct Checkup {
+    duties: Vec<Weak<State>>,
+    last: Condition,
+    /// The latest failure of each cache that does not work, by the informer's id.
+    failures: HashMap<u64, Cause>,
+}
+
+impl Checkup {
+    pub(crate) fn add_duty(&mut self, name: &str) -> Duty {
+        let state = Arc::new(State {
+            name: name.into(),
+            is_blocked: AtomicBool::new(false),
+        });
+        self.duties.push(Arc::downgrade(&state));
+        Arc::make_mut(&mut self.last.duties).insert(name.into());
+        Duty(state)
+    }
+
+    pub(crate) fn condition(&mut self, informers: &[AnyInformer]) -> Condition {
+        let duties = Vec::from_iter(self.duties.iter().filter_map(Weak::upgrade));
+        if duties.len() < self.duties.len() {
+            self.duties = duties.iter().map(Arc::downgrade).collect();
+            self.last.duties = Arc::new(duties.iter().map(|duty| duty.name.clone()).collect());
+        }
+        self.last.is_blocked = (duties.iter()).any(|duty| duty.is_blocked.load(Ordering::Relaxed));
+        self.last.caches = self.caches(informers);
+        self.last.clone()
+    }
+
+    fn caches(&mut self, informers: &[AnyInformer]) -> Caches {
+        let (known, mut caches) = (std::mem::take(&mut self.failures), Caches::Working);
+        for informer in informers.iter().filter(|any| any.need() == Need::Required) {
+            let Some((state, cause)) = failure(informer) else {
+                continue;
+            };
+            // A refusal is retried too seldom to wait for the next.
+            let is_old = state != CacheState::Refused
+                && (known.get(&informer.id())).is_some_and(|old| Arc::ptr_eq(old, &cause));
+            caches = caches.max(if is_old {
+                Caches::Waiting
+            } else {
+                Caches::Failed
+            });
+            self.failures.insert(informer.id(), cause);
+        }
+        caches
+    }
+}
+
+/// A cache fails only if all its namespaces do. One that is forbidden is so to every replica.
+fn failure(informer: &AnyInformer) -> Option<(CacheState, Cause)> {
+    let has_failed = |status: &CacheStatus| {
+        !matches!(status.state, CacheState::Live | CacheState::Unverified) && status.cause.is_some()
+    };
+    let worst = Some(informer.status()).filter(has_failed)?;
+    let all_have = (informer.monitor().statuses().iter()).all(|(_, status)| has_failed(status));
+    Some((worst.state, worst.cause.filter(|_| all_have)?))
+}

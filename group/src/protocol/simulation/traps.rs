@@ -1,0 +1,66 @@
+//! Coincidences that chance seldom brings about. Each needs one particular safeguard.
+
+use super::process::Life;
+use super::scenarios::{begin, come_to_rest, wait};
+use super::world::World;
+
+pub(super) fn spring_one(world: &mut World) {
+    let traps = [
+        return_during_a_slow_grant,
+        giver_quits_during_the_list,
+        restore_under_a_cut_off_receiver,
+        freeze_before_the_answer,
+        lease_returns_with_a_blind_replica,
+    ];
+    traps[world.rng.usize(..traps.len())](world);
+    come_to_rest(world, 70_000);
+}
+
+/// A replica is back just after it was taken for dead, while the grant of its slots is on its way.
+fn return_during_a_slow_grant(world: &mut World) {
+    begin(world, 2);
+    world.processes[0].write_delay = 1500;
+    world.processes[1].cut_off_until = world.time + world.rng.u64(17_000..22_000);
+    world.run_for(30_000);
+    world.processes[0].write_delay = 0;
+}
+
+/// A renewal's answer is read long after it was sent.
+fn freeze_before_the_answer(world: &mut World) {
+    begin(world, 2);
+    world.processes[1].pause_in_flight = Some(9000);
+    world.run_for(2500);
+    world.processes[1].cut_off_until = world.time + 30_000;
+}
+
+/// The giver writes on after the receiver's list has begun, and stops without draining.
+fn giver_quits_during_the_list(world: &mut World) {
+    begin(world, 1);
+    let receiver = world.start();
+    world.processes[receiver].cache.list_time = 3000;
+    world.processes[receiver].cache.lag = 10_000;
+    world.run_for(4500);
+    world.processes[0].life = Life::Draining;
+}
+
+/// The backup has a replica without slots, which works in half of them by the time of the restore.
+fn restore_under_a_cut_off_receiver(world: &mut World) {
+    begin(world, 1);
+    let receiver = world.start();
+    world.run_for(1000);
+    let backup = world.server.backup(world.time);
+    world.run_for(10_000);
+    world.processes[receiver].cut_off_until = world.time + 12_000;
+    wait(world, 2000);
+    world.drop_requests();
+    world.server.restore(&backup);
+}
+
+/// A frozen replica's Lease lacks its label for so long that its slots are taken.
+fn lease_returns_with_a_blind_replica(world: &mut World) {
+    begin(world, 2);
+    world.processes[1].paused_until = world.time + 25_000;
+    world.processes[1].blind_until(world.time + 40_000);
+    world.run_for(100);
+    world.hide_lease(world.processes[1].replica.id(), 24_000);
+}
