@@ -66,7 +66,7 @@ impl Checkup {
 
     fn caches(&mut self, informers: &[AnyInformer]) -> Caches {
         let (known, mut caches) = (std::mem::take(&mut self.failures), Caches::Working);
-        for informer in informers.iter().filter(|any| any.need() == Need::Required) {
+        for informer in informers.iter().filter(|any| any.need() > Need::Optional) {
             let Some((state, cause)) = failure(informer) else {
                 continue;
             };

@@ -63,11 +63,10 @@ pub(crate) async fn set_up(api: &Api, owners: usize, padding: usize) {
         &named("sharded"),
     ))
     .await;
-    let manual = include_str!("../../../docs/sharding.md").split("```");
-    let role = manual
-        .filter_map(|part| part.strip_prefix("yaml"))
-        .find(|yaml| yaml.contains("kind: Role"));
-    let leases = serde_saphyr::from_str::<Value>(role.unwrap()).unwrap()["rules"].take();
+    let leases = manifest(include_str!("../../../docs/sharding.md"), "Role")["rules"].take();
+    let priority = include_str!("../../../docs/controllers.md").replace("greeter", "sharded");
+    let schemas = "/apis/flowcontrol.apiserver.k8s.io/v1/flowschemas";
+    api.create(schemas, &manifest(&priority, "FlowSchema")).await;
     let objects = json!([
         {"apiGroups": [""], "resources": ["configmaps"], "verbs": ["list", "watch", "patch"]},
         {"apiGroups": [""], "resources": ["secrets"], "verbs": ["list", "watch", "create"]},
@@ -91,6 +90,12 @@ pub(crate) async fn set_up(api: &Api, owners: usize, padding: usize) {
         api.create(OWNERS, &owner).await;
     };
     stream::iter(all).for_each_concurrent(16, create).await;
+}
+
+fn manifest(page: &str, kind: &str) -> Value {
+    let mut blocks = page.split("```").filter_map(|part| part.strip_prefix("yaml"));
+    let yaml = blocks.find(|yaml| yaml.contains(&format!("kind: {kind}\n")));
+    serde_saphyr::from_str(yaml.unwrap()).unwrap()
 }
 
 /// Has some owner want one more child, 20 times a second.

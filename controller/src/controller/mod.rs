@@ -258,7 +258,8 @@ impl<T: Cacheable> Controller<T> {
     ///
     /// It never runs for an object that only left the namespaces, the shard or the selectors; with
     /// a selector, telling that costs a request. It misses what is deleted while no replica leads,
-    /// or in a sharded manager while none owns the object.
+    /// or in a sharded manager while the object's owner is dead. During a hand-over, both replicas
+    /// may call it, one after the other.
     pub fn on_deleted<F>(
         mut self,
         gone: impl Fn(Object<T>, Context) -> F + Send + Sync + 'static,
