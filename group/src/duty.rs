@@ -10,11 +10,11 @@ use kinformer::{AnyInformer, Need};
 
 use crate::protocol::{Caches, Condition};
 
-/// One kind of work that this replica does for every object of its share, such as a controller. It
-/// ends when this is dropped. Made by [`Member::duty`](crate::Member::duty).
+/// One kind of work that this replica does, such as a controller. It ends when this is dropped. Made
+/// by [`Member::duty`](crate::Member::duty) or [`Member::leader_duty`](crate::Member::leader_duty).
 ///
 /// The share of a replica that lacks a duty of another counts as unserved. Once the same replicas have
-/// run for four lease durations, so that no rollout is under way, it moves to those that lack nothing.
+/// run for four lease durations, so that no rollout is under way, or after 20 in any case, it moves to those that lack nothing.
 #[derive(Debug)]
 #[must_use = "the duty ends when this is dropped"]
 pub struct Duty(Arc<State>);
@@ -22,6 +22,7 @@ pub struct Duty(Arc<State>);
 #[derive(Debug)]
 struct State {
     name: String,
+    is_shared: bool,
     is_blocked: AtomicBool,
 }
 
@@ -37,27 +38,35 @@ impl Duty {
 #[derive(Default)]
 pub(crate) struct Checkup {
     duties: Vec<Weak<State>>,
+    /// Whether a duty was added since `last`.
+    is_outdated: bool,
     last: Condition,
     /// The latest failure of each cache that does not work, by the informer's id.
     failures: HashMap<u64, Cause>,
 }
 
 impl Checkup {
-    pub(crate) fn add_duty(&mut self, name: &str) -> Duty {
+    pub(crate) fn add_duty(&mut self, name: &str, is_shared: bool) -> Duty {
         let state = Arc::new(State {
             name: name.into(),
+            is_shared,
             is_blocked: AtomicBool::new(false),
         });
         self.duties.push(Arc::downgrade(&state));
-        Arc::make_mut(&mut self.last.duties).insert(name.into());
+        self.is_outdated = true;
         Duty(state)
     }
 
     pub(crate) fn condition(&mut self, informers: &[AnyInformer]) -> Condition {
         let duties = Vec::from_iter(self.duties.iter().filter_map(Weak::upgrade));
-        if duties.len() < self.duties.len() {
+        if std::mem::take(&mut self.is_outdated) || duties.len() < self.duties.len() {
+            let names = |is_shared| {
+                let duties = duties.iter().filter(|duty| duty.is_shared == is_shared);
+                Arc::new(duties.map(|duty| duty.name.clone()).collect())
+            };
             self.duties = duties.iter().map(Arc::downgrade).collect();
-            self.last.duties = Arc::new(duties.iter().map(|duty| duty.name.clone()).collect());
+            self.last.duties = names(true);
+            self.last.leader_duties = names(false);
         }
         self.last.is_blocked = (duties.iter()).any(|duty| duty.is_blocked.load(Ordering::Relaxed));
         self.last.caches = self.caches(informers);

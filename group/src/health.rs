@@ -13,6 +13,7 @@ use crate::slots::{SLOTS, SlotSet};
 pub(crate) struct Health {
     pub(crate) has_joined: bool,
     pub(crate) has_handed_over: bool,
+    pub(crate) is_admitted: bool,
     pub(crate) is_standing_by: bool,
     ailment: Option<&'static str>,
     /// The gate's open slots, while it is live.
@@ -32,6 +33,7 @@ struct Awaited {
     share: SlotSet,
     openings: u64,
     is_live: bool,
+    is_admitted: bool,
     has_handed_over: bool,
 }
 
@@ -40,6 +42,7 @@ impl Default for Health {
         Self {
             has_joined: false,
             has_handed_over: true,
+            is_admitted: false,
             is_standing_by: false,
             ailment: None,
             share: SlotSet::default(),
@@ -66,6 +69,7 @@ impl Health {
         self.is_live = gate.is_live(now);
         self.share = gate.served_slots(now);
         self.openings = gate.openings();
+        self.is_admitted = replica.is_admitted();
         self.has_joined = replica.has_joined(now);
         self.has_handed_over = replica.has_handed_over(now);
         self.members = replica.members();
@@ -84,7 +88,7 @@ impl Health {
         if self.is_standing_by && !was_standing_by {
             tracing::info!(
                 group,
-                "waiting until a replica of the group wins the election"
+                "standing by, since a leader may be doing work that this replica would share, or the reverse"
             );
         }
         if replace(&mut self.ailment, replica.ailment()) != self.ailment
@@ -106,6 +110,7 @@ impl Health {
             share: self.share,
             openings: self.openings,
             is_live: self.is_live,
+            is_admitted: self.is_admitted,
             has_handed_over: self.has_handed_over,
         }
     }

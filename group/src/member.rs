@@ -43,8 +43,8 @@ struct Inner {
     fence: Fence,
     health: Mutex<Health>,
     checkup: Mutex<Checkup>,
-    /// The fence of the election that the group is tied to.
-    election: OnceLock<Fence>,
+    /// That of the election that the group is tied to.
+    elector: OnceLock<Elector>,
 }
 
 impl Member {
@@ -71,7 +71,7 @@ impl Member {
             fence: Fence::new(Some(field), timing.margin()),
             health: Mutex::default(),
             checkup: Mutex::default(),
-            election: OnceLock::new(),
+            elector: OnceLock::new(),
         })))
     }
 
@@ -90,14 +90,31 @@ impl Member {
     /// The group then starts only when one of its replicas has won that election. A replica outside
     /// the group leads only when all of the group's have stopped.
     pub fn tie_to(&self, elector: &Elector) {
-        if self.0.election.set(elector.fence().clone()).is_ok() {
+        if self.0.elector.set(elector.clone()).is_ok() {
             elector.speaks_for(note_of(&self.0.leases));
         }
     }
 
-    /// Tells the other replicas that this one does the work called `name`. Each should do the same.
+    /// Tells the other replicas that this one does the work called `name`, for its share.
     pub fn duty(&self, name: &str) -> Duty {
-        self.0.checkup.lock().add_duty(name)
+        self.0.checkup.lock().add_duty(name, true)
+    }
+
+    /// Tells them that it does that work for every object, if it is the leader. Call it before the
+    /// member is run, and start the work once that is [admitted](Self::admitted).
+    ///
+    /// A replica that would share the same work stands by until those that leave it to a leader have
+    /// stopped, and the other way round.
+    pub fn leader_duty(&self, name: &str) -> Duty {
+        self.0.checkup.lock().add_duty(name, false)
+    }
+
+    /// Waits until this replica is in the group, and so no other shares one of its
+    /// [leader's duties](Self::leader_duty). This is cancel-safe.
+    pub async fn admitted(&self) {
+        (self.0.fence)
+            .until(|| self.0.health.lock().is_admitted)
+            .await;
     }
 
     /// Whether an object is this replica's now. It is never true on two replicas at once.
@@ -191,11 +208,10 @@ impl Member {
             let all = informers.informers();
             let condition = self.0.checkup.lock().condition(&all);
             drop(all);
-            let election = self.0.election.get();
-            let may_found = election.is_none_or(|fence| fence.gate().is_live(now()));
+            let election = self.0.elector.get().map(Elector::election);
             let (actions, has_stopped) = self.advance(|replica, gate| {
                 replica.set_condition(condition, now());
-                replica.set_may_found(may_found);
+                replica.set_election(election.unwrap_or_default(), now());
                 (replica.step(gate, now()), replica.has_stopped())
             });
             if has_stopped {

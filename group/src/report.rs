@@ -64,6 +64,9 @@ pub(crate) struct Status {
     /// The names of the kinds of work that it does in its slots, such as its controllers.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) duties: Option<Arc<BTreeSet<String>>>,
+    /// The names of those that it does for every object, if it is the leader.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub(crate) leader_duties: Arc<BTreeSet<String>>,
     /// It cannot do all the work in its slots.
     #[serde(rename = "unfit", default, skip_serializing_if = "is_default")]
     pub(crate) is_unfit: bool,

@@ -66,7 +66,8 @@ pub(crate) async fn set_up(api: &Api, owners: usize, padding: usize) {
     let leases = manifest(include_str!("../../../docs/sharding.md"), "Role")["rules"].take();
     let priority = include_str!("../../../docs/controllers.md").replace("greeter", "sharded");
     let schemas = "/apis/flowcontrol.apiserver.k8s.io/v1/flowschemas";
-    api.create(schemas, &manifest(&priority, "FlowSchema")).await;
+    api.create(schemas, &manifest(&priority, "FlowSchema"))
+        .await;
     let objects = json!([
         {"apiGroups": [""], "resources": ["configmaps"], "verbs": ["list", "watch", "patch"]},
         {"apiGroups": [""], "resources": ["secrets"], "verbs": ["list", "watch", "create"]},
@@ -93,7 +94,9 @@ pub(crate) async fn set_up(api: &Api, owners: usize, padding: usize) {
 }
 
 fn manifest(page: &str, kind: &str) -> Value {
-    let mut blocks = page.split("```").filter_map(|part| part.strip_prefix("yaml"));
+    let mut blocks = page
+        .split("```")
+        .filter_map(|part| part.strip_prefix("yaml"));
     let yaml = blocks.find(|yaml| yaml.contains(&format!("kind: {kind}\n")));
     serde_saphyr::from_str(yaml.unwrap()).unwrap()
 }

@@ -26,7 +26,7 @@ const ROUND: Duration = Duration::from_secs(15);
 pub(crate) struct Ready<T> {
     running: Arc<Running<T>>,
     feeds: Vec<Feed>,
-    /// What a sharded controller is to the other replicas.
+    /// What it is to the other replicas of a group.
     duty: Option<Duty>,
     _metrics: Arc<Collector>,
 }
@@ -43,9 +43,12 @@ impl<T: Cacheable> Ready<T> {
         });
         let (shared, controller) = (&running.user.shared, &running.controller);
         shared.collect(&metrics);
-        let member = (shared.member.as_ref()).filter(|_| controller.is_sharded(shared));
+        let duty = (shared.member.as_ref()).map(|member| match controller.is_sharded(shared) {
+            true => member.duty(&controller.name),
+            false => member.leader_duty(&controller.name),
+        });
         Self {
-            duty: member.map(|member| member.duty(&controller.name)),
+            duty,
             running,
             feeds,
             _metrics: metrics,
@@ -56,11 +59,19 @@ impl<T: Cacheable> Ready<T> {
     pub(crate) async fn run(mut self, stop: impl Future<Output = ()>) -> Result<(), Error> {
         let running = Arc::clone(&self.running);
         let (name, scheduler) = (&running.controller.name, &running.scheduler);
+        let (shared, mut stop) = (&running.user.shared, pin!(stop));
+        let is_sharded = running.controller.is_sharded(shared);
+        if let Some(member) = shared.member.as_ref().filter(|_| !is_sharded) {
+            tokio::select! {
+                () = &mut stop => return Ok(()),
+                () = member.admitted() => {}
+            }
+        }
         let unstaffed = self.hand_to_harness();
         let staff = unstaffed.as_ref().map_or(running.controller.workers, |_| 0);
         let mut workers: JoinSet<_> = (0..staff).map(|_| Arc::clone(&running).work()).collect();
         let (mut feeds, mut parked) = (JoinSet::from_iter(self.feeds.drain(..)), JoinSet::new());
-        let (mut stop, mut rounds) = (pin!(stop), interval(ROUND));
+        let mut rounds = interval(ROUND);
         rounds.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             let ended = tokio::select! {
@@ -74,7 +85,7 @@ impl<T: Cacheable> Ready<T> {
                         let seconds = time.as_secs();
                         tracing::warn!(controller = name, %key, seconds, "a reconcile has not returned; see Controller::deadline");
                     }
-                    if let Some(duty) = &self.duty {
+                    if let Some(duty) = self.duty.as_ref().filter(|_| is_sharded) {
                         let stuck = scheduler.with(|table| table.stuck(Instant::now()));
                         duty.set_blocked(stuck >= running.controller.workers);
                     }

@@ -168,6 +168,8 @@ impl<T: Cacheable> Running<T> {
             if deleted.reservation.is_valid() {
                 return fence.enter(&deleted.header);
             }
+            let controller = &self.controller.name;
+            tracing::info!(controller, %key, "leaving a deleted object to the replica that has its key");
             self.scheduler.with(|table| table.pop_departure(key));
         }
         let turn = fence.enter(&self.cache.any.header(key)?);

@@ -51,6 +51,30 @@ async fn a_replica_whose_cache_fails_gives_up_its_share_until_that_works_again()
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_failure_of_every_replicas_cache_moves_nothing() {
+    let (server, shifts) = (server(), Shifts::default());
+    let replicas = three(&server, &shifts).await;
+    let client = server.client();
+    let owners = async || {
+        Overview::read(&client, "test", "default")
+            .await
+            .unwrap()
+            .slots
+    };
+    let before = owners().await;
+    (replicas.iter()).for_each(|r| r.0.refuse(|request| reads_all(request, "replicasets")));
+    server.restart();
+    sleep(20 * SECOND).await;
+    replicas.iter().for_each(|r| r.0.refuse(|_| false));
+    for _ in 0..60 {
+        sleep(SECOND).await;
+        let mut slots = owners().await.into_iter().zip(&before);
+        assert!(slots.all(|(now, before)| now.is_none() || now == *before));
+    }
+    assert_eq!(owners().await, before);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_crash_loop_costs_a_key_one_lease() {
     let (server, shifts) = (server(), Shifts::default());
     let _healthy = three(&server, &shifts).await;
@@ -148,21 +172,37 @@ fn delete_all(server: &Server) {
 }
 
 #[tokio::test(start_paused = true)]
-async fn queued_calls_of_on_deleted_outlast_a_hand_over_and_an_outage() {
-    for is_outage in [false, true] {
+async fn queued_calls_of_on_deleted_outlast_all_that_gives_no_key_away_by_force() {
+    for event in [
+        "join",
+        "outage",
+        "restore",
+        "deleted record",
+        "failing cache",
+    ] {
         let (server, log) = (server(), Log::default());
         let link = Link::to(&server);
         let _first = mourner(link.member(), &log);
         sleep(5 * SECOND).await;
         delete_all(&server);
-        let _second = (!is_outage).then(|| mourner(sharded(&server, ShardField::Uid), &log));
-        if is_outage {
-            link.refuse(|_| true);
-            sleep(30 * SECOND).await;
-            link.refuse(|_| false);
+        let backup = server.backup();
+        sleep(3 * SECOND).await;
+        let _second = (["join", "failing cache"].contains(&event))
+            .then(|| mourner(sharded(&server, ShardField::Uid), &log));
+        match event {
+            "outage" => link.refuse(|_| true),
+            "restore" => server.restore(&backup),
+            "deleted record" => drop(server.delete("leases", "default/test-shards").unwrap()),
+            "failing cache" => {
+                link.refuse(|request| reads_all(request, "replicasets"));
+                server.restart();
+            }
+            _ => {}
         }
+        sleep(30 * SECOND).await;
+        link.refuse(|_| false);
         sleep(MINUTE).await;
-        assert_eq!(log.take().await.len(), SETS, "{is_outage}");
+        assert_eq!(log.take().await.len(), SETS, "{event}");
     }
 }
 

@@ -64,6 +64,45 @@ async fn a_rolling_update_to_a_group_and_back_has_one_replica_for_a_key() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_group_gives_way_to_a_leader_that_has_missed_its_note() {
+    let (server, shifts) = (server(), Shifts::default());
+    let start = |manager: Manager, name| {
+        let manager = manager.leader_election(election());
+        Replica::start(manager.controller(shifts.controller(name)))
+    };
+    let _group = ["a", "b"].map(|name| start(sharded(&server, ShardField::Uid), name));
+    assert_eq!(shifts.watch(9 * SECOND).await.1, ["a", "b"]);
+    server.delete("leases", "default/lease").unwrap();
+    let _leader = start(manager(&server), "c");
+    sleep(2 * SECOND + SECOND / 5).await;
+    assert_eq!(shifts.watch(30 * SECOND).await.1, ["c"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_rolling_update_may_change_whether_a_controller_is_sharded() {
+    for was_sharded in [false, true] {
+        let (server, shifts) = (server(), Shifts::default());
+        let start = |name, is_sharded| {
+            let controller = match is_sharded {
+                true => shifts.controller(name),
+                false => shifts.controller(name).unsharded(),
+            };
+            Replica::start(sharded(&server, ShardField::Uid).controller(controller))
+        };
+        let old = start("old", was_sharded);
+        sleep(5 * SECOND).await;
+        let _new = start("new", !was_sharded);
+        assert_eq!(shifts.watch(20 * SECOND).await.1, ["old"]);
+        tokio::spawn(old.stop());
+        let (gap, workers) = shifts.watch(10 * SECOND).await;
+        assert!(
+            gap < 4 * SECOND && workers == ["new"],
+            "{gap:?} {workers:?}"
+        );
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_leader_that_cannot_look_for_the_group_does_not_lead_and_says_why() {
     let (server, shifts, (log, _guard)) = (server(), Shifts::default(), Log::traced());
     let member = Replica::start(sharded(&server, ShardField::Uid).leader_election(election()));

@@ -43,6 +43,7 @@ struct Rival {
     spec: Value,
     duration: Duration,
     seen: Instant,
+    knows_our_group: bool,
 }
 
 pub(super) enum Outcome {
@@ -133,18 +134,21 @@ impl Lease {
         Ok(self.claim(lease).await?)
     }
 
-    /// A note that has gone with its Lease still counts.
+    /// A note still counts when someone has removed it, or deleted its Lease.
     fn find_predecessors(&mut self, lease: Option<&Value>) -> Result<(), String> {
-        let Some(lease) = lease else {
-            return Ok(());
-        };
-        let note = lease["metadata"]["annotations"][GROUP].as_str();
-        let note = note.filter(|note| self.group.as_deref() != Some(note));
-        if note != self.predecessors.as_ref().map(|group| group.note.as_str()) {
-            let watch = |note| Predecessors::new(&self.client, note, self.config.timing);
-            self.predecessors = note.map(watch).transpose()?;
+        let known = self.predecessors.as_ref().map(|group| group.note.as_str());
+        if let Some(note) = lease.and_then(group_of)
+            && ![known, self.group.as_deref()].contains(&Some(note))
+        {
+            self.predecessors = Some(Predecessors::new(&self.client, note, self.config.timing)?);
         }
         Ok(())
+    }
+
+    /// When the holder was last seen to renew, if it knows nothing of this replica's group.
+    pub(super) fn outsider(&self) -> Option<Instant> {
+        let outsider = self.rival.as_ref().filter(|rival| !rival.knows_our_group);
+        outsider.map(|rival| rival.seen)
     }
 
     async fn is_of_a_group(&mut self) -> Result<bool, String> {
@@ -179,10 +183,14 @@ impl Lease {
             // A restore of etcd could bring back a claim of ours from before this one.
             self.identity = unique_identity(&self.config);
         }
+        // A note that someone has removed is back with the holder's next renewal.
         let unchanged = self.rival.take().filter(|rival| rival.spec == *spec);
+        let knows_our_group = lease.is_none_or(|lease| group_of(lease) == self.group.as_deref())
+            || (unchanged.as_ref()).is_some_and(|rival| rival.knows_our_group);
         self.rival = duration.map(|duration| Rival {
             spec: spec.clone(),
             duration,
+            knows_our_group,
             seen: unchanged.map_or_else(Instant::now, |rival| rival.seen),
         });
         self.rival.as_ref().map(|rival| rival.seen + rival.duration)
@@ -255,6 +263,10 @@ impl Lease {
     fn is_ours(&self, lease: &Value) -> bool {
         lease["spec"]["holderIdentity"] == self.identity
     }
+}
+
+fn group_of(lease: &Value) -> Option<&str> {
+    lease["metadata"]["annotations"][GROUP].as_str()
 }
 
 fn unique_identity(config: &LeaderElection) -> String {

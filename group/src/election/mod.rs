@@ -22,7 +22,7 @@ pub use self::config::LeaderElection;
 use self::lease::{Lease, Outcome};
 pub(crate) use self::succession::note_of;
 use crate::fence::{Fence, now};
-use crate::protocol::{Gate, Timing};
+use crate::protocol::{Election, Gate, Timing};
 use crate::slots::SlotSet;
 use crate::{Error, ErrorKind};
 
@@ -64,6 +64,8 @@ struct Inner {
     shards: Mutex<BTreeSet<String>>,
     /// Whether the last attempt to read or renew the Lease failed.
     is_in_trouble: AtomicBool,
+    /// When a holder that does not know of this replica's shard group was last seen to renew.
+    outsider: Mutex<Option<Instant>>,
 }
 
 impl Elector {
@@ -85,6 +87,7 @@ impl Elector {
             lease: Mutex::new(Some(lease)),
             shards: Mutex::default(),
             is_in_trouble: AtomicBool::new(false),
+            outsider: Mutex::default(),
         })))
     }
 
@@ -103,6 +106,15 @@ impl Elector {
     pub(crate) fn speaks_for(&self, group: String) {
         if let Some(lease) = &mut *self.0.lease.lock() {
             lease.group = Some(group);
+        }
+    }
+
+    pub(crate) fn election(&self) -> Election {
+        let outsider = *self.0.outsider.lock();
+        match outsider {
+            _ if self.0.fence.gate().is_live(now()) => Election::Ours,
+            Some(seen) => Election::Outsider(seen.into_std()),
+            None => Election::Undisputed,
         }
     }
 
@@ -218,6 +230,7 @@ impl Elector {
             self.0
                 .is_in_trouble
                 .store(outcome.is_err(), Ordering::Relaxed);
+            *self.0.outsider.lock() = lease.outsider();
             if let Ok(Outcome::Theirs { .. } | Outcome::OfAGroup) = outcome {
                 fence.gate().set_expected(SlotSet::default());
             }

@@ -4,7 +4,8 @@
 //! A group's replicas start to work only while one of them holds the election's Lease, on which it
 //! leaves a note that names the group. A replica outside the group that finds this note contends only
 //! once the group's replicas have stopped. It looks again after it has won, since one may have joined
-//! meanwhile, and only then removes the note.
+//! meanwhile, and only then removes the note. If the note is lost, and an outsider leads in ignorance,
+//! the group stops as soon as it sees that.
 
 use std::time::Duration;
 
@@ -57,7 +58,7 @@ impl Predecessors {
             self.view.excuse_silence(now());
             format!(
                 "the shard group {:?} may still be at work: {error}; grant list and patch on its \
-                 Leases, or if it is gone remove the annotation {GROUP} from the election's",
+                 Leases, or if it is gone remove the annotation {GROUP} from the election's, and restart",
                 self.leases.group.name
             )
         })?;

@@ -12,13 +12,17 @@ use crate::record::ReplicaId;
 /// For how many lease durations the same replicas must have run before one that lacks a duty gives
 /// up its share. During a rollout that would put every slot on the first new pod.
 const SETTLING: u32 = 4;
+/// The most that it waits in all, since replicas that crash or are scaled may never settle.
+const LONGEST_LACK: u32 = 20;
 
 /// What the program around the protocol says of itself.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Condition {
     /// The names of the kinds of work that it does for each of its slots.
     pub(crate) duties: Arc<BTreeSet<String>>,
-    /// Whether one of those makes no progress.
+    /// Those that it does for every object, as the leader.
+    pub(crate) leader_duties: Arc<BTreeSet<String>>,
+    /// Whether one of its duties makes no progress.
     pub(crate) is_blocked: bool,
     pub(crate) caches: Caches,
 }
@@ -38,8 +42,8 @@ pub(super) struct Fitness {
     timing: Timing,
     pub(super) condition: Condition,
     caches: Symptom<()>,
-    /// With the replicas that there were when it began.
-    lack: Symptom<Vec<ReplicaId>>,
+    /// With the replicas that there are, and since when.
+    lack: Symptom<(Vec<ReplicaId>, Instant)>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -57,6 +61,11 @@ impl Fitness {
             caches: Symptom::Absent,
             lack: Symptom::Absent,
         }
+    }
+
+    /// Whether it can do the work that it has, although it may lack some.
+    pub(super) fn can_work(&self) -> bool {
+        self.caches != Symptom::Confirmed && !self.condition.is_blocked
     }
 
     pub(super) fn ailment(&self) -> Option<&'static str> {
@@ -105,14 +114,19 @@ impl Fitness {
             return;
         }
         let replicas = Vec::from_iter(view.living(now).map(|(id, _)| id));
-        match &self.lack {
-            Symptom::Since(since, same) if *same == replicas => {
-                if now >= *since + SETTLING * self.timing.lease_duration {
+        match &mut self.lack {
+            Symptom::Absent => self.lack = Symptom::Since(now, (replicas, now)),
+            Symptom::Since(began, (same, settled)) => {
+                if *same != replicas {
+                    *same = replicas;
+                    *settled = now;
+                }
+                let lease = self.timing.lease_duration;
+                if now >= (*settled + SETTLING * lease).min(*began + LONGEST_LACK * lease) {
                     self.lack = Symptom::Confirmed;
                 }
             }
             Symptom::Confirmed => {}
-            _ => self.lack = Symptom::Since(now, replicas),
         }
     }
 }

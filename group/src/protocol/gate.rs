@@ -24,6 +24,7 @@ pub(crate) struct Gate {
     deadline: Option<Instant>,
     /// Counts the occasions on which slots were opened.
     openings: u64,
+    ended_reservations: u64,
     pub(crate) log: WriteLog,
 }
 
@@ -66,6 +67,7 @@ impl Default for Gate {
             is_over: false,
             deadline: None,
             openings: 0,
+            ended_reservations: 0,
             log: WriteLog::default(),
         }
     }
@@ -140,6 +142,7 @@ impl Gate {
 
     pub(crate) fn end_reservation(&mut self, slot: usize, tenure: u64) {
         self.slots[slot].reservations -= usize::from(self.is_reserved(slot, tenure));
+        self.ended_reservations += 1;
     }
 
     pub(crate) fn openings(&self) -> u64 {
@@ -222,10 +225,17 @@ impl Gate {
 
     pub(crate) fn set_expected(&mut self, expected: SlotSet) {
         let before = std::mem::replace(&mut self.expected, expected);
+        if before == expected {
+            return;
+        }
         for slot in before.iter().filter(|&slot| !expected.contains(slot)) {
             self.slots[slot].tenure += 1;
             self.slots[slot].reservations = 0;
         }
+    }
+
+    pub(super) fn ended_reservations(&self) -> u64 {
+        self.ended_reservations
     }
 
     pub(super) fn has_reservations(&self, slot: usize) -> bool {

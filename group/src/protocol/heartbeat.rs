@@ -108,8 +108,8 @@ impl Heartbeat {
             ..report(status)
         };
         let request = match &self.lease {
-            // It names no record, so a create that lands after we gave it up is given no slots.
-            Lease::NotCreated => Request::Join(self.id, report(Status::default())),
+            // It names no record yet, so a create that lands after we gave it up is given no slots.
+            Lease::NotCreated => Request::Join(self.id, report(status)),
             Lease::Unknown => Request::Read(self.id),
             Lease::At(version) if retires => {
                 Request::Retire(self.id, Some(version.clone()), report(status))

@@ -30,6 +30,11 @@ pub(super) struct Holding {
     /// The slots whose receivers are yet to read our marks.
     handed: BTreeMap<ReplicaId, SlotSet>,
     needs: Needs,
+    /// Our last id, and those of its slots that no other replica has served since. The work that was
+    /// reserved in them is still ours.
+    inherited: Option<(ReplicaId, SlotSet)>,
+    /// The gate's count of ended reservations, and when that last rose.
+    progress: Option<(u64, Instant)>,
     cached: SlotSet,
     sync: Option<Sync>,
     /// The last one that was completed.
@@ -79,7 +84,7 @@ struct Needs {
 }
 
 impl Holding {
-    pub(super) fn new(me: ReplicaId, timing: Timing, cached: SlotSet) -> Self {
+    pub(super) fn new(me: ReplicaId, timing: Timing) -> Self {
         Self {
             me,
             timing,
@@ -87,7 +92,9 @@ impl Holding {
             confirmed: 0,
             handed: BTreeMap::new(),
             needs: Needs::default(),
-            cached,
+            inherited: None,
+            progress: None,
+            cached: SlotSet::default(),
             sync: None,
             fill: None,
             put_off_since: None,
@@ -95,8 +102,17 @@ impl Holding {
         }
     }
 
-    pub(super) fn cached(&self) -> SlotSet {
-        self.cached
+    /// For our next id, which has no slots. The caches keep their contents for now.
+    pub(super) fn successor(&self, me: ReplicaId) -> Self {
+        let inherited = match self.inherited {
+            Some(earlier) if self.needs.wanted.is_empty() => earlier,
+            _ => (self.me, self.needs.wanted),
+        };
+        Self {
+            inherited: Some(inherited),
+            cached: self.cached,
+            ..Self::new(me, self.timing)
+        }
     }
 
     /// Whether any slot is ours to serve, or may yet be. An offer counts, since it may already have
@@ -107,14 +123,9 @@ impl Holding {
     }
 
     /// Opens and closes the gate's slots as the record says, and notes how far draining has come.
-    /// With `keeps_reserved`, a draining slot stays open until its reserved work is done.
-    pub(super) fn follow(
-        &mut self,
-        view: &View,
-        keeps_reserved: bool,
-        gate: &mut Gate,
-        now: Instant,
-    ) {
+    /// A draining slot stays open until its reserved work is done. Unless we `can_work`, that is only
+    /// while some gets done.
+    pub(super) fn follow(&mut self, view: &View, can_work: bool, gate: &mut Gate, now: Instant) {
         let Some(record) = view.record.as_ref().map(|lease| &lease.record) else {
             return;
         };
@@ -127,8 +138,24 @@ impl Holding {
         if self.needs.basis != basis || !self.handed.is_empty() {
             self.needs = Needs::of(self.me, record, basis);
             self.handed = handed(self.me, record, view);
-            gate.set_expected(self.needs.wanted);
         }
+        if let Some((former, slots)) = &mut self.inherited {
+            let is_taken = |index: usize| {
+                let slot = &record.slots[index];
+                let owner = slot.owner.filter(|owner| owner != former);
+                (owner.and_then(|id| view.peers.get(&id)))
+                    .is_some_and(|owner| !owner.is_dead(now) && owner.status().serves(index, slot))
+            };
+            *slots = slots.iter().filter(|&index| !is_taken(index)).collect();
+        }
+        let inherited = self.inherited.map(|(_, slots)| slots).unwrap_or_default();
+        gate.set_expected(self.needs.wanted | inherited);
+
+        let ended = gate.ended_reservations();
+        self.progress
+            .take_if(|(known, _)| *known != ended || can_work);
+        let (_, last_progress) = *self.progress.get_or_insert((ended, now));
+        let keeps_reserved = now < last_progress + self.timing.renew_deadline;
         let closing = self.needs.draining & gate.open_slots();
         let is_kept = |&slot: &usize| keeps_reserved && gate.has_reservations(slot);
         let kept: SlotSet = closing.iter().filter(is_kept).collect();

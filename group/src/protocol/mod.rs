@@ -17,6 +17,7 @@
 //! change to its own Lease at its next renewal, and stops if a renewal was lost. A record that was
 //! edited or put back is discarded, and the next grants nothing until all who followed it have stopped.
 
+mod admission;
 mod balance;
 mod fitness;
 mod gate;
@@ -32,6 +33,7 @@ mod standing;
 mod upkeep;
 mod view;
 
+pub(crate) use self::admission::Election;
 pub(crate) use self::fitness::{Caches, Condition};
 pub(crate) use self::gate::{Gate, Pass};
 pub(crate) use self::messages::{Action, Answer, Request, Timing};

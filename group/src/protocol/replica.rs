@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use kinformer::sharding::ShardField;
 
+use super::admission::{Admission, Election, Verdict};
 use super::fitness::{Condition, Fitness};
 use super::gate::Gate;
 use super::heartbeat::Heartbeat;
@@ -26,8 +27,6 @@ pub(crate) struct Replica {
     is_leaving: bool,
     /// When the first snapshot came. Nothing is sent before.
     started: Option<Instant>,
-    /// Whether we may begin to work although no other replica does.
-    may_found: bool,
     /// The uid and highest revision of the record that this id works by. It never takes another.
     follows: Option<(String, u64)>,
     /// When we last asked for a list of the Leases.
@@ -35,6 +34,7 @@ pub(crate) struct Replica {
     /// When the watch was last late to show one of our renewals.
     watch_was_late: Option<Instant>,
     view: View,
+    admission: Admission,
     heartbeat: Heartbeat,
     holding: Holding,
     fitness: Fitness,
@@ -65,13 +65,13 @@ impl Replica {
             stage: Stage::Joining,
             is_leaving: false,
             started: None,
-            may_found: true,
             follows: None,
             listed: None,
             watch_was_late: None,
             view: View::new(timing),
+            admission: Admission::default(),
             heartbeat: Heartbeat::new(id, timing, now),
-            holding: Holding::new(id, timing, SlotSet::default()),
+            holding: Holding::new(id, timing),
             fitness: Fitness::new(timing),
             upkeep: Upkeep::new(field, timing),
         }
@@ -112,9 +112,8 @@ impl Replica {
         self.fitness.update(condition, now);
     }
 
-    /// In a group that is tied to an election, says whether this process holds that Lease.
-    pub(crate) fn set_may_found(&mut self, may_found: bool) {
-        self.may_found = may_found;
+    pub(crate) fn set_election(&mut self, election: Election, now: Instant) {
+        self.admission.update(election, &self.view, now);
     }
 
     /// Asks the others to take our slots. We serve each until its receiver is ready.
@@ -133,14 +132,17 @@ impl Replica {
         if let Some(own) = self.view.peers.get(&self.id) {
             self.heartbeat.echoed(own.lease.report.beat);
         }
-        // The snapshot has our Lease, so a leader that looks for the group later will find us.
         if self.stage == Stage::Joining && self.heartbeat.deadline().is_some() {
-            match self.is_admitted(now) {
-                true => self.stage = Stage::Member,
-                false => self.begin_quitting(gate, now),
+            match self.verdict(now) {
+                Verdict::Admitted => self.stage = Stage::Member,
+                Verdict::Pending => {}
+                Verdict::Refused => self.begin_quitting(gate, now),
             }
         }
-        if self.heartbeat.is_lost() || self.stage == Stage::Member && !self.follow_record(now) {
+        let is_member = self.stage == Stage::Member;
+        if self.heartbeat.is_lost()
+            || is_member && (self.admission.has_outsider() || !self.follow_record(now))
+        {
             self.begin_quitting(gate, now);
         }
         match self.stage {
@@ -172,8 +174,8 @@ impl Replica {
     fn serve(&mut self, gate: &mut Gate, now: Instant, actions: &mut Vec<Action>) {
         self.fitness.compare(&self.view, now);
         if self.follows.is_some() {
-            let is_fit = self.ailment().is_none();
-            self.holding.follow(&self.view, is_fit, gate, now);
+            let can_work = self.fitness.can_work();
+            self.holding.follow(&self.view, can_work, gate, now);
             actions.extend(self.holding.poll(&self.view, self.rng.f64(), now));
         }
         if let Some(deadline) = self.heartbeat.deadline() {
@@ -220,13 +222,8 @@ impl Replica {
         (self.heartbeat.poll(status, retires, report, now)).map(Action::Send)
     }
 
-    /// Whether no leader outside the group can be at work: this process holds the election's Lease,
-    /// or another replica has been admitted and is not evicted, which such a leader would wait for.
-    fn is_admitted(&self, now: Instant) -> bool {
-        let is_member = |(id, peer): (ReplicaId, &Peer)| {
-            id != self.id && peer.exists && peer.status().record.is_some()
-        };
-        self.may_found || self.view.living(now).any(is_member)
+    fn verdict(&self, now: Instant) -> Verdict {
+        (self.admission).verdict(self.id, &self.fitness.condition, &self.view, now)
     }
 
     /// `false` if the record was deleted, replaced or forged, so that our revisions mean nothing.
@@ -258,7 +255,7 @@ impl Replica {
         self.stage = Stage::Joining;
         self.follows = None;
         self.heartbeat = Heartbeat::new(self.id, self.timing, self.heartbeat.earliest());
-        self.holding = Holding::new(self.id, self.timing, self.holding.cached());
+        self.holding = self.holding.successor(self.id);
     }
 
     fn status(&self, gate: &Gate, now: Instant) -> Status {
@@ -272,8 +269,9 @@ impl Replica {
                 true => Some(gate.served_slots(now)),
                 false => self.holding.status.open,
             },
-            duties: Some(Arc::clone(&self.fitness.condition.duties)),
             is_unfit: self.ailment().is_some(),
+            duties: Some(Arc::clone(&self.fitness.condition.duties)),
+            leader_duties: Arc::clone(&self.fitness.condition.leader_duties),
             ..self.holding.status.clone()
         }
     }
@@ -285,6 +283,10 @@ impl Replica {
         self.id
     }
 
+    pub(crate) fn is_admitted(&self) -> bool {
+        self.stage == Stage::Member
+    }
+
     pub(crate) fn is_leaving(&self) -> bool {
         self.is_leaving
     }
@@ -294,12 +296,12 @@ impl Replica {
         self.fitness.ailment()
     }
 
-    /// Whether we wait, without a Lease, for a leader outside the group to give way.
+    /// Whether we wait, without a Lease, for a leader to give way.
     pub(crate) fn is_standing_by(&self, now: Instant) -> bool {
         self.stage == Stage::Joining
             && self.started.is_some()
             && !self.heartbeat.has_begun()
-            && !self.is_admitted(now)
+            && self.verdict(now) == Verdict::Refused
     }
 
     pub(crate) fn has_stopped(&self) -> bool {

@@ -41,6 +41,12 @@ pub(super) fn roster(view: &View, timing: Timing, now: Instant) -> Roster<'_> {
         false => is_silent(peer),
     };
     let follows_crash = view.peers.values().any(has_crashed) && keeps(Safeguard::TryNewcomers);
+    // After a failure that they all had, the first to recover must not take every slot from those that
+    // still wait out a backoff.
+    let has_unfit = view.living(now).any(|(_, peer)| peer.status().is_unfit);
+    let is_convalescent = |peer: &Peer| {
+        has_unfit && (peer.recovered).is_some_and(|at| now < at + 2 * timing.lease_duration)
+    };
     let by_report = |peer: &Peer| {
         let status = peer.status();
         if peer.is_dead(now) {
@@ -49,7 +55,7 @@ pub(super) fn roster(view: &View, timing: Timing, now: Instant) -> Roster<'_> {
             Standing::Unresponsive
         } else if status.is_leaving {
             Standing::Leaving
-        } else if status.is_unfit && keeps(Safeguard::RelieveUnfit) {
+        } else if (status.is_unfit || is_convalescent(peer)) && keeps(Safeguard::RelieveUnfit) {
             Standing::Unfit
         } else if follows_crash && peer.lease.report.is_new {
             Standing::Untried
@@ -58,13 +64,16 @@ pub(super) fn roster(view: &View, timing: Timing, now: Instant) -> Roster<'_> {
         }
     };
 
-    // Moving an offer costs another list, so wait for longer than a usual one takes.
+    // Moving an offer costs another list, so wait for longer than a usual one takes, and than the last
+    // of the quickest replica that could take over.
     let takers = (view.peers.values()).filter(|peer| by_report(peer) == Standing::Taker);
-    let mut times = Vec::from_iter(takers.map(|peer| peer.status().list_ms));
+    let mut times = Vec::from_iter(takers.clone().map(|peer| peer.status().list_ms));
     times.retain(|&time| time > 0);
     times.sort_unstable();
     let median = times.get(times.len().saturating_sub(1) / 2).copied();
-    let list_time = Duration::from_millis(median.unwrap_or_default().into());
+    let idle = takers.filter(|peer| peer.behind_since.is_none());
+    let quickest = idle.map(|peer| peer.status().list_ms).min();
+    let list_time = Duration::from_millis(median.max(quickest).unwrap_or_default().into());
     let patience = (2 * timing.retry_period).max(list_time + list_time / 4);
     let is_late = |peer: &Peer| {
         (peer.behind_since).is_some_and(|since| now >= since + patience)

@@ -34,6 +34,8 @@ pub(super) struct Peer {
     pub(super) named: Option<Named>,
     /// Since when it has had slots to list or to open, without progress.
     pub(super) behind_since: Option<Instant>,
+    /// When it stopped being unfit.
+    pub(super) recovered: Option<Instant>,
 }
 
 /// The revisions of the latest offer and of the latest grant to a replica.
@@ -191,6 +193,7 @@ impl Peer {
             heard: now,
             named: None,
             behind_since: None,
+            recovered: None,
         }
     }
 
@@ -202,6 +205,9 @@ impl Peer {
         let progress = |status: &Status| (status.filled, status.opened);
         if new.status.filled > 0 && progress(&new.status) != progress(&old.status) {
             self.behind_since = None;
+        }
+        if old.status.is_unfit && !new.status.is_unfit {
+            self.recovered = Some(now);
         }
         self.duration = lease.duration().unwrap_or(self.duration);
         self.lease.clone_from(lease);
