@@ -70,6 +70,9 @@ pub(crate) struct Status {
     /// It cannot do all the work in its slots.
     #[serde(rename = "unfit", default, skip_serializing_if = "is_default")]
     pub(crate) is_unfit: bool,
+    /// It knows of a replica that has no Lease, and may still work by a record that was deleted.
+    #[serde(rename = "wary", default, skip_serializing_if = "is_default")]
+    pub(crate) is_wary: bool,
 }
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {

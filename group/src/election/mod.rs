@@ -180,7 +180,8 @@ impl Elector {
                 error = self.hold(lease) => error,
                 never = self.open_once_caught_up() => match never {},
             };
-            if !self.0.stands_by || error.kind() != ErrorKind::LeadershipLost {
+            let is_over = self.0.fence.gate().is_over();
+            if !self.0.stands_by || is_over || error.kind() != ErrorKind::LeadershipLost {
                 return error;
             }
             tracing::warn!(%error, "standing by");

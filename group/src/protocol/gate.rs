@@ -218,6 +218,10 @@ impl Gate {
         self.slots.iter_mut().for_each(|state| state.term += 1);
     }
 
+    pub(crate) fn is_over(&self) -> bool {
+        self.is_over
+    }
+
     pub(crate) fn shut_for_good(&mut self) {
         self.is_over = true;
         self.shut();

@@ -6,11 +6,13 @@
 //! drained in good order, and needs an earlier fill, which was made while the giver still worked.
 //! A fill that began after the last owner's death is enough by itself.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use super::gate::Gate;
 use super::messages::{Action, Timing};
+use super::needs::Needs;
+use super::reserved::Reserved;
 use super::safeguard::{Safeguard, keeps};
 use super::view::{Peer, View};
 use crate::marks::{Goals, Marks, WriteLog};
@@ -30,11 +32,7 @@ pub(super) struct Holding {
     /// The slots whose receivers are yet to read our marks.
     handed: BTreeMap<ReplicaId, SlotSet>,
     needs: Needs,
-    /// Our last id, and those of its slots that no other replica has served since. The work that was
-    /// reserved in them is still ours.
-    inherited: Option<(ReplicaId, SlotSet)>,
-    /// The gate's count of ended reservations, and when that last rose.
-    progress: Option<(u64, Instant)>,
+    reserved: Reserved,
     cached: SlotSet,
     sync: Option<Sync>,
     /// The last one that was completed.
@@ -61,28 +59,6 @@ struct Fill {
     dead: Vec<ReplicaId>,
 }
 
-/// What one revision of the record asks of us, given the slots that we have opened.
-#[derive(Debug, Default)]
-struct Needs {
-    /// The revision, and the values of `Status::opened` and `Holding::confirmed`.
-    basis: (u64, u64, u64),
-    /// Owned, or on their way to us.
-    wanted: SlotSet,
-    /// Owned and synced.
-    synced: SlotSet,
-    /// Those of them that may open.
-    open: SlotSet,
-    /// Owned, but not yet synced.
-    pending: SlotSet,
-    draining: SlotSet,
-    last_drain: u64,
-    /// The revision and the giver of each offer to us.
-    offers: BTreeSet<(u64, ReplicaId)>,
-    offered: SlotSet,
-    /// Whether a giver is draining a slot for us.
-    is_receiving: bool,
-}
-
 impl Holding {
     pub(super) fn new(me: ReplicaId, timing: Timing) -> Self {
         Self {
@@ -92,8 +68,7 @@ impl Holding {
             confirmed: 0,
             handed: BTreeMap::new(),
             needs: Needs::default(),
-            inherited: None,
-            progress: None,
+            reserved: Reserved::new(timing),
             cached: SlotSet::default(),
             sync: None,
             fill: None,
@@ -104,12 +79,8 @@ impl Holding {
 
     /// For our next id, which has no slots. The caches keep their contents for now.
     pub(super) fn successor(&self, me: ReplicaId) -> Self {
-        let inherited = match self.inherited {
-            Some(earlier) if self.needs.wanted.is_empty() => earlier,
-            _ => (self.me, self.needs.wanted),
-        };
         Self {
-            inherited: Some(inherited),
+            reserved: self.reserved.successor(self.me, self.needs.wanted),
             cached: self.cached,
             ..Self::new(me, self.timing)
         }
@@ -123,8 +94,6 @@ impl Holding {
     }
 
     /// Opens and closes the gate's slots as the record says, and notes how far draining has come.
-    /// A draining slot stays open until its reserved work is done. Unless we `can_work`, that is only
-    /// while some gets done.
     pub(super) fn follow(&mut self, view: &View, can_work: bool, gate: &mut Gate, now: Instant) {
         let Some(record) = view.record.as_ref().map(|lease| &lease.record) else {
             return;
@@ -139,26 +108,9 @@ impl Holding {
             self.needs = Needs::of(self.me, record, basis);
             self.handed = handed(self.me, record, view);
         }
-        if let Some((former, slots)) = &mut self.inherited {
-            let is_taken = |index: usize| {
-                let slot = &record.slots[index];
-                let owner = slot.owner.filter(|owner| owner != former);
-                (owner.and_then(|id| view.peers.get(&id)))
-                    .is_some_and(|owner| !owner.is_dead(now) && owner.status().serves(index, slot))
-            };
-            *slots = slots.iter().filter(|&index| !is_taken(index)).collect();
-        }
-        let inherited = self.inherited.map(|(_, slots)| slots).unwrap_or_default();
-        gate.set_expected(self.needs.wanted | inherited);
-
-        let ended = gate.ended_reservations();
-        self.progress
-            .take_if(|(known, _)| *known != ended || can_work);
-        let (_, last_progress) = *self.progress.get_or_insert((ended, now));
-        let keeps_reserved = now < last_progress + self.timing.renew_deadline;
+        gate.set_expected(self.needs.wanted | self.reserved.inherited(record, view, now));
         let closing = self.needs.draining & gate.open_slots();
-        let is_kept = |&slot: &usize| keeps_reserved && gate.has_reservations(slot);
-        let kept: SlotSet = closing.iter().filter(is_kept).collect();
+        let kept = self.reserved.kept(closing, can_work, gate, now);
         if gate.open_slots() != self.needs.open | kept {
             gate.set_open(self.needs.open | kept);
         }
@@ -301,37 +253,4 @@ fn handed(me: ReplicaId, record: &Record, view: &View) -> BTreeMap<ReplicaId, Sl
         to.inspect(|&to| handed.entry(to).or_default().insert(index));
     }
     handed
-}
-
-impl Needs {
-    fn of(me: ReplicaId, record: &Record, basis: (u64, u64, u64)) -> Self {
-        let (_, opened, confirmed) = basis;
-        let mut needs = Self {
-            basis,
-            ..Self::default()
-        };
-        for (index, slot) in record.slots.iter().enumerate().filter(|s| s.1.concerns(me)) {
-            needs.wanted.insert(index);
-            match (slot.owner == Some(me), slot.draining_since()) {
-                (true, Some(since)) => {
-                    needs.draining.insert(index);
-                    needs.last_drain = needs.last_drain.max(since);
-                }
-                (true, None) if slot.epoch <= opened => {
-                    needs.synced.insert(index);
-                    if slot.epoch <= confirmed {
-                        needs.open.insert(index);
-                    }
-                }
-                (true, None) => needs.pending.insert(index),
-                (false, Some(_)) => needs.is_receiving = true,
-                (false, None) => {
-                    let since = slot.transfer.map(|offer| offer.since);
-                    needs.offers.extend(since.zip(slot.owner));
-                    needs.offered.insert(index);
-                }
-            }
-        }
-        needs
-    }
 }

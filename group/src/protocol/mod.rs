@@ -24,8 +24,10 @@ mod gate;
 mod heartbeat;
 mod holding;
 mod messages;
+mod needs;
 mod plan;
 mod replica;
+mod reserved;
 mod safeguard;
 #[cfg(test)]
 mod simulation;

@@ -11,6 +11,7 @@ use super::gate::Gate;
 use super::heartbeat::Heartbeat;
 use super::holding::Holding;
 use super::messages::{Action, Answer, Request, Snapshot, Timing};
+use super::safeguard::{Safeguard, keeps};
 use super::upkeep::Upkeep;
 use super::view::{Peer, View};
 use crate::record::{ReplicaId, VERSION};
@@ -157,7 +158,7 @@ impl Replica {
                     actions.extend(self.beat(true, gate, now));
                 }
                 // With our Lease and the record both deleted, only we know of our last writes. So we
-                // join again at once, and come before any newcomer in making the next record.
+                // join again at once, to say so.
                 let is_unknown = !is_idle && !self.is_leaving && self.view.is_missing(self.id);
                 let has_expired = now >= since + self.timing.lease_duration;
                 if self.heartbeat.has_ended() || has_expired || is_unknown {
@@ -270,6 +271,9 @@ impl Replica {
                 false => self.holding.status.open,
             },
             is_unfit: self.ailment().is_some(),
+            is_wary: !is_blind
+                && (self.view.living(now)).any(|(id, _)| self.view.is_missing(id))
+                && keeps(Safeguard::SpeakForTheMissing),
             duties: Some(Arc::clone(&self.fitness.condition.duties)),
             leader_duties: Arc::clone(&self.fitness.condition.leader_duties),
             ..self.holding.status.clone()

@@ -58,6 +58,8 @@ pub(crate) enum Safeguard {
     SealRecord,
     /// So is one that is older than a replica's report.
     RefuseOlderRecord,
+    /// A replica tells newcomers of one whose Lease was deleted along with the record.
+    SpeakForTheMissing,
 }
 
 #[cfg(not(test))]

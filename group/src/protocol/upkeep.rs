@@ -1,7 +1,7 @@
 //! What a replica does for the group: evicting the silent, updating the record, deleting old Leases.
 //!
-//! One replica does these, to save writes. Safety does not depend on there being
-//! only one, since each write is a compare-and-swap that is right whoever makes it.
+//! One replica does these, to save writes. Safety does not depend on there being only one, since each
+//! write is a compare-and-swap that is right whoever makes it.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -191,7 +191,8 @@ fn is_following(view: &View, peer: &Peer) -> bool {
 /// Whether a replica may still work by an earlier record, which someone has deleted.
 fn may_follow_old_record(view: &View, now: Instant) -> bool {
     let mut statuses = view.living(now).map(|(_, peer)| peer.status());
-    statuses.any(|status| view.is_astray(status)) && keeps(Safeguard::WaitOutOldRecord)
+    statuses.any(|status| view.is_astray(status) || status.is_wary)
+        && keeps(Safeguard::WaitOutOldRecord)
 }
 
 /// Whether a replica keeps slots from being served, and cannot see that it should give them up. It

@@ -202,8 +202,7 @@ impl Peer {
         if !self.exists || old.beat != new.beat || !self.lease.is_retired() && lease.is_retired() {
             self.heard = now;
         }
-        let progress = |status: &Status| (status.filled, status.opened);
-        if new.status.filled > 0 && progress(&new.status) != progress(&old.status) {
+        if new.status.opened > old.status.opened || new.status.filled > old.status.filled {
             self.behind_since = None;
         }
         if old.status.is_unfit && !new.status.is_unfit {

@@ -95,6 +95,7 @@ fn the_removal_of_each_safeguard_is_caught() {
         (DistrustDuration, Meddling, Exclusion),
         (SealRecord, Meddling, Exclusion),
         (RefuseOlderRecord, Meddling, Exclusion),
+        (SpeakForTheMissing, Traps, Exclusion),
     ] {
         REMOVED.set(Some(safeguard));
         let mut seeds = (0..)

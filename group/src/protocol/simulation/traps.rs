@@ -10,6 +10,7 @@ pub(super) fn spring_one(world: &mut World) {
         giver_quits_during_the_list,
         restore_under_a_cut_off_receiver,
         freeze_before_the_answer,
+        newcomer_after_all_is_deleted,
         lease_returns_with_a_blind_replica,
     ];
     traps[world.rng.usize(..traps.len())](world);
@@ -54,6 +55,18 @@ fn restore_under_a_cut_off_receiver(world: &mut World) {
     wait(world, 2000);
     world.drop_requests();
     world.server.restore(&backup);
+}
+
+/// Only the witness remembers a replica that is cut off, and whose last writes have yet to land.
+fn newcomer_after_all_is_deleted(world: &mut World) {
+    begin(world, 2);
+    world.lateness = 0.5;
+    world.run_for(500);
+    world.lateness = 0.0;
+    world.processes[1].cut_off_until = world.time + 20_000;
+    *world.server.edit() = Default::default();
+    let newcomer = world.start();
+    world.processes[newcomer].cache.list_time = 50;
 }
 
 /// A frozen replica's Lease lacks its label for so long that its slots are taken.
