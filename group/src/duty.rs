@@ -76,7 +76,12 @@ impl Checkup {
     fn caches(&mut self, informers: &[AnyInformer]) -> Caches {
         let (known, mut caches) = (std::mem::take(&mut self.failures), Caches::Working);
         for informer in informers.iter().filter(|any| any.need() > Need::Optional) {
-            let Some((state, cause)) = failure(informer) else {
+            let Some(status) = trouble(informer) else {
+                continue;
+            };
+            // A new share starts a new list, which has yet to fail or to succeed.
+            let (state, Some(cause)) = (status.state, status.cause) else {
+                caches = caches.max(Caches::Waiting);
                 continue;
             };
             // A refusal is retried too seldom to wait for the next.
@@ -93,12 +98,12 @@ impl Checkup {
     }
 }
 
-/// A cache fails only if all its namespaces do. One that is forbidden is so to every replica.
-fn failure(informer: &AnyInformer) -> Option<(CacheState, Cause)> {
-    let has_failed = |status: &CacheStatus| {
-        !matches!(status.state, CacheState::Live | CacheState::Unverified) && status.cause.is_some()
-    };
-    let worst = Some(informer.status()).filter(has_failed)?;
-    let all_have = (informer.monitor().statuses().iter()).all(|(_, status)| has_failed(status));
-    Some((worst.state, worst.cause.filter(|_| all_have)?))
+/// The status of a cache that follows the server in none of its namespaces. One that is forbidden among
+/// several is so to every replica.
+fn trouble(informer: &AnyInformer) -> Option<CacheStatus> {
+    let follows =
+        |status: &CacheStatus| matches!(status.state, CacheState::Live | CacheState::Unverified);
+    let worst = Some(informer.status()).filter(|worst| !follows(worst))?;
+    let statuses = informer.monitor().statuses();
+    (!statuses.iter().any(|(_, status)| follows(status))).then_some(worst)
 }

@@ -31,7 +31,7 @@ pub(crate) struct Condition {
 pub(crate) enum Caches {
     #[default]
     Working,
-    /// A cache has failed to follow the server, and waits to try again.
+    /// A cache does not follow the server, and waits for its next attempt or for an answer.
     Waiting,
     /// One has failed just now.
     Failed,
