@@ -55,7 +55,9 @@ pub(crate) fn want_more(server: &Server, n: usize) {
 
 /// One replica's way to the server. It answers 500 to the requests that it is told to refuse.
 #[derive(Clone)]
-pub(crate) struct Link(Client, Arc<Mutex<fn(&Request<Bytes>) -> bool>>);
+pub(crate) struct Link(Client, Arc<Mutex<Filter>>);
+
+type Filter = fn(&Request<Bytes>) -> bool;
 
 impl Link {
     pub(crate) fn to(server: &Server) -> Self {
@@ -73,7 +75,7 @@ impl Link {
         (self.manager()).sharded(ShardGroup::new("test", ShardField::Uid))
     }
 
-    pub(crate) fn refuse(&self, is_refused: fn(&Request<Bytes>) -> bool) {
+    pub(crate) fn refuse(&self, is_refused: Filter) {
         *self.1.lock() = is_refused;
     }
 }
@@ -99,7 +101,9 @@ impl Transport for Link {
 
 /// Which replica reconciled which key, and when.
 #[derive(Clone, Default)]
-pub(crate) struct Shifts(Arc<Mutex<Vec<(String, &'static str, tokio::time::Instant)>>>);
+pub(crate) struct Shifts(Arc<Mutex<Vec<Shift>>>);
+
+type Shift = (String, &'static str, tokio::time::Instant);
 
 impl Shifts {
     /// Reconciles each set four times a second.

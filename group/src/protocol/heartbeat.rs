@@ -3,6 +3,7 @@
 //! Every renewal is a compare-and-swap, so none succeeds after another replica has evicted us, and
 //! any change by someone else is noticed, a restore of etcd included.
 
+use std::sync::Arc;
 use std::time::Instant;
 
 use kinformer::watch::ResourceVersion;
@@ -102,10 +103,12 @@ impl Heartbeat {
             return None;
         }
         let beat = self.beat + 1;
-        let report = |status| Report {
-            beat,
-            is_retired: retires,
-            ..report(status)
+        let report = |status| {
+            Arc::new(Report {
+                beat,
+                is_retired: retires,
+                ..report(status)
+            })
         };
         let request = match &self.lease {
             // It names no record yet, so a create that lands after we gave it up is given no slots.
@@ -134,7 +137,7 @@ impl Heartbeat {
             _ if self.is_lost() => self.lease = Lease::Ended,
             (Request::Join(_, report) | Request::Renew(_, _, report), Answer::Done(version)) => {
                 self.lease = Lease::At(version);
-                self.renewed(report, sent, now);
+                self.renewed(&report, sent, now);
             }
             (_, Answer::Found(lease)) => {
                 let known = self.streak.map_or(0, |streak| streak.last_beat);
@@ -166,7 +169,7 @@ impl Heartbeat {
         }
     }
 
-    fn renewed(&mut self, report: Report, sent: Instant, now: Instant) {
+    fn renewed(&mut self, report: &Report, sent: Instant, now: Instant) {
         // Others start to count no earlier than the write arrives, so we count from before.
         let start = match keeps(Safeguard::CountFromSending) {
             true => sent,
@@ -181,7 +184,7 @@ impl Heartbeat {
         });
         self.due = sent + self.timing.retry_period;
         self.unechoed.get_or_insert((report.beat, now));
-        self.published = Some(report.status);
+        self.published = Some(report.status.clone());
     }
 
     /// Until when the Lease covers us. It is `None` while our snapshot is from before the last break

@@ -144,12 +144,12 @@ pub(crate) enum Action {
 #[derive(Clone, Debug)]
 pub(crate) enum Request {
     /// Create our own Lease.
-    Join(ReplicaId, Report),
-    Renew(ReplicaId, ResourceVersion, Report),
+    Join(ReplicaId, Arc<Report>),
+    Renew(ReplicaId, ResourceVersion, Arc<Report>),
     /// Read our own Lease, whose version we no longer know.
     Read(ReplicaId),
     /// Clear the holder of our own Lease, or without a version create it so.
-    Retire(ReplicaId, Option<ResourceVersion>, Report),
+    Retire(ReplicaId, Option<ResourceVersion>, Arc<Report>),
     /// Clear the holder of a silent replica's Lease, and mark it as evicted.
     Evict(ReplicaId, ResourceVersion),
     /// Delete another replica's Lease.

@@ -68,7 +68,7 @@ impl Server {
             Request::Join(_, report) | Request::Renew(.., report) | Request::Retire(.., report) => {
                 lease.has_holder = !report.is_retired;
                 lease.seconds = report.lease_seconds;
-                lease.report = Arc::new(report.clone());
+                lease.report = Arc::clone(report);
             }
             Request::Evict(..) => {
                 lease.has_holder = false;
