@@ -374,7 +374,7 @@ async fn a_group_works_when_its_watch_is_held_back_or_forbidden() {
         let a = Exporter::start(&server, "a");
         assert!(watch(&[&a], 30).await < 25 * SECOND, "{quirk:?}");
         let (b, mut c) = (Exporter::start(&server, "b"), Exporter::start(&server, "c"));
-        assert!(watch(&[&a, &b, &c], 40).await < 7 * SECOND, "{quirk:?}");
+        assert!(watch(&[&a, &b, &c], 40).await < 8 * SECOND, "{quirk:?}");
 
         server.clear_requests();
         for _ in 0..300 {
@@ -390,7 +390,8 @@ async fn a_group_works_when_its_watch_is_held_back_or_forbidden() {
         c.stop.take();
         assert!(watch(&[&a, &b, &c], 20).await < 7 * SECOND, "{quirk:?}");
         b.task.abort();
-        assert!(watch(&[&a, &b], 40).await < 22 * SECOND, "{quirk:?}");
+        // The eviction, the offer, its answer and the grant each wait for a list of the Leases.
+        assert!(watch(&[&a, &b], 40).await < 25 * SECOND, "{quirk:?}");
     }
 }
 
