@@ -26,6 +26,8 @@ use crate::{Control, Error, Monitor, Query, Seed, mistakes};
 pub struct Reflector<T> {
     client: Client,
     codec: Codec<T>,
+    /// Whether the query or the caller's codec asks for packing, which a transform then keeps.
+    packs: bool,
     inspect: Option<Inspect<T>>,
     own: Seed<T>,
     seeds: Seeds<T>,
@@ -37,7 +39,11 @@ pub struct Reflector<T> {
 impl<T: Cacheable> Reflector<T> {
     /// Makes a reflector that decodes objects as `T`.
     pub fn new(client: &Client, query: Query) -> Self {
-        Self::with_codec(client, query, Codec::default())
+        // The codec of a `Packed<T>` packs too, but a transform replaces that type.
+        Self {
+            packs: query.packed,
+            ..Self::with_codec(client, query, Codec::default())
+        }
     }
 }
 
@@ -47,6 +53,7 @@ impl<T: Send + Sync + 'static> Reflector<T> {
         let (monitor, query) = (Monitor::new(&query), Arc::new(query));
         Self {
             client: client.clone(),
+            packs: query.packed || codec.is_packed(),
             codec: if query.packed { codec.packed() } else { codec },
             inspect: None,
             control: Control::new(Arc::clone(&query)),
@@ -61,19 +68,20 @@ impl<T: Send + Sync + 'static> Reflector<T> {
 impl<T: 'static> Reflector<T> {
     /// Emits `transform(value)` in place of each value. The header is kept.
     ///
-    /// It must be pure, since it is not called again for an object that has not changed. Its results
-    /// are not packed: for that, give [`with_codec`](Self::with_codec) a codec with the transform.
+    /// It must be pure, since it is not called again for an object that has not changed. If the
+    /// query is [packed](Query::packed), or the codec given to [`with_codec`](Self::with_codec) is,
+    /// the objects stay packed: they keep the bytes of `T`, and each read transforms. Those bytes
+    /// have whatever the transform removes, so no view or path reads them.
     #[doc(alias = "TransformFunc")]
-    pub fn transform<U>(self, transform: impl Fn(T) -> U + Send + Sync + 'static) -> Reflector<U> {
-        if self.own.query.packed {
-            tracing::warn!(
-                query = %self.own.query,
-                "the results of Reflector::transform are not packed; use Reflector::with_codec"
-            );
-        }
+    pub fn transform<U: Send + Sync + 'static>(
+        self,
+        transform: impl Fn(T) -> U + Send + Sync + 'static,
+    ) -> Reflector<U> {
+        let codec = self.codec.transform(transform);
         Reflector {
             client: self.client,
-            codec: self.codec.transform(transform),
+            codec: if self.packs { codec.packed() } else { codec },
+            packs: self.packs,
             inspect: None,
             own: Seed::new(self.own.query, self.own.monitor),
             seeds: Seeds::default(),

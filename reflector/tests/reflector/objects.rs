@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use kinformer_reflector::ShardFiltering;
 use kinformer_sharding::{ShardField, ShardSelector};
+use kinformer_watch::{Codec, Packed};
 
 use super::*;
 
@@ -145,4 +146,49 @@ async fn other_shards_are_never_decoded_but_move_the_version() {
             .iter()
             .all(|r| r.param("shardSelector") == Some(&shard.to_string()))
     );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_packed_query_stays_packed_wherever_its_transform_is_given() {
+    let server = server_with(&["a"]);
+    let calls = Arc::new(AtomicUsize::new(0));
+    let counted = || {
+        let calls = Arc::clone(&calls);
+        move |map: Map| {
+            calls.fetch_add(1, Ordering::Relaxed);
+            map
+        }
+    };
+    let (client, packed) = (server.client(), || maps().packed());
+    let codec = Codec::<Map>::default;
+    let with_codec = |query, codec| Reflector::with_codec(&client, query, codec);
+    let reflectors = [
+        Reflector::new(&client, packed()).transform(counted()),
+        (Reflector::new(&client, packed()).transform(counted())).transform(|map| map),
+        with_codec(packed(), codec().transform(counted())),
+        with_codec(packed(), codec().packed().transform(counted())),
+        with_codec(maps(), codec().packed()).transform(counted()),
+    ];
+    for (case, reflector) in reflectors.into_iter().enumerate() {
+        let listed = Run::of(reflector).list().await;
+        assert_eq!(calls.swap(0, Ordering::Relaxed), 1, "case {case}");
+        // Only a packed object is decoded, and so transformed, again when it is read.
+        assert_eq!(listed[0].data["k"], "v");
+        assert_eq!(calls.swap(0, Ordering::Relaxed), 1, "case {case}");
+        assert!(listed[0].view::<Value>().is_err(), "case {case}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_transform_of_a_packed_type_is_cached_as_its_result() {
+    let server = server_with(&["a"]);
+    let calls = Arc::new(AtomicUsize::new(0));
+    let counted = Arc::clone(&calls);
+    let reflector = Reflector::new(&server.client(), maps()).transform(move |map: Packed<Map>| {
+        counted.fetch_add(1, Ordering::Relaxed);
+        map.decode().unwrap()
+    });
+    let listed = Run::of(reflector).list().await;
+    assert_eq!(listed[0].data["k"], "v");
+    assert_eq!(calls.load(Ordering::Relaxed), 1);
 }
