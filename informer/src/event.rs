@@ -8,14 +8,16 @@ use crate::watch::{CacheStatus, Object, Undecodable};
 
 /// Something that happened to a cache. The cache has already changed when an event is seen.
 ///
-/// The variants from `Released` on are *notices*. They come only to a subscriber that has asked
-/// for them.
+/// The variants from `Released` on are *notices*. They come only to a subscriber from
+/// [`subscribe_with_notices`](crate::Informer::subscribe_with_notices).
 #[derive(PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Event<T> {
     /// An object entered the cache.
+    #[doc(alias = "OnAdd")]
     Added(Object<T>),
     /// An object changed. Both states have the same uid.
+    #[doc(alias = "OnUpdate")]
     Updated {
         /// The state that the previous event for this object gave.
         old: Object<T>,
@@ -23,6 +25,7 @@ pub enum Event<T> {
         new: Object<T>,
     },
     /// An object left the cache: it was deleted, or no longer matches the query.
+    #[doc(alias = "OnDelete")]
     Deleted {
         /// Its last known state.
         object: Object<T>,
@@ -36,6 +39,7 @@ pub enum Event<T> {
     /// An unchanged object, shown again to a subscriber that asked for periodic resyncs.
     Resynced(Object<T>),
     /// The events so far add up to a complete list. This comes once.
+    #[doc(alias = "isInInitialList")]
     Synced,
     /// An object left the informer's namespaces or shard, and may well still exist. A subscriber
     /// without notices gets a `Deleted` in its place, with `released` set.

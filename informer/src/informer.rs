@@ -18,7 +18,25 @@ use crate::{Client, Driver, Error, ErrorKind, Query, Scope, Stats, Subscription}
 const CONCURRENT_AUDITS: usize = 8;
 
 /// A cache of what a [`Query`] selects, with any number of subscribers. Clones share it.
-#[doc(alias("SharedInformer", "SharedIndexInformer"))]
+///
+/// Failures are retried. They are logged through `tracing`, so install a subscriber such as
+/// `tracing-subscriber`. They also show in the [`status`](Self::status), in [`Stats::last_error`]
+/// and in the [metrics](crate::Metrics). [`Reflector`] says how the cache is kept right, and within
+/// which limits.
+///
+/// # Differences from client-go
+///
+/// | Case | client-go 0.38 | Here |
+/// |---|---|---|
+/// | A known name arrives with a new uid | An update | A tombstone of the old object, and then an add |
+/// | A relist finds an object unchanged | An update for the handlers that resync | No event |
+/// | New content under the same version | Only the handlers that resync hear of it | An update for all |
+/// | Waiting for sync | Gives `false`, or the context's error | Gives the cause, such as a 403. It fails once the informer has stopped |
+/// | Namespaces | One, or all, for good | Any set, with a watch for each, which [can change](Scope) |
+/// | The shard | Is fixed once the informer runs | Can change |
+///
+/// [`Subscription`] and [`Factory`](crate::Factory) list their own.
+#[doc(alias("SharedInformer", "SharedIndexInformer", "dynamicinformer"))]
 pub struct Informer<T> {
     pub(crate) hub: Arc<Hub<T>>,
     scope: Scope,
@@ -69,6 +87,8 @@ impl<T: Send + Sync + 'static> Informer<T> {
                 store.clone(),
                 Reflector::with_codec(&client, query, codec.clone()),
             );
+            // Index functions read a packed object as it arrives, and the store keeps their results.
+            // So a list is neither held unpacked nor read a second time.
             match codec.is_packed() {
                 true => reflector.inspect(move |object| store.prepare(object)),
                 false => reflector,
@@ -116,29 +136,31 @@ impl<T> Informer<T> {
     }
 
     /// Whether the cache can be trusted for its scope now, and if not, why. With several namespaces
-    /// it is that of the worst, at the same cost: [`Store::monitor`] has each.
+    /// it is that of the worst, at the same cost for any number: [`Store::monitor`] has each.
+    ///
+    /// This is about the scope that is wanted, so it is `Listing` or `Refused` until a new scope or
+    /// shard is complete. [`Store::status`] is about what the store holds, which during a change of
+    /// shard is the old shard.
+    #[doc(alias = "SetWatchErrorHandler")]
     pub fn status(&self) -> CacheStatus {
         self.scope.status()
     }
 
     /// Waits until `accepts` takes the [`status`](Self::status), and returns that. It looks again
     /// when a state changes, and not at each version.
-    ///
-    /// Cancel safety: safe, since this only waits.
     pub async fn wait_for(&self, accepts: impl Fn(&CacheStatus) -> bool) -> CacheStatus {
         self.scope.wait_for(accepts).await
     }
 
     /// Waits until the cache holds a complete list of its scope, and is
-    /// [readable](CacheState::is_readable). Any number of tasks may wait.
+    /// [readable](CacheState::is_readable). That needs every namespace in scope. Any number of
+    /// tasks may wait.
     ///
     /// After `timeout`, the error tells what the reflector last ran into, such as a 403. It
     /// fails at once if the informer has stopped, even after a sync, since its cache is then stale.
     ///
     /// A `T` that [cannot be right](Reflector::check) for the resource stops the informer. Objects
     /// that do not fit an otherwise good `T` do not fail it: [`Store::undecodable`] names them.
-    ///
-    /// Cancel safety: safe, since this only waits.
     #[doc(alias("WaitForCacheSync", "HasSynced"))]
     pub async fn wait_for_sync(&self, timeout: Duration) -> Result<(), Error> {
         let is_over = |s: &CacheStatus| s.state.is_readable() || s.state == CacheState::Stopped;
@@ -163,20 +185,27 @@ impl<T> Informer<T> {
 
     /// Waits until the cache shows all that the server has now, and subscribers have the events.
     ///
-    /// For each watch, a large cache asks for the server's version and waits for that, while a small
-    /// or quiet one is compared with a list. A watch that does not bring the difference within 5 s is
-    /// replaced by a new list. It fails if the informer has stopped, or once the other namespaces have
-    /// caught up if one is refused. Other failures are retried, so give it a timeout.
+    /// For each watch it takes the first of these that proves it:
     ///
-    /// Cancel safety: safe. The request is withdrawn.
+    /// 1. A cache of more than a page asks for the server's version, by a list of one item, and the
+    ///    watch reaches that. The watch gets 500 ms after its last event. This trusts the watch, so
+    ///    it does not find an event that was lost.
+    /// 2. The cache agrees with a consistent list, at once or when the watch has brought the
+    ///    differences. The watch gets 5 s after its last event. If it later brings an object that
+    ///    came and went before the call, the cache lists again rather than show it.
+    /// 3. A new list replaces the cache.
+    ///
+    /// At most eight of an informer's watches read for a catch-up at a time.
+    ///
+    /// It fails if the informer has stopped, or once the other namespaces have caught up if one is
+    /// refused. Other failures are retried, so give it a timeout. Dropping the future withdraws the
+    /// request.
     pub async fn catch_up(&self) -> Result<(), Error> {
         self.reach(Goal::Present).await
     }
 
     /// Like [`catch_up`](Self::catch_up), but only to a version that the server has given out. That
     /// costs no request if the watch has passed it, or does within 500 ms.
-    ///
-    /// Cancel safety: safe. The request is withdrawn.
     pub async fn catch_up_to(&self, version: &ResourceVersion) -> Result<(), Error> {
         self.reach(Goal::Version(version.clone())).await
     }
@@ -192,15 +221,16 @@ impl<T> Informer<T> {
         reached.map_err(|cause| self.scope.error(ErrorKind::Refused, &cause))
     }
 
-    /// Compares the cache with a fresh list, and returns the keys that were missing, extra or stale.
+    /// [Compares](reflector::Control::audit) the cache with a consistent list, and returns the keys
+    /// that were missing, extra or stale.
     ///
     /// When it returns, they have been repaired, and subscribers have the ordinary events for that.
     /// Changes that the watch is about to deliver do not count. It costs the server a list, and a
-    /// second one if there is anything to repair. It fails if the server cannot be asked about some
-    /// namespace, or the informer has stopped.
+    /// second one if there is anything to repair. Eight namespaces are audited at a time. It fails
+    /// if the server cannot be asked about some namespace, or the informer has stopped.
     ///
-    /// Cancel safety: safe. The audits that have begun still finish and repair, but their findings
-    /// are not returned. Namespaces whose turn has not come are not audited.
+    /// If this future is dropped, the audits that have begun still finish and repair. Namespaces
+    /// whose turn has not come are not audited.
     pub async fn audit(&self) -> Result<Audit, reflector::Error> {
         let plan = &self.scope.plan;
         let has_stopped = |lane: &LaneView| lane.monitor.status().state == CacheState::Stopped;

@@ -18,7 +18,16 @@ use crate::{Error, ErrorKind, Informer, Query};
 /// The store, its indexes and the subscriptions live through every change. Objects that stay in
 /// scope keep their allocations, and give no events. Those that leave it give
 /// [`Event::Released`](crate::Event::Released), or to a subscriber without notices a `Deleted` that
-/// says so. A watch that is replaced goes on until the new list is complete. Clones share the scope.
+/// says so. Everyone who has the informer shares its scope.
+///
+/// A new shard, or a change between all namespaces and some, starts new watches. Each old one goes
+/// on until the list that replaces it is complete, so the objects that stay in scope stay current
+/// even if that list is refused. No object goes back in time at the change.
+///
+/// A namespace that is forbidden or slow holds up no other: its objects are missing, and the rest
+/// flow. [`Stats::unsynced_namespaces`](crate::Stats::unsynced_namespaces) names it. The informer
+/// keeps trying, unless the namespace or the query is invalid. An invalid name that is set here
+/// fails only that namespace.
 ///
 /// Each `set_` method makes its change at once, and returns a future that only
 /// [waits](Self::synced). That future is safe to cancel, or to drop unpolled: the change stands.
@@ -69,8 +78,12 @@ impl Scope {
     /// From now on caches the namespaces that `namespaces` holds, such as those with a label. See
     /// [`Factory::namespaces`](crate::Factory::namespaces).
     ///
-    /// If the driver has yet to run, it asks for nothing until `namespaces` has synced. Errors of
-    /// `namespaces` show in this informer's stats, and if it stops, so does this one.
+    /// If the driver has yet to run, it asks for nothing until `namespaces` has synced, and so
+    /// never for anything outside them. Errors of `namespaces` show in this informer's stats, and
+    /// if it stops, so does this one.
+    ///
+    /// A namespace that leaves first catches up, for at most 10 s, so that objects which were
+    /// deleted with it are not taken for released.
     pub fn follow<U: Send + Sync + 'static>(&self, namespaces: &Informer<U>) {
         let leader = Arc::new(namespaces.clone());
         (self.plan).set(|state| state.stopped().map(|()| state.leader.replace(leader)));
@@ -78,10 +91,9 @@ impl Scope {
 
     /// Waits until each namespace in scope has synced, or was refused.
     ///
-    /// It fails if any was forbidden, not found or invalid, with the cause, or if the informer has
-    /// stopped. The other namespaces are served meanwhile, and a forbidden or missing one is retried.
-    ///
-    /// Cancel safety: safe, since this only waits.
+    /// It fails with [`Refused`](ErrorKind::Refused) and the cause if any was forbidden, not found
+    /// or invalid. It also fails if the informer has stopped. The other namespaces are served
+    /// meanwhile, and a forbidden or missing one is retried.
     pub fn synced(&self) -> Syncing {
         let scope = self.clone();
         Box::pin(async move {

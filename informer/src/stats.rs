@@ -26,7 +26,8 @@ pub struct Stats {
     pub undecodable: usize,
     /// The version that the cache is at.
     pub resource_version: Option<ResourceVersion>,
-    /// Changes that have been received, but not yet applied.
+    /// Changes that have been received, but not yet applied. A reflector stops reading while 64 of
+    /// its changes wait, or a list does.
     pub queued: usize,
     /// The time taken to apply each batch of changes and hand its events out.
     pub processing_latency: Histogram,
@@ -52,7 +53,8 @@ impl Stats {
             .or_else(|| self.reflectors.iter().find_map(|r| r.last_error.as_ref()))
     }
 
-    /// The longest time since any reflector was known to follow the server, once they all have been.
+    /// The longest time since any reflector was known to follow the server, once they all have
+    /// been. While all is well, that stays under about 90 s, even if nothing changes.
     pub fn last_heard(&self) -> Option<Duration> {
         if self.reflectors.is_empty() && !self.synced {
             return None;

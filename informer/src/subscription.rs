@@ -24,8 +24,20 @@ use crate::{Event, Object};
 /// [`Event::Synced`]. The events always add up to the cache. A subscriber that falls behind
 /// stalls nobody: past its [backlog](Self::backlog), each key's events are merged into their
 /// net effect, so it costs memory in proportion to the number of objects.
+///
+/// The first 128 events that wait keep a packed object's wire bytes and value. A subscriber that is
+/// further behind unpacks for itself.
+///
+/// # Differences from client-go
+///
+/// | Case | client-go 0.38 | Here |
+/// |---|---|---|
+/// | Handlers | Callbacks, each on a goroutine | Streams, which your own tasks poll |
+/// | A slow handler | Its buffer grows without limit | Past its backlog, each key's events merge. An add and its delete cancel out |
+/// | Resync | An update with `old == new`, at most once a second | [`Event::Resynced`], at any period. It is skipped while the subscriber is behind |
+/// | An object starts or stops passing a filter | An add or a delete | A [predicate](Self::predicate) passes or skips each event as it is |
 #[must_use = "dropping a subscription ends it"]
-#[doc(alias("ResourceEventHandler", "AddEventHandler"))]
+#[doc(alias("ResourceEventHandler", "AddEventHandler", "RemoveEventHandler"))]
 pub struct Subscription<T> {
     hub: Arc<Hub<T>>,
     id: u64,
@@ -56,6 +68,7 @@ impl<T> Subscription<T> {
 
     /// Skips the events that `predicate` refuses, other than `Synced`. With several predicates,
     /// all must agree. They run in the subscriber's task; see [`predicate`](crate::predicate).
+    #[doc(alias = "FilteringResourceEventHandler")]
     pub fn predicate(
         mut self,
         predicate: impl FnMut(&Event<T>) -> bool + Send + Sync + 'static,
@@ -67,6 +80,7 @@ impl<T> Subscription<T> {
     /// Delivers every cached object again as [`Event::Resynced`], once a period. Zero means never.
     ///
     /// This reads the cache, not the server. It skips a turn while the subscriber is behind.
+    #[doc(alias = "AddEventHandlerWithResyncPeriod")]
     pub fn resync(mut self, period: Duration) -> Self {
         (self.resync_period, self.next_resync) = (period, None);
         self
@@ -92,8 +106,7 @@ impl<T> Subscription<T> {
 
     /// The next event, or `None` once the informer has stopped.
     ///
-    /// Cancel safety: safe. An event leaves the backlog only when this returns it, or when a
-    /// predicate refuses it.
+    /// No event is lost if this future is dropped.
     pub async fn next(&mut self) -> Option<Event<T>> {
         poll_fn(|cx| self.poll_event(cx)).await
     }

@@ -24,7 +24,9 @@ use crate::{Client, Error, ErrorKind, Informer, Object, Query};
 /// # Ok(()) }
 /// ```
 ///
-/// Cancel safety: safe. Its watch ends with it.
+/// # Differences from client-go
+///
+/// `UntilWithSync` gives its conditions each event. Here the condition gets the whole state.
 #[doc(alias = "UntilWithSync")]
 pub async fn wait_until<T: Cacheable>(
     client: &Client,
@@ -84,8 +86,6 @@ pub async fn wait_until<T: Cacheable>(
 /// .await?;
 /// # Ok(()) }
 /// ```
-///
-/// Cancel safety: safe. Its watch ends with it.
 pub async fn wait_for_object<T: Cacheable>(
     client: &Client,
     query: Query,

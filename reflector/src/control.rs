@@ -52,14 +52,19 @@ impl Control {
         drop(self.orders.send(Order::Relist));
     }
 
-    /// Compares what the reflector has emitted with a fresh list, while the watch stays open.
+    /// Compares what the reflector has emitted with a consistent list, while the watch stays open.
+    /// It compares each object's uid, version and bytes, and decodes nothing.
     ///
-    /// A difference counts once the watch has passed the list's version, or has been quiet for 5 s.
-    /// The reflector then lists again, and this returns when the sink has taken that list. It fails
-    /// if either list does. If the reflector relists for another reason meanwhile, the audit
-    /// reports no differences.
+    /// A difference counts once the watch has passed the list's version, or has been quiet for 5 s,
+    /// so changes on their way raise no alarm. The reflector then lists again, and this returns
+    /// when the sink has taken that list. It fails if either list does. If the reflector relists
+    /// for another reason meanwhile, the audit reports no differences.
     ///
-    /// Cancel safety: safe. The audit and its repair go on, but the findings are not returned.
+    /// An object with other content under the same version is repaired too, but counts as
+    /// [amended](crate::Stats::amended), since no event was lost. Content cannot be compared across
+    /// encodings, so an audit that gets another encoding than the cache did lists again.
+    ///
+    /// If this future is dropped, the audit and its repair go on, and only the findings are lost.
     pub async fn audit(&self) -> Result<Audit, Error> {
         let (reply, result) = oneshot::channel();
         // A reflector that is gone drops the reply, which the next line notices.

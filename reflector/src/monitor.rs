@@ -60,14 +60,16 @@ pub struct Stats {
     pub shard_filtering: ShardFiltering,
     /// The wire format of the latest response.
     pub encoding: Option<Encoding>,
-    /// How long ago the cache was last known to follow the server: by an event or a bookmark, or by a
-    /// list or a check that was complete.
+    /// How long ago the cache was last known to follow the server: by an event or a bookmark, or by
+    /// a list or a check that was complete. While all is well, that stays under about 90 s, even if
+    /// nothing changes.
     pub last_heard: Option<Duration>,
     /// Why the reflector is not watching now. Cleared once it is again.
     pub last_error: Option<Error>,
     /// The plainer requests that are in use, because better ones failed. Empty if none did.
     pub fallbacks: Vec<Fallback>,
-    /// Whether something suggests that the cache is wrong, and no audit or list has settled it yet.
+    /// Whether [something suggests](crate::Reflector#checks) that the cache is wrong, and no audit
+    /// or list has settled it yet.
     pub in_doubt: bool,
     /// Completed audits, whether asked for, periodic, or caused by a doubt.
     pub audits: u64,
@@ -80,23 +82,41 @@ pub struct Stats {
     pub nameless: u64,
 }
 
-/// A plainer way to follow a server, taken because the better one failed.
+/// A plainer way to follow a server, taken because the better one failed. [`Stats::fallbacks`]
+/// names those in use.
+///
+/// A user who may watch but not list needs none: the reflector syncs, probes, audits and catches up
+/// by watch-lists, if the server has them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Fallback {
-    /// JSON, because the server refused protobuf, or that would have lost a field.
+    /// JSON, because protobuf was refused or unreadable. Once a watch has worked, protobuf is tried
+    /// again at the next list, or after an hour. If protobuf would have lost a field, it is never
+    /// tried again.
+    ///
+    /// A list in another encoding than before gives no event for an object with the same uid and
+    /// version, though the cache takes its new content.
     Json,
-    /// The cache was filled by a list, because a watch-list did not work.
+    /// The cache was filled by a list, because a watch-list was refused, stalled or closed early.
+    /// The next list tries a watch-list again. After a stall, one that someone waits for does not:
+    /// that for [`relist`](crate::Control::relist), a catch-up or a change of scope.
     List,
-    /// Lists are not paged, because their pages expired or never ended.
+    /// Lists are not paged, because their pages expired or never ended. Once a watch has worked,
+    /// the next list is paged again.
     UnpagedList,
-    /// The shard selector is not sent, because the server or a proxy could not take it.
+    /// The shard selector is not sent, because the server refused it, or it is too long for a URI
+    /// or a proxy. Once a watch has worked, it is sent again at the next list, or after an hour.
     LocalShardFilter,
-    /// The watch resumed without a check of the server's history, so an audit follows it.
+    /// The watch resumed without a [probe](crate::Reflector#the-probe), which was refused or failed
+    /// twice, so an audit follows. The next broken watch is probed again.
     NoProbe,
-    /// Watches last 10 to 20 s, because something holds a response back until it ends.
+    /// Watches last 10 to 20 s, because something holds a response back until it ends, as nginx
+    /// does when it speaks HTTP/1.0 to the server. That stops when an event arrives before its
+    /// watch ends.
     ShortWatches,
-    /// No watch works, so lists refresh the cache. `last_error` says why.
+    /// Lists refresh the cache, because watches are forbidden, keep failing, or outlive their
+    /// `timeoutSeconds`. There is one about every 30 s, or every minute in the last case.
+    /// [`Stats::last_error`] says why, and stays set until a watch works.
     ListsOnly,
 }
 
@@ -137,12 +157,14 @@ impl fmt::Display for Fallback {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ShardFiltering {
-    /// Nothing was dropped, but the server has not said that it filters. A watch never does.
+    /// Nothing was dropped, but the server has not said that it filters. It says so only on whole
+    /// lists of built-in resources: not on a watch, a watch-list, a metadata-only list or a custom
+    /// resource.
     #[default]
     Unknown,
     /// The server said so in a list's `shardInfo`.
     Server,
-    /// The server sent an object of another shard.
+    /// The server sent an object of another shard. [`Stats::dropped_by_shard`] counts those.
     Client,
 }
 
@@ -171,10 +193,8 @@ impl Monitor {
         status
     }
 
-    /// Waits until `accepts` takes the status, and returns that. It looks again when the trust
-    /// changes, and not at each version.
-    ///
-    /// Cancel safety: safe, since this only waits.
+    /// Waits until `accepts` takes the status, and returns that. It looks again when the state or
+    /// its cause changes, and not at each version.
     pub async fn wait_for(&self, accepts: impl Fn(&CacheStatus) -> bool) -> CacheStatus {
         loop {
             let (changed, status) = (self.0.1.notified(), self.status());

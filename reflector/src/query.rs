@@ -25,7 +25,7 @@ use crate::timing::AUDIT_PERIOD;
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[must_use]
-#[doc(alias("ListOptions", "ListWatch"))]
+#[doc(alias("ListOptions", "ListWatch", "WithTweakListOptions"))]
 pub struct Query {
     pub(crate) resource: Resource,
     pub(crate) namespaces: Option<BTreeSet<String>>,
@@ -52,6 +52,7 @@ impl Query {
 
     /// Selects one namespace, in place of any chosen before. A name that no namespace can have, such
     /// as `"*"`, makes the query invalid.
+    #[doc(alias = "WithNamespace")]
     pub fn namespace(self, namespace: impl Into<String>) -> Self {
         self.namespaces([namespace])
     }
@@ -83,8 +84,14 @@ impl Query {
         self
     }
 
-    /// Selects one shard. The server is asked to filter, and whatever it sends from other
-    /// shards is dropped without being decoded.
+    /// Selects one shard. The server is asked to filter, and whatever it sends from other shards is
+    /// dropped without being decoded.
+    ///
+    /// The selector goes to the server as `shardSelector`. Kubernetes obeys it by default from
+    /// 1.38, and from 1.36 with the feature gate `ShardedListAndWatch`. Other servers ignore it,
+    /// and send each replica every object. [`ShardFiltering`](crate::ShardFiltering) tells which is
+    /// the case.
+    #[doc(alias("WithShardSelector", "SetShardSelector", "NewShardedListWatch"))]
     pub fn shard(mut self, selector: ShardSelector) -> Self {
         self.shard = Some(selector);
         self
@@ -120,6 +127,7 @@ impl Query {
 
     /// Asks for each object's `metadata` alone, as a `PartialObjectMetadata`. The type must take that
     /// kind, which k8s-openapi's `Pod`, for one, does not.
+    #[doc(alias = "metadatainformer")]
     pub fn metadata_only(mut self) -> Self {
         self.metadata_only = true;
         self
@@ -135,7 +143,8 @@ impl Query {
     ///
     /// The type stays the same. An object is decoded as it arrives, for indexes and subscribers,
     /// and again if a [handle](kinformer_watch::Object) to it is dereferenced later. Caching a
-    /// [`Packed`](kinformer_watch::Packed) saves those decodes, and needs no such call.
+    /// [`Packed`](kinformer_watch::Packed) takes the same memory, saves those decodes, and needs no
+    /// such call.
     pub fn packed(mut self) -> Self {
         self.packed = true;
         self
@@ -160,14 +169,32 @@ impl Query {
         self
     }
 
-    /// Sets the limit on one object's encoded size: 32 MiB by default.
+    /// Sets the limit on one object's encoded size: 32 MiB by default. A list or watch with a
+    /// larger object fails with [`TooLarge`](kinformer_watch::ErrorKind::TooLarge), naming the
+    /// object, and is retried until the object is gone.
     pub fn max_object_size(mut self, bytes: usize) -> Self {
         self.max_object_size = bytes;
         self
     }
 
-    /// [Audits](crate::Control::audit) the cache once a period, give or take a quarter. The
-    /// default is ten hours, and zero means never. Each is one list from the server's watch cache.
+    /// [Audits](crate::Control::audit) the cache once a period, give or take a quarter, so that a
+    /// lost event is found even if nothing contradicts it. The default is ten hours, and zero means
+    /// never. The period starts again at each list or audit.
+    ///
+    /// Unlike an audit that you ask for, a periodic one:
+    ///
+    /// - Lists at version `0`, from the server's watch cache, and is paged where there is none. If
+    ///   that cache is behind ours and differs, a consistent list decides. So it never takes the
+    ///   cache back, and it settles no [doubt](crate::Stats::in_doubt).
+    /// - Takes one of an informer's namespaces at a time.
+    /// - Gives a quiet watch an eighth of the period to bring a difference, but at least 5 s and at
+    ///   most 75 s.
+    /// - Waits until the watch has been well for about five minutes, but for no more than a quarter
+    ///   of its period.
+    ///
+    /// The watch cache answers a selection of one node's pods from an index, so that cost does not
+    /// grow with the cluster. A selector without an index, such as one of labels, makes it look at
+    /// every object in the query's namespaces.
     pub fn audit_every(mut self, period: Duration) -> Self {
         self.audit_period = period;
         self

@@ -1,5 +1,7 @@
-//! A lane: a reflector and its queue, for one namespace or for all. Its query never changes. A new
-//! scope or shard starts a new lane, and the old one works until the new list is complete.
+//! A lane: a reflector and its queue, for one namespace or for all. Separate watches advance
+//! separately, so each has its own partition of the store, with its own version. Its query never
+//! changes. A new scope or shard starts a new lane, and the old one works until the new list is
+//! complete.
 
 use std::collections::BTreeSet;
 use std::pin::Pin;

@@ -29,10 +29,12 @@ use crate::{Error, ErrorKind, Query};
 
 /// Keeps an [`Informer`](crate::Informer) current for as long as it is polled. It spawns nothing.
 ///
-/// Drop it to stop the informer. It resolves, with an error, only if the query or the type
-/// that the informer was built with is invalid, or if an informer of namespaces that it follows has
-/// stopped.
+/// Drop it to stop the informer. It resolves, with an error, only if the query or the type that the
+/// informer was built with is invalid, or if an informer of namespaces that it follows has stopped.
+/// A panic in your `Deserialize`, index or transform is a panic of this future, and stops the
+/// informer too.
 #[must_use = "an informer does nothing until its driver is spawned or awaited"]
+#[doc(alias = "Run")]
 pub struct Driver(Pin<Box<dyn Future<Output = Result<(), Error>> + Send>>);
 
 /// The driver's state.

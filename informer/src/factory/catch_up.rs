@@ -15,9 +15,11 @@ const OPTIONAL_PATIENCE: Duration = Duration::from_secs(2);
 impl Factory {
     /// Brings each informer to the goal that `goal_of` gives it, such as [`Goal::Present`].
     ///
-    /// How long it waits for each depends on its [`Need`]. Whatever has not arrived by then is not
-    /// [readable](crate::watch::CacheState::is_readable) until it has. An informer that is made later
-    /// needs no catch-up, since its first list is a consistent read.
+    /// A new leader's caches may lack its predecessor's last writes, so an elector and a shard
+    /// group call this before they open their fence. Each informer reads for eight namespaces at a
+    /// time, and how long it is waited for depends on its [`Need`]. Whatever has not arrived by
+    /// then is not [readable](crate::watch::CacheState::is_readable) until it has. An informer that
+    /// is made later needs no catch-up, since its first list is a consistent read.
     pub async fn catch_up(&self, goal_of: impl Fn(&AnyInformer) -> Goal) {
         // Only the scopes are held, so that this keeps no informer running.
         let all = Vec::from_iter(self.informers().iter().map(|informer| {

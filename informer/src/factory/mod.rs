@@ -50,6 +50,15 @@ use crate::{Client, Error, Informer, Metadata, Metrics, Query, Stats};
 /// factory.shutdown().await;
 /// # Ok(()) }
 /// ```
+///
+/// # Differences from client-go
+///
+/// | Case | client-go 0.38 | Here |
+/// |---|---|---|
+/// | Informers are shared by | Type. The namespace, the selectors and the shard belong to the factory | Type and query |
+/// | An informer is requested after the start | It waits for another `Start` | It starts at once |
+/// | Stopping one informer | Not possible | [`remove`](Self::remove), or [`acquire`](Self::acquire) it and drop it |
+/// | A transform for all informers | A closure | None |
 #[derive(Clone)]
 #[doc(alias = "SharedInformerFactory")]
 pub struct Factory {
@@ -266,8 +275,8 @@ impl Factory {
 
     /// Stops every informer for good, and waits for their tasks to end.
     ///
-    /// Cancel safety: the first poll stops the informers, and cancelling does not undo that. Their
-    /// tasks then end by themselves, and a second call does not wait for them.
+    /// The first poll stops the informers, and dropping the future does not undo that. Their tasks
+    /// then end by themselves, and a second call does not wait for them.
     pub async fn shutdown(&self) {
         let phase = std::mem::replace(&mut self.state.lock().phase, Phase::ShutDown);
         self.informers().iter().for_each(|any| any.0.stop());

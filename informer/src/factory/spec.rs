@@ -21,7 +21,9 @@ impl CacheSpec {
         self
     }
 
-    /// Caches only [this replica's share](crate::Factory::set_share), in place of the query's shard.
+    /// Caches only [this replica's share](crate::Factory::set_share), in place of the query's
+    /// shard. For children that follow their owner, give the query
+    /// [`shard_by_controller`](Query::shard_by_controller).
     pub fn share(mut self) -> Self {
         self.is_share = true;
         self
@@ -44,12 +46,15 @@ impl From<Query> for CacheSpec {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[non_exhaustive]
 pub enum Need {
-    /// The program can do without it. Its readers check its status, and it is waited for 2 s.
+    /// The program can do without it, and its readers check its status. It is waited for 2 s at
+    /// most.
     Optional,
-    /// Its readers check its status. A namespace that is refused, or has yet to be listed, holds up
-    /// only them.
+    /// Its readers check its status. It is waited for until each namespace that has been listed has
+    /// caught up or is refused, so one that is refused, or has yet to be listed, holds up only
+    /// those readers. A shard group also waits until one namespace can be read.
     Checked,
-    /// Its readers take whatever it holds. It is waited for until each namespace has caught up or is
-    /// refused, and at least one can be read.
+    /// Its readers take whatever it holds, though with several namespaces they must still check the
+    /// status. It is waited for until each namespace has caught up or is refused, and at least one
+    /// can be read.
     Required,
 }

@@ -9,9 +9,17 @@ use crate::watch::{Resource, ResourceVersion};
 use crate::{Stats, client, reflector};
 
 impl Metrics {
-    /// Adds the `informer_*` families, labelled `name`, `group`, `version` and `resource`.
+    /// Adds the `informer_*` families, labelled `name`, `group`, `version` and `resource`. A second
+    /// informer with the same labels is named `name-2`, and so on.
     ///
-    /// A second informer with the same labels is named `name-2`, and so on.
+    /// Each family is a field of [`Stats`] or of [`reflector::Stats`], whose counters are summed
+    /// over the informer's reflectors. `informer_last_heard_seconds` is absent until the first
+    /// list. The buckets of `informer_processing_latency_seconds` are the powers of ten from 10 µs
+    /// to 10 s.
+    ///
+    /// Alert on `informer_state` staying other than `live`, on `informer_synced` staying 0, on
+    /// `informer_errors_total` rising for minutes, on `informer_last_heard_seconds` above 300, and
+    /// on any undecodable object, drift or rewind.
     #[rustfmt::skip]
     pub fn informer(&mut self, name: &str, stats: &Stats) {
         let resource = stats.query.resource();
@@ -37,7 +45,9 @@ impl Metrics {
         self.histogram("informer_processing_latency_seconds", "Time to apply a batch of changes.", labels, &stats.processing_latency);
     }
 
-    /// Adds those of the `informer_*` families that a reflector has without an informer.
+    /// Adds those of the `informer_*` families that a reflector has without an informer: each
+    /// counter but that of coalesced events, `informer_in_doubt`, `informer_fallback` and
+    /// `informer_last_heard_seconds`.
     pub fn reflector(&mut self, name: &str, resource: &Resource, stats: &reflector::Stats) {
         let name = self.distinct(name, resource);
         let reflectors = std::slice::from_ref(stats);

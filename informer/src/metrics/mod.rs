@@ -30,6 +30,7 @@ use crate::watch::Resource;
 /// }
 /// ```
 #[derive(Debug, Default)]
+#[doc(alias = "MetricsProvider")]
 pub struct Metrics {
     scrape: Scrape,
     /// How many informers have been added with each name and resource, to keep their labels apart.

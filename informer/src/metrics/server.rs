@@ -22,9 +22,8 @@ const CONNECTION_TIMEOUT: Duration = Duration::from_secs(60);
 
 impl Metrics {
     /// Serves `/metrics` for as long as it is polled, with what `collect` adds to each scrape.
-    /// `/healthz` answers 200.
-    ///
-    /// Cancel safety: dropping the future is how it is stopped.
+    /// `/healthz` answers 200. It needs the default feature `serve`, and has the limits of
+    /// [`serve_text`].
     #[doc(alias = "promhttp")]
     pub async fn serve(listener: TcpListener, collect: impl Fn(&mut Self) + Send + Sync + 'static) {
         serve_text(listener, move |path| match path {
@@ -41,11 +40,11 @@ impl Metrics {
 }
 
 /// Answers each `GET` with plain text, for as long as it is polled. `answer` gets the path, without
-/// its outer slashes. Use it for probes of your own beside [`Metrics`].
+/// its outer slashes. Use it for probes of your own beside [`Metrics`]. It needs the default
+/// feature `serve`.
 ///
-/// It speaks HTTP/1.1 without TLS, to 256 callers at a time, and gives each a minute.
-///
-/// Cancel safety: dropping the future is how it is stopped. That closes its connections.
+/// It speaks HTTP/1.1 without TLS, to 256 callers at a time while others wait. Each gets 5 s for
+/// its headers, and a minute in all. Dropping the future closes the connections.
 pub async fn serve_text(
     listener: TcpListener,
     answer: impl Fn(&str) -> (StatusCode, String) + Send + Sync + 'static,

@@ -37,8 +37,8 @@ type Subject = (Key, String, &'static str, u64);
 /// Records Kubernetes Events, which needs `create` and `patch` on `events` in `events.k8s.io`. Clones
 /// share it.
 ///
-/// Recording never waits. Repeats are merged into one Event, and failures are logged. An object gets
-/// 25 Events of a type, and then one in 5 minutes; others are dropped, and counted in a metric.
+/// Recording never waits. Repeats are merged into one Event, whose count is sent after 10 s, until
+/// 6 minutes pass without one. Failures are logged.
 ///
 /// ```
 /// # use kinformer::{Client, Recorder, Reference};
@@ -50,6 +50,16 @@ type Subject = (Key, String, &'static str, u64);
 /// events.flush().await; // Before the program ends.
 /// # }
 /// ```
+///
+/// # Limits
+///
+/// | What | Limit | Past it |
+/// |---|---|---|
+/// | Events of one type for one object | 25, and then one in 5 minutes | They are dropped, and [counted](Self::export) |
+/// | Different notes of warnings with one reason, each within 10 s of the last | 10 in 6 minutes | The same |
+/// | Distinct Events that are being merged or sent | 4,096 | The same |
+/// | Attempts to send one | 5 | The same |
+/// | An Event's note; its reason | 1 KiB; 128 bytes | The text is cut |
 #[derive(Clone)]
 #[doc(alias("EventRecorder", "EventBroadcaster"))]
 pub struct Recorder {
@@ -69,6 +79,10 @@ struct Outbox {
 impl Recorder {
     /// Makes a recorder, and the future that sends its Events. That ends only by failing, at once, if
     /// `reporter` lacks the form of a label's key. It is the program's name in each Event.
+    ///
+    /// Give it the plain client. One that wraps it for a permit or for
+    /// [`recording`](crate::Factory::recording) would refuse Events once the Lease has lapsed, or
+    /// record them as an owner's writes.
     pub fn new(
         client: &Client,
         reporter: &str,

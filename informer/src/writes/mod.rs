@@ -49,7 +49,7 @@ pub fn resource_of(request: &Request<Bytes>) -> Option<Resource> {
 
 /// Sends a write that cannot land after `limit`, and reads its whole answer.
 ///
-/// Cancel safety: once this has been polled, it calls `report` exactly once, also if it is dropped.
+/// Once this has been polled, it calls `report` exactly once, also if it is dropped.
 pub async fn send(
     client: &Client,
     mut request: Request<Bytes>,

@@ -7,7 +7,10 @@
 //!   A quiet resource and a proxy that buffers the watch look alike, but the proxy releases the
 //!   witness's events when that ends.
 //!
-//! One of these runs at a time. [Catch-ups](catch_ups) run beside it.
+//! A silent watch is not checked by a list "not older than" our version. On etcd 3.4 the watch
+//! cache of a quiet resource stays behind that version, and answers 504.
+//!
+//! One of the two runs at a time. [Catch-ups](catch_ups) run beside it.
 
 mod catch_ups;
 mod check;

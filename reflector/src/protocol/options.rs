@@ -21,8 +21,8 @@ pub(crate) struct Options {
     pub(crate) dialect: Dialect,
     pub(super) is_paged: bool,
     page_size: u32,
-    /// Protobuf would have lost a field that the server has. It is never tried again: that would
-    /// cost a second list, and only a downgrade of the server could help.
+    /// Protobuf would have lost a field, which a newer server has and our table lacks. It is never
+    /// tried again: that would cost a second list, and only a downgrade of the server could help.
     pub(super) needs_json: bool,
     is_encoding_forced: bool,
     has_long_shard: bool,

@@ -45,6 +45,17 @@ use crate::{Error, ErrorKind, Monitor, Query, mistakes};
 /// Before each watch it checks that the server's history is still the one that it followed. At the
 /// start it has only a version to go by, so it cannot notice a restored cluster that has already
 /// passed that version again.
+///
+/// It always asks for JSON, and filters by shard itself.
+///
+/// # Differences from client-go
+///
+/// | Case | client-go 0.38 | Here |
+/// |---|---|---|
+/// | etcd is restored | Waits in silence, and then skips changes | Ends with [`Rewound`](ErrorKind::Rewound) |
+/// | It resumes among deletes that share a version | Skips the rest | Gives them. A watcher from a saved version repeats the earlier ones |
+/// | 401 or 403 after a watch has worked | Ends | Retries |
+/// | A bookmark | Is not passed on | Is given, so that you can save its version |
 #[must_use = "it does nothing until it is asked for an event"]
 pub struct RetryWatcher<T> {
     endpoint: Endpoint,
@@ -134,7 +145,7 @@ impl<T: Cacheable> RetryWatcher<T> {
     /// | [`InvalidQuery`](ErrorKind::InvalidQuery) | The query, the type or the version cannot work |
     /// | `Unauthorized`, `Forbidden`, `NotFound` | The first watch is refused |
     ///
-    /// Cancel safety: safe. No event is lost.
+    /// No event is lost if this future is dropped.
     pub async fn next(&mut self) -> Result<WatchEvent<T>, Error> {
         loop {
             let fault = match &mut self.state {
