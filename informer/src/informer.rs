@@ -1,5 +1,6 @@
 //! [`Informer`], the handle that users hold. It reads the store, subscribes at the
-//! [`hub`](crate::hub), and shares a [`Plan`] with the driver. The [`Driver`] does the work.
+//! [`processor`](crate::processor), and has state in common with the driver, in [`Shared`]. The
+//! [`Driver`] does the work.
 
 use std::fmt;
 use std::sync::{Arc, OnceLock};
@@ -7,9 +8,9 @@ use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
 
-use crate::hub::Hub;
-use crate::plan::{LaneView, Phase, Plan};
+use crate::processor::Processor;
 use crate::reflector::{self, Audit, Reflector};
+use crate::shared::{Phase, PipelineHandle, Shared};
 use crate::store::{Index, Store, StoreConfig};
 use crate::watch::{CacheState, CacheStatus, Cacheable, Codec, Goal, Resource, ResourceVersion};
 use crate::{Client, Driver, Error, ErrorKind, Query, Scope, Stats, Subscription};
@@ -38,7 +39,7 @@ const CONCURRENT_AUDITS: usize = 8;
 /// [`Subscription`] and [`Factory`](crate::Factory) list their own.
 #[doc(alias("SharedInformer", "SharedIndexInformer", "dynamicinformer"))]
 pub struct Informer<T> {
-    pub(crate) hub: Arc<Hub<T>>,
+    pub(crate) processor: Arc<Processor<T>>,
     scope: Scope,
     query: Arc<Query>,
     pub(crate) by_controller: Arc<OnceLock<Index<T, String>>>,
@@ -74,14 +75,17 @@ impl<T: Send + Sync + 'static> Informer<T> {
         } else {
             codec
         };
-        let plan = Arc::new(Plan::new(&query));
+        let shared = Arc::new(Shared::new(&query));
         let resource = match query.is_metadata_only() {
             true => Resource::new("meta.k8s.io/v1", "partialobjectmetadatas"),
             false => query.resource().clone(),
         };
-        let config = StoreConfig::default().source(plan.clone());
+        let config = StoreConfig::default().source(shared.clone());
         let (store, writers) = Store::with_config(config.objects(resource, codec.has_wire_bytes()));
-        let (client, hub) = (client.clone(), Arc::new(Hub::new(store.clone(), writers)));
+        let (client, processor) = (
+            client.clone(),
+            Arc::new(Processor::new(store.clone(), writers)),
+        );
         let reflector_for = move |query: Query| {
             let (store, reflector) = (
                 store.clone(),
@@ -94,13 +98,13 @@ impl<T: Send + Sync + 'static> Informer<T> {
                 false => reflector,
             }
         };
-        let driver = Driver::new(Arc::clone(&hub), Arc::clone(&plan), reflector_for);
+        let driver = Driver::new(Arc::clone(&processor), Arc::clone(&shared), reflector_for);
         let informer = Self {
             scope: Scope {
-                plan,
-                store: hub.store.monitor().clone(),
+                shared,
+                store: processor.store.monitor().clone(),
             },
-            hub,
+            processor,
             query: Arc::new(query),
             by_controller: Arc::default(),
         };
@@ -121,18 +125,18 @@ impl<T> Informer<T> {
 
     /// The cache. It is incomplete until [`wait_for_sync`](Self::wait_for_sync) succeeds.
     pub fn store(&self) -> &Store<T> {
-        &self.hub.store
+        &self.processor.store
     }
 
     /// Starts a stream of events, at any time. It first replays what is already cached.
     pub fn subscribe(&self) -> Subscription<T> {
-        Subscription::new(&self.hub, false)
+        Subscription::new(&self.processor, false)
     }
 
     /// Like [`subscribe`](Self::subscribe), with notices too: `Released`, `Relisted`, `Merged`,
     /// `Undecodable`, `UndecodableGone`, `ScopeSynced` and `Status`. See [`Event`](crate::Event).
     pub fn subscribe_with_notices(&self) -> Subscription<T> {
-        Subscription::new(&self.hub, true)
+        Subscription::new(&self.processor, true)
     }
 
     /// Whether the cache can be trusted for its scope now, and if not, why. With several namespaces
@@ -168,7 +172,7 @@ impl<T> Informer<T> {
             .await
             .is_ok()
         {
-            return self.scope.plan.state.read().stopped();
+            return self.scope.shared.state.read().stopped();
         }
         let stats = self.stats();
         let late = |detail: String| Error::new(ErrorKind::Timeout, &stats.query, detail);
@@ -176,7 +180,7 @@ impl<T> Informer<T> {
         Err(match (stats.last_error(), &stats.status.cause) {
             (Some(cause), _) => Error::caused_by(ErrorKind::Timeout, &stats.query, cause.clone()),
             (None, Some(cause)) => self.scope.error(ErrorKind::Timeout, cause),
-            _ if matches!(self.scope.plan.state.read().phase, Phase::Unstarted) => {
+            _ if matches!(self.scope.shared.state.read().phase, Phase::Unstarted) => {
                 late("its driver is not running".into())
             }
             _ => late(format!("{received} objects so far")),
@@ -211,13 +215,13 @@ impl<T> Informer<T> {
     }
 
     pub(crate) async fn reach(&self, goal: Goal) -> Result<(), Error> {
-        let leader = self.scope.plan.state.read().leader.clone();
-        if let Some(leader) = leader {
-            leader.reach(Goal::Present).await?;
+        let followed = self.scope.shared.state.read().followed.clone();
+        if let Some(followed) = followed {
+            followed.reach(Goal::Present).await?;
         }
-        self.scope.plan.applied().await?;
+        self.scope.shared.applied().await?;
         let reached = self.scope.store.catch_up(None, &goal).wait().await;
-        self.hub.delivered().await;
+        self.processor.delivered().await;
         reached.map_err(|cause| self.scope.error(ErrorKind::Refused, &cause))
     }
 
@@ -232,12 +236,13 @@ impl<T> Informer<T> {
     /// If this future is dropped, the audits that have begun still finish and repair. Namespaces
     /// whose turn has not come are not audited.
     pub async fn audit(&self) -> Result<Audit, reflector::Error> {
-        let plan = &self.scope.plan;
-        let has_stopped = |lane: &LaneView| lane.monitor.status().state == CacheState::Stopped;
-        let has_stopped = || plan.state.read().lanes.values().any(has_stopped);
-        drop(plan.applied().await);
-        let controls: Vec<_> = (plan.state.read().lanes.values())
-            .map(|lane| lane.control.clone())
+        let shared = &self.scope.shared;
+        let has_stopped =
+            |pipeline: &PipelineHandle| pipeline.monitor.status().state == CacheState::Stopped;
+        let has_stopped = || shared.state.read().pipelines.values().any(has_stopped);
+        drop(shared.applied().await);
+        let controls: Vec<_> = (shared.state.read().pipelines.values())
+            .map(|pipeline| pipeline.control.clone())
             .collect();
         let audits = stream::iter(controls).map(|control| async move { control.audit().await });
         let (mut all, mut failure) = (Audit::default(), None);
@@ -248,7 +253,8 @@ impl<T> Informer<T> {
                     all.extra.extend(audit.extra);
                     all.stale.extend(audit.stale);
                 }
-                // Its lane has left the scope meanwhile, or has been replaced by one that lists anew.
+                // Its pipeline has left the scope meanwhile, or has been replaced by one that lists
+                // anew.
                 Err(error) if error.kind() == reflector::ErrorKind::Stopped && !has_stopped() => {}
                 Err(error) => failure = failure.or(Some(error)),
             }
@@ -259,34 +265,45 @@ impl<T> Informer<T> {
     /// A snapshot of the counters, at a cost in proportion to the namespaces.
     /// [`Metrics`](crate::Metrics) prints it for Prometheus.
     pub fn stats(&self) -> Stats {
-        let (store, state) = (self.store(), self.scope.plan.state.read());
-        let reflectors: Vec<_> = state.lanes.values().map(|l| l.monitor.stats()).collect();
-        let queued = state.lanes.values().map(|lane| (lane.queued)()).sum();
-        let (stopped, leader) = (state.stopped().err(), state.leader.clone());
+        let (store, state) = (self.store(), self.scope.shared.state.read());
+        let reflectors: Vec<_> = state
+            .pipelines
+            .values()
+            .map(|l| l.monitor.stats())
+            .collect();
+        let queued = state
+            .pipelines
+            .values()
+            .map(|pipeline| (pipeline.queued)())
+            .sum();
+        let (stopped, followed) = (state.stopped().err(), state.followed.clone());
         let mut retired = state.retired.clone();
-        (state.outdated.iter()).for_each(|lane| retired += &lane.stats());
+        (state.outdated.iter()).for_each(|pipeline| retired += &pipeline.stats());
         drop(state);
         let unsynced = reflectors.iter().filter(|stats| stats.lists == 0);
-        let scope_error = leader.and_then(|leader| leader.stats().last_error().cloned());
+        let scope_error = followed.and_then(|followed| followed.stats().last_error().cloned());
         let (query, status) = (self.scope.query(), self.status());
         let (objects, undecodable) = (store.len(), store.undecodable_count());
         let resource_version = store.last_store_sync_resource_version();
-        let audience = self.hub.audience.lock();
-        let lags = audience.mailboxes.values().map(|m| m.lock().backlog.len());
+        let subscribers = self.processor.subscribers.lock();
+        let lags = subscribers
+            .mailboxes
+            .values()
+            .map(|m| m.lock().backlog.len());
         Stats {
             query,
             status,
-            synced: audience.has_synced && stopped.is_none(),
+            synced: subscribers.has_synced && stopped.is_none(),
             stopped,
             unsynced_namespaces: unsynced.filter_map(|r| r.namespace.clone()).collect(),
             objects,
             undecodable,
             resource_version,
             queued,
-            processing_latency: audience.latency.clone(),
-            subscribers: audience.mailboxes.len(),
+            processing_latency: subscribers.latency.clone(),
+            subscribers: subscribers.mailboxes.len(),
             subscriber_lag: lags.max().unwrap_or_default(),
-            coalesced: audience.coalesced,
+            coalesced: subscribers.coalesced,
             reflectors,
             retired,
             scope_error,
@@ -295,14 +312,14 @@ impl<T> Informer<T> {
 
     /// Whether both are handles of one informer.
     pub(crate) fn is(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.hub, &other.hub)
+        Arc::ptr_eq(&self.processor, &other.processor)
     }
 }
 
 impl<T> Clone for Informer<T> {
     fn clone(&self) -> Self {
         Self {
-            hub: Arc::clone(&self.hub),
+            processor: Arc::clone(&self.processor),
             scope: self.scope.clone(),
             query: Arc::clone(&self.query),
             by_controller: Arc::clone(&self.by_controller),

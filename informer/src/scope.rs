@@ -1,13 +1,13 @@
 //! [`Scope`], the handle that changes an informer's namespaces and shard while it runs. It only
-//! records the wish in the [`Plan`], and the driver carries it out.
+//! records the wish in [`Shared`], and the driver carries it out.
 
 use std::collections::BTreeSet;
 use std::fmt;
 use std::pin::Pin;
 use std::sync::Arc;
 
-use crate::plan::{Phase, Plan};
 use crate::sharding::ShardSelector;
+use crate::shared::{Phase, Shared};
 use crate::store::Monitor;
 use crate::watch::{CacheState, CacheStatus, Cause};
 use crate::{Error, ErrorKind, Informer, Query};
@@ -43,7 +43,7 @@ use crate::{Error, ErrorKind, Informer, Query};
 /// ```
 #[derive(Clone)]
 pub struct Scope {
-    pub(crate) plan: Arc<Plan>,
+    pub(crate) shared: Arc<Shared>,
     pub(crate) store: Monitor,
 }
 
@@ -70,7 +70,7 @@ impl Scope {
     /// Caches this shard, or with `None` every object. Each namespace is listed again.
     pub fn set_shard(&self, shard: impl Into<Option<ShardSelector>>) -> Syncing {
         let shard = shard.into().into_iter();
-        (self.plan)
+        (self.shared)
             .set(|state| state.base = shard.fold(state.base.clone().all_shards(), Query::shard));
         self.synced()
     }
@@ -85,8 +85,8 @@ impl Scope {
     /// A namespace that leaves first catches up, for at most 10 s, so that objects which were
     /// deleted with it are not taken for released.
     pub fn follow<U: Send + Sync + 'static>(&self, namespaces: &Informer<U>) {
-        let leader = Arc::new(namespaces.clone());
-        (self.plan).set(|state| state.stopped().map(|()| state.leader.replace(leader)));
+        let followed = Arc::new(namespaces.clone());
+        (self.shared).set(|state| state.stopped().map(|()| state.followed.replace(followed)));
     }
 
     /// Waits until each namespace in scope has synced, or was refused.
@@ -102,19 +102,19 @@ impl Scope {
                 .await;
             match status.cause.filter(|_| status.state.is_stuck()) {
                 Some(cause) => Err(scope.error(ErrorKind::Refused, &cause)),
-                None => scope.plan.state.read().stopped(),
+                None => scope.shared.state.read().stopped(),
             }
         })
     }
 
     /// The informer's query, with the namespaces and the shard that it has now.
     pub fn query(&self) -> Query {
-        self.plan.query()
+        self.shared.query()
     }
 
     /// The store's status, or a worse one while the store has yet to hold the scope that is wanted.
     pub(crate) fn status(&self) -> CacheStatus {
-        let (is_synced, pending) = match &self.plan.state.read().phase {
+        let (is_synced, pending) = match &self.shared.state.read().phase {
             Phase::Unstarted => (false, None),
             Phase::Changing(pending) => (false, pending.clone()),
             Phase::Synced => (true, None),
@@ -132,7 +132,7 @@ impl Scope {
 
     pub(crate) async fn wait_for(&self, accepts: impl Fn(&CacheStatus) -> bool) -> CacheStatus {
         loop {
-            let (changed, status) = (self.plan.changed.notified(), self.status());
+            let (changed, status) = (self.shared.changed.notified(), self.status());
             if accepts(&status) {
                 return status;
             }
@@ -143,7 +143,7 @@ impl Scope {
     /// The error for a cause, unless the informer has stopped, which is then the error.
     pub(crate) fn error(&self, kind: ErrorKind, cause: &Cause) -> Error {
         let query = self.query();
-        let stopped = self.plan.state.read().stopped();
+        let stopped = self.shared.state.read().stopped();
         stopped.err().unwrap_or_else(|| match cause.downcast_ref() {
             Some(cause) => Error::caused_by(kind, &query, Clone::clone(cause)),
             None => Error::new(kind, &query, cause),
@@ -151,9 +151,9 @@ impl Scope {
     }
 
     fn select(&self, namespaces: Option<BTreeSet<String>>) -> Syncing {
-        self.plan.set(|state| {
+        self.shared.set(|state| {
             state.namespaces = namespaces;
-            state.leader.take()
+            state.followed.take()
         });
         self.synced()
     }

@@ -1,6 +1,6 @@
 //! [`Subscription`], one consumer's stream of events, which takes the place of client-go's event
-//! handlers. It reads the mailbox that the [`hub`](crate::hub) fills, and applies predicates and
-//! the resync timer in the consumer's own task.
+//! handlers. It reads the mailbox that the [`processor`](crate::processor) fills, and applies
+//! predicates and the resync timer in the consumer's own task.
 
 use std::fmt;
 use std::future::poll_fn;
@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use tokio::task::coop;
 use tokio::time::{Sleep, sleep};
 
-use crate::hub::{Hub, Mailbox};
+use crate::processor::{Mailbox, Processor};
 use crate::watch::Loan;
 use crate::{Event, Object};
 
@@ -39,7 +39,7 @@ use crate::{Event, Object};
 #[must_use = "dropping a subscription ends it"]
 #[doc(alias("ResourceEventHandler", "AddEventHandler", "RemoveEventHandler"))]
 pub struct Subscription<T> {
-    hub: Arc<Hub<T>>,
+    processor: Arc<Processor<T>>,
     id: u64,
     mailbox: Arc<Mutex<Mailbox<T>>>,
     predicates: Vec<Box<Predicate<T>>>,
@@ -53,10 +53,10 @@ pub struct Subscription<T> {
 type Predicate<T> = dyn FnMut(&Event<T>) -> bool + Send + Sync;
 
 impl<T> Subscription<T> {
-    pub(crate) fn new(hub: &Arc<Hub<T>>, wants_notices: bool) -> Self {
-        let (id, mailbox) = hub.subscribe(wants_notices);
+    pub(crate) fn new(processor: &Arc<Processor<T>>, wants_notices: bool) -> Self {
+        let (id, mailbox) = processor.subscribe(wants_notices);
         Self {
-            hub: Arc::clone(hub),
+            processor: Arc::clone(processor),
             id,
             mailbox,
             predicates: Vec::new(),
@@ -82,7 +82,8 @@ impl<T> Subscription<T> {
     /// This reads the cache, not the server. It skips a turn while the subscriber is behind.
     #[doc(alias = "AddEventHandlerWithResyncPeriod")]
     pub fn resync(mut self, period: Duration) -> Self {
-        (self.resync_period, self.next_resync) = (period, None);
+        self.resync_period = period;
+        self.next_resync = None;
         self
     }
 
@@ -142,7 +143,7 @@ impl<T> Subscription<T> {
             if timer.as_mut().poll(cx).is_pending() {
                 return;
             }
-            self.hub.resync(&self.mailbox);
+            self.processor.resync(&self.mailbox);
             self.next_resync = None;
         }
     }
@@ -158,7 +159,7 @@ impl<T> Stream for Subscription<T> {
 
 impl<T> Drop for Subscription<T> {
     fn drop(&mut self) {
-        self.hub.unsubscribe(self.id);
+        self.processor.unsubscribe(self.id);
     }
 }
 

@@ -30,9 +30,8 @@ mod endpoint;
 mod error;
 mod exchange;
 mod fault;
-mod feed;
+mod known;
 mod listing;
-mod mirror;
 mod mistakes;
 mod monitor;
 mod pace;
@@ -46,6 +45,7 @@ mod retry_watcher;
 mod seed;
 mod sighting;
 mod timing;
+mod tracker;
 mod turns;
 
 pub use kinformer_client as client;

@@ -1,5 +1,6 @@
-//! Decoded objects by key, each with a hash of the bytes that it came from. The
-//! [`mirror`](crate::mirror) keeps one such listing, and builds another while a list arrives.
+//! Decoded objects by key, each with a hash of the bytes that it came from.
+//! [`KnownObjects`](crate::known::KnownObjects) keeps one such listing, and builds another while a
+//! list arrives.
 
 use std::hash::{Hash, Hasher};
 

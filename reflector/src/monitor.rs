@@ -22,7 +22,7 @@ pub struct Monitor(Arc<(Mutex<Shared>, Notify)>);
 #[derive(Debug)]
 struct Shared {
     stats: Stats,
-    /// Its version is that of the last report. `position` is the present one.
+    /// The status as last published. Its version may be behind `position`.
     status: CacheStatus,
     position: Option<ResourceVersion>,
     heard_at: Option<Instant>,

@@ -1,7 +1,7 @@
 //! Decides when a reflector that has a backlog of events yields to other tasks.
 //!
 //! An event of a packed query carries its decoded value to the subscribers. If they run soon, on
-//! this thread, that memory is freed and reused while it is still in the processor's cache. If they
+//! this thread, that memory is freed and reused while it is still in the CPU's cache. If they
 //! run only after a long batch, each event costs about 50% more. So a packed reflector yields
 //! often. A `Packed<T>` has no such value, and is faster without the yields.
 
@@ -12,7 +12,7 @@ use tokio::task::yield_now;
 use tokio::time::Instant;
 
 /// The bytes of events between two yields. That is a few pods: enough to share the cost of a yield,
-/// and few enough that their decoded values fit the processor's cache.
+/// and few enough that their decoded values fit the CPU's cache.
 const BYTES_PER_TURN: usize = 32 << 10;
 /// A yield that takes longer shows a busy runtime, where frequent yields would make the informer
 /// fall behind. The next turn is then long, and in effect limited by tokio's budget.

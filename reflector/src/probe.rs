@@ -17,10 +17,10 @@ use kinformer_watch::{Encoding, Frame, Key, RawObject, ResourceVersion};
 
 use crate::endpoint::Endpoint;
 use crate::fault::Fault;
-use crate::feed::{Feed, Landmark};
 use crate::request::Ask;
 use crate::sighting::{Fingerprint, Likeness, Sighting};
 use crate::timing::{EMPTY_REPLAY, LONG_ABSENCE, REPLAY};
+use crate::tracker::{Landmark, Tracker};
 
 /// What the server must still agree with.
 pub(crate) struct Probe {
@@ -57,22 +57,22 @@ impl Probe {
     ///
     /// A watch that `was_closed` by the server may mean an upgrade, which can bring new defaults.
     /// The oldest object is the likeliest to show them.
-    pub(crate) fn new<T>(feed: &Feed<T>, was_closed: bool) -> Option<Self> {
-        let landmark = feed.landmark()?.clone();
+    pub(crate) fn new<T>(tracker: &Tracker<T>, was_closed: bool) -> Option<Self> {
+        let landmark = tracker.landmark()?.clone();
         let by_age =
             |a: &Sighting, b: &Sighting| a.version.compare(&b.version).unwrap_or(Ordering::Equal);
         let sample = |seen: &Sighting| {
             (
                 seen.key.clone(),
-                feed.mirror.listing().fingerprint((&seen.key).into()),
+                tracker.known.listing().fingerprint((&seen.key).into()),
             )
         };
-        let newest = feed.mirror.listing().sightings().max_by(by_age);
-        let oldest = was_closed.then(|| feed.mirror.listing().sightings().min_by(by_age));
+        let newest = tracker.known.listing().sightings().max_by(by_age);
+        let oldest = was_closed.then(|| tracker.known.listing().sightings().min_by(by_age));
         let mut samples: Vec<_> = newest.iter().chain(&landmark.event).map(sample).collect();
         samples.dedup_by(|a, b| a.0 == b.0);
         Some(Self {
-            position: feed.position()?.clone(),
+            position: tracker.position()?.clone(),
             content_sample: oldest.flatten().as_ref().map(sample),
             landmark,
             samples,

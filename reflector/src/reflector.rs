@@ -3,18 +3,17 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::Turns;
 use kinformer_client::Client;
 use kinformer_watch::{Cacheable, Codec, Object, Sink};
 
 use crate::checks::Checks;
 use crate::control::Inbox;
 use crate::exchange::Exchange;
-use crate::mirror::{Inspect, Mirror};
+use crate::known::{Inspect, KnownObjects};
 use crate::monitor::Running;
 use crate::report::Report;
 use crate::seed::Seeds;
-use crate::{Control, Error, Monitor, Query, Seed, mistakes};
+use crate::{Control, Error, Monitor, Query, Seed, Turns, mistakes};
 
 /// Lists and watches a [`Query`], and emits every change in order.
 ///
@@ -266,8 +265,8 @@ impl<T: 'static> Reflector<T> {
         let (_running, (control, inbox)) = (self.running, self.control);
         let checks = Checks::new(inbox, self.own.query.audit_period, self.turns);
         let report = Report::new(self.own.monitor.clone(), control);
-        let mirror = Mirror::new(self.codec, self.inspect, self.own, self.seeds);
-        (Exchange::new(self.client, mirror, checks, report, sink).run()).await
+        let known = KnownObjects::new(self.codec, self.inspect, self.own, self.seeds);
+        (Exchange::new(self.client, known, checks, report, sink).run()).await
     }
 }
 

@@ -15,8 +15,9 @@ pub(crate) struct Report<T> {
     /// Why the reflector is not watching, if a request has failed since it last was.
     error: Option<Error>,
     current_at: Option<Instant>,
-    /// The last status, and the trust that it was read off. `None` if something else has changed.
+    /// The last status that was sent.
     last: CacheStatus,
+    /// The trust that `last` was made from, or `None` if `last` is out of date for another reason.
     trust: Option<Trust>,
     pub(crate) monitor: Monitor,
     source: Arc<Control>,

@@ -25,9 +25,9 @@ pub(crate) const GRACE: Duration = seconds(20);
 /// A watch that is past its timeout but still brings events is cut only once it pauses this long.
 pub(crate) const OVERDUE_PAUSE: Duration = seconds(5);
 /// How long events may be held up while a plain watch is opened in place of a compressed one.
-pub(crate) const HANDOVER: Duration = Duration::from_millis(500);
+pub(crate) const SWITCH: Duration = Duration::from_millis(500);
 /// The pause after that has failed. Each is four times the last, so one watch makes at most six attempts.
-pub(crate) const BETWEEN_HANDOVERS: Duration = seconds(1);
+pub(crate) const BETWEEN_SWITCHES: Duration = seconds(1);
 
 // Judging a watch by how it ended.
 
@@ -38,7 +38,7 @@ pub(crate) const BRIEF: Duration = seconds(10);
 /// A watch that fails after this long without a byte may have sat in a proxy's buffer.
 pub(crate) const SUSPICIOUS: Duration = seconds(15);
 /// After this much healthy watching, requests that were given up get another chance.
-pub(crate) const FORGIVENESS: Duration = seconds(3600);
+pub(crate) const FALLBACK_LIFETIME: Duration = seconds(3600);
 
 // The server's history.
 
@@ -58,12 +58,14 @@ pub(crate) const LAG_ALLOWANCE: Duration = seconds(1);
 
 // When a check starts.
 
-/// How long a watch may be silent before a witness. Bookmarks, where there are any, come each minute.
+/// How long a watch may be silent before a second watch. Bookmarks, where there are any, come each
+/// minute.
 pub(crate) const SILENCE: Duration = seconds(75);
-/// The same for a server whose watches ignore the version. It may send every object to each witness.
+/// The same for a server whose watches ignore the version. It may send every object to each
+/// second watch.
 pub(crate) const UNORDERED_SILENCE: Duration = seconds(300);
-/// The `timeoutSeconds` of a witness. A proxy that buffers releases its events when it ends.
-pub(crate) const WITNESS: Duration = seconds(2);
+/// The `timeoutSeconds` of a second watch. A proxy that buffers releases its events when it ends.
+pub(crate) const SECOND_WATCH: Duration = seconds(2);
 /// A watch that has not failed in this time is taken to be open, even if its headers are held back.
 pub(crate) const ACCEPTANCE: Duration = seconds(1);
 /// The delay from a doubt to its audit. A burst of doubts then shares one audit, and a watch that is
@@ -79,7 +81,7 @@ pub(crate) const AFTER_OVERLOAD: Range<u64> = 60..300;
 /// lost event, since it asks only the cache.
 pub(crate) const AUDIT_PERIOD: Duration = seconds(10 * 3600);
 /// How long the server must have been well before a periodic audit.
-pub(crate) const CONVALESCENCE: Duration = seconds(300);
+pub(crate) const HEALTHY_BEFORE_AUDIT: Duration = seconds(300);
 /// The least time between two lists for patient catch-ups, so that those of a burst share one.
 pub(crate) const BETWEEN_CATCH_UPS: Duration = seconds(5);
 

@@ -1,5 +1,5 @@
-//! The events that wait for one subscriber. The [`hub`](crate::hub) pushes them, and the
-//! [`Subscription`](crate::Subscription) pops them.
+//! The events that wait for one subscriber. The [`processor`](crate::processor) pushes them, and
+//! the [`Subscription`](crate::Subscription) pops them.
 //!
 //! Up to a bound in events and in bytes, every event is kept. Beyond it, the events of each key are
 //! merged into their net effect, so a slow subscriber costs memory by the number of objects, not of
@@ -214,7 +214,11 @@ impl<T> Backlog<T> {
                     }
                 }
             }
-            event => (entry.seen, entry.first, entry.latest) = (None, Some(event), None),
+            event => {
+                entry.seen = None;
+                entry.first = Some(event);
+                entry.latest = None;
+            }
         }
         merged
     }

@@ -1,5 +1,5 @@
-//! [`Floor`]: how far an outdated lane has brought the store while its successor was listing. A list
-//! from before then would take objects back in time.
+//! [`Floor`]: how far an outdated pipeline has brought the store while its successor was listing. A
+//! list from before then would take objects back in time.
 
 use std::cmp::Ordering;
 use std::collections::HashSet;
@@ -8,17 +8,19 @@ use crate::watch::{Change, Header, ResourceVersion, Snapshot, Undecodable};
 
 #[derive(Default)]
 pub(super) struct Floor {
-    /// That of the last change. It is empty if the server gives none, and then nothing reaches it.
+    /// The version of the last change. It is empty if the server gives none, and then nothing
+    /// reaches it.
     version: Option<ResourceVersion>,
     /// The uids of the deletions since the version last rose. A version does not prove those: several
     /// deletions may share one, and some have that of the object's last write.
     deleted: HashSet<String>,
-    /// Whether a list has that version. It names no deletions, so the floor cannot count them.
+    /// Whether that version is of a list. A list does not say what was deleted, so `deleted` is
+    /// then incomplete.
     is_of_a_list: bool,
 }
 
 impl Floor {
-    /// Takes a change that the outdated lane has made.
+    /// Takes a change that the outdated pipeline has made.
     pub(super) fn raise<T>(&mut self, change: &Change<T>) {
         let version = (change.resource_version().cloned()).unwrap_or_else(|| "".into());
         let is_lower = |own: &ResourceVersion| own.compare(&version).is_none_or(Ordering::is_lt);

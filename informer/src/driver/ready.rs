@@ -1,5 +1,5 @@
-//! The queue of lanes that have been woken. The driver polls only those, so an event costs the same
-//! however many namespaces there are.
+//! The queue of pipelines that have been woken. The driver polls only those, so an event costs the
+//! same however many namespaces there are.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -11,11 +11,11 @@ use parking_lot::Mutex;
 
 #[derive(Default)]
 pub(super) struct Ready {
-    lanes: Mutex<VecDeque<Arc<Ticket>>>,
+    pipelines: Mutex<VecDeque<Arc<Ticket>>>,
     pub(super) driver: AtomicWaker,
 }
 
-/// The state behind one lane's waker.
+/// The state behind one pipeline's waker.
 struct Ticket {
     name: Arc<str>,
     is_queued: AtomicBool,
@@ -23,7 +23,8 @@ struct Ticket {
 }
 
 impl Ready {
-    /// Makes the waker that queues the lane with this name, and queues the lane for its first poll.
+    /// Makes the waker that queues the pipeline with this name, and queues the pipeline for its
+    /// first poll.
     pub(super) fn waker(self: &Arc<Self>, name: &Arc<str>) -> Waker {
         let waker = Waker::from(Arc::new(Ticket {
             name: Arc::clone(name),
@@ -35,12 +36,13 @@ impl Ready {
     }
 
     pub(super) fn len(&self) -> usize {
-        self.lanes.lock().len()
+        self.pipelines.lock().len()
     }
 
-    /// Takes the name of the lane that has waited longest. That lane may have been dropped since.
+    /// Takes the name of the pipeline that has waited longest. That pipeline may have been dropped
+    /// since.
     pub(super) fn pop(&self) -> Option<Arc<str>> {
-        let ticket = self.lanes.lock().pop_front()?;
+        let ticket = self.pipelines.lock().pop_front()?;
         ticket.is_queued.swap(false, Ordering::AcqRel);
         Some(Arc::clone(&ticket.name))
     }
@@ -51,7 +53,7 @@ impl Wake for Ticket {
         if !self.is_queued.swap(true, Ordering::AcqRel)
             && let Some(ready) = self.ready.upgrade()
         {
-            ready.lanes.lock().push_back(self);
+            ready.pipelines.lock().push_back(self);
             ready.driver.wake();
         }
     }

@@ -26,7 +26,7 @@ pub struct AnyInformer(pub(super) Arc<Entry>);
 
 /// A factory's informer, which runs for as long as it has a user. Made by
 /// [`Factory::acquire`](crate::Factory::acquire). It dereferences to the [`Informer`], whose own
-/// clones are no users.
+/// clones do not count as users.
 pub struct InUse<T> {
     informer: Informer<T>,
     any: AnyInformer,
@@ -88,7 +88,7 @@ impl<T: Send + Sync + 'static> Erased for Informer<T> {
     }
 
     fn retire(&self) {
-        self.hub.writers.retire();
+        self.processor.writers.retire();
     }
 }
 
@@ -117,7 +117,8 @@ impl AnyInformer {
         (&*self.0.informer as &dyn Any).downcast_ref()
     }
 
-    /// A number that its clones have, and no other in this process. Unlike a clone, it is no user.
+    /// A number that its clones have, and no other in this process. Unlike a clone, it does not
+    /// keep the informer running.
     pub fn id(&self) -> u64 {
         self.0.id
     }
@@ -179,7 +180,7 @@ impl AnyInformer {
 
     /// Why it has stopped, if it has.
     pub fn failure(&self) -> Option<Error> {
-        self.0.scope.plan.state.read().stopped().err()
+        self.0.scope.shared.state.read().stopped().err()
     }
 
     pub(super) fn is_adopted(&self) -> bool {
@@ -189,7 +190,7 @@ impl AnyInformer {
     /// Whether its scope is still what its spec says. Anyone who has the informer can change it.
     pub(super) fn is_as_specified(&self) -> bool {
         let Entry { spec, scope, .. } = &*self.0;
-        let is_following = scope.plan.state.read().leader.is_some();
+        let is_following = scope.shared.state.read().followed.is_some();
         let (now, asked) = (scope.query(), &spec.query);
         let namespaces = |query| Query::selected_namespaces(query).map(Vec::from_iter);
         is_following == spec.namespaces.is_some()
@@ -214,8 +215,8 @@ impl<T: Send + Sync + 'static> From<&Informer<T>> for AnyInformer {
 }
 
 impl Entry {
-    /// Stops an informer that is no longer wanted, so that no owner waits for it. One that has
-    /// stopped with its whole factory goes on failing them.
+    /// Stops an informer that is no longer wanted, so that no `ConsistencyStore` waits for it. One
+    /// that has stopped with its whole factory is not retired, so waits for it go on failing.
     pub(super) fn retire(&self) {
         if matches!(*self.run.lock(), Run::Waiting(_) | Run::Spawned(_)) {
             self.informer.retire();

@@ -22,7 +22,7 @@ pub(super) struct Occurrence {
     pub(super) level: &'static str,
     pub(super) reason: String,
     note: String,
-    /// Of the whole note, so that two which differ only past the cut are no repeats.
+    /// A hash of the whole note, so that two which differ only past the cut are no repeats.
     digest: u64,
     /// Which recorder's allowances it spends. See `Recorder::apart`.
     pub(super) account: u64,

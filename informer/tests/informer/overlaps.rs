@@ -36,7 +36,7 @@ async fn an_older_list_brings_no_deleted_object_back() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_older_list_undoes_no_deletion_that_the_old_lane_has_found_by_a_list() {
+async fn an_older_list_undoes_no_deletion_that_the_old_pipeline_has_found_by_a_list() {
     let server = Server::new();
     let informer = with_a_slow_list(&server).await;
     let mut events = informer.subscribe();

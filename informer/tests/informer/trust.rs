@@ -305,7 +305,7 @@ async fn watches_that_keep_breaking_do_not_put_the_periodic_audit_off_for_ever()
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_new_shard_keeps_to_the_backoff_of_the_lane_that_it_replaces() {
+async fn a_new_shard_keeps_to_the_backoff_of_the_pipeline_that_it_replaces() {
     let server = Server::new();
     let informer = synced(&server, maps()).await;
     server.clear_requests();

@@ -138,7 +138,7 @@ impl Run {
         self.server.inject(Verb::Watch, late);
         let in_doubt = || self.reflectors().any(|stats| stats.in_doubt);
         let checks = || -> u64 { self.reflectors().map(|s| s.audits + s.lists).sum() };
-        // A witness lasts 2 s, and its end must not pass for that of a watch.
+        // A second watch lasts 2 s, and its end must not pass for that of a watch.
         sleep(Duration::from_secs(3)).await;
         // Wait for a watch to end on time, since no probe follows that.
         let open = self.server.open_watches();

@@ -272,10 +272,11 @@ impl Run {
             .iter()
             .filter(|r| r.param("continue").is_none())
             .count();
-        // Each may still have the lane that it is to replace, and one for all namespaces has two.
+        // Each may still have the pipeline that it is to replace, and one for all namespaces has
+        // two.
         let reflectors = 2 * self.reflectors().count() + 1;
-        // A watch that opened late, and so escaped the outage, may also have two witnesses.
-        // An outdated lane also repeats the check that it was making, beside its watch.
+        // A watch that opened late, and so escaped the outage, may also have two second watches.
+        // An outdated pipeline also repeats the check that it was making, beside its watch.
         let is_changing = self.informer.status().state == CacheState::Listing;
         let allowed = if retry_after { 6 + 2 } else { 45 } + 6 * usize::from(is_changing);
         assert!(

@@ -160,7 +160,7 @@ impl CatchUps {
         };
         let requests: Requests = self.waiting.extract_if(.., is_covered).collect();
         let is_large =
-            scene.feed.mirror.listing().0.len() > scene.endpoint.query.page_size as usize;
+            scene.tracker.known.listing().0.len() > scene.endpoint.query.page_size as usize;
         let has_version = state == CacheState::Live && scene.protocol.trust.has_version();
         let check = match &first.goal {
             Goal::Version(version) if has_version => {
@@ -220,12 +220,12 @@ impl CatchUps {
             (_, Ok(findings)) => match findings.standing {
                 Standing::Agreeing => {
                     if let Some(at) = findings.version.filter(|at| at.number().is_some()) {
-                        scene.feed.promise(check.focus.clone(), at);
+                        scene.tracker.promise(check.focus.clone(), at);
                     }
                     Ok(())
                 }
                 Standing::Passed if findings.lost() == 0 => Ok(()),
-                Standing::Passed | Standing::Ahead => Err(scene.convict(&findings)),
+                Standing::Passed | Standing::Ahead => Err(scene.report_differences(&findings)),
                 // Nothing shows that an event was lost, so this is no drift.
                 Standing::Late => Err(Fault::Relist),
             },

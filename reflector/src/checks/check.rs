@@ -116,14 +116,14 @@ impl Check {
         patience: Duration,
         scene: &mut Scene<'_, T>,
     ) -> Self {
-        let start = scene.feed.position().cloned();
+        let start = scene.tracker.position().cloned();
         let from = match reading {
-            Reading::Witness => scene.feed.complete_to(scene.protocol.trust),
+            Reading::SecondWatch => scene.tracker.complete_to(scene.protocol.trust),
             _ => start.clone(),
         };
         let (endpoint, limit) = (scene.endpoint.clone(), scene.protocol.options.page_size());
         let survey = Survey::read(endpoint, reading, focus.clone(), from, limit);
-        scene.feed.touched.get_or_insert_default();
+        scene.tracker.touched.get_or_insert_default();
         Self {
             reading,
             focus,
@@ -153,7 +153,7 @@ impl Check {
         // Changes are progress even at one version. Bookmarks and repeats are not: they may come for ever.
         if let Stage::Settling(settling) = &mut self.stage
             && !keys.is_empty()
-            && settling.order(scene.feed.position(), scene).is_some()
+            && settling.order(scene.tracker.position(), scene).is_some()
         {
             settling.progress.1 = Instant::now();
         }
@@ -167,7 +167,7 @@ impl Check {
             };
             // A key that agreed, and changes before the watch has reached the survey, is of an object
             // that came and went. Where events come in any order, only the object's version shows that.
-            let listing = scene.feed.mirror.listing();
+            let listing = scene.tracker.known.listing();
             let is_transient = survey.version.as_ref().is_some_and(|surveyed| {
                 let held = listing.0.get(&KeyRef::from(key));
                 let order =
@@ -194,7 +194,7 @@ impl Check {
                     let survey = ready!(asking.as_mut().poll(cx))?;
                     self.stage = Stage::Settling(Settling {
                         survey: self.differences(survey, scene),
-                        progress: (scene.feed.position().cloned(), Instant::now()),
+                        progress: (scene.tracker.position().cloned(), Instant::now()),
                         has_rewatched: false,
                     });
                 }
@@ -215,14 +215,14 @@ impl Check {
     }
 
     fn differences<T>(&self, mut survey: Survey, scene: &Scene<'_, T>) -> Survey {
-        let listing = scene.feed.mirror.listing();
+        let listing = scene.tracker.known.listing();
         let mut expect_absent = |key: &Key| {
             if self.focus.has(key.into()) && !survey.objects.contains_key(key) {
                 survey.objects.insert(key.clone(), None);
             }
         };
         match (self.reading, &self.focus.name) {
-            (Reading::Witness | Reading::Version, _) => {}
+            (Reading::SecondWatch | Reading::Version, _) => {}
             (_, Some(name)) => {
                 let namespace = self.focus.namespace.as_deref().unwrap_or_default();
                 expect_absent(&Key::new(namespace, name));
@@ -253,7 +253,7 @@ impl Check {
         let mut differences = Vec::from_iter(survey.objects);
         differences.retain(|(key, _)| !self.touched.contains(key));
         differences.sort_unstable_by(|a, b| a.0.cmp(&b.0));
-        let listing = scene.feed.mirror.listing();
+        let listing = scene.tracker.known.listing();
         for (key, served) in differences {
             let cached = listing.fingerprint((&key).into());
             let likeness = Likeness::of(cached, served);
@@ -286,8 +286,8 @@ impl Settling {
     ) -> Option<Standing> {
         // A version that the caller has named is reached with its first event, as a write's is.
         let position = match (reading, start) {
-            (Reading::Version, None) => scene.feed.position().cloned(),
-            _ => scene.feed.complete_to(scene.protocol.trust),
+            (Reading::Version, None) => scene.tracker.position().cloned(),
+            _ => scene.tracker.complete_to(scene.protocol.trust),
         };
         if self.survey.is_below(start.as_ref()) {
             Some(Standing::Ahead)
@@ -304,7 +304,7 @@ impl Settling {
 
     /// Since when the watch has made no progress towards the survey's version.
     fn idle_since<T>(&mut self, scene: &Scene<'_, T>) -> Instant {
-        let position = scene.feed.position();
+        let position = scene.tracker.position();
         let lag = scene.watch.and_then(|watch| watch.lag).unwrap_or_default();
         if self.order(position, scene).is_none() {
             return self.progress.1 + lag;

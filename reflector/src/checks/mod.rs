@@ -3,9 +3,9 @@
 //!
 //! - An **audit** lists everything. It runs when a user asks, once a period, or after a *doubt*: a
 //!   sign that the cache may be wrong, such as an event for an object that is not cached.
-//! - A **witness** is a second, brief watch from our version, made when the first has been silent.
+//! - A **second watch** is a brief one from our version, made when the first has been silent.
 //!   A quiet resource and a proxy that buffers the watch look alike, but the proxy releases the
-//!   witness's events when that ends.
+//!   second one's events when that ends.
 //!
 //! A silent watch is not checked by a list "not older than" our version. On etcd 3.4 the watch
 //! cache of a quiet resource stays behind that version, and answers 504.
@@ -36,12 +36,12 @@ use crate::alarm::Alarm;
 use crate::control::{Inbox, Order, Reply};
 use crate::endpoint::Endpoint;
 use crate::fault::Fault;
-use crate::feed::Feed;
 use crate::protocol::{Doubt, Protocol, Trust};
 use crate::report::Report;
 use crate::timing::{
     ACCEPTANCE, AFTER_OVERLOAD, Backoff, LONG_SETTLING, SETTLING, SILENCE, UNORDERED_SILENCE,
 };
+use crate::tracker::Tracker;
 use crate::{Audit, Error};
 
 pub(crate) struct Checks {
@@ -58,10 +58,10 @@ pub(crate) struct Checks {
     /// Spaces the retries of a failed audit.
     backoff: Backoff,
     turns: Arc<Semaphore>,
-    /// When the last witness began.
-    witnessed: Instant,
-    /// When a witness last got 410 Gone. No other is made until the watch has spoken, since it
-    /// would get the same.
+    /// When the last second watch began.
+    second_watch_began: Instant,
+    /// When a second watch last got 410 Gone. No other is made until the first has brought
+    /// something, since it would get the same.
     expired: Option<Instant>,
     alarm: Alarm,
 }
@@ -79,7 +79,7 @@ pub(crate) struct Watching {
 
 /// The parts of the `Exchange` that the checks borrow for one poll.
 pub(crate) struct Scene<'a, T> {
-    pub(crate) feed: &'a mut Feed<T>,
+    pub(crate) tracker: &'a mut Tracker<T>,
     pub(crate) protocol: &'a mut Protocol,
     pub(crate) report: &'a mut Report<T>,
     pub(crate) endpoint: &'a Endpoint,
@@ -91,7 +91,7 @@ enum Purpose {
     Audit(Vec<Reply>, u64),
     /// An audit that settles no doubt, since the watch cache may be behind.
     Periodic,
-    Witness,
+    SecondWatch,
 }
 
 /// The result of an audit, and who gets it.
@@ -110,7 +110,7 @@ impl Checks {
             scheduled: Trust::default(),
             backoff: Backoff::default(),
             turns: turns.audits,
-            witnessed: Instant::now(),
+            second_watch_began: Instant::now(),
             expired: None,
             alarm: Alarm::default(),
         }
@@ -125,11 +125,11 @@ impl Checks {
         while let Poll::Ready(Some(order)) = self.inbox.poll_recv(cx) {
             self.take(order)?;
         }
-        if let Some(keys) = scene.feed.touched.take() {
+        if let Some(keys) = scene.tracker.touched.take() {
             let own = self.running.iter_mut().map(|(_, check)| check);
             for check in own.chain(self.catch_ups.running.iter_mut().map(|(check, _)| check)) {
                 check.touch(&keys, scene);
-                scene.feed.touched = Some(HashSet::new());
+                scene.tracker.touched = Some(HashSet::new());
             }
         }
         self.catch_ups.poll(cx, scene)?;
@@ -194,7 +194,7 @@ impl Checks {
         Ok(())
     }
 
-    /// Ready when an audit or a witness has ended.
+    /// Ready when an audit or a second watch has ended.
     fn poll_own<T>(
         &mut self,
         cx: &mut Context<'_>,
@@ -218,7 +218,7 @@ impl Checks {
 
         let heard = scene.watch.and_then(|watch| watch.heard);
         let is_needless = |(purpose, _): &mut (Purpose, Check)| match purpose {
-            Purpose::Witness => heard.is_none_or(|at| at >= self.witnessed),
+            Purpose::SecondWatch => heard.is_none_or(|at| at >= self.second_watch_began),
             Purpose::Periodic => trust.state() != CacheState::Live || !self.waiting.is_empty(),
             Purpose::Audit(..) => false,
         };
@@ -259,11 +259,11 @@ impl Checks {
                 false => UNORDERED_SILENCE,
             };
             let periodic = (self.schedule.periodic).filter(|_| trust.state() == CacheState::Live);
-            let witness = silent_since.map(|at| at.max(self.witnessed) + silence);
+            let second_watch = silent_since.map(|at| at.max(self.second_watch_began) + silence);
             let due = [
                 (self.schedule.doubted, Reading::Consistent),
                 (periodic, Reading::Cached),
-                (witness, Reading::Witness),
+                (second_watch, Reading::SecondWatch),
             ];
             let due = (due.into_iter()).filter_map(|(due, reading)| Some((due?, reading)));
             let Some((due, reading)) = due.min_by_key(|(due, _)| *due) else {
@@ -276,10 +276,10 @@ impl Checks {
         };
 
         Poll::Ready(match reading {
-            Reading::Witness => {
-                self.witnessed = Instant::now();
+            Reading::SecondWatch => {
+                self.second_watch_began = Instant::now();
                 let check = Check::of_losses(reading, SETTLING, scene);
-                (Purpose::Witness, check)
+                (Purpose::SecondWatch, check)
             }
             Reading::Cached => self.periodic(reading, scene),
             _ => {
@@ -309,14 +309,14 @@ impl Checks {
         scene: &mut Scene<'_, T>,
     ) -> Result<(), Fault> {
         let trust = &mut scene.protocol.trust;
-        if let Purpose::Witness = purpose {
+        if let Purpose::SecondWatch = purpose {
             if fault.is_expiry() {
                 self.expired = Some(Instant::now());
                 let cause = "the server's history has moved on from a silent watch";
                 trust.raise(Doubt::Suspected, cause);
             }
             // If the server refuses the request's format or length, pass that on to the protocol.
-            // It falls back to a plainer request, which later witnesses use too.
+            // It falls back to a plainer request, which later second watches use too.
             let is_unacceptable = matches!(fault.code(), Some(406 | 414 | 415 | 431));
             let ends_watch = is_unacceptable || matches!(fault, Fault::Overdue(_));
             return if ends_watch { Err(fault) } else { Ok(()) };
@@ -354,9 +354,9 @@ impl Checks {
         let is_ahead = findings.standing == Standing::Ahead;
         let is_clean = findings.audit.is_clean() && !findings.is_incomparable;
         let (replies, doubts) = match purpose {
-            Purpose::Witness if findings.lost() > 0 => return Err(Fault::Withheld),
-            Purpose::Witness => {
-                (scene.endpoint.monitor).heard(scene.feed.position(), check.began);
+            Purpose::SecondWatch if findings.lost() > 0 => return Err(Fault::Withheld),
+            Purpose::SecondWatch => {
+                (scene.endpoint.monitor).heard(scene.tracker.position(), check.began);
                 return Ok(());
             }
             // The watch cache was behind us, so only a consistent list can tell what that means.
@@ -371,11 +371,11 @@ impl Checks {
         self.schedule.compared(check.began);
         scene.endpoint.monitor.update(|stats| stats.audits += 1);
         if is_clean && (!is_ahead || check.reading == Reading::Cached) {
-            doubts.inspect(|&doubts| scene.protocol.trust.vindicate(doubts));
+            doubts.inspect(|&doubts| scene.protocol.trust.found_right(doubts));
             Answer(findings.audit, replies).send();
             return Ok(());
         }
-        let fault = scene.convict(&findings);
+        let fault = scene.report_differences(&findings);
         self.repair = Some(Answer(findings.audit, replies));
         Err(fault)
     }
@@ -398,7 +398,7 @@ impl<T> Scene<'_, T> {
     }
 
     /// Counts and reports what a check has found wrong, and returns the fault that leads to the repair.
-    fn convict(&mut self, findings: &Findings) -> Fault {
+    fn report_differences(&mut self, findings: &Findings) -> Fault {
         let (query, audit) = (&self.endpoint.query, &findings.audit);
         let trust = &mut self.protocol.trust;
         // Until a watch has passed the list's version, a late event looks just like a lost one.
@@ -412,7 +412,7 @@ impl<T> Scene<'_, T> {
             stats.drifted += if is_proven { lost as u64 } else { 0 };
             stats.amended += findings.amended as u64;
         });
-        trust.convict(match findings.standing {
+        trust.found_wrong(match findings.standing {
             Standing::Ahead => Doubt::Diverged,
             _ if lost == 0 => {
                 tracing::info!("{query}: an audit cannot vouch for the cache; listing again");

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::timing::{BETWEEN_AUDITS, CONVALESCENCE, GATHERING, jittered};
+use crate::timing::{BETWEEN_AUDITS, GATHERING, HEALTHY_BEFORE_AUDIT, jittered};
 
 /// A period beyond this would overflow the clock, and is as good as never.
 const LONGEST_PERIOD: Duration = Duration::from_hours(24 * 3650);
@@ -78,6 +78,6 @@ impl Schedule {
     }
 
     fn rested(&self, from: Instant) -> Option<Instant> {
-        (self.periodic).map(|_| from + jittered(CONVALESCENCE.min(self.period)))
+        (self.periodic).map(|_| from + jittered(HEALTHY_BEFORE_AUDIT.min(self.period)))
     }
 }

@@ -15,7 +15,7 @@ use crate::endpoint::Endpoint;
 use crate::fault::Fault;
 use crate::request::Ask;
 use crate::sighting::{Fingerprint, resumable};
-use crate::timing::{LAG_ALLOWANCE, LONG_WATCH, WITNESS};
+use crate::timing::{LAG_ALLOWANCE, LONG_WATCH, SECOND_WATCH};
 
 /// The part of a query's objects that a check is about.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -28,7 +28,7 @@ pub(crate) struct Focus {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Reading {
     /// A brief watch, for the changes that the main watch should have delivered.
-    Witness,
+    SecondWatch,
     /// Only the present version, through a list of one item.
     Version,
     /// A list from the watch cache, which may be behind us.
@@ -92,7 +92,7 @@ impl Survey {
     ) -> Result<Self, Fault> {
         let endpoint = focus.narrow(endpoint);
         let once = async || match reading {
-            Reading::Witness => Self::witness(&endpoint, position.as_ref()).await,
+            Reading::SecondWatch => Self::second_watch(&endpoint, position.as_ref()).await,
             Reading::Version => {
                 let any = Ask::Sample {
                     key: None,
@@ -125,8 +125,11 @@ impl Survey {
         both.and_then(|(own, position)| own.compare(position)) == Some(Ordering::Less)
     }
 
-    async fn witness(endpoint: &Endpoint, from: Option<&ResourceVersion>) -> Result<Self, Fault> {
-        let (mut survey, timeout) = (Self::default(), WITNESS);
+    async fn second_watch(
+        endpoint: &Endpoint,
+        from: Option<&ResourceVersion>,
+    ) -> Result<Self, Fault> {
+        let (mut survey, timeout) = (Self::default(), SECOND_WATCH);
         let reading = endpoint.read(Ask::Watch { from, timeout }, |frame, encoding| {
             let (raw, exists) = match frame {
                 Frame::Added(raw) | Frame::Modified(raw) => (raw, true),

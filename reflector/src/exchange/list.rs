@@ -30,9 +30,9 @@ impl<T, S: Sink<T>> Exchange<T, S> {
     pub(super) fn begin_list(&mut self) -> List<T> {
         self.checks.list_began();
         List {
-            listing: self.feed.mirror.begin(),
+            listing: self.tracker.known.begin(),
             current_at: Some(Instant::now()),
-            reached: (self.feed.position().cloned()).or(self.feed.mirror.seeds.knowledge().1),
+            reached: (self.tracker.position().cloned()).or(self.tracker.known.seeds.knowledge().1),
         }
     }
 
@@ -47,7 +47,7 @@ impl<T, S: Sink<T>> Exchange<T, S> {
         };
         let listed = self.endpoint.list(first, limit, |raw, encoding| {
             outcome.arrival.any_bytes = true;
-            self.feed.mirror.stage(&mut list.listing, raw, encoding)
+            self.tracker.known.stage(&mut list.listing, raw, encoding)
         });
         let version = listed.await;
         // Count the gap before the next watch from here: a slow sink can take long over the list.
@@ -64,8 +64,8 @@ impl<T, S: Sink<T>> Exchange<T, S> {
     fn may_list_from_watch_cache(&self) -> bool {
         let query = &self.endpoint.query;
         let is_narrow = !(query.fields.is_empty() && query.labels.is_empty());
-        let fits_a_page = self.feed.mirror.listing().0.len() <= query.page_size as usize;
-        let must_be_current = self.checks.is_awaited() || self.feed.owes_a_promise();
+        let fits_a_page = self.tracker.known.listing().0.len() <= query.page_size as usize;
+        let must_be_current = self.checks.is_awaited() || self.tracker.owes_a_promise();
         self.protocol.has_only_expired() && is_narrow && fits_a_page && !must_be_current
     }
 
@@ -93,7 +93,7 @@ impl<T, S: Sink<T>> Exchange<T, S> {
                 }
                 match frame {
                     Frame::Added(raw) | Frame::Modified(raw) => {
-                        (self.feed.mirror).stage(&mut list.listing, raw, response.encoding)?
+                        (self.tracker.known).stage(&mut list.listing, raw, response.encoding)?
                     }
                     Frame::Deleted(raw) => drop(list.listing.take(raw.key())),
                     Frame::Bookmark(bookmark) if bookmark.ends_initial_events() => {
@@ -122,8 +122,8 @@ impl<T, S: Sink<T>> Exchange<T, S> {
         version: Option<ResourceVersion>,
         outcome: &mut Outcome,
     ) -> Result<(), Interrupt> {
-        if self.feed.mirror.seeds.knowledge().1.is_none() && !self.protocol.has_listed() {
-            self.feed.mirror.check_first(&list.listing)?;
+        if self.tracker.known.seeds.knowledge().1.is_none() && !self.protocol.has_listed() {
+            self.tracker.known.check_first(&list.listing)?;
         }
         let is_lower =
             |(new, old): &(&ResourceVersion, _)| new.compare(old) == Some(Ordering::Less);
@@ -144,12 +144,12 @@ impl<T, S: Sink<T>> Exchange<T, S> {
         self.clear_error();
         list.current_at.inspect(|&at| self.report.proven(at));
         let audits = self.checks.listed();
-        let snapshot = self.feed.replace(list.listing, version);
+        let snapshot = self.tracker.replace(list.listing, version);
         self.report.list(snapshot, &self.protocol);
         self.flush().await?;
         // A FIFO is not ready again until the list has been taken out of it.
         self.ready().await?;
-        self.feed.mirror.forget_all_unheld();
+        self.tracker.known.forget_all_unheld();
         audits.into_iter().for_each(Answer::send);
         Ok(())
     }

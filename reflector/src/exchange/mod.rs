@@ -1,9 +1,9 @@
 //! The reflector's main loop. It carries out each step that the [`protocol`](crate::protocol)
-//! chooses: sends its requests, gives their frames to the [`feed`](crate::feed), and hands the
-//! changes to the sink. While it waits for the server, it runs the [`checks`](crate::checks).
+//! chooses: sends its requests, gives their frames to the [`tracker`](crate::tracker), and hands
+//! the changes to the sink. While it waits for the server, it runs the [`checks`](crate::checks).
 
-mod handover;
 mod list;
+mod switch;
 
 use std::future::poll_fn;
 use std::pin::pin;
@@ -15,26 +15,26 @@ use kinformer_client::Client;
 use kinformer_watch::{Closed, Frame, Sink};
 use tokio::time::{Instant, sleep_until};
 
-use self::handover::Handover;
+use self::switch::Switch;
 use crate::Error;
 use crate::alarm::Alarm;
 use crate::checks::{Checks, Scene, Watching};
 use crate::endpoint::{Endpoint, Response};
 use crate::fault::Fault;
-use crate::feed::Feed;
-use crate::mirror::Mirror;
+use crate::known::KnownObjects;
 use crate::pace::Pace;
 use crate::probe::{Probe, Proof};
 use crate::protocol::{Ending, Link, Outcome, Protocol, Step, Verdict};
 use crate::report::Report;
 use crate::request::Ask;
 use crate::timing::{GRACE, LONG_WATCH, MOMENT, OVERDUE_PAUSE, SHORT_WATCH};
+use crate::tracker::Tracker;
 
 /// All the state of a running reflector.
 pub(crate) struct Exchange<T, S> {
     endpoint: Endpoint,
     protocol: Protocol,
-    feed: Feed<T>,
+    tracker: Tracker<T>,
     checks: Checks,
     report: Report<T>,
     sink: S,
@@ -66,13 +66,13 @@ impl<F: Into<Fault>> From<F> for Interrupt {
 impl<T, S: Sink<T>> Exchange<T, S> {
     pub(crate) fn new(
         client: Client,
-        mirror: Mirror<T>,
+        known: KnownObjects<T>,
         checks: Checks,
         report: Report<T>,
         sink: S,
     ) -> Self {
-        let (query, (learnt, _)) = (Arc::clone(mirror.query()), mirror.seeds.knowledge());
-        let protocol = Protocol::new(&query, mirror.best_encoding(), learnt);
+        let (query, (learnt, _)) = (Arc::clone(known.query()), known.seeds.knowledge());
+        let protocol = Protocol::new(&query, known.best_encoding(), learnt);
         Self {
             endpoint: Endpoint {
                 client,
@@ -81,7 +81,7 @@ impl<T, S: Sink<T>> Exchange<T, S> {
                 dialect: protocol.options.dialect,
             },
             protocol,
-            feed: Feed::new(mirror),
+            tracker: Tracker::new(known),
             checks,
             report,
             sink,
@@ -101,7 +101,7 @@ impl<T, S: Sink<T>> Exchange<T, S> {
             if self.flush().await.is_err() || self.ready().await.is_err() {
                 return Ok(());
             }
-            self.feed.mirror.forget_all_unheld();
+            self.tracker.known.forget_all_unheld();
             let (began, mut outcome) = (Instant::now(), Outcome::default());
             match self.perform(&mut outcome).await {
                 Ok(()) => {}
@@ -139,7 +139,7 @@ impl<T, S: Sink<T>> Exchange<T, S> {
             self.protocol.probe_before_watching();
         }
         self.endpoint.dialect = self.protocol.options.dialect;
-        self.feed.mirror.check()?;
+        self.tracker.known.check()?;
         let result = match self.protocol.step() {
             Step::List => return self.list(outcome).await,
             Step::WatchList | Step::Watch => self.watch(outcome).await,
@@ -169,7 +169,7 @@ impl<T, S: Sink<T>> Exchange<T, S> {
         self.endpoint.monitor.update(|stats| stats.errors += 1);
         self.checks.failed(&error, was_listing);
         self.report.set_error(Some(error.clone()));
-        self.report.update(&self.protocol, self.feed.position());
+        self.report.update(&self.protocol, self.tracker.position());
         let delay = delay.ok_or_else(|| error.clone())?;
         match delay.is_zero() {
             true => tracing::warn!("{error}"),
@@ -180,7 +180,7 @@ impl<T, S: Sink<T>> Exchange<T, S> {
 
     async fn probe(&mut self, outcome: &mut Outcome) -> Result<(), Interrupt> {
         self.flush().await?;
-        let probe = Probe::new(&self.feed, self.protocol.last_ending == Ending::Early);
+        let probe = Probe::new(&self.tracker, self.protocol.last_ending == Ending::Early);
         let Some(probe) = probe.filter(|_| self.protocol.trust.is_ordered()) else {
             outcome.ending = Ending::Inconclusive;
             return Ok(());
@@ -213,7 +213,7 @@ impl<T, S: Sink<T>> Exchange<T, S> {
         let mut response = if is_list {
             self.endpoint.open(Ask::WatchList { timeout }).await?
         } else {
-            let from = self.feed.complete_to(self.protocol.trust);
+            let from = self.tracker.complete_to(self.protocol.trust);
             let (endpoint, from) = (self.endpoint.clone(), from.as_ref());
             let opening = endpoint.open(Ask::Watch { from, timeout });
             self.attend(Some(&mut watch), opening).await??
@@ -255,11 +255,11 @@ impl<T, S: Sink<T>> Exchange<T, S> {
             true => Instant::now(),
             false => watch.watching.sent,
         });
-        let mut handover = Handover::default();
+        let mut switch = Switch::default();
         loop {
             if outcome.listed
                 && response.body.is_compressed()
-                && let Some((plain, news)) = self.hand_over(&mut handover, watch).await?
+                && let Some((plain, news)) = self.switch_to_plain_watch(&mut switch, watch).await?
             {
                 *response = plain;
                 self.apply(response, &news, Instant::now(), outcome).await?;
@@ -296,22 +296,22 @@ impl<T, S: Sink<T>> Exchange<T, S> {
                 continue;
             }
             let is_bookmark = matches!(frame, Frame::Bookmark(_));
-            let effect = self.feed.event(frame, response.encoding)?;
+            let effect = self.tracker.event(frame, response.encoding)?;
             outcome.had_news |= effect.is_news;
             // A loss of trust goes first, so that the change cannot move the sink's version.
             self.protocol.trust.event(effect.anomaly);
             if effect.anomaly.is_some() {
-                self.report.update(&self.protocol, self.feed.position());
+                self.report.update(&self.protocol, self.tracker.position());
             }
             self.report.outbox.extend(effect.change);
             if effect.needs_progress {
-                self.report.progress(self.feed.position());
+                self.report.progress(self.tracker.position());
             }
             self.heard(arrived);
             self.flush().await?;
             match is_bookmark {
-                true => self.feed.mirror.forget_all_unheld(),
-                false => self.feed.mirror.forget_last_if_unheld(),
+                true => self.tracker.known.forget_all_unheld(),
+                false => self.tracker.known.forget_last_if_unheld(),
             }
             // Do not yield after a chunk's last event: reading the next chunk will probably wait.
             let carries_value = self.endpoint.query.packed && !input.is_empty();
@@ -332,7 +332,7 @@ impl<T, S: Sink<T>> Exchange<T, S> {
         loop {
             let ended = poll_fn(|cx| {
                 let scene = &mut Scene {
-                    feed: &mut self.feed,
+                    tracker: &mut self.tracker,
                     protocol: &mut self.protocol,
                     report: &mut self.report,
                     endpoint: &self.endpoint,
@@ -341,7 +341,7 @@ impl<T, S: Sink<T>> Exchange<T, S> {
                 if let Err(fault) = self.checks.poll(cx, scene) {
                     return Poll::Ready(Err(fault));
                 }
-                self.report.update(&self.protocol, self.feed.position());
+                self.report.update(&self.protocol, self.tracker.position());
                 if !self.report.outbox.is_empty() {
                     return Poll::Ready(Ok(None));
                 }
@@ -364,7 +364,7 @@ impl<T, S: Sink<T>> Exchange<T, S> {
 
     /// Hands the sink every change so far, and the status that they add up to.
     async fn flush(&mut self) -> Result<(), Interrupt> {
-        self.report.update(&self.protocol, self.feed.position());
+        self.report.update(&self.protocol, self.tracker.position());
         while !self.report.outbox.is_empty() {
             self.ready().await?;
             if let Some(change) = self.report.outbox.pop_front() {
@@ -376,7 +376,7 @@ impl<T, S: Sink<T>> Exchange<T, S> {
 
     /// Notes that the cache followed the server at this moment.
     fn heard(&self, at: Instant) {
-        self.endpoint.monitor.heard(self.feed.position(), at);
+        self.endpoint.monitor.heard(self.tracker.position(), at);
     }
 
     async fn ready(&mut self) -> Result<(), Interrupt> {

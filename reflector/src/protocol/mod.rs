@@ -72,7 +72,7 @@ enum WatchLists {
 enum Stage {
     #[default]
     Untried,
-    /// The server has served a page of it, or has served a query that it succeeds.
+    /// The server has served a page of it, or the query of a reflector that seeded this one.
     Valid,
     Listed,
     /// It is being listed again, only because our version has expired.
@@ -85,9 +85,9 @@ enum Probing {
     Passed,
     /// The next watch needs an audit.
     Inconclusive,
-    /// After a second failure, the watch resumes without a probe.
+    /// The probe has failed once. After a second failure, the watch resumes without it.
     FailedOnce,
-    /// So it is about to, because the probe is refused or fails.
+    /// The watch is about to resume without a probe, because that was refused or failed twice.
     Skipped,
     /// The same, because the server answered 429.
     TurnedAway,
@@ -178,8 +178,9 @@ impl Protocol {
         self.given_up >= LISTS_ONLY
     }
 
-    /// Whether the next list is needed only because our version has expired. A probe that was not
-    /// made does not count against that, since it would have met the same 410.
+    /// Whether the next list is needed only because our version has expired. `Doubt::Unprobed` is
+    /// allowed: the server no longer has our version, so it would have answered the skipped probe
+    /// with 410 too.
     pub(crate) fn has_only_expired(&self) -> bool {
         self.stage == Stage::Expired
             && self.trust.is_ordered()

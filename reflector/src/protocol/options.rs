@@ -9,7 +9,7 @@ use kinformer_watch::{Encoding, ErrorKind as DecodeKind};
 
 use crate::fault::Fault;
 use crate::request::Dialect;
-use crate::timing::FORGIVENESS;
+use crate::timing::FALLBACK_LIFETIME;
 use crate::{Fallback, Query};
 
 /// Proxies commonly refuse a request line of 8 KiB, and escaping makes a selector longer.
@@ -89,7 +89,7 @@ impl Options {
     /// Call when a watch has worked for this long.
     pub(crate) fn watched(&mut self, time: Duration) {
         self.watched += time;
-        if self.watched >= FORGIVENESS {
+        if self.watched >= FALLBACK_LIFETIME {
             self.try_the_best();
         }
     }

@@ -2,8 +2,8 @@
 
 use kinformer_watch::CacheState;
 
-/// After this many contradictions in a row that an audit found harmless, they halt nothing: the
-/// server is only careless with its events' types.
+/// After this many contradictions in a row that an audit found harmless, further ones leave the
+/// cache readable: the server is only careless with its events' types.
 const FALSE_ALARMS: u8 = 2;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -125,7 +125,7 @@ impl Trust {
     }
 
     /// Takes the end of an audit that found nothing, and began when `doubts` had been raised.
-    pub(crate) fn vindicate(&mut self, doubts: u64) {
+    pub(crate) fn found_right(&mut self, doubts: u64) {
         if self.weighs(Doubt::Contradicted) {
             self.false_alarms = self.false_alarms.saturating_add(1);
         }
@@ -139,7 +139,7 @@ impl Trust {
     }
 
     /// Takes the end of a check that found the cache wrong.
-    pub(crate) fn convict(&mut self, doubt: Doubt) {
+    pub(crate) fn found_wrong(&mut self, doubt: Doubt) {
         self.false_alarms = 0;
         self.raise(doubt, "it differs from a list");
     }

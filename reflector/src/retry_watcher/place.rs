@@ -4,9 +4,9 @@ use std::collections::HashSet;
 
 use kinformer_watch::{Key, RawObject, ResourceVersion};
 
-use crate::feed::Landmark;
 use crate::probe::Probe;
 use crate::sighting::{Sighting, resumable};
+use crate::tracker::Landmark;
 
 /// etcd deletes at most this many keys at one version, as kube-apiserver sets its leases up. Beyond
 /// it, a delete may be given twice.

@@ -143,7 +143,7 @@ async fn periodic_audits_are_spread_out_and_find_a_lost_event() {
         .map(|request| request.elapsed().as_secs_f64())
         .collect();
     let gaps: Vec<_> = times.windows(2).map(|pair| pair[1] - pair[0]).collect();
-    // An audit that is due waits up to 2 s for a witness, and 1 s for a new watch.
+    // An audit that is due waits up to 2 s for a second watch, and 1 s for a new watch.
     assert!(
         gaps.iter().all(|gap| (22.0..41.0).contains(gap)),
         "{gaps:?}"

@@ -65,7 +65,7 @@ async fn a_watch_in_unreadable_protobuf_is_followed_by_json() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_witness_whose_protobuf_is_refused_ends_the_silent_watch() {
+async fn a_second_watch_whose_protobuf_is_refused_ends_the_silent_watch() {
     let server = server_with(&["a"]);
     let mut run = Run::following(&server, maps()).await;
     server.disrupt_watches(Fault::stall_after(0));

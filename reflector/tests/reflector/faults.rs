@@ -10,7 +10,7 @@ async fn an_interrupted_watch_resumes_without_a_replay() {
         (Fault::close_after(0), &["sample", "watch"][..]),
         (Fault::close_after(30), &["sample", "watch"]),
         (Fault::reset_after(30), &["sample", "watch"]),
-        (Fault::stall_after(30), &["witness", "sample", "watch"]),
+        (Fault::stall_after(30), &["second watch", "sample", "watch"]),
         (Fault::error_event(500), &["sample", "watch"]),
     ] {
         let server = server_with(&["a"]);

@@ -1,9 +1,9 @@
 //! The reflector against a faulty server, on virtual time.
 
 mod audits;
+mod compression;
 mod encoding;
 mod faults;
-mod handover;
 mod history;
 mod objects;
 mod restraint;
@@ -228,7 +228,7 @@ fn steps(server: &Server) -> Vec<&'static str> {
                 "sample"
             }
             _ if request.param("sendInitialEvents").is_some() => "watch-list",
-            (Verb::Watch, Some(2)) => "witness",
+            (Verb::Watch, Some(2)) => "second watch",
             (Verb::Watch, Some(..10)) => "replay",
             (Verb::Watch, _) => "watch",
             _ if request.param("limit") == Some("1") => "sample",

@@ -22,7 +22,7 @@ async fn a_probe_that_is_turned_away_puts_its_audit_off() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_stalled_witness_or_probe_causes_no_list() {
+async fn a_stalled_second_watch_or_probe_causes_no_list() {
     for is_probe in [false, true] {
         let server = server_with(&["a"]);
         server.set_quirk(Quirk::OldEtcd, true);
@@ -51,7 +51,7 @@ async fn a_silent_watch_whose_version_has_expired_is_audited_once() {
     let run = Run::following(&server, maps()).await;
     server.inject(Verb::Watch, Fault::error_event(410).times(usize::MAX));
     sleep(Duration::from_secs(290)).await;
-    assert_eq!(steps(&server), ["witness", "list"]);
+    assert_eq!(steps(&server), ["second watch", "list"]);
     assert_eq!(run.monitor.stats().errors, 0);
 }
 

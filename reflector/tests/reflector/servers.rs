@@ -34,7 +34,7 @@ async fn a_healthy_hour_costs_one_list_and_no_error() {
         assert!(
             steps(&server)
                 .iter()
-                .all(|s| ["watch", "witness"].contains(s))
+                .all(|s| ["watch", "second watch"].contains(s))
         );
         assert!(stats.last_heard.unwrap() < Duration::from_secs(90));
     }

@@ -44,7 +44,7 @@ async fn the_first_event_starts_a_plain_watch_which_loses_and_repeats_nothing() 
         sleep(10 * MINUTE).await;
         expect_every_event(&server, &mut run, "y").await;
         let mut requests = steps(&server);
-        requests.retain(|step| *step != "witness");
+        requests.retain(|step| *step != "second watch");
         assert_eq!(requests, ["watch", "watch"]);
     }
 }

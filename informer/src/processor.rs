@@ -1,7 +1,8 @@
 //! Delivers events to subscribers, as client-go's `sharedProcessor` does.
 //!
-//! Lanes write to the store through [`Hub::apply`], which then puts the events in each subscriber's
-//! mailbox. A *replay* fills one mailbox from the store instead, for a new subscriber or a resync.
+//! Pipelines write to the store through [`Processor::apply`], which then puts the events in each
+//! subscriber's mailbox. A *replay* fills one mailbox from the store instead, for a new subscriber
+//! or a resync.
 
 use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
@@ -30,11 +31,11 @@ const LATENCY_BOUNDS: &[Duration] = &[
     Duration::from_secs(10),
 ];
 
-/// Locks are taken in this order: `order`, `audience`, a mailbox. No user code runs under any.
-pub(crate) struct Hub<T> {
+/// Locks are taken in this order: `order`, `subscribers`, a mailbox. No user code runs under any.
+pub(crate) struct Processor<T> {
     order: Mutex<Order<T>>,
     /// Not held during a replay, so that statistics do not wait for one.
-    pub(crate) audience: Mutex<Audience<T>>,
+    pub(crate) subscribers: Mutex<Subscribers<T>>,
     pub(crate) store: Store<T>,
     pub(crate) writers: Writers<T>,
 }
@@ -60,7 +61,7 @@ enum Replay {
 }
 
 /// The subscribers, and statistics about the delivery to them.
-pub(crate) struct Audience<T> {
+pub(crate) struct Subscribers<T> {
     pub(crate) mailboxes: BTreeMap<u64, Arc<Mutex<Mailbox<T>>>>,
     next_id: u64,
     pub(crate) coalesced: u64,
@@ -70,7 +71,7 @@ pub(crate) struct Audience<T> {
     is_closed: bool,
 }
 
-/// What the hub shares with one `Subscription`.
+/// What the processor shares with one `Subscription`.
 pub(crate) struct Mailbox<T> {
     pub(crate) backlog: Backlog<T>,
     pub(crate) waker: Option<Waker>,
@@ -80,7 +81,7 @@ pub(crate) struct Mailbox<T> {
     awaits_replay: bool,
 }
 
-impl<T> Hub<T> {
+impl<T> Processor<T> {
     pub(crate) fn new(store: Store<T>, writers: Writers<T>) -> Self {
         Self {
             order: Mutex::new(Order {
@@ -89,7 +90,7 @@ impl<T> Hub<T> {
                 events: Vec::new(),
                 waiting: Vec::new(),
             }),
-            audience: Mutex::new(Audience {
+            subscribers: Mutex::new(Subscribers {
                 mailboxes: BTreeMap::new(),
                 next_id: 0,
                 coalesced: 0,
@@ -113,9 +114,9 @@ impl<T> Hub<T> {
         };
         let outcome = catch_unwind(AssertUnwindSafe(|| change(&mut events)));
         {
-            let audience = &mut *self.audience.lock();
-            audience.deliver(&mut events);
-            audience.latency.observe(started.elapsed());
+            let subscribers = &mut *self.subscribers.lock();
+            subscribers.deliver(&mut events);
+            subscribers.latency.observe(started.elapsed());
         }
         events.clear();
         events.shrink_to(256);
@@ -132,14 +133,14 @@ impl<T> Hub<T> {
 
     /// Sends `Synced` the first time, and `ScopeSynced` after that.
     pub(crate) fn announce_synced(&self) {
-        let (_order, mut audience) = (self.order.lock(), self.audience.lock());
-        let event = if audience.has_synced {
+        let (_order, mut subscribers) = (self.order.lock(), self.subscribers.lock());
+        let event = if subscribers.has_synced {
             Event::ScopeSynced
         } else {
             Event::Synced
         };
-        audience.deliver(&mut vec![event]);
-        audience.has_synced = true;
+        subscribers.deliver(&mut vec![event]);
+        subscribers.has_synced = true;
     }
 
     /// Waits until the mailboxes have the events for all that the store shows now.
@@ -158,23 +159,23 @@ impl<T> Hub<T> {
     /// Adds a subscriber, and replays the store to it. Returns its id for `unsubscribe`, and its
     /// mailbox.
     pub(crate) fn subscribe(&self, wants_notices: bool) -> (u64, Arc<Mutex<Mailbox<T>>>) {
-        let (mut order, mut audience) = (self.order.lock(), self.audience.lock());
+        let (mut order, mut subscribers) = (self.order.lock(), self.subscribers.lock());
         let mailbox = Arc::new(Mutex::new(Mailbox {
             backlog: Backlog::new(DEFAULT_BACKLOG, wants_notices),
             waker: None,
-            closed: audience.is_closed,
+            closed: subscribers.is_closed,
             awaits_replay: true,
         }));
-        audience.next_id += 1;
-        let id = audience.next_id;
-        audience.mailboxes.insert(id, Arc::clone(&mailbox));
-        drop(audience);
+        subscribers.next_id += 1;
+        let id = subscribers.next_id;
+        subscribers.mailboxes.insert(id, Arc::clone(&mailbox));
+        drop(subscribers);
         self.replay_in_turn(&mut order, &mailbox, Replay::First);
         (id, mailbox)
     }
 
     pub(crate) fn unsubscribe(&self, id: u64) {
-        self.audience.lock().mailboxes.remove(&id);
+        self.subscribers.lock().mailboxes.remove(&id);
     }
 
     /// Queues every object again, unless the subscriber is still busy with a backlog.
@@ -184,9 +185,9 @@ impl<T> Hub<T> {
 
     /// Ends every subscription, once it has delivered what it holds.
     pub(crate) fn close(&self) {
-        let (_order, mut audience) = (self.order.lock(), self.audience.lock());
-        audience.is_closed = true;
-        for mailbox in audience.mailboxes.values() {
+        let (_order, mut subscribers) = (self.order.lock(), self.subscribers.lock());
+        subscribers.is_closed = true;
+        for mailbox in subscribers.mailboxes.values() {
             let mut mailbox = mailbox.lock();
             mailbox.closed = true;
             mailbox.waker.take().into_iter().for_each(Waker::wake);
@@ -209,7 +210,7 @@ impl<T> Hub<T> {
     /// Puts the store's content in a mailbox. The caller holds `order`, and no batch is being
     /// applied.
     fn replay(&self, mailbox: &Mutex<Mailbox<T>>, replay: Replay) {
-        let has_synced = self.audience.lock().has_synced;
+        let has_synced = self.subscribers.lock().has_synced;
         let objects = self.store.list().into_iter();
         let mailbox = &mut *mailbox.lock();
         match replay {
@@ -230,7 +231,7 @@ impl<T> Hub<T> {
     }
 }
 
-impl<T> Audience<T> {
+impl<T> Subscribers<T> {
     fn deliver(&mut self, events: &mut Vec<Event<T>>) {
         // A first list is queued as a replay, so that a large one does not overflow the backlogs.
         let is_first_list = !self.has_synced

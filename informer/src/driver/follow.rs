@@ -1,5 +1,5 @@
 //! Implements [`Scope::follow`](crate::Scope::follow): turns the events of an informer of
-//! namespaces, the *leader*, into changes to the scope of the informer that follows it.
+//! namespaces into changes to the scope of the informer that follows it.
 
 use std::collections::{BTreeSet, HashMap};
 use std::pin::Pin;
@@ -18,11 +18,11 @@ use crate::{Error, Event, Informer, Stats};
 
 /// The longest that a namespace stays after it has left, so that its watch can bring its deletions.
 const FAREWELL: Duration = Duration::from_secs(10);
-/// The pause before a leader that is refused is asked again about a namespace.
+/// The pause before a followed informer that is refused is asked again about a namespace.
 const RETRY: Duration = Duration::from_secs(30);
 
 /// An informer of namespaces, whatever its type.
-pub(crate) trait Leader: Send + Sync {
+pub(crate) trait Followed: Send + Sync {
     fn news(&self) -> Pin<Box<dyn Stream<Item = News> + Send>>;
     fn status(&self) -> CacheStatus;
     fn stats(&self) -> Stats;
@@ -37,7 +37,7 @@ pub(crate) enum News {
     Other,
 }
 
-impl<U: Send + Sync + 'static> Leader for Informer<U> {
+impl<U: Send + Sync + 'static> Followed for Informer<U> {
     fn news(&self) -> Pin<Box<dyn Stream<Item = News> + Send>> {
         Box::pin(self.subscribe_with_notices().map(|event| {
             let name = event.object().map(|object| object.key().name().to_owned());
@@ -65,17 +65,19 @@ impl<U: Send + Sync + 'static> Leader for Informer<U> {
     }
 }
 
-/// The driver's side of following one leader.
+/// The driver's side of following one informer of namespaces.
 pub(super) struct Following {
-    pub(super) leader: Arc<dyn Leader>,
+    pub(super) followed: Arc<dyn Followed>,
     news: Pin<Box<dyn Stream<Item = News> + Send>>,
-    /// The namespaces to cache, and whether the leader has synced, so that those are all.
+    /// The namespaces to cache, and whether the followed informer has synced, so that those are
+    /// all.
     pub(super) namespaces: BTreeSet<String>,
     pub(super) has_decided: bool,
-    /// The namespaces that the leader has dropped, and whose lanes are catching up. Each gives
-    /// whether its remaining objects count as deleted.
+    /// The namespaces that the followed informer has dropped, and whose pipelines are catching up.
+    /// Each gives whether its remaining objects count as deleted.
     leaving: HashMap<String, BoxFuture<'static, bool>>,
-    /// Requests about namespaces without a lane. Each waits for the leader to catch up on that name.
+    /// Requests about namespaces without a pipeline. Each waits for the followed informer to catch
+    /// up on that name.
     inquiries: FuturesUnordered<BoxFuture<'static, Weak<CatchUp>>>,
     /// The same requests, for whoever decides the namespaces next.
     pub(super) asked: Vec<Weak<CatchUp>>,
@@ -83,7 +85,7 @@ pub(super) struct Following {
 
 /// What has come of following since the last poll.
 #[derive(Default)]
-pub(super) struct Lead {
+pub(super) struct Update {
     /// Whether the namespaces to cache may be others now.
     pub(super) has_news: bool,
     /// The namespaces that have gone with all their objects, though no watch has said so.
@@ -93,10 +95,10 @@ pub(super) struct Lead {
 }
 
 impl Following {
-    pub(super) fn new(leader: Arc<dyn Leader>) -> Self {
+    pub(super) fn new(followed: Arc<dyn Followed>) -> Self {
         Self {
-            news: leader.news(),
-            leader,
+            news: followed.news(),
+            followed,
             namespaces: BTreeSet::new(),
             has_decided: false,
             leaving: HashMap::new(),
@@ -111,10 +113,10 @@ impl Following {
 
     /// Finds out whether the namespace of a request is about to join.
     pub(super) fn inquire(&mut self, namespace: &str, request: Weak<CatchUp>) {
-        let (leader, goal) = (Arc::clone(&self.leader), Goal::Object(namespace.into()));
+        let (followed, goal) = (Arc::clone(&self.followed), Goal::Object(namespace.into()));
         self.asked.push(Weak::clone(&request));
         self.inquiries.push(Box::pin(async move {
-            while let Err(error) = leader.reach(goal.clone()).await
+            while let Err(error) = followed.reach(goal.clone()).await
                 && let Some(()) = request.upgrade().map(|r| r.refuse(Arc::new(error)))
             {
                 sleep(RETRY).await;
@@ -123,28 +125,29 @@ impl Following {
         }));
     }
 
-    /// Takes the leader's news. `catch_up` starts one for a namespace, unless that has no objects.
-    /// `None` if the leader has stopped.
+    /// Takes the news of the informer that is followed. `catch_up` starts one for a namespace,
+    /// unless that has no objects. `None` if that informer has stopped.
     pub(super) fn poll(
         &mut self,
         cx: &mut Context<'_>,
         catch_up: impl Fn(&str) -> Option<CatchingUp>,
-    ) -> Option<Lead> {
-        let mut lead = Lead::default();
+    ) -> Option<Update> {
+        let mut update = Update::default();
         // These come first, so that the news which they have waited for is taken below.
         while let Poll::Ready(Some(request)) = self.inquiries.poll_next_unpin(cx) {
             self.asked.retain(|other| !other.ptr_eq(&request));
-            lead.inquiries.push(request);
+            update.inquiries.push(request);
         }
         while let Poll::Ready(news) = self.news.poll_next_unpin(cx) {
-            lead.has_news = true;
+            update.has_news = true;
             match news? {
                 News::Has(name) => {
                     self.leaving.remove(&name);
                     self.namespaces.insert(name);
                 }
                 // The two watches are separate, so deletions in a namespace may come after its own.
-                // Were the lane dropped now, they would look like objects that only left the scope.
+                // Were the pipeline dropped now, they would look like objects that only left the
+                // scope.
                 News::Lacks(name, is_terminating) => {
                     let catching_up = catch_up(&name);
                     let farewell = async move {
@@ -164,11 +167,11 @@ impl Following {
             let Poll::Ready(is_deleted) = farewell.poll_unpin(cx) else {
                 return true;
             };
-            lead.has_news = true;
+            update.has_news = true;
             self.namespaces.remove(name);
-            lead.deleted.extend(is_deleted.then(|| name.clone()));
+            update.deleted.extend(is_deleted.then(|| name.clone()));
             false
         });
-        Some(lead)
+        Some(update)
     }
 }

@@ -18,11 +18,11 @@ use crate::endpoint::{Endpoint, Response};
 use crate::fault::Fault;
 use crate::request::Ask;
 use crate::sighting::{Fingerprint, Likeness, Sighting};
-use crate::timing::{BETWEEN_HANDOVERS, BRIEF, HANDOVER};
+use crate::timing::{BETWEEN_SWITCHES, BRIEF, SWITCH};
 
 /// The attempts to replace one watch-list.
 #[derive(Default)]
-pub(super) struct Handover {
+pub(super) struct Switch {
     failures: u32,
     not_before: Option<Instant>,
 }
@@ -30,35 +30,36 @@ pub(super) struct Handover {
 impl<T, S: Sink<T>> Exchange<T, S> {
     /// Tries to open a plain watch, if it is time to. Returns it with the bytes that have been read
     /// from it and are news. It ends when `watch` would have.
-    pub(super) async fn hand_over(
+    pub(super) async fn switch_to_plain_watch(
         &mut self,
-        handover: &mut Handover,
+        switch: &mut Switch,
         watch: &mut Watch,
     ) -> Result<Option<(Response, Bytes)>, Interrupt> {
         let now = Instant::now();
         let left = (watch.watching.sent + watch.timeout).saturating_duration_since(now);
-        let is_due = handover.not_before.is_none_or(|at| at <= now) && left > BRIEF;
-        let last = (self.feed.last_event()).filter(|_| is_due && self.protocol.trust.is_ordered());
+        let is_due = switch.not_before.is_none_or(|at| at <= now) && left > BRIEF;
+        let last =
+            (self.tracker.last_event()).filter(|_| is_due && self.protocol.trust.is_ordered());
         let Some((from, event)) = last.map(|(from, event)| (from.clone(), event.clone())) else {
             return Ok(None);
         };
         let endpoint = self.endpoint.clone();
         let left = Duration::from_secs((left + Duration::from_millis(500)).as_secs());
-        let opening = timeout(HANDOVER, open_past(&endpoint, &from, &event, left));
+        let opening = timeout(SWITCH, open_past(&endpoint, &from, &event, left));
         let opened = self.attend(Some(watch), opening).await?;
-        match opened.unwrap_or(Err(Fault::Silent(HANDOVER))) {
+        match opened.unwrap_or(Err(Fault::Silent(SWITCH))) {
             Ok(opened) => {
                 endpoint.monitor.update(|stats| stats.watches += 1);
                 // A proxy may compress this one too, and another attempt would then gain nothing.
-                handover.not_before = Some(now + watch.timeout);
+                switch.not_before = Some(now + watch.timeout);
                 Ok(Some(opened))
             }
             Err(fault) => {
                 tracing::debug!(query = %endpoint.query, ?fault, "the compressed watch goes on");
-                let pause = BETWEEN_HANDOVERS * 4_u32.saturating_pow(handover.failures);
+                let pause = BETWEEN_SWITCHES * 4_u32.saturating_pow(switch.failures);
                 let asked = fault.retry_after().unwrap_or_default().min(left);
-                handover.failures += 1;
-                handover.not_before = Some(Instant::now() + pause + asked);
+                switch.failures += 1;
+                switch.not_before = Some(Instant::now() + pause + asked);
                 Ok(None)
             }
         }

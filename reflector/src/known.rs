@@ -1,8 +1,10 @@
-//! The reflector's own record of what it last emitted for each key, and the decoding that fills it.
+//! [`KnownObjects`], the reflector's own record of what it last emitted for each key, and the
+//! decoding that fills it.
 //!
-//! It lets a relist reuse unchanged objects, and gives the checks something to compare with. The
-//! store cannot serve for that: it may lag behind a queue, and the sink may be no store at all.
-//! Of an object that nobody else holds, it keeps only the header and a hash.
+//! Like the known objects of client-go's FIFOs, it says what the consumer has. It lets a relist
+//! reuse unchanged objects, and gives the checks something to compare with. The store cannot serve
+//! for that: it may lag behind a queue, and the sink may be no store at all. Of an object that
+//! nobody else holds, it keeps only the header and a hash.
 
 use std::sync::Arc;
 
@@ -20,10 +22,11 @@ use crate::seed::{Seed, Seeds};
 use crate::sighting::{Digest, Sighting};
 use crate::{Monitor, Query, ShardFiltering, mistakes};
 
-pub(crate) struct Mirror<T> {
+pub(crate) struct KnownObjects<T> {
     /// Shared with the reflectors that this one seeds.
     emitted: Arc<Mutex<Listing<T>>>,
-    /// Empty once the watch has come as far as they had.
+    /// The reflectors that this one started from. They are dropped once its watch has come as far
+    /// as theirs.
     pub(crate) seeds: Seeds<T>,
     decoder: Decoder<T>,
     inspect: Option<Inspect<T>>,
@@ -64,7 +67,7 @@ pub(crate) enum Prior {
     Departed,
 }
 
-impl<T> Mirror<T> {
+impl<T> KnownObjects<T> {
     pub(crate) fn new(
         codec: Codec<T>,
         inspect: Option<Inspect<T>>,

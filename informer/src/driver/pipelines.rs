@@ -1,53 +1,53 @@
-//! An informer's lanes: makes and drops them until they are those that the scope wants, and applies
-//! their changes to the store.
+//! An informer's pipelines: makes and drops them until they are those that the scope wants, and
+//! applies their changes to the store.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::{Arc, Weak};
 
-use crate::reflector::Turns;
 use foldhash::fast::RandomState;
 
 use super::floor::Floor;
-use super::lane::{Lane, Outdated, Stage, Wanted};
+use super::pipeline::{Outdated, Pipeline, Stage, Wanted};
 use super::ready::Ready;
-use crate::hub::Hub;
-use crate::plan::Plan;
-use crate::reflector::{self, Reflector, Seed};
+use crate::processor::Processor;
+use crate::reflector::{self, Reflector, Seed, Turns};
+use crate::shared::Shared;
 use crate::store::{Outcome, Writer};
 use crate::watch::{CacheState, CacheStatus, CatchUp, Change};
 use crate::{Event, Query};
 
-/// The name of the lane for all namespaces. No namespace can have it, and nobody types it by mistake.
+/// The name of the pipeline for all namespaces. No namespace can have it, and nobody types it by
+/// mistake.
 const ALL: &str = "\0";
 
 type ByName<V> = HashMap<Arc<str>, V, RandomState>;
 
-pub(super) struct Lanes<T> {
-    pub(super) hub: Arc<Hub<T>>,
-    pub(super) plan: Arc<Plan>,
+pub(super) struct Pipelines<T> {
+    pub(super) processor: Arc<Processor<T>>,
+    pub(super) shared: Arc<Shared>,
     pub(super) ready: Arc<Ready>,
     reflector_for: Box<dyn Fn(Query) -> Reflector<T> + Send>,
     wanted: ByName<Wanted<T>>,
     outdated: ByName<Outdated<T>>,
-    /// The wanted lanes that have yet to serve, while their partitions hold an earlier shard.
+    /// The wanted pipelines that have yet to serve, while their partitions hold an earlier shard.
     replacing: HashSet<Arc<str>, RandomState>,
     /// A store without partitions counts as synced, so it has this one until the scope is known.
     pub(super) placeholder: Option<Writer<T>>,
-    /// The open catch-ups of lanes that were dropped.
+    /// The open catch-ups of pipelines that were dropped.
     pub(super) orphans: Vec<Weak<CatchUp>>,
     turns: Turns,
 }
 
-impl<T: Send + Sync + 'static> Lanes<T> {
+impl<T: Send + Sync + 'static> Pipelines<T> {
     pub(super) fn new(
-        hub: Arc<Hub<T>>,
-        plan: Arc<Plan>,
+        processor: Arc<Processor<T>>,
+        shared: Arc<Shared>,
         reflector_for: Box<dyn Fn(Query) -> Reflector<T> + Send>,
     ) -> Self {
         Self {
-            placeholder: Some(hub.writers.add(None)),
-            hub,
-            plan,
+            placeholder: Some(processor.writers.add(None)),
+            processor,
+            shared,
             ready: Arc::default(),
             reflector_for,
             wanted: HashMap::default(),
@@ -58,13 +58,13 @@ impl<T: Send + Sync + 'static> Lanes<T> {
         }
     }
 
-    /// The lane that is wanted for a namespace.
+    /// The pipeline that is wanted for a namespace.
     pub(super) fn wanted(&mut self, namespace: Option<&str>) -> Option<&mut Wanted<T>> {
         let own = namespace.filter(|name| self.wanted.contains_key(*name));
         self.wanted.get_mut(own.unwrap_or(ALL))
     }
 
-    /// The worst status of the lanes that are to replace another shard.
+    /// The worst status of the pipelines that are to replace another shard.
     pub(super) fn pending(&self) -> Option<CacheStatus> {
         let replacing = self
             .replacing
@@ -75,9 +75,9 @@ impl<T: Send + Sync + 'static> Lanes<T> {
             .max_by_key(|status| status.state)
     }
 
-    /// Makes and drops lanes until they are for `namespaces`, with the shard of `base`. The objects
-    /// of the `deleted` namespaces are gone, and those of others only released. Returns whether
-    /// anything changed.
+    /// Makes and drops pipelines until they are for `namespaces`, with the shard of `base`. The
+    /// objects of the `deleted` namespaces are gone, and those of others only released. Returns
+    /// whether anything changed.
     pub(super) fn rearrange(
         &mut self,
         base: &Query,
@@ -85,7 +85,8 @@ impl<T: Send + Sync + 'static> Lanes<T> {
         deleted: &BTreeSet<String>,
     ) -> bool {
         let is_wanted = |name: &str| namespaces.map_or(name == ALL, |set| set.contains(name));
-        let is_current = |own: &Wanted<T>| own.lane.query.selected_shard() == base.selected_shard();
+        let is_current =
+            |own: &Wanted<T>| own.pipeline.query.selected_shard() == base.selected_shard();
         let unwanted = self
             .wanted
             .extract_if(|name, own| !is_wanted(name) || !is_current(own));
@@ -94,14 +95,14 @@ impl<T: Send + Sync + 'static> Lanes<T> {
         let (mut has_changed, mut writers) = (!unwanted.is_empty(), Vec::new());
         let mut seeds = ByName::default();
         for (name, own) in unwanted {
-            seeds.insert(Arc::clone(&name), own.lane.seed.clone());
+            seeds.insert(Arc::clone(&name), own.pipeline.seed.clone());
             self.orphans.extend(own.requests);
             self.replacing.remove(&name);
-            let state = &mut *self.plan.state.write();
-            (state.outdated).extend(state.lanes.remove(&name).map(|view| view.monitor));
+            let state = &mut *self.shared.state.write();
+            (state.outdated).extend(state.pipelines.remove(&name).map(|view| view.monitor));
             if let Stage::Serving = own.stage {
                 let outdated = Outdated {
-                    lane: own.lane,
+                    pipeline: own.pipeline,
                     writer: None,
                     serves: None,
                 };
@@ -126,7 +127,10 @@ impl<T: Send + Sync + 'static> Lanes<T> {
         let names = namespaces.into_iter().flatten().map(String::as_str);
         for name in names.chain(namespaces.is_none().then_some(ALL)) {
             if !self.wanted.contains_key(name) {
-                let writer = self.hub.writers.add(Some(name).filter(|name| *name != ALL));
+                let writer = self
+                    .processor
+                    .writers
+                    .add(Some(name).filter(|name| *name != ALL));
                 self.start(name.into(), base, writer, &seeds);
                 has_changed = true;
             }
@@ -135,7 +139,7 @@ impl<T: Send + Sync + 'static> Lanes<T> {
         // objects that a new partition covers.
         drop(self.placeholder.take().map(|mut writer| writer.release()));
         for (name, mut writer) in left {
-            self.hub.apply(|events| {
+            self.processor.apply(|events| {
                 events.extend(writer.release().into_iter().map(|outcome| match outcome {
                     Outcome::Deleted { object, .. } if !deleted.contains(&*name) => {
                         Event::Released(object)
@@ -150,33 +154,33 @@ impl<T: Send + Sync + 'static> Lanes<T> {
         if self.wanted.len() < self.wanted.capacity() / 8 {
             self.wanted.shrink_to_fit();
         }
-        self.plan.state.write().retire();
+        self.shared.state.write().retire();
         has_changed
     }
 
-    /// Drops every lane before it has asked for anything, since the scope is not known yet.
+    /// Drops every pipeline before it has asked for anything, since the scope is not known yet.
     pub(super) fn hold_back(&mut self, base: &Query) {
-        let placeholder = self.hub.writers.add(None);
+        let placeholder = self.processor.writers.add(None);
         self.rearrange(base, Some(&BTreeSet::new()), &BTreeSet::new());
         self.placeholder = Some(placeholder);
     }
 
-    /// Polls the lanes with this name. Returns whether a status may have changed, or the error that
-    /// has ended the wanted one.
+    /// Polls the pipelines with this name. Returns whether a status may have changed, or the error
+    /// that has ended the wanted one.
     pub(super) fn poll(&mut self, name: &Arc<str>) -> Result<bool, reflector::Error> {
         let mut has_news = !self.outdated.is_empty() && self.poll_outdated(name);
         let Some(own) = self.wanted.get_mut(name) else {
             return Ok(has_news);
         };
-        let ended = own.lane.poll();
-        while let Some(changes) = own.lane.pop() {
+        let ended = own.pipeline.poll();
+        while let Some(changes) = own.pipeline.pop() {
             let (was_listing, state) = (matches!(own.stage, Stage::Listing(_)), own.status.state);
             let was_serving = matches!(own.stage, Stage::Serving);
             let is_shared = self
                 .outdated
                 .get(name)
                 .is_some_and(|old| old.writer.is_none());
-            self.hub.apply(|events| {
+            self.processor.apply(|events| {
                 (changes.into_iter()).for_each(|change| own.apply(change, is_shared, events));
             });
             has_news |= !was_serving || state != own.status.state || !own.requests.is_empty();
@@ -199,15 +203,15 @@ impl<T: Send + Sync + 'static> Lanes<T> {
         let (Some(mut old), mut has_news) = (self.outdated.remove(name), false) else {
             return false;
         };
-        // Its successor is about to fail for the same mistake, and reports that.
-        drop(old.lane.poll());
-        while let Some(changes) = old.lane.pop() {
-            Arc::clone(&self.hub).apply(|events| {
+        // An error is an invalid query. Its successor fails for that too, and reports it.
+        drop(old.pipeline.poll());
+        while let Some(changes) = old.pipeline.pop() {
+            Arc::clone(&self.processor).apply(|events| {
                 for change in changes {
                     has_news |= change.header().is_none();
                     self.raise_floors(name, &old, &change);
                     let shared = self.wanted.get_mut(name).map(|own| &mut own.writer);
-                    old.apply(change, (&self.hub.store, shared), events);
+                    old.apply(change, (&self.processor.store, shared), events);
                 }
             });
         }
@@ -215,7 +219,7 @@ impl<T: Send + Sync + 'static> Lanes<T> {
         has_news
     }
 
-    /// Tells the lanes that will replace `old` how far it has brought their objects.
+    /// Tells the pipelines that will replace `old` how far it has brought their objects.
     fn raise_floors(&mut self, name: &str, old: &Outdated<T>, change: &Change<T>) {
         match (change, change.header()) {
             (_, Some(header)) if old.serves(header) => {
@@ -231,8 +235,8 @@ impl<T: Send + Sync + 'static> Lanes<T> {
         }
     }
 
-    /// `replaced` has the seeds of the lanes that were wanted until now. One that never listed has no
-    /// objects to give, but the new lane keeps to its backoff.
+    /// `replaced` has the seeds of the pipelines that were wanted until now. One that never listed
+    /// has no objects to give, but the new pipeline keeps to its backoff.
     fn start(
         &mut self,
         name: Arc<str>,
@@ -245,33 +249,33 @@ impl<T: Send + Sync + 'static> Lanes<T> {
             .into_iter()
             .fold(base.clone(), Query::namespace);
         let predecessors = overlapping(&self.outdated, &name);
-        let seeds = predecessors.iter().map(|old| &old.lane.seed);
+        let seeds = predecessors.iter().map(|old| &old.pipeline.seed);
         let reflector = (self.reflector_for)(query.clone())
             .seeded(seeds.chain(overlapping(replaced, &name)).cloned())
             .taking_turns(&self.turns);
-        let (lane, view) = Lane::new(reflector, query, self.ready.waker(&name));
+        let (pipeline, view) = Pipeline::new(reflector, query, self.ready.waker(&name));
         let own = Wanted {
-            lane,
+            pipeline,
             has_listed: !predecessors.is_empty() || writer.status().current_at.is_some(),
             writer,
             stage: Stage::Listing(Floor::default()),
             status: CacheStatus::new(CacheState::Listing),
             requests: Vec::new(),
         };
-        self.plan
+        self.shared
             .state
             .write()
-            .lanes
+            .pipelines
             .insert(Arc::clone(&name), view);
         self.wanted.insert(name, own);
     }
 }
 
-impl<T> Lanes<T> {
+impl<T> Pipelines<T> {
     /// Leaves every partition stopped, for a cause.
     pub(super) fn stop(&mut self, cause: &crate::watch::Cause) {
         if self.wanted.is_empty() && self.placeholder.is_none() {
-            self.placeholder = Some(self.hub.writers.add(None));
+            self.placeholder = Some(self.processor.writers.add(None));
         }
         for writer in
             (self.wanted.values_mut().map(|own| &mut own.writer)).chain(&mut self.placeholder)
@@ -284,7 +288,7 @@ impl<T> Lanes<T> {
     }
 }
 
-/// The entries for the lanes that have objects in common with the lane of this name.
+/// The entries for the pipelines that have objects in common with the pipeline of this name.
 fn overlapping<'a, V>(all: &'a ByName<V>, name: &str) -> Vec<&'a V> {
     match name {
         ALL => all.values().collect(),
@@ -295,7 +299,8 @@ fn overlapping<'a, V>(all: &'a ByName<V>, name: &str) -> Vec<&'a V> {
     }
 }
 
-/// Stops the outdated lanes from feeding what the wanted lane with this name has now listed.
+/// Stops the outdated pipelines from feeding what the wanted pipeline with this name has now
+/// listed.
 fn supersede<T>(outdated: &mut ByName<Outdated<T>>, name: &str) {
     if name == ALL {
         return outdated.clear();

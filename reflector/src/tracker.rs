@@ -1,5 +1,5 @@
 //! Turns the frames of a watch into changes, and tracks the version to resume from. No I/O and no
-//! clock. The [`mirror`](crate::mirror) keeps the objects themselves.
+//! clock. [`KnownObjects`] keeps the objects themselves.
 //!
 //! An event is applied whatever its version. If it contradicts the earlier ones, that is reported
 //! with it, and the protocol's [`Trust`] falls.
@@ -11,16 +11,16 @@ use kinformer_watch::{Change, Encoding, Frame, Key, RawObject, ResourceVersion, 
 
 use crate::checks::Focus;
 use crate::fault::Fault;
+use crate::known::{Applied, KnownObjects, Prior};
 use crate::listing::Listing;
-use crate::mirror::{Applied, Mirror, Prior};
 use crate::protocol::{Anomaly, Trust};
 use crate::sighting::{Sighting, resumable};
 
 /// More promises than this merge into one about every object.
 const MAX_PROMISES: usize = 256;
 
-pub(crate) struct Feed<T> {
-    pub(crate) mirror: Mirror<T>,
+pub(crate) struct Tracker<T> {
+    pub(crate) known: KnownObjects<T>,
     /// The highest version seen since the last list.
     position: Option<ResourceVersion>,
     /// Whether a deletion set the position. etcd deletes all the keys of an expired lease, such as
@@ -46,7 +46,7 @@ pub(crate) struct Landmark {
 /// What one frame of a watch comes to.
 pub(crate) struct Effect<T> {
     pub(crate) change: Option<Change<T>>,
-    /// Whether the position must be told apart, since no change carries it.
+    /// Whether the position needs a `Progress` of its own, since no change carries it.
     pub(crate) needs_progress: bool,
     pub(crate) anomaly: Option<Anomaly>,
     /// Whether it was progress, rather than a repeat.
@@ -60,10 +60,10 @@ enum Verb {
     Deleted,
 }
 
-impl<T> Feed<T> {
-    pub(crate) fn new(mirror: Mirror<T>) -> Self {
+impl<T> Tracker<T> {
+    pub(crate) fn new(known: KnownObjects<T>) -> Self {
         Self {
-            mirror,
+            known,
             position: None,
             may_be_partial: false,
             landmark: None,
@@ -133,7 +133,7 @@ impl<T> Feed<T> {
         self.position = version.clone();
         self.may_be_partial = false;
         self.promises.clear();
-        (self.mirror).finish(listing, version.unwrap_or_else(|| "".into()))
+        (self.known).finish(listing, version.unwrap_or_else(|| "".into()))
     }
 
     /// Takes a frame from a watch.
@@ -149,7 +149,7 @@ impl<T> Feed<T> {
             Frame::Error(status) => return Err(status.into()),
             Frame::Bookmark(bookmark) => {
                 let version = bookmark.resource_version();
-                self.mirror.seeds.expire(|| version.clone());
+                self.known.seeds.expire(|| version.clone());
                 resumable(version.clone()).is_some_and(|at| self.advance(at, false).is_ok())
             }
             _ => false,
@@ -173,8 +173,8 @@ impl<T> Feed<T> {
             return Err(Fault::Relist);
         }
         let applied = match verb {
-            Verb::Deleted => self.mirror.delete(raw, encoding)?,
-            _ => self.mirror.put(raw, encoding)?,
+            Verb::Deleted => self.known.delete(raw, encoding)?,
+            _ => self.known.put(raw, encoding)?,
         };
         // After a list without a version, a watch first repeats that list. Those objects' versions are
         // from before it, so a watch that resumed from one would bring deleted objects back.
@@ -218,7 +218,7 @@ impl<T> Feed<T> {
             (_, Prior::AnotherUid) => Some(Anomaly::Contradiction(
                 "an event has another uid than the cache",
             )),
-            (Verb::Modified, Prior::Nothing) if self.mirror.is_entered_by_change() => None,
+            (Verb::Modified, Prior::Nothing) if self.known.is_entered_by_change() => None,
             (Verb::Modified | Verb::Deleted, Prior::Nothing) => Some(Anomaly::Contradiction(
                 "an object that is not cached was modified or deleted",
             )),
@@ -254,8 +254,7 @@ impl<T> Feed<T> {
         }
         let version = raw.resource_version();
         (self.promises).retain(|(_, at)| version.compare(at).is_some_and(Ordering::is_le));
-        self.promises.iter().any(|(focus, _)| focus.has(raw.key()))
-            && self.mirror.query().takes(raw)
+        self.promises.iter().any(|(focus, _)| focus.has(raw.key())) && self.known.query().takes(raw)
     }
 
     /// Moves the position to `version`, and returns the old one. If `version` is not later, returns

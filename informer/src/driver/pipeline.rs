@@ -1,6 +1,6 @@
-//! A lane: a reflector and its queue, for one namespace or for all. Separate watches advance
+//! A pipeline: a reflector and its queue, for one namespace or for all. Separate watches advance
 //! separately, so each has its own partition of the store, with its own version. Its query never
-//! changes. A new scope or shard starts a new lane, and the old one works until the new list is
+//! changes. A new scope or shard starts a new pipeline, and the old one works until the new list is
 //! complete.
 
 use std::collections::BTreeSet;
@@ -15,45 +15,45 @@ use tokio::task::coop::unconstrained;
 use tokio::time::{Sleep, sleep};
 
 use super::floor::Floor;
-use crate::plan::LaneView;
 use crate::queue::{AtomicFifo, Batch};
 use crate::reflector::{self, Control, Reflector, Seed};
+use crate::shared::PipelineHandle;
 use crate::store::{Outcome, Store, Writer};
 use crate::watch::{CacheState, CacheStatus, CatchUp, Change, Header, Snapshot, Source};
 use crate::{Event, Query};
 
-/// Small, so that a batch is still in the processor's cache when it is applied.
+/// Small, so that a batch is still in the CPU's cache when it is applied.
 const QUEUE_CAPACITY: usize = 64;
-/// How long a new lane's watch gets to bring what the old one had. Then it lists again.
+/// How long a new pipeline's watch gets to bring what the old one had. Then it lists again.
 const JOINING: Duration = Duration::from_secs(5);
 
-pub(super) struct Lane<T> {
+pub(super) struct Pipeline<T> {
     /// `None` once the reflector has found its query invalid.
     reflecting: Option<BoxFuture<'static, Result<(), reflector::Error>>>,
     fifo: AtomicFifo<T>,
     pub(super) query: Query,
     pub(super) seed: Seed<T>,
     control: Control,
-    /// Asks the driver to poll this lane.
+    /// Asks the driver to poll this pipeline.
     waker: Waker,
 }
 
-/// A lane of the scope that is wanted, with its partition of the store.
+/// A pipeline of the scope that is wanted, with its partition of the store.
 pub(super) struct Wanted<T> {
-    pub(super) lane: Lane<T>,
+    pub(super) pipeline: Pipeline<T>,
     pub(super) writer: Writer<T>,
     pub(super) stage: Stage<T>,
     /// What its reflector last reported.
     pub(super) status: CacheStatus,
-    /// Whether the lane, or one that it replaces, has had a list. If so, subscribers get `Relisted`
-    /// after the next.
+    /// Whether the pipeline, or one that it replaces, has had a list. If so, subscribers get
+    /// `Relisted` after the next.
     pub(super) has_listed: bool,
     /// The catch-ups that it was asked for. Its successor takes over those that are still open.
     pub(super) requests: Vec<Weak<CatchUp>>,
 }
 
 pub(super) enum Stage<T> {
-    /// Holds how far an outdated lane has brought its objects meanwhile.
+    /// Holds how far an outdated pipeline has brought its objects meanwhile.
     Listing(Floor),
     /// Its list is older than that. The store must not go back, so the list is kept aside, and the
     /// watch brings it up to date there.
@@ -68,25 +68,30 @@ pub(super) struct Joining<T> {
     deadline: Pin<Box<Sleep>>,
 }
 
-/// A lane of an earlier scope, which feeds the store until the lanes that replace it have listed.
+/// A pipeline of an earlier scope, which feeds the store until the pipelines that replace it have
+/// listed.
 pub(super) struct Outdated<T> {
-    pub(super) lane: Lane<T>,
-    /// Its released partition. `None` while it feeds that of the wanted lane with its name.
+    pub(super) pipeline: Pipeline<T>,
+    /// Its released partition. `None` while it feeds that of the wanted pipeline with its name.
     pub(super) writer: Option<Writer<T>>,
-    /// For a lane of all namespaces, those that it still feeds, unless that is all of them.
+    /// For a pipeline of all namespaces, those that it still feeds, unless that is all of them.
     pub(super) serves: Option<BTreeSet<String>>,
 }
 
-impl<T: Send + Sync + 'static> Lane<T> {
-    pub(super) fn new(reflector: Reflector<T>, query: Query, waker: Waker) -> (Self, LaneView) {
+impl<T: Send + Sync + 'static> Pipeline<T> {
+    pub(super) fn new(
+        reflector: Reflector<T>,
+        query: Query,
+        waker: Waker,
+    ) -> (Self, PipelineHandle) {
         let (sink, fifo) = AtomicFifo::with_capacity(QUEUE_CAPACITY);
         let queue = fifo.handle();
-        let view = LaneView {
+        let view = PipelineHandle {
             monitor: reflector.monitor(),
             control: reflector.control(),
             queued: Box::new(move || queue.len()),
         };
-        let lane = Self {
+        let pipeline = Self {
             seed: reflector.seed(),
             control: reflector.control(),
             reflecting: Some(Box::pin(reflector.run(sink))),
@@ -94,7 +99,7 @@ impl<T: Send + Sync + 'static> Lane<T> {
             query,
             waker,
         };
-        (lane, view)
+        (pipeline, view)
     }
 
     /// Lets the reflector work. Fails with the error that has ended it.
@@ -145,12 +150,12 @@ impl<T: Send + Sync + 'static> Lane<T> {
 impl<T: Send + Sync + 'static> Wanted<T> {
     pub(super) fn ask(&mut self, request: &Arc<CatchUp>) {
         self.requests.push(Arc::downgrade(request));
-        self.lane.control.catch_up(request);
+        self.pipeline.control.catch_up(request);
     }
 
-    /// Refuses the catch-ups, if the reflector has ended and so cannot.
+    /// Refuses the open catch-ups if the reflector has ended, since nothing else would answer them.
     pub(super) fn refuse_if_ended(&mut self) {
-        if let (None, Some(cause)) = (&self.lane.reflecting, &self.status.cause) {
+        if let (None, Some(cause)) = (&self.pipeline.reflecting, &self.status.cause) {
             let open = self.requests.iter().filter_map(Weak::upgrade);
             (open.filter(|r| !r.is_answered())).for_each(|r| r.refuse(Arc::clone(cause)));
             self.writer
@@ -158,7 +163,8 @@ impl<T: Send + Sync + 'static> Wanted<T> {
         }
     }
 
-    /// Takes a change from the lane. `is_shared` is whether an outdated lane feeds its partition.
+    /// Takes a change from the pipeline. `is_shared` is whether an outdated pipeline feeds its
+    /// partition.
     pub(super) fn apply(
         &mut self,
         mut change: Change<T>,
@@ -178,7 +184,7 @@ impl<T: Send + Sync + 'static> Wanted<T> {
         let namespace = |writer: &Writer<T>| writer.namespace().map(Arc::from);
         if let Some(change) = change {
             let is_list = matches!(change, Change::Replace(_));
-            self.lane.write(&mut self.writer, change, events);
+            self.pipeline.write(&mut self.writer, change, events);
             if is_list && std::mem::replace(&mut self.has_listed, true) {
                 events.push(Event::Relisted(namespace(&self.writer)));
             }
@@ -188,18 +194,18 @@ impl<T: Send + Sync + 'static> Wanted<T> {
 
     /// Lists again if the watch has not brought the list up to date in time.
     pub(super) fn poll_deadline(&mut self) {
-        let cx = &mut Context::from_waker(&self.lane.waker);
+        let cx = &mut Context::from_waker(&self.pipeline.waker);
         if let Stage::Joining(joining) = &mut self.stage
             && joining.deadline.poll_unpin(cx).is_ready()
         {
             self.stage = Stage::Listing(Floor::default());
-            self.lane.control.relist();
+            self.pipeline.control.relist();
         }
     }
 
     /// Records a status, and returns it if subscribers are to hear of it.
     fn note(&mut self, status: &mut CacheStatus) -> Option<Box<CacheStatus>> {
-        // An invalid query ends one lane, and not the informer.
+        // An invalid query ends one pipeline, and not the informer.
         if status.state == CacheState::Stopped {
             status.state = CacheState::Refused;
         }
@@ -208,7 +214,7 @@ impl<T: Send + Sync + 'static> Wanted<T> {
         (trouble(&old) != trouble(status)).then(|| Box::new(status.clone()))
     }
 
-    /// Takes a change before the lane serves, and returns the one for the store.
+    /// Takes a change before the pipeline serves, and returns the one for the store.
     fn join(&mut self, change: Change<T>, is_shared: bool) -> Option<Change<T>> {
         let shown = self.writer.status();
         if let (Stage::Listing(floor), Change::Replace(list)) = (&mut self.stage, &change) {
@@ -267,10 +273,11 @@ impl<T: Send + Sync + 'static> Wanted<T> {
         CacheStatus::new(state).turned(state, self.status.cause.clone())
     }
 
-    /// Takes a list of an outdated lane, or its change to an object that this one may have too.
+    /// Takes a list of an outdated pipeline, or its change to an object that this one may have too.
     pub(super) fn raise_floor(&mut self, change: &Change<T>) {
         if let Stage::Listing(floor) = &mut self.stage
-            && (change.header()).is_none_or(|header| self.lane.query.selects(header) != Some(false))
+            && (change.header())
+                .is_none_or(|header| self.pipeline.query.selects(header) != Some(false))
         {
             floor.raise(change);
         }
@@ -283,7 +290,8 @@ impl<T: Send + Sync + 'static> Outdated<T> {
         (self.serves.as_ref()).is_none_or(|serves| serves.contains(namespace))
     }
 
-    /// Applies a change to the objects that it still serves. `shared` is the wanted lane's writer.
+    /// Applies a change to the objects that it still serves. `shared` is the wanted pipeline's
+    /// writer.
     pub(super) fn apply(
         &mut self,
         change: Change<T>,
@@ -306,7 +314,7 @@ impl<T: Send + Sync + 'static> Outdated<T> {
             change => change,
         };
         if let Some(writer) = self.writer.as_mut().or(shared) {
-            self.lane.write(writer, change, events);
+            self.pipeline.write(writer, change, events);
             events.extend(is_list.then(|| Event::Relisted(writer.namespace().map(Arc::from))));
         }
     }

@@ -10,15 +10,15 @@ use futures_util::task::AtomicWaker;
 use parking_lot::RwLock;
 use tokio::sync::{Notify, oneshot};
 
-use crate::driver::Leader;
+use crate::driver::Followed;
 use crate::reflector::{self, Control, Monitor};
 use crate::watch::{CacheState, CacheStatus, CatchUp, Header, Source};
 use crate::{Error, Query};
 
-pub(crate) struct Plan {
+pub(crate) struct Shared {
     /// A store asks it under its own locks, so nothing calls a store under this one.
     pub(crate) state: RwLock<State>,
-    /// Rung when the informer's status may have changed.
+    /// Notified when the informer's status may have changed.
     pub(crate) changed: Notify,
     pub(crate) signal: Arc<Signal>,
 }
@@ -29,17 +29,17 @@ pub(crate) struct State {
     /// The namespaces that are wanted, or `None` for all.
     pub(crate) namespaces: Option<BTreeSet<String>>,
     /// The informer of namespaces that decides `namespaces`, if the scope follows one.
-    pub(crate) leader: Option<Arc<dyn Leader>>,
+    pub(crate) followed: Option<Arc<dyn Followed>>,
     /// How often the scope was set.
     pub(crate) revision: u64,
     pub(crate) catch_ups: Vec<Weak<CatchUp>>,
-    /// Those who wait for the driver to have the lanes that are wanted now.
+    /// Those who wait for the driver to have the pipelines that are wanted now.
     pub(crate) barriers: Vec<oneshot::Sender<()>>,
     pub(crate) phase: Phase,
     /// One for each wanted namespace, or one for all.
-    pub(crate) lanes: BTreeMap<Arc<str>, LaneView>,
-    /// The lanes that are no longer wanted but still run, and the counters of those that have stopped,
-    /// so that totals never fall.
+    pub(crate) pipelines: BTreeMap<Arc<str>, PipelineHandle>,
+    /// The pipelines that are no longer wanted but still run, and the counters of those that have
+    /// stopped, so that totals never fall.
     pub(crate) outdated: Vec<Monitor>,
     pub(crate) retired: reflector::Stats,
 }
@@ -48,21 +48,23 @@ pub(crate) struct State {
 pub(crate) enum Phase {
     /// It has yet to run.
     Unstarted,
-    /// Subscribers have yet to hear that it has synced. If the store does not show why, this does.
+    /// Subscribers have yet to hear that it has synced. Holds a status if the store's own would
+    /// look too good, as while it still has an earlier shard.
     Changing(Option<CacheStatus>),
     Synced,
     Stopped(Error),
 }
 
-/// A lane as other tasks see it.
-pub(crate) struct LaneView {
+/// A pipeline as other tasks see it.
+pub(crate) struct PipelineHandle {
     pub(crate) monitor: Monitor,
     pub(crate) control: Control,
-    /// Reads the length of the lane's queue, whose type depends on the object type.
+    /// Reads the length of the pipeline's queue, whose type depends on the object type.
     pub(crate) queued: Box<dyn Fn() -> usize + Send + Sync>,
 }
 
-/// Tells the driver that the plan may have changed, so that it need not lock it on every poll.
+/// Tells the driver that the shared state may have changed, so that it need not lock it on every
+/// poll.
 #[derive(Default)]
 pub(crate) struct Signal {
     pub(crate) is_raised: AtomicBool,
@@ -76,19 +78,19 @@ impl Wake for Signal {
     }
 }
 
-impl Plan {
+impl Shared {
     pub(crate) fn new(query: &Query) -> Self {
         let namespaces = query.selected_namespaces();
         Self {
             state: RwLock::new(State {
                 base: query.clone().all_namespaces(),
                 namespaces: namespaces.map(|all| all.map(String::from).collect()),
-                leader: None,
+                followed: None,
                 revision: 0,
                 catch_ups: Vec::new(),
                 barriers: Vec::new(),
                 phase: Phase::Unstarted,
-                lanes: BTreeMap::new(),
+                pipelines: BTreeMap::new(),
                 outdated: Vec::new(),
                 retired: reflector::Stats::default(),
             }),
@@ -109,7 +111,7 @@ impl Plan {
         }));
     }
 
-    /// Waits until the driver has the lanes that are wanted now, or has stopped.
+    /// Waits until the driver has the pipelines that are wanted now, or has stopped.
     pub(crate) async fn applied(&self) -> Result<(), Error> {
         let (sender, applied) = oneshot::channel();
         self.ask(|state| {
@@ -133,7 +135,7 @@ impl Plan {
 }
 
 impl Phase {
-    /// The lanes are not yet those of the scope.
+    /// The pipelines are not yet those of the scope.
     pub(crate) fn unapplied() -> Self {
         Self::Changing(Some(CacheStatus::new(CacheState::Listing)))
     }
@@ -147,18 +149,19 @@ impl State {
         }
     }
 
-    /// Adds the counters of the outdated lanes that have stopped to `retired`.
+    /// Adds the counters of the outdated pipelines that have stopped to `retired`.
     pub(crate) fn retire(&mut self) {
-        let has_stopped = |lane: &mut Monitor| lane.status().state == CacheState::Stopped;
-        (self.outdated.extract_if(.., has_stopped)).for_each(|lane| self.retired += &lane.stats());
+        let has_stopped = |pipeline: &mut Monitor| pipeline.status().state == CacheState::Stopped;
+        (self.outdated.extract_if(.., has_stopped))
+            .for_each(|pipeline| self.retired += &pipeline.stats());
     }
 }
 
-/// The store asks the informer, and not a lane, since the lanes come and go.
-impl Source for Plan {
+/// The store asks the informer, and not a pipeline, since the pipelines come and go.
+impl Source for Shared {
     fn may_hold(&self, namespace: &str) -> bool {
         let state = self.state.read();
-        state.leader.is_some()
+        state.followed.is_some()
             || (state.namespaces.as_ref()).is_none_or(|set| set.contains(namespace))
     }
 
