@@ -9,7 +9,7 @@ use kinformer_watch::{Encoding, ErrorKind as DecodeKind};
 
 use crate::fault::Fault;
 use crate::request::Dialect;
-use crate::timing::FORGIVENESS;
+use crate::timing::FALLBACK_LIFETIME;
 use crate::{Fallback, Query};
 
 /// Proxies commonly refuse a request line of 8 KiB, and escaping makes a selector longer.
@@ -21,8 +21,8 @@ pub(crate) struct Options {
     pub(crate) dialect: Dialect,
     pub(super) is_paged: bool,
     page_size: u32,
-    /// Protobuf would have lost a field that the server has. It is never tried again: that would
-    /// cost a second list, and only a downgrade of the server could help.
+    /// Protobuf would have lost a field, which a newer server has and our table lacks. It is never
+    /// tried again: that would cost a second list, and only a downgrade of the server could help.
     pub(super) needs_json: bool,
     is_encoding_forced: bool,
     has_long_shard: bool,
@@ -89,7 +89,7 @@ impl Options {
     /// Call when a watch has worked for this long.
     pub(crate) fn watched(&mut self, time: Duration) {
         self.watched += time;
-        if self.watched >= FORGIVENESS {
+        if self.watched >= FALLBACK_LIFETIME {
             self.try_the_best();
         }
     }
