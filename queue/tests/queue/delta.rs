@@ -4,11 +4,14 @@ use std::collections::BTreeMap;
 use std::task::Poll;
 use std::time::Duration;
 
-use kinformer_queue::{Delta, DeltaFifo};
+use kinformer_queue::{Delta, DeltaFifo, Deltas};
 use kinformer_watch::{Change, Object, Sink, Snapshot};
+use proptest::collection::vec;
+use proptest::prelude::*;
+use proptest::test_runner::TestCaseResult;
 use tokio::time::{sleep, timeout};
 
-use crate::support::{brief, delete, list, now, object, put, ready, undecodable};
+use crate::support::{brief, check_model, delete, list, now, object, put, ready, undecodable};
 
 fn describe(delta: &Delta<()>) -> String {
     let (kind, header) = match delta {
@@ -219,55 +222,96 @@ fn changes_that_join_a_resyncs_deltas_still_fill_the_queue() {
     }
 }
 
-/// Applies a delta, which must make sense in the state that the earlier ones left.
-fn apply(held: &mut BTreeMap<String, Object<()>>, delta: Delta<()>) {
-    let name = delta.key().to_string();
-    let before = held.get(&name).map(|held| held.header().uid().to_owned());
-    let is_held = |object: &Object<()>| before.as_deref() == Some(object.header().uid());
-    match delta {
-        Delta::Added(object) if before.is_none() => held.insert(name, object),
-        Delta::Updated(object) if is_held(&object) => held.insert(name, object),
-        Delta::Replaced(object) if before.is_none() || is_held(&object) => {
-            held.insert(name, object)
-        }
-        Delta::Deleted { object, .. } if is_held(&object) => held.remove(&name),
-        Delta::Sync(object) if held.get(&name) == Some(&object) => None,
-        delta => panic!("{delta:?} cannot follow uid {before:?}"),
-    };
+type Objects = BTreeMap<String, Object<()>>;
+
+/// Applies deltas, each of which must make sense in the state that the earlier ones left.
+fn apply(held: &mut Objects, deltas: Deltas<()>) -> TestCaseResult {
+    for delta in deltas {
+        let name = delta.key().to_string();
+        let before = held.get(&name).map(|held| held.header().uid().to_owned());
+        let is_held = |object: &Object<()>| before.as_deref() == Some(object.header().uid());
+        match delta {
+            Delta::Added(object) if before.is_none() => held.insert(name, object),
+            Delta::Updated(object) if is_held(&object) => held.insert(name, object),
+            Delta::Replaced(object) if before.is_none() || is_held(&object) => {
+                held.insert(name, object)
+            }
+            Delta::Deleted { object, .. } if is_held(&object) => held.remove(&name),
+            Delta::Sync(object) if held.get(&name) == Some(&object) => None,
+            delta => {
+                let reason = format!("{delta:?} cannot follow uid {before:?}");
+                return Err(TestCaseError::fail(reason));
+            }
+        };
+    }
+    Ok(())
+}
+
+/// An object is given by its name and its uid.
+#[derive(Clone, Debug)]
+enum Op {
+    Put(u8, u8),
+    Delete(u8, u8),
+    /// A delete that the watch misses, and the list that follows.
+    MissedDelete(u8, u8),
+    List,
+    Resync,
+    Pop,
+}
+
+fn op() -> impl Strategy<Value = Op> {
+    let on_object = |op: fn(u8, u8) -> Op| (0..4_u8, 0..2_u8).prop_map(move |(n, u)| op(n, u));
+    prop_oneof![
+        16 => on_object(Op::Put),
+        6 => on_object(Op::Delete),
+        2 => on_object(Op::MissedDelete),
+        4 => Just(Op::List),
+        3 => Just(Op::Resync),
+        12 => Just(Op::Pop),
+    ]
 }
 
 #[test]
 fn a_consumer_at_any_pace_ends_with_the_servers_state() {
-    for seed in 0..200 {
-        let mut rng = fastrand::Rng::with_seed(seed);
+    check_model(256, vec(op(), 0..200), |ops| {
         let (mut sink, mut fifo) = DeltaFifo::new();
-        let (mut server, mut held) = (BTreeMap::<String, Object<()>>::new(), BTreeMap::new());
-        for version in 1..60 {
-            let (name, uid) = (rng.char('a'..='d').to_string(), rng.u8(..2).to_string());
-            let subject = object(&format!("{name}:{uid}@{version}"));
-            let is_watched = rng.u8(..4) > 0;
-            if rng.u8(..3) > 0 {
-                server.insert(name, subject.clone());
-                sink.push(Change::Put(subject));
-            } else {
-                server.retain(|key, live| *key != name || live.header().uid() != uid);
-                if is_watched {
-                    sink.push(Change::Delete(subject.into()));
+        let (mut server, mut held) = (Objects::new(), Objects::new());
+        let list = |server: &Objects| {
+            let objects = server.values().cloned().collect();
+            Change::Replace(Snapshot::new(objects, "1".into()))
+        };
+        for (version, op) in (1..).zip(ops) {
+            let state = |name, uid| object(&format!("{name}:{uid}@{version}"));
+            match op {
+                Op::Put(name, uid) => {
+                    let new = state(name, uid);
+                    server.insert(name.to_string(), new.clone());
+                    sink.push(Change::Put(new));
                 }
-            }
-            if !is_watched {
-                let objects = server.values().cloned().collect();
-                sink.push(Change::Replace(Snapshot::new(objects, "1".into())));
-            }
-            if rng.u8(..8) == 0 {
-                fifo.handle().resync();
-            }
-            for _ in 0..if version == 59 { 4 } else { rng.u8(..2) } {
-                if let Poll::Ready(Some(deltas)) = now(fifo.pop()) {
-                    deltas.into_iter().for_each(|delta| apply(&mut held, delta));
+                Op::Delete(name, uid) | Op::MissedDelete(name, uid) => {
+                    let last = state(name, uid);
+                    server.retain(|_, live| {
+                        live.key() != last.key() || live.header().uid() != last.header().uid()
+                    });
+                    sink.push(match op {
+                        Op::Delete(..) => Change::Delete(last.into()),
+                        _ => list(&server),
+                    });
+                }
+                Op::List => sink.push(list(&server)),
+                Op::Resync => fifo.handle().resync(),
+                Op::Pop => {
+                    if let Poll::Ready(Some(deltas)) = now(fifo.pop()) {
+                        apply(&mut held, deltas)?;
+                    }
                 }
             }
         }
-        assert_eq!(held, server, "seed {seed}");
-    }
+        prop_assert!(fifo.len() <= 4, "a key is queued twice");
+        while let Poll::Ready(Some(deltas)) = now(fifo.pop()) {
+            apply(&mut held, deltas)?;
+        }
+        prop_assert_eq!(held, server);
+        Ok(())
+    });
 }

@@ -1,4 +1,4 @@
-//! Changes in brief, and futures polled by hand.
+//! Changes in brief, futures polled by hand, and the runner of model tests.
 
 use std::future::poll_fn;
 use std::pin::pin;
@@ -7,6 +7,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::task::{Context, Poll, Wake, Waker};
 
 use kinformer_watch::{Change, Closed, Header, Object, Sink, Snapshot, Undecodable};
+use proptest::strategy::Strategy;
+use proptest::test_runner::{Config, RngSeed, TestCaseResult, TestError, TestRunner};
 use serde_json::json;
 
 /// Reads `name:uid@version`.
@@ -52,6 +54,26 @@ pub(crate) async fn ready(sink: &mut impl Sink<()>) -> Result<(), Closed> {
 /// Polls a future once, and cancels it.
 pub(crate) fn now<F: Future>(future: F) -> Poll<F::Output> {
     pin!(future).poll(&mut Context::from_waker(Waker::noop()))
+}
+
+/// Runs `test` on the same `cases` random inputs every time, and shrinks the first that fails.
+pub(crate) fn check_model<S: Strategy>(
+    cases: u32,
+    inputs: S,
+    test: impl Fn(S::Value) -> TestCaseResult,
+) {
+    let mut runner = TestRunner::new(Config {
+        cases,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        max_shrink_iters: 1_000_000,
+        max_shrink_time: 60_000,
+        ..Config::default()
+    });
+    match runner.run(&inputs, test) {
+        Err(TestError::Fail(reason, input)) => panic!("{reason}\nshrunk to {input:?}"),
+        result => result.unwrap(),
+    }
 }
 
 /// A waker that counts its wake-ups.

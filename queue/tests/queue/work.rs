@@ -7,10 +7,14 @@ use std::task::Poll;
 use std::time::Duration;
 
 use kinformer_queue::{Priority, Work, WorkQueue};
+use proptest::collection::vec;
+use proptest::prelude::*;
+use proptest::test_runner::TestCaseResult;
+use tokio::sync::Notify;
 use tokio::task::{JoinSet, yield_now};
 use tokio::time::advance;
 
-use crate::support::{Wakes, now};
+use crate::support::{Wakes, check_model, now};
 
 fn take_all<K: Copy + Eq + std::hash::Hash>(queue: &WorkQueue<K>) -> Vec<K> {
     std::iter::from_fn(|| queue.try_get().map(|work| *work.key())).collect()
@@ -119,41 +123,75 @@ async fn the_oldest_aged_key_goes_first_whatever_its_priority() {
     assert_eq!(take_all(&queue), ['m', 'A', 'l', 'B', 'n', 'C']);
 }
 
-#[tokio::test(start_paused = true)]
-async fn any_mix_of_adds_raises_and_releases_keeps_the_order_of_a_plain_list() {
+#[derive(Clone, Debug)]
+enum Op {
+    Add(u8, Priority),
+    Get,
+    /// Releases the held key at this position, modulo their number.
+    Release(usize),
+}
+
+/// `adds` in ten operations add a key, from 0 to `last_key`.
+fn op(last_key: u8, adds: u32) -> impl Strategy<Value = Op> {
     const PRIORITIES: [Priority; 3] = [Priority::Low, Priority::Normal, Priority::High];
-    let (queue, mut rng) = (WorkQueue::new(), fastrand::Rng::with_seed(1));
+    prop_oneof![
+        2 * adds => (0..=last_key, 0..3_usize).prop_map(|(key, at)| Op::Add(key, PRIORITIES[at])),
+        10 - adds => Just(Op::Get),
+        10 - adds => (0..256_usize).prop_map(Op::Release),
+    ]
+}
+
+fn agrees_with_a_plain_list(ops: Vec<Op>) -> TestCaseResult {
+    let queue = WorkQueue::new();
     // The wanted keys. Those that are not held stand in the order in which they became ready.
     let mut wanted: Vec<(u8, Priority)> = Vec::new();
     let mut held: Vec<Work<u8>> = Vec::new();
-    for step in 0..20_000 {
-        // The queue fills and empties in turns, so that its tables grow and shrink.
-        let is_filling = step / 2000 % 2 == 0;
-        if rng.u8(..10) < if is_filling { 8 } else { 1 } {
-            let (key, priority) = (rng.u8(..), PRIORITIES[rng.usize(..3)]);
-            queue.with_priority(priority).add(key);
-            match wanted.iter_mut().find(|want| want.0 == key) {
-                Some(want) => want.1 = want.1.max(priority),
-                None => wanted.push((key, priority)),
+    for op in ops {
+        match op {
+            Op::Add(key, priority) => {
+                queue.with_priority(priority).add(key);
+                match wanted.iter_mut().find(|want| want.0 == key) {
+                    Some(want) => want.1 = want.1.max(priority),
+                    None => wanted.push((key, priority)),
+                }
             }
-        } else if rng.bool() && !held.is_empty() {
-            let key = *held.swap_remove(rng.usize(..held.len())).key();
-            wanted.sort_by_key(|want| want.0 == key);
-        } else {
-            let is_ready = |key| held.iter().all(|work| *work.key() != key);
-            let next = (0..wanted.len())
-                .filter(|at| is_ready(wanted[*at].0))
-                .min_by_key(|at| Reverse(wanted[*at].1));
-            let work = queue.try_get();
-            assert_eq!(
-                work.as_ref().map(|work| (*work.key(), work.priority())),
-                next.map(|at| wanted.remove(at))
-            );
-            held.extend(work);
+            Op::Release(at) if !held.is_empty() => {
+                let key = *held.swap_remove(at % held.len()).key();
+                wanted.sort_by_key(|want| want.0 == key);
+            }
+            Op::Get | Op::Release(_) => {
+                let is_ready = |key| held.iter().all(|work| *work.key() != key);
+                let next = (0..wanted.len())
+                    .filter(|at| is_ready(wanted[*at].0))
+                    .min_by_key(|at| Reverse(wanted[*at].1));
+                let work = queue.try_get();
+                prop_assert_eq!(
+                    work.as_ref().map(|work| (*work.key(), work.priority())),
+                    next.map(|at| wanted.remove(at))
+                );
+                held.extend(work);
+            }
         }
         let stats = queue.stats();
-        assert_eq!((stats.depth, stats.running), (wanted.len(), held.len()));
+        prop_assert_eq!((stats.depth, stats.running), (wanted.len(), held.len()));
     }
+    Ok(())
+}
+
+/// The clock is paused, so that no key ages.
+#[tokio::test(start_paused = true)]
+async fn any_mix_of_adds_raises_and_releases_keeps_the_order_of_a_plain_list() {
+    // Short runs come first, since they shrink faster.
+    check_model(256, vec(op(7, 5), 0..100), agrees_with_a_plain_list);
+
+    // The queue fills and empties in turns, so that its tables grow and shrink.
+    let turn = (vec(op(255, 8), 0..3000), vec(op(255, 1), 0..3000));
+    let turns = vec(turn.prop_map(|(fill, empty)| [fill, empty].concat()), 1..5);
+    check_model(
+        4,
+        turns.prop_map(|turns| turns.concat()),
+        agrees_with_a_plain_list,
+    );
 }
 
 #[test]
@@ -243,14 +281,15 @@ async fn racing_workers_never_share_a_key_or_miss_an_add() {
         seen: AtomicUsize,
     }
     let (queue, jobs) = (WorkQueue::<usize>::new(), Arc::<[Job; 5]>::default());
-    let mut workers = JoinSet::new();
+    let (mut workers, progress) = (JoinSet::new(), Arc::new(Notify::new()));
     for _ in 0..8 {
-        let (queue, jobs) = (queue.clone(), Arc::clone(&jobs));
+        let (queue, jobs, progress) = (queue.clone(), Arc::clone(&jobs), Arc::clone(&progress));
         workers.spawn(async move {
             while let Some(work) = queue.get().await {
                 let job = &jobs[*work.key()];
                 assert!(!job.held.swap(true, SeqCst));
                 job.seen.store(job.asked.load(SeqCst), SeqCst);
+                progress.notify_one();
                 yield_now().await;
                 job.held.store(false, SeqCst);
             }
@@ -269,7 +308,7 @@ async fn racing_workers_never_share_a_key_or_miss_an_add() {
                 .iter()
                 .any(|job| job.seen.load(SeqCst) < job.asked.load(SeqCst))
             {
-                tokio::time::sleep(Duration::from_millis(1)).await;
+                progress.notified().await;
             }
         };
         tokio::time::timeout(Duration::from_secs(60), caught_up)

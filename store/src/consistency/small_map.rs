@@ -59,28 +59,56 @@ impl<K, V> Default for SmallMap<K, V> {
 
 #[cfg(test)]
 mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
     use super::*;
 
-    #[test]
-    fn it_behaves_as_a_btree_map() {
-        let mut random = fastrand::Rng::with_seed(1);
-        let (mut map, mut model) = (SmallMap::default(), BTreeMap::new());
-        for step in 0..10_000 {
-            let key = random.u8(..5);
-            match random.u8(..20) {
-                0 => assert!(map.drain().eq(std::mem::take(&mut model))),
-                1..4 => {
-                    map.remove_first();
-                    model.pop_first();
+    #[derive(Clone, Debug)]
+    enum Op {
+        Insert(u8),
+        Remove(u8),
+        RemoveFirst,
+        Drain,
+    }
+
+    fn op() -> impl Strategy<Value = Op> {
+        prop_oneof![
+            11 => (0..5_u8).prop_map(Op::Insert),
+            5 => (0..5_u8).prop_map(Op::Remove),
+            3 => Just(Op::RemoveFirst),
+            1 => Just(Op::Drain),
+        ]
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            cases: 256,
+            rng_seed: RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..ProptestConfig::default()
+        })]
+
+        #[test]
+        fn it_behaves_as_a_btree_map(ops in vec(op(), 0..100)) {
+            let (mut map, mut model) = (SmallMap::default(), BTreeMap::new());
+            for (step, op) in ops.into_iter().enumerate() {
+                match op {
+                    Op::Insert(key) => prop_assert_eq!(
+                        map.get_or_insert_with(key, || step),
+                        model.entry(key).or_insert(step)
+                    ),
+                    Op::Remove(key) => prop_assert_eq!(map.remove(&key), model.remove(&key)),
+                    Op::RemoveFirst => {
+                        map.remove_first();
+                        model.pop_first();
+                    }
+                    Op::Drain => prop_assert!(map.drain().eq(std::mem::take(&mut model))),
                 }
-                4..9 => assert_eq!(map.remove(&key), model.remove(&key)),
-                _ => assert_eq!(
-                    map.get_or_insert_with(key, || step),
-                    model.entry(key).or_insert(step)
-                ),
+                prop_assert_eq!(map.len(), model.len());
+                prop_assert_eq!(map.first_mut(), model.iter_mut().next());
             }
-            assert_eq!(map.len(), model.len());
-            assert_eq!(map.first_mut(), model.iter_mut().next());
         }
     }
 }

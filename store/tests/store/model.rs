@@ -4,6 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use kinformer_store::Store;
 use kinformer_watch::Key;
+use proptest::collection::vec;
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed, TestCaseResult, TestError, TestRunner};
 
 use super::*;
 
@@ -29,123 +32,213 @@ fn tags(object: &Object<Value>) -> Vec<String> {
         .collect()
 }
 
-fn check(seed: u64, names: usize, steps: u64) {
-    let mut rng = fastrand::Rng::with_seed(seed);
-    let (store, mut writer) = Store::new();
-    let (mut model, mut bad, mut replayed) = (Map::new(), BTreeMap::new(), Map::new());
-    let mut indexes = vec![store.index(tags)];
+/// An object, apart from its version.
+#[derive(Clone, Debug)]
+struct State {
+    key: String,
+    uid: &'static str,
+    tags: Vec<u8>,
+}
 
-    for version in 1..=steps {
-        let random = |rng: &mut fastrand::Rng| {
-            let key = format!("{}{}", ["", "a/", "b/"][rng.usize(..3)], rng.usize(..names));
-            let labels: BTreeMap<_, _> = (0..rng.usize(..4))
-                .map(|n| (format!("l{n}"), rng.usize(..5).to_string()))
-                .collect();
-            with(
-                &key,
-                ["u", "u", "v"][rng.usize(..3)],
-                version,
-                json!({"labels": labels}),
-            )
-        };
-        let object = random(&mut rng);
-        let (key, uid) = (object.key().clone(), object.header().uid().to_owned());
-        let same_uid = model.get(&key).is_some_and(|old| old.header().uid() == uid);
-        let change = match rng.usize(..20) {
-            0..9 => {
-                bad.remove(&key);
-                model.insert(key, object.clone());
+impl State {
+    fn at(&self, version: u64) -> Object<Value> {
+        let labels: BTreeMap<_, _> = (self.tags.iter().enumerate())
+            .map(|(n, tag)| (format!("l{n}"), tag.to_string()))
+            .collect();
+        with(&self.key, self.uid, version, json!({"labels": labels}))
+    }
+}
+
+#[derive(Clone, Debug)]
+enum Op {
+    Put(State),
+    Delete(State),
+    Undecodable(State),
+    Bookmark,
+    /// A list with the `fresh` objects, and about `kept_percent` of the cached ones, which `pick`
+    /// chooses.
+    Replace {
+        kept_percent: usize,
+        pick: usize,
+        fresh: Vec<State>,
+    },
+    AddIndex,
+    /// Drops the index at this position, if there is one.
+    DropIndex(usize),
+}
+
+fn op(names: usize) -> impl Strategy<Value = Op> {
+    let state = || {
+        let parts = (0..3_usize, 0..names, 0..3_usize, vec(0..5_u8, 0..4));
+        parts.prop_map(|(namespace, name, uid, tags)| State {
+            key: format!("{}{name}", ["", "a/", "b/"][namespace]),
+            uid: ["u", "u", "v"][uid],
+            tags,
+        })
+    };
+    let list = (0..=100_usize, 0..100_usize, vec(state(), 0..names * 2));
+    prop_oneof![
+        9 => state().prop_map(Op::Put),
+        6 => state().prop_map(Op::Delete),
+        2 => state().prop_map(Op::Undecodable),
+        1 => Just(Op::Bookmark),
+        2 => list.prop_map(|(kept_percent, pick, fresh)| Op::Replace { kept_percent, pick, fresh }),
+        1 => Just(Op::AddIndex),
+        1 => (0..4_usize).prop_map(Op::DropIndex),
+    ]
+}
+
+#[derive(Default)]
+struct Model {
+    objects: Map,
+    /// The uid of each undecodable object.
+    undecodable: BTreeMap<Key, String>,
+    version: u64,
+}
+
+impl Model {
+    /// Applies `op`, and returns it as a change for the store, unless it is about an index.
+    fn apply(&mut self, op: Op) -> Option<Change<Value>> {
+        let version = self.version + 1;
+        let change = match op {
+            Op::AddIndex | Op::DropIndex(_) => return None,
+            Op::Put(state) => {
+                let object = state.at(version);
+                self.undecodable.remove(object.key());
+                self.objects.insert(object.key().clone(), object.clone());
                 Change::Put(object)
             }
-            9..15 => {
-                bad.retain(|k, u| (k, &*u) != (&key, &uid));
-                model.retain(|k, _| *k != key || !same_uid);
+            Op::Delete(state) => {
+                let object = state.at(version);
+                let stays = |key: &Key, uid: &str| key != object.key() || uid != state.uid;
+                self.undecodable.retain(|key, uid| stays(key, uid));
+                (self.objects).retain(|key, old| stays(key, old.header().uid()));
                 Change::Delete(object.into())
             }
-            15..17 => {
-                model.retain(|k, _| *k != key || same_uid);
-                bad.insert(key, uid);
+            Op::Undecodable(state) => {
+                let object = state.at(version);
+                (self.objects)
+                    .retain(|key, old| key != object.key() || old.header().uid() == state.uid);
+                (self.undecodable).insert(object.key().clone(), state.uid.into());
                 Change::Undecodable(undecodable(&object))
             }
-            17 => {
-                indexes.push(store.index(tags));
-                indexes.retain(|_| rng.usize(..4) > 0);
-                Change::Progress(object.header().resource_version().clone().into())
-            }
-            _ => {
-                let kept = rng.f32();
-                model.retain(|_, _| rng.f32() < kept);
-                let fresh = (0..rng.usize(..names * 2)).map(|_| random(&mut rng));
-                model.extend(fresh.map(|object| (object.key().clone(), object)));
-                bad.clear();
-                replace(&model.values().cloned().collect::<Vec<_>>(), version)
+            Op::Bookmark => Change::Progress(version.to_string().as_str().into()),
+            Op::Replace {
+                kept_percent,
+                pick,
+                fresh,
+            } => {
+                let mut draws = (pick..).step_by(37).map(|n| n % 100);
+                self.objects
+                    .retain(|_, _| draws.next() < Some(kept_percent));
+                let fresh = fresh.iter().map(|state| state.at(version));
+                (self.objects).extend(fresh.map(|object| (object.key().clone(), object)));
+                self.undecodable.clear();
+                replace(&Vec::from_iter(self.objects.values().cloned()), version)
             }
         };
-        for outcome in apply(&mut writer, change) {
-            match outcome {
-                Outcome::Added(new) => assert!(replayed.insert(new.key().clone(), new).is_none()),
-                Outcome::Updated { old, new } => {
-                    assert_eq!(old.header().uid(), new.header().uid());
-                    assert_eq!(replayed.insert(new.key().clone(), new), Some(old));
-                }
-                Outcome::Deleted { object, .. } => assert!(replayed.remove(object.key()).is_some()),
-                _ => {}
+        self.version = version;
+        Some(change)
+    }
+
+    fn subset(&self, keep: impl Fn(&Object<Value>) -> bool) -> Map {
+        by_key(self.objects.values().filter(|o| keep(o)).cloned())
+    }
+}
+
+/// Applies an outcome to `replayed`, in whose state it must make sense.
+fn replay(replayed: &mut Map, outcome: Outcome<Value>) -> TestCaseResult {
+    match outcome {
+        Outcome::Added(new) => prop_assert!(replayed.insert(new.key().clone(), new).is_none()),
+        Outcome::Updated { old, new } => {
+            prop_assert_eq!(old.header().uid(), new.header().uid());
+            prop_assert_eq!(replayed.insert(new.key().clone(), new), Some(old));
+        }
+        Outcome::Deleted { object, .. } => prop_assert!(replayed.remove(object.key()).is_some()),
+        _ => {}
+    }
+    Ok(())
+}
+
+fn agrees_with_a_plain_map(ops: Vec<Op>) -> TestCaseResult {
+    let (store, mut writer) = Store::new();
+    let (mut model, mut replayed) = (Model::default(), Map::new());
+    let mut indexes = vec![store.index(tags)];
+
+    for op in ops {
+        match op {
+            Op::AddIndex => indexes.push(store.index(tags)),
+            Op::DropIndex(at) if at < indexes.len() => drop(indexes.remove(at)),
+            _ => {}
+        }
+        if let Some(change) = model.apply(op) {
+            for outcome in apply(&mut writer, change) {
+                replay(&mut replayed, outcome)?;
             }
         }
 
-        let subset = |keep: &dyn Fn(&Object<Value>) -> bool| {
-            by_key(model.values().filter(|o| keep(o)).cloned())
-        };
-        assert_eq!(
-            (&by_key(store.list()), &replayed),
-            (&model, &model),
-            "seed {seed}"
-        );
-        assert!(
-            model
-                .iter()
-                .all(|(key, object)| Object::ptr_eq(&store.get(key).unwrap(), object))
-        );
-        assert_eq!(
+        prop_assert_eq!(&by_key(store.list()), &model.objects);
+        prop_assert_eq!(&replayed, &model.objects);
+        for (key, object) in &model.objects {
+            prop_assert!(
+                store
+                    .get(key)
+                    .is_some_and(|got| Object::ptr_eq(&got, object))
+            );
+        }
+        prop_assert_eq!(
             by_key(store.list_namespace("a")),
-            subset(&|o| o.key().namespace() == Some("a"))
+            model.subset(|o| o.key().namespace() == Some("a"))
         );
-        assert_eq!(
+        prop_assert_eq!(
             by_key(store.select(&"l1".parse().unwrap())),
-            subset(&|o| tags(o).len() > 1)
+            model.subset(|o| tags(o).len() > 1)
         );
-        assert_eq!(
-            store.last_store_sync_resource_version().unwrap().as_str(),
-            version.to_string()
+        prop_assert_eq!(
+            store.last_store_sync_resource_version(),
+            (model.version > 0).then(|| model.version.to_string().as_str().into())
         );
-        let named = store
-            .undecodable()
-            .into_iter()
-            .map(|u| u.header().key().clone());
-        assert_eq!(
-            named.collect::<BTreeSet<_>>(),
-            bad.keys().cloned().collect(),
-            "seed {seed}"
+        let named = store.undecodable();
+        prop_assert_eq!(
+            BTreeSet::from_iter(named.iter().map(|u| u.header().key())),
+            BTreeSet::from_iter(model.undecodable.keys())
         );
+        let values: BTreeSet<_> = model.objects.values().flat_map(tags).collect();
         for index in &indexes {
-            let values: BTreeSet<_> = model.values().flat_map(tags).collect();
-            assert_eq!(BTreeSet::from_iter(index.values()), values, "seed {seed}");
-            for value in values {
-                assert_eq!(
-                    by_key(index.get(&value)),
-                    subset(&|o| tags(o).contains(&value))
+            prop_assert_eq!(&BTreeSet::from_iter(index.values()), &values);
+            for value in &values {
+                prop_assert_eq!(
+                    by_key(index.get(value)),
+                    model.subset(|o| tags(o).contains(value))
                 );
             }
         }
+    }
+    Ok(())
+}
+
+/// Runs `test` on the same `cases` random inputs every time, and shrinks the first that fails.
+fn check_model<S: Strategy>(cases: u32, inputs: S, test: impl Fn(S::Value) -> TestCaseResult) {
+    let mut runner = TestRunner::new(Config {
+        cases,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        max_shrink_iters: 1_000_000,
+        max_shrink_time: 60_000,
+        ..Config::default()
+    });
+    match runner.run(&inputs, test) {
+        Err(TestError::Fail(reason, input)) => panic!("{reason}\nshrunk to {input:?}"),
+        result => result.unwrap(),
     }
 }
 
 #[test]
 fn contents_indexes_and_events_agree_with_a_plain_map() {
-    (0..150).for_each(|seed| check(seed, 4, 60));
+    check_model(170, vec(op(4), 0..120), agrees_with_a_plain_map);
 }
 
 #[test]
 fn they_still_agree_as_hundreds_of_objects_come_and_go() {
-    (0..2).for_each(|seed| check(seed, 400, 60));
+    check_model(3, vec(op(400), 0..120), agrees_with_a_plain_map);
 }
