@@ -76,7 +76,9 @@ fn op(names: usize) -> impl Strategy<Value = Op> {
             tags,
         })
     };
-    let list = (0..=100_usize, 0..100_usize, vec(state(), 0..names * 2));
+    // A list that keeps few objects makes the tables shrink.
+    let kept_percent = prop_oneof![1 => 0..10_usize, 3 => 0..=100_usize];
+    let list = (kept_percent, 0..100_usize, vec(state(), 0..names * 2));
     prop_oneof![
         9 => state().prop_map(Op::Put),
         6 => state().prop_map(Op::Delete),
@@ -240,5 +242,5 @@ fn contents_indexes_and_events_agree_with_a_plain_map() {
 
 #[test]
 fn they_still_agree_as_hundreds_of_objects_come_and_go() {
-    check_model(3, vec(op(400), 0..120), agrees_with_a_plain_map);
+    check_model(5, vec(op(400), 0..80), agrees_with_a_plain_map);
 }
