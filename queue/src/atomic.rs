@@ -41,7 +41,24 @@ use crate::trim::Trim;
 /// # Ok(())
 /// # }
 /// ```
-#[doc(alias("RealFIFO", "AtomicFIFO"))]
+///
+/// # Differences from client-go
+///
+/// This is `RealFIFO` with `AtomicEvents`.
+///
+/// | Case | client-go 0.38 | Here |
+/// |---|---|---|
+/// | The consumer is slow | The queue grows without a bound | The sink waits at the capacity, and while a list is queued |
+/// | Consuming | A callback, which may run under the queue's lock | `pop` returns the item to one consumer |
+/// | Synced | Once the first list is popped, or at once if a single change comes first | Only once the first list is popped |
+/// | A change after closing | Is queued | Is refused |
+/// | Keys | From any `KeyFunc` | Always the namespace and the name |
+/// | Transforms | Run in the FIFO | Run before it, in the reflector |
+/// | Adds and updates | Are two types | Both are a `Put`, and the store tells them apart |
+/// | A batch ends | At 1,000 changes, a bookmark, a list or a resync | At a list or a resync |
+/// | Adjacent bookmarks | All are delivered | The last is |
+/// | A resync while another waits | Is queued | Is dropped |
+#[doc(alias("RealFIFO", "AtomicFIFO", "AtomicEvents"))]
 pub struct AtomicFifo<T>(Consumer<Batches<T>>);
 
 /// What one [`AtomicFifo::pop`] gives.
@@ -65,7 +82,8 @@ impl<T> AtomicFifo<T> {
         Self::with_capacity(DEFAULT_CAPACITY)
     }
 
-    /// Makes a FIFO whose sink waits once `capacity` changes are queued.
+    /// Makes a FIFO whose sink waits once `capacity` changes are queued, or one list. A resync does
+    /// not count.
     ///
     /// # Panics
     ///
@@ -78,8 +96,7 @@ impl<T> AtomicFifo<T> {
     /// Waits for the oldest batch.
     ///
     /// Returns `None` once the queue is drained and either closed or without a sink.
-    ///
-    /// Cancel safety: safe. A batch leaves the queue only when this returns it.
+    /// Cancelling it loses no batch.
     #[doc(alias("PopBatch", "next"))]
     pub async fn pop(&mut self) -> Option<Batch<T>> {
         self.0.pop().await

@@ -7,7 +7,10 @@
 //! | [`WorkQueue`] | keys | a key that no other worker holds | reconcile, with retries |
 //!
 //! Both FIFOs are filled through a [`Sink`](kinformer_watch::Sink), usually by a reflector, and
-//! make it wait when they are full. No queue spawns a task, and every wait is cancel-safe.
+//! make it wait when they are full. No queue spawns a task, and cancelling a wait loses nothing.
+//!
+//! It pulls in tokio without its networking, parking_lot, a few small crates, and `kinformer-watch`
+//! without protobuf or packing, which brings serde and serde_json. It has no HTTP or TLS.
 //!
 //! ```
 //! use kinformer_queue::watch::{Change, Object, Sink};

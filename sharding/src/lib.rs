@@ -3,6 +3,7 @@
 //! A [`ShardSelector`] is the value of the `shardSelector` parameter of a list or watch. It picks
 //! the objects whose uid or namespace hashes into given ranges. This crate picks exactly the same
 //! objects as the API server, so a client can apply the selector itself where a server does not.
+//! Its one dependency is `fnv`.
 //!
 //! ```
 //! use kinformer_sharding::{ShardField, ShardSelector};

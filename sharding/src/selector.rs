@@ -11,9 +11,18 @@ pub(crate) const SPACE: u128 = 1 << 64;
 
 /// The objects whose uid or namespace [`hash`]es into one of some ranges.
 ///
-/// Its text is `shardRange(FIELD, 'LOW', 'HIGH')`, or up to 1,000 of those joined by `||`. `LOW` is
-/// inclusive and `HIGH` exclusive. Ranges keep the order in which they were written, so a selector
-/// prints exactly as the server echoes it in `shardInfo`, and two are equal if they print alike.
+/// Its text is `shardRange(FIELD, 'LOW', 'HIGH')`, or up to 1,000 of those joined by `||`:
+///
+/// - `FIELD` is `object.metadata.uid` or `object.metadata.namespace`, the same in every range.
+/// - `LOW` is inclusive and less than `HIGH`, which is exclusive.
+/// - A bound is `0x` and exactly 16 lowercase hex digits, or `0x10000000000000000` for the end, in
+///   single or double quotes.
+///
+/// The server reads a selector with a CEL parser, which takes more spellings than `parse` does, and
+/// more ranges. `parse` reports a mistake with its position, where the server would answer 500.
+///
+/// Ranges keep the order in which they were written, so a selector prints exactly as the server
+/// echoes it in `shardInfo`, and two are equal if they print alike.
 #[derive(Clone, PartialEq, Eq, Hash)]
 #[doc(alias = "shardSelector", alias = "shardRange")]
 pub struct ShardSelector {
@@ -25,7 +34,6 @@ pub struct ShardSelector {
 impl ShardSelector {
     /// Selects ranges of [`hash`]es, for a program that divides the space in a way of its own.
     /// `None` if there is no range, or one is empty or ends beyond 2^64.
-    #[doc(alias = "NewShardRangeSelector")]
     pub fn from_ranges(field: ShardField, ranges: Vec<Range<u128>>) -> Option<Self> {
         let is_valid = |range: &Range<u128>| range.start < range.end && range.end <= SPACE;
         (!ranges.is_empty() && ranges.iter().all(is_valid)).then_some(Self { field, ranges })

@@ -13,6 +13,10 @@ impl ShardSelector {
     /// Shard `index` (from 0) of `count` equal, contiguous ranges that cover every hash once.
     ///
     /// Equal ranges suit uids, which are random. For namespaces, see [`balanced`](Self::balanced).
+    ///
+    /// Changing `count` moves most objects to another shard. If two replicas must never act on one
+    /// object, stop all the old ones before a new one starts.
+    #[doc(alias = "NewShardRangeSelector")]
     pub fn nth(field: ShardField, index: u32, count: u32) -> Result<Self, Error> {
         if index >= count {
             let message = match count.checked_sub(1) {
@@ -29,7 +33,9 @@ impl ShardSelector {
 
     /// The shard of a StatefulSet's pod: `exporter-2` gets [`nth`](Self::nth) with index 2.
     ///
-    /// `count` is the StatefulSet's `replicas`, and its ordinals must start at 0.
+    /// `count` is the StatefulSet's `replicas`, and its ordinals must start at 0. Change the two
+    /// together: this fails in a pod whose ordinal is not below `count`, and with too few pods the
+    /// last shards have none.
     pub fn for_pod(field: ShardField, pod_name: &str, count: u32) -> Result<Self, Error> {
         let Some(index) = ordinal(pod_name) else {
             let message = format!(
@@ -48,6 +54,9 @@ impl ShardSelector {
     /// weights of a repeated key add up. Each shard's weight differs from an even share by at most
     /// the heaviest key's. The order of `keys` does not matter, but their content does: compute a
     /// split once and hand it to the replicas, since each would observe something different.
+    ///
+    /// The ranges also cover values that are not among `keys`, such as a namespace that is created
+    /// later.
     pub fn balanced<K: AsRef<str>>(
         field: ShardField,
         keys: impl IntoIterator<Item = (K, u64)>,

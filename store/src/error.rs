@@ -10,6 +10,7 @@ use crate::write::Effect;
 /// A cache is not known to reflect a write that a [`ConsistencyStore`](crate::ConsistencyStore) was
 /// told of.
 #[derive(Clone, Debug)]
+#[doc(alias = "ConsistencyError")]
 pub struct Error(Box<Lag>);
 
 #[derive(Clone, Debug)]

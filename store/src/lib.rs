@@ -23,7 +23,12 @@
 //! # Ok::<(), kinformer_store::watch::Error>(())
 //! ```
 //!
-//! The feature `packed` adds `Store::index_by`, and the packed objects and field paths of [`watch`].
+//! It pulls in tokio's `sync` and `time`, parking_lot, a few small crates, and `kinformer-watch`
+//! without protobuf or packing, which brings serde and serde_json. It has no HTTP or TLS.
+//!
+//! The feature `packed`, which is off by default and which `kinformer` turns on, adds
+//! `Store::index_by` and `index_by_view`. It brings `tracing`, and the packed objects and field
+//! paths of [`watch`].
 
 mod config;
 mod consistency;

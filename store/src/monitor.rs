@@ -14,8 +14,9 @@ use crate::waiters::Cue;
 /// The status of a store, whatever the type of its objects. It keeps none of them alive. Made by
 /// [`Store::monitor`](crate::Store::monitor).
 ///
-/// Its waits look again when a state or a history changes, and not at each version. All are safe
-/// to cancel.
+/// It tells of what the store holds. While an informer changes its shard, that is the old shard.
+///
+/// Its waits look again when a state or a history changes, and not at each version.
 #[derive(Clone)]
 pub struct Monitor(pub(crate) Arc<Partitions>);
 
@@ -29,7 +30,8 @@ pub struct CatchingUp {
 
 impl Monitor {
     /// The status of the whole store, at a cost that does not depend on its namespaces. With a watch
-    /// for each of several, it has only the state and the cause of the worst.
+    /// for each of several, it has only the state and the cause of the worst, in the order of
+    /// [`CacheState`]'s variants.
     pub fn status(&self) -> CacheStatus {
         self.0.status()
     }
@@ -85,7 +87,10 @@ impl Monitor {
         self.until(namespace, Cue::State, accepted).await
     }
 
-    /// Asks whatever feeds the store to bring one namespace, or all, to `goal`.
+    /// Asks whatever feeds the store to bring one namespace, or all, to `goal`. Then call
+    /// [`wait`](CatchingUp::wait), or [`withhold`](CatchingUp::withhold) to make readers wait instead.
+    ///
+    /// It is refused if the store's lists name no [`Source`](kinformer_watch::Source).
     pub fn catch_up(&self, namespace: Option<&str>, goal: &Goal) -> CatchingUp {
         let layout = self.0.layout.read();
         let partitions: Vec<_> = match namespace {
@@ -131,15 +136,11 @@ impl Monitor {
 impl CatchingUp {
     /// Waits until each namespace has reached the goal, is refused or has stopped. It fails with the
     /// cause of the first that has not reached it. Other failures are retried, so bound the wait.
-    ///
-    /// Cancel safety: safe, since this only waits.
     pub async fn wait(&self) -> Result<(), Cause> {
         self.wait_unless(|_| false).await
     }
 
     /// Like [`wait`](Self::wait), but not for a namespace that has yet to be listed.
-    ///
-    /// Cancel safety: safe, since this only waits.
     pub async fn wait_for_listed(&self) -> Result<(), Cause> {
         self.wait_unless(|progress| progress.stage == Stage::Unlisted)
             .await

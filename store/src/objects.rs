@@ -18,6 +18,7 @@ pub(crate) struct Objects<T> {
     /// object.
     by_key: HashTable<(u32, Slot)>,
     by_namespace: HashMap<Box<str>, SlotSet, RandomState>,
+    /// Seeded at random, since the cluster's users choose the names and could make them collide.
     hasher: RandomState,
 }
 

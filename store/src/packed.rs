@@ -34,6 +34,7 @@ impl<T: Cacheable> Store<T> {
     ///
     /// It is checked as a path is by [`index_by`](Self::index_by). An object that does not fit `V` is
     /// logged as a warning and filed under no value, so make a field that may be absent an `Option`.
+    /// An informer's store also refuses a `V` that requires a field which the kind lacks.
     ///
     /// ```
     /// use kinformer_store::Store;

@@ -38,7 +38,8 @@ pub(crate) struct Partition {
     id: u64,
     pub(crate) namespace: Option<Arc<str>>,
     /// When objects change, this is updated under the write lock of the contents, so that readers
-    /// see the objects and the version change together.
+    /// see the objects and the version change together. `ConsistencyStore` takes the version to mean
+    /// that every earlier write is there.
     pub(crate) progress: Mutex<Progress>,
 }
 

@@ -12,7 +12,7 @@ use crate::table::AnyTable;
 use crate::{Monitor, StoreConfig};
 
 /// Locks must be taken in the order of these fields. Of the partitions', `layout` comes
-/// first, and then a partition's `progress`.
+/// first, then a partition's `progress`, and `troubled` last.
 pub(crate) struct Shared<T> {
     /// Held for the whole of a change. Readers never take it.
     indexers: Mutex<Indexers<T>>,

@@ -16,6 +16,24 @@ use crate::{Index, Monitor, StoreConfig, Writer, Writers};
 /// Each read sees one consistent state: never half a change, nor half a relist. In a store
 /// made [`for_namespaces`](Self::for_namespaces), that holds for each namespace separately.
 /// Listings come in no particular order.
+///
+/// Objects are immutable and shared, so a read copies only pointers. The store answers every read
+/// whatever its [`status`](Self::status). Before it [has synced](Self::has_synced), a missing
+/// object may still exist.
+///
+/// # Differences from client-go
+///
+/// | Case | client-go 0.38 | Here |
+/// |---|---|---|
+/// | Keys | From any `KeyFunc` | Always the namespace and the name |
+/// | A known name has a new uid | An update | A tombstone of the old object, then an add |
+/// | A delete names another uid than the cached one | Deletes by name | Leaves the object |
+/// | An object does not fit the type | The whole list or watch fails | It keeps its last good state, and [`undecodable`](Self::undecodable) names it |
+/// | Indexes | Have names and string values, and stay for good. An error from the function panics | Are typed handles, and stay while one lives. The function returns no error |
+/// | The namespace index | Must be added | Is built in |
+/// | The empty namespace in a listing | Means all namespaces | Means the cluster-scoped objects |
+/// | Reads during a replace | Wait while every index is rebuilt | Wait only for a swap, or for one namespace's list that changes at most an eighth of the store |
+/// | Writes that come from a delta FIFO | Move the version, though they are out of order | [`Writer::insert`] and `remove` leave it |
 #[doc(alias("ThreadSafeStore", "Lister"))]
 pub struct Store<T> {
     pub(crate) shared: Arc<Shared<T>>,
@@ -60,11 +78,16 @@ impl<T> Store<T> {
     }
 
     /// Every object. Packed ones are decoded one by one, if and when each is dereferenced.
+    ///
+    /// Each handle keeps what was unpacked through it. So write `for pod in store.list()`, which
+    /// drops each in turn: with `.iter()`, all of that stays until the vector is dropped.
     pub fn list(&self) -> Vec<Object<T>> {
         self.collect(Vec::with_capacity(self.len()), |_| true)
     }
 
-    /// The objects in one namespace, at a cost that does not depend on the others.
+    /// The objects in one namespace, at a cost that does not depend on the others. The empty
+    /// namespace has the cluster-scoped objects.
+    #[doc(alias = "ListAllByNamespace")]
     pub fn list_namespace(&self, namespace: &str) -> Vec<Object<T>> {
         let objects = &self.shared.contents.read().objects;
         let slots = objects.slots_within(Some(namespace));
@@ -74,6 +97,7 @@ impl<T> Store<T> {
     }
 
     /// The objects whose labels match. This visits every object; an [`Index`] does not.
+    #[doc(alias = "ListAll")]
     pub fn select(&self, selector: &LabelSelector) -> Vec<Object<T>> {
         self.collect(Vec::new(), |object| {
             selector.matches(object.header().labels())
@@ -159,6 +183,7 @@ impl<T> Store<T> {
 
     /// Whether a complete list has been applied, for every namespace. That stays true whatever the
     /// [`status`](Self::status) becomes.
+    #[doc(alias = "HasSynced")]
     pub fn has_synced(&self) -> bool {
         self.monitor().0.unlisted.load(atomic::Ordering::Acquire) == 0
     }

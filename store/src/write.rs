@@ -9,6 +9,18 @@ use tokio::time::Instant;
 /// Convert the [`Header`] of the object that the server returned, or use a constructor. A bare
 /// [`ResourceVersion`] converts too, and stands for a write in the owner's namespace. It says less:
 /// if the cache gets no event with that version, only a list can show that it is not behind.
+///
+/// | Write | Give `wrote_at` | It is seen when the cache |
+/// |---|---|---|
+/// | A create, update or patch | The answer's `header()` | Holds the object at that version, or has moved past that version within one history and holds a later state |
+/// | One that takes the object out of a cache's selectors | The same | No longer holds it |
+/// | A delete | [`deletion_of`](Self::deletion_of), or [`deletion`](Self::deletion) if the answer is a `Status` | Shows that uid gone or terminating |
+/// | The removal of the last finalizer | [`removal`](Self::removal) | Shows that uid gone |
+/// | One without an answer, or whose answer is not the object, as for an eviction or a `scale` | [`unknown`](Self::unknown) | Has caught up, after the moment when it can no longer land |
+/// | One of which you know only the version | That version | Is live at exactly that version, or has moved to it or past it since. That cannot notice a lost event |
+/// | One outside a cache's namespaces, shard or labels, of an object that it does not hold | The same as any | At once |
+///
+/// Any write is also seen once the cache has completed a catch-up that was asked for after it.
 #[derive(Clone, Debug)]
 pub struct Write {
     pub(crate) target: Target,
@@ -44,7 +56,7 @@ pub(crate) enum Effect {
 }
 
 impl Write {
-    /// A delete or an eviction, whose reply has no version of its own.
+    /// A delete or an eviction of a known uid, whose reply has no version of its own.
     ///
     /// A cache reflects it once it has reached `last_known`, the latest version at which the object
     /// was seen, and shows that uid as gone or terminating. Without `last_known`, or an earlier write

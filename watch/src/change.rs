@@ -15,6 +15,7 @@ use crate::{CacheStatus, Error, Header, Object, ResourceVersion, Source};
 pub enum Change<T> {
     /// An object was added or modified. If its uid differs from that of the cached object with the
     /// same key, the cached object has been deleted.
+    #[doc(alias("Add", "Update"))]
     Put(Object<T>),
     /// An object was added or modified, but cannot be decoded as `T`. Keep the cached object with
     /// this key if it has the same uid, and remove it otherwise.
@@ -22,12 +23,14 @@ pub enum Change<T> {
     /// An object was deleted, or left the query's selectors. Remove it only if the uid matches.
     Delete(Deletion<T>),
     /// A complete list. Every cached object that is not in it has been deleted.
+    #[doc(alias = "ReplacedAll")]
     Replace(Snapshot<T>),
     /// The status of a cache that has applied every change so far. A bookmark gives one, and so
     /// does each gain or loss of trust.
     ///
     /// If it has no version, the versions of later objects say nothing about the cache as a whole,
     /// until a `Progress` or a `Replace` has one again.
+    #[doc(alias = "Bookmark")]
     Progress(CacheStatus),
 }
 
@@ -56,6 +59,7 @@ impl<T> Change<T> {
 ///
 /// Waiting is separate from pushing, so that a cancelled producer cannot leave a change half
 /// applied.
+#[doc(alias = "ReflectorStore")]
 pub trait Sink<T> {
     /// Is ready when there is room for one more change. Gives [`Closed`] when the sink wants no
     /// more changes.
@@ -143,6 +147,13 @@ impl<T> From<Undecodable> for Deletion<T> {
 }
 
 /// An object that exists on the server, but cannot be decoded as the cached type.
+///
+/// It holds up no other object, where client-go fails the whole list or watch. Besides a field of
+/// the wrong type, the cause can be:
+///
+/// - a value that the type would get changed, which [`from_json`](crate::from_json) describes;
+/// - JSON that nests more than 256 levels deep;
+/// - more than 262,144 labels, owners or finalizers.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Undecodable(Arc<(Header, Error)>);
 

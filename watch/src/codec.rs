@@ -30,6 +30,13 @@ pub(crate) type Convert<T> = dyn Fn(&Header, &Content<'_>) -> Result<T, Error> +
 /// such a type.
 ///
 /// This trait is sealed.
+///
+/// The server leaves out an empty field or writes it as `null`, so make such a field an `Option` or
+/// `#[serde(default)]`. In a built-in kind, either takes both forms. In a custom resource, `null`
+/// also fits a list or a map, except inside a `flatten`ed field or an enum with `tag` or
+/// `untagged`, which serde reads by itself. Anywhere else it needs an `Option`.
+///
+/// [`check_type`](crate::check_type) says which types are refused.
 pub trait Cacheable: sealed::Sealed + Send + Sync + 'static {}
 
 impl<T: sealed::Sealed + Send + Sync + 'static> Cacheable for T {}
@@ -150,6 +157,9 @@ impl<T> Codec<T> {
     ///
     /// Each object is still decoded once as it arrives, so one that does not fit `T` is reported
     /// then, and a dereference cannot fail. A [`Packed`] saves that decode.
+    ///
+    /// The codec keeps the last 32 values that readers decoded, up to 128 KiB on the wire. So an
+    /// object that is read again and again is decoded once.
     #[must_use]
     #[cfg(feature = "packed")]
     pub fn packed(mut self) -> Self
@@ -168,7 +178,8 @@ impl<T> Codec<T> {
 
     /// The cheapest format that is expected to give the same values as JSON.
     ///
-    /// That is protobuf for a struct and a built-in resource. If the server then sends a field
+    /// That is protobuf for a struct and a [built-in](Resource::is_built_in) resource. It is JSON for
+    /// a type that takes any field, such as `serde_json::Value`. If the server sends a protobuf field
     /// that would be lost, decoding fails with [`ErrorKind::NeedsJson`].
     #[cfg(feature = "protobuf")]
     pub fn best_encoding(&self, resource: &Resource) -> crate::Encoding {

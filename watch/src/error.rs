@@ -7,7 +7,8 @@ use crate::printable::Printable;
 
 /// Why a selector, a path, a response or an object could not be read.
 ///
-/// The message names fields, never their values: an object may be a Secret.
+/// The message names fields, never their values: an object may be a Secret. It is cut at 1,024
+/// characters.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Error {
     kind: ErrorKind,

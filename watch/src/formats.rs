@@ -57,7 +57,7 @@ fn with_stack<T>(bytes: usize, decode: impl FnOnce() -> Result<T, Error>) -> Res
 
 impl Resource {
     /// Whether the group and version are Kubernetes' own, and not alpha. That is false for custom
-    /// resources and aggregated APIs.
+    /// resources, CustomResourceDefinitions, APIServices and aggregated APIs.
     pub fn is_built_in(&self) -> bool {
         schema::knows(self.api_version())
     }

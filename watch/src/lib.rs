@@ -44,6 +44,13 @@
 //! | `packed` | Yes | `Packed`, `Codec::packed`, `Object::view` and `FieldPath`. It turns on `protobuf` |
 //! | `simd` | Yes | A faster scan of JSON, with the same results |
 //! | `encode` | No | Writing protobuf, for a server or a proxy |
+//!
+//! A feature adds items or speed, and changes no result.
+//!
+//! Without features it pulls in serde, serde_json and a few small crates. `protobuf` adds base64,
+//! `packed` adds `lz4_flex` and two small crates, `simd` adds `fearless_simd`, and `encode` adds
+//! jiff. It needs no C compiler on x86-64, nor on 64-bit ARM outside Windows. Elsewhere it does,
+//! for `stacker`, which gives a deeply nested object enough stack.
 
 mod change;
 mod codec;

@@ -23,6 +23,11 @@ use crate::{Header, Key};
 /// An object from a packed cache is a handle to compressed bytes. Its first deref decodes them, unless
 /// the cache still has the value from a recent read. The value then lives as long as that handle, and
 /// any clones made of it afterwards. Reading the header never decodes anything.
+///
+/// So a handle that has not been read keeps nothing. To keep one that has, call
+/// [`undecoded`](Self::undecoded). The object of an informer's event comes with the bytes that have
+/// just arrived, so indexes, predicates and subscribers unpack nothing, and share one decoded
+/// value. That lasts until the subscriber asks for its next event, unless it is far behind.
 pub struct Object<T>(Form<T>);
 
 enum Form<T> {
@@ -88,7 +93,7 @@ impl<T> Object<T> {
         self.header().key()
     }
 
-    /// The uid, version, labels and owners.
+    /// The key, uid, version, labels, owners, finalizers and generation.
     pub fn header(&self) -> &Header {
         match &self.0 {
             Form::Whole(inner) => &inner.header,
@@ -102,6 +107,11 @@ impl<T> Object<T> {
     ///
     /// An event's object still has its wire bytes. Any other handle unpacks them at its first view, and
     /// keeps them until it is dropped.
+    ///
+    /// A view is checked against the kind [as a cached type is](crate::check_type). On a cache of
+    /// metadata only, any field but `apiVersion`, `kind` and `metadata` is an error too. An
+    /// optional field whose name the kind lacks altogether is `None`, since a newer server may have
+    /// it. A [`FieldPath`](crate::FieldPath) is stricter.
     ///
     /// ```
     /// use kinformer_watch::{Object, Packed};

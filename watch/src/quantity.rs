@@ -17,8 +17,8 @@ const NANO: i64 = -9;
 ///
 /// It parses from text, and deserializes from text or a number. Quantities compare by their exact
 /// values, however they were written. As in Go, digits finer than a billionth are rounded away from
-/// zero, and a binary suffix gives at most `i64::MAX`. Unlike Go, it takes no text without a digit,
-/// such as `Mi`, for zero.
+/// zero, and a binary suffix gives at most `i64::MAX`. Of k8s-openapi's `Quantity`, parse the text:
+/// `quantity.0.parse()`.
 ///
 /// ```
 /// use kinformer_watch::Quantity;
@@ -28,7 +28,13 @@ const NANO: i64 = -9;
 /// assert!("1Gi".parse::<Quantity>()? > "1G".parse()?);
 /// # Ok::<(), kinformer_watch::Error>(())
 /// ```
+///
+/// # Differences from client-go
+///
+/// Text without a digit, such as `Mi`, is an error, where Go takes it for zero.
+/// [`as_f64`](Self::as_f64) is the nearest float, where Go's is an approximation.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+#[doc(alias = "resource.Quantity")]
 pub struct Quantity {
     /// Zero, or exactly [`DIGITS`] digits, so that each value has one form.
     digits: i128,
@@ -42,6 +48,7 @@ impl Quantity {
     }
 
     /// The value in thousandths, rounded away from zero. It saturates at the limits of `i64`.
+    #[doc(alias = "MilliValue")]
     pub fn milli_value(self) -> i64 {
         self.in_units_of(-3)
     }

@@ -8,7 +8,8 @@ use std::time::Instant;
 
 use crate::ResourceVersion;
 
-/// Why a cache is not [live](CacheState::Live). A failed request is a `kinformer_reflector::Error`.
+/// Why a cache is not [live](CacheState::Live). A failed request downcasts to
+/// `kinformer_reflector::Error`.
 pub type Cause = Arc<dyn std::error::Error + Send + Sync>;
 
 /// How far one watch's part of a cache can be trusted.
@@ -32,7 +33,7 @@ pub struct CacheStatus {
     pub(crate) serial: u64,
 }
 
-/// The state of a cache. Of several, the greatest stands for the whole.
+/// The state of a cache. Of several watches, the state that comes last here stands for the whole.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub enum CacheState {
@@ -44,9 +45,11 @@ pub enum CacheState {
     Unverified,
     /// The server has shown that it is wrong. Nothing should act on it until it is repaired.
     Contradicted,
-    /// Its list is unauthorized, forbidden or not found. That lasts until someone mends it.
+    /// Its list gets 401, 403 or 404, also if it had synced before. It keeps trying, but that lasts
+    /// until someone mends it. A store that is fed out of order, and so has no list, is refused too.
     Refused,
-    /// It waits for a complete list, so a missing object may well exist.
+    /// It waits for a complete list, or for a catch-up that someone has made its readers wait for. A
+    /// missing object may well exist.
     Listing,
     /// Nothing feeds it any more.
     Stopped,
@@ -81,7 +84,7 @@ impl CacheStatus {
 }
 
 impl CacheState {
-    /// Whether a program may act on what the cache shows.
+    /// Whether a program may act on what the cache shows: it is live, reconnecting or unverified.
     pub fn is_readable(self) -> bool {
         self <= Self::Unverified
     }

@@ -61,6 +61,24 @@ use crate::pipe::{Consumer, DEFAULT_CAPACITY, Pipe, Producer, pipe};
 /// # Ok(())
 /// # }
 /// ```
+///
+/// # Differences from client-go
+///
+/// | Case | client-go 0.38 | Here |
+/// |---|---|---|
+/// | The consumer is slow | The queue grows without a bound | The sink waits at the capacity, and while a list is queued |
+/// | Consuming | A callback, which may run under the queue's lock | `pop` returns the item to one consumer |
+/// | Synced | Once the first list is popped, or at once if a single change comes first | Only once the first list is popped |
+/// | A change after closing | Is queued | Is refused |
+/// | Keys | From any `KeyFunc` | Always the namespace and the name |
+/// | Transforms | Run in the FIFO | Run before it, in the reflector |
+/// | Known objects | It asks a store, which the consumer must update under the lock | It remembers them |
+/// | `Added` or `Updated` | As the producer called it | By whether the object is known |
+/// | A known name has a new uid | An update | A tombstone of the old object, then the new one |
+/// | A delete names another uid than the known one | Deletes by name | Leaves the object |
+/// | A listed object | `Sync`, unless `EmitDeltaTypeReplaced` is set | `Replaced` |
+/// | A relist finds an object unchanged | A delta | None, since the reflector keeps [the same allocation](kinformer_watch::Object::ptr_eq) |
+/// | The order of tombstones, and of a resync | Is not defined | Is by key |
 #[doc(alias = "DeltaFIFO")]
 pub struct DeltaFifo<T>(Consumer<Groups<T>>);
 
@@ -84,8 +102,7 @@ impl<T> DeltaFifo<T> {
     /// Waits for the deltas of the key that has been queued longest.
     ///
     /// Returns `None` once the queue is drained and either closed or without a sink.
-    ///
-    /// Cancel safety: safe. Deltas leave the queue only when this returns them.
+    /// Cancelling it loses no delta.
     #[doc(alias = "next")]
     pub async fn pop(&mut self) -> Option<Deltas<T>> {
         self.0.pop().await

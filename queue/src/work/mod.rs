@@ -59,6 +59,21 @@ pub use self::stats::WorkQueueStats;
 /// assert_eq!(queue.stats().retries, 2);
 /// # }
 /// ```
+///
+/// # Differences from client-go
+///
+/// | Case | client-go 0.38 | Here |
+/// |---|---|---|
+/// | A worker panics, or forgets `Done` | Unless `Done` was deferred, the key is never handed out again | Dropping the [`Work`] releases it |
+/// | A key fails and is never forgotten | Its count stays for good | It goes an hour after the last retry fell due |
+/// | A retry of a key that is already due sooner | Merges, but takes a token from the bucket | Merges, and takes none |
+/// | Priorities | None, unless you supply a `Queue` | Three, and [aged](WorkQueueConfig::ageing) keys get every second turn |
+/// | Rate limiters | Any `TypedRateLimiter` | A backoff and a token bucket. For another policy, call `add_after` |
+/// | Keys that fall due together | Come in no defined order | Come in the order of the calls |
+/// | `Get` after a shutdown, while a held key has been added again | Reports the shutdown | Waits for that key |
+/// | Draining | Ends when no key is held | Ends when no key is held or waiting |
+/// | `Pause` and `Resume` | Stop and restart `Get` | There are none: have the workers wait before they call `get` |
+/// | Unfinished work, and the longest running | Are sampled every 500 ms | Are exact at [`stats`](Self::stats) |
 #[doc(alias("TypedRateLimitingInterface", "PriorityQueue"))]
 pub struct WorkQueue<K> {
     shared: Arc<Shared<K>>,
@@ -107,6 +122,7 @@ impl<K: Clone + Eq + Hash> WorkQueue<K> {
     ///
     /// If a key is given several delays, the one that ends first is kept. A plain
     /// [`add`](Self::add) in the meantime does not cancel it.
+    #[doc(alias = "AddAfter")]
     pub fn add_after(&self, key: K, delay: Duration) {
         self.update(|schedule| schedule.add_after(key, self.priority, delay));
     }
@@ -117,6 +133,7 @@ impl<K: Clone + Eq + Hash> WorkQueue<K> {
     ///
     /// If the key already has a delay that ends no later, the retry merges with that one, and does
     /// not count against the overall limit.
+    #[doc(alias = "AddRateLimited")]
     pub fn add_rate_limited(&self, key: K) -> Duration {
         self.add_rate_limited_after(key, None)
     }
@@ -166,8 +183,8 @@ impl<K: Clone + Eq + Hash> WorkQueue<K> {
     ///
     /// Returns `None` once the queue is shut down and every key has been handed out.
     ///
-    /// Cancel safety: safe. A key leaves the queue only when this returns it, and a wake-up that a
-    /// cancelled call had received passes to another waiting worker.
+    /// Cancelling it loses no key, and a wake-up that it had received passes to another waiting
+    /// worker.
     pub async fn get(&self) -> Option<Work<K>> {
         // Yield now and then, so that a worker which never has to wait cannot starve other tasks.
         coop::consume_budget().await;
@@ -203,8 +220,8 @@ impl<K: Clone + Eq + Hash> WorkQueue<K> {
     /// [Shuts down](Self::shutdown), then waits until every key has been handed out and
     /// released. Workers must go on calling [`get`](Self::get) until it returns `None`.
     ///
-    /// Cancel safety: the first poll shuts the queue down, and cancelling does not undo that. No
-    /// key is lost, and calling this again resumes the wait.
+    /// The first poll shuts the queue down, and cancelling does not undo that. No key is
+    /// lost, and calling this again resumes the wait.
     #[doc(alias = "ShutDownWithDrain")]
     pub async fn drain(&self) {
         let drained = self.shared.drained.notified();

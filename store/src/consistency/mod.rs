@@ -36,11 +36,8 @@ const MAX_OWNERS: usize = 65_536;
 /// [`wait_ready`](Self::wait_ready) before reading the caches for an owner. Clones share their
 /// records.
 ///
-/// A write counts as seen only on evidence: the cache holds the object, its version has moved past
-/// the write's within one history, or it agrees with a consistent read that began after the write.
-/// Neither time nor a loss of trust passes one. For that read it asks the reflector or informer
-/// that feeds the store. A store that you feed by hand, with no
-/// [`Source`](kinformer_watch::Source), is taken at its version's word.
+/// A write counts as seen only on evidence, which [`Write`] lists for each kind of write. Neither
+/// time nor a loss of trust passes one.
 ///
 /// ```
 /// use kinformer_store::watch::{Change, Key, Resource, ResourceVersion, Sink};
@@ -59,6 +56,45 @@ const MAX_OWNERS: usize = 65_536;
 /// assert!(consistency.ensure_ready(&owner).is_ok());
 /// # Ok::<(), kinformer_store::Error>(())
 /// ```
+///
+/// # When the event does not come
+///
+/// For a write that is not seen, a check asks the store's [`Source`](kinformer_watch::Source),
+/// which is the reflector or informer that feeds it, for a catch-up on that object. The write is
+/// seen when that is complete.
+///
+/// - If the event must come, it asks after 75 s, or up to 150 s while the cache moves towards the
+///   write. A late watch shows a server in trouble, which needs no more requests.
+/// - If that is not sure, it asks after 250 ms: under a field selector, after a restore of etcd, or
+///   on a server without versions.
+/// - These catch-ups spare the server. More than 16 writes of one owner share one list, and a
+///   reflector gives a late watch another 75 s.
+///
+/// # Other cases
+///
+/// | Case | What happens |
+/// |---|---|
+/// | The cache is refused, or has stopped | `wait_ready` fails at once, with [`ErrorKind::Unavailable`] and the cause. The write stays recorded |
+/// | An informer follows namespaces, and lacks that of the write | The write waits until the informer has learnt whether that namespace is about to join |
+/// | You fill the store by hand, and its lists name no `Source` | Nothing can be asked, so its version is taken at its word, as in client-go |
+/// | A `DeltaFifo` fills the store, through [`Writer::insert`](crate::Writer::insert) | A write is seen while the store holds it. Any other fails at once |
+/// | Over 4,096 writes of one owner are unseen in one namespace of a store | They merge into one catch-up of that namespace |
+/// | Over 65,536 owners have unseen writes | They merge into one catch-up for each namespace, for which every owner there waits |
+///
+/// # Differences from client-go
+///
+/// | Case | client-go 0.38 | Here |
+/// |---|---|---|
+/// | Stores | One for each resource, fixed at the start | Any number, added with `track`, whose namespaces may change |
+/// | A resource without a store | Not ready until the owner is cleared | `wrote_at` fails |
+/// | Waiting | You poll `EnsureReady` | `wait_ready` wakes when the cache catches up |
+/// | A delete whose reply has no version, or a write without an answer | Cannot be recorded | [`Write::deletion`], [`Write::unknown`] |
+/// | A write that the store's selector excludes | Not ready until a bookmark or a later event | Ready: the evidence is the object's labels, or a consistent read |
+/// | A store has no version | Not ready | Ready if it holds the written object, or agrees with a consistent read |
+/// | The cluster has lost writes | Not ready until versions pass the old one | Ready once the store agrees with a consistent read |
+/// | The store's version was already beyond the write's | Ready | Not ready until it moves or holds the object, since it may be of a lost history |
+/// | A version that is no number | Ready | Not ready without other evidence |
+/// | A record that nobody checks or clears | Stays | Goes once its writes are seen |
 #[derive(Clone, Default)]
 pub struct ConsistencyStore(Arc<Mutex<State>>);
 
@@ -164,7 +200,7 @@ impl ConsistencyStore {
     /// After `limit`, it fails with a write that is still missing. It fails at once, with
     /// [`ErrorKind::Unavailable`] and the cause, if the cache that lacks it is refused or has stopped.
     ///
-    /// Cancel safety: safe. The recorded writes stay, so a later call waits for the same ones.
+    /// The recorded writes stay if it fails or is cancelled, so a later call waits for the same ones.
     pub async fn wait_ready(&self, owner: &Key, limit: Duration) -> Result<(), Error> {
         let settled = async {
             loop {

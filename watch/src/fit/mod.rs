@@ -80,12 +80,27 @@ impl fmt::Display for Finding {
 /// Finds the mistakes of `T` as a type for objects of this `apiVersion` and `kind`.
 ///
 /// A name that the kind lacks altogether is no mistake, so that a newer server's fields can be read.
-/// Of a kind that is not built in, only `apiVersion`, `kind` and `metadata` are checked.
+/// Nor is an optional field of the wrong type, such as `replicas: Option<String>`: each object that
+/// has the field is then [`Undecodable`](crate::Undecodable). Of a kind that is not built in, only
+/// `apiVersion`, `kind` and `metadata` are checked, and a cache of it does not know the `kind`.
 ///
 /// It calls `T::deserialize` with made-up objects, so it sees through aliases, `flatten` and code
 /// written by hand. It finds less where `T` refuses them all without saying why, as an `untagged`
 /// enum with required fields does, or panics. It takes milliseconds for a whole `Pod`, and the
 /// result is remembered.
+///
+/// A reflector, an informer, a manager and an `Api` make this check by themselves, so call it only
+/// in a test. They refuse these mistakes:
+///
+/// | Mistake | The error says |
+/// |---|---|
+/// | A name that is the kind's but for case or underscores, as when `rename_all` is missing | `spec.restart_policy: Pod spells it "restartPolicy"` |
+/// | A type for another kind, such as `Pod` on `nodes` | `it takes no Node of v1, since it expects Pod` |
+/// | `metadata_only()` with a type that checks its kind, or requires more than `metadata` | That it takes no `PartialObjectMetadata`, or which field it requires |
+/// | A required field that the kind lacks, or has with another type | `spec.containers: the type requires it, and Node has no such field` |
+///
+/// The first three fail before any request. The last may be a newer server's field, so it fails
+/// only a cache whose first list has objects, none of which fits.
 ///
 /// ```
 /// use kinformer_watch::{FindingKind, check_type};

@@ -11,6 +11,7 @@ use crate::{Error, ErrorKind, Key, KeyRef, ResourceVersion};
 
 /// An object's identity, labels, owners and finalizers, whatever type its content is decoded into.
 #[derive(Clone, Eq)]
+#[doc(alias("Accessor", "meta.Accessor"))]
 pub struct Header {
     /// Also holds the uid, in the same allocation.
     key: Key,

@@ -11,7 +11,7 @@ use crate::printable::Printable;
 ///
 /// Prints as `namespace/name`, or as `name` for a cluster-scoped object.
 #[derive(Clone)]
-#[doc(alias("ObjectName", "NamespacedName", "ObjectRef"))]
+#[doc(alias("ObjectName", "NamespacedName", "ObjectRef", "MetaNamespaceKeyFunc"))]
 pub struct Key {
     /// The namespace, then the name. In a header's key the uid follows, so that all the versions of
     /// an object share one allocation for the three strings.

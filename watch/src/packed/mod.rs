@@ -36,6 +36,9 @@ use crate::{Encoding, Error, ErrorKind, Header, json, protobuf};
 /// [`Codec::packed`](crate::Codec::packed) keeps objects in the same way, but decodes each once as it
 /// arrives, so that they can dereference to `T` itself.
 ///
+/// A Secret is kept uncompressed, and no other object is compressed against it. So a rotated key
+/// leaves memory with the last object that had it.
+///
 /// ```
 /// use k8s_openapi::api::core::v1::Pod;
 /// use kinformer_watch::{Object, Packed};

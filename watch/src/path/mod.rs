@@ -39,7 +39,10 @@ use crate::{Cacheable, Encoding, Error, ErrorKind, Object, Resource};
 /// It gives the same values from JSON and from protobuf. A `null` counts as absent. The object must
 /// be a [`Packed`](crate::Packed) or come from a [packed](crate::Codec::packed) cache without a
 /// transform; reading any other object is an error. It is also an error to name a field that does not
-/// exist in a built-in kind, or in the `metadata` of any kind.
+/// exist in a built-in kind, or in the `metadata` of any kind. The fields are those of Kubernetes
+/// 1.34 to 1.38, so read a newer one through a [view](Object::view). Of a kind that is not
+/// [built in](Resource::is_built_in), such as a custom resource or an alpha version, only paths into
+/// `metadata` are checked. A path has at most 256 steps.
 ///
 /// ```
 /// use kinformer_watch::{FieldPath, Object, Packed};
@@ -141,9 +144,12 @@ impl FieldPath {
     ///
     /// The elements of two lists are paired by their `name`, or else their `type`, if every element
     /// has a distinct one, and otherwise by position. If elements that are paired by name or type
-    /// have changed order, the path of the list itself is reported. Beyond about ten thousand
-    /// paths, a parent's path is reported in place of all those below it. So is a map or list of
-    /// over 65,536 entries, if its bytes differ. The path of the whole object is empty.
+    /// have changed order, the path of the list itself is reported. The path of the whole object is
+    /// empty.
+    ///
+    /// A parent's path is reported in place of all those below it beyond 32 levels, and beyond
+    /// about 4 MB of paths, which is some ten thousand. So is a map or list of over 65,536 entries,
+    /// if its bytes differ.
     pub fn differences<T: Cacheable>(old: &Object<T>, new: &Object<T>) -> Result<Vec<Self>, Error> {
         let mut differences = Differences::default();
         with_pair(old, new, |[old, new], context| {

@@ -11,6 +11,7 @@ use crate::Error;
 /// Which fields can be tested depends on the resource, and only the server checks that. In a value,
 /// `\` escapes `\`, `,` and `=`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[doc(alias("ParseSelector", "fields.ParseSelector"))]
 pub struct FieldSelector(Vec<Term>);
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -12,6 +12,9 @@ use crate::{Error, Labels};
 /// Parse one from text, or deserialize it from a `spec.selector`: see [`from_spec`](Self::from_spec).
 /// Selectors that differ only in order, spacing or `==` for `=` are equal.
 ///
+/// As a field of your type, an absent selector selects nothing and an empty one everything, as in
+/// metav1. Do not mark the field `#[serde(default)]`, since the default is the empty one.
+///
 /// ```
 /// use kinformer_watch::{LabelSelector, Labels};
 ///
@@ -20,7 +23,15 @@ use crate::{Error, Labels};
 /// assert_eq!(selector.to_string(), "!canary,tier in (api,web)");
 /// # Ok::<(), kinformer_watch::Error>(())
 /// ```
+///
+/// # Differences from client-go
+///
+/// | Case | client-go 0.38 | Here |
+/// |---|---|---|
+/// | Printing | Keeps `==`, `in (a)`, `>007` and repeated requirements | Has one form: `=`, `=a`, `>7`, and no repeats |
+/// | A NUL character | Ends a word, or the selector | Is an error |
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[doc(alias = "labels.Parse")]
 pub struct LabelSelector(Vec<Requirement>);
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -13,6 +13,10 @@ use crate::{Encoding, Error, Frame};
 ///
 /// Chunks may break anywhere. An object that lies within one chunk is not copied, and at most
 /// one object is ever buffered. An error is final: the decoder repeats it from then on.
+///
+/// The response fails with [`TooLarge`](crate::ErrorKind::TooLarge) for an object above
+/// [`max_object_size`](Self::max_object_size), which the error names, and for an error event, a
+/// bookmark or a list's metadata above 256 KiB.
 pub struct Decoder {
     framer: Framer,
     max_object_size: usize,
@@ -29,8 +33,8 @@ impl Decoder {
     /// The default limit on one object's encoded size: 32 MiB.
     pub const DEFAULT_MAX_OBJECT_SIZE: usize = 32 << 20;
 
-    /// The deepest nesting that is decoded. A deeper object still comes as a frame with its
-    /// identity, and fails only when it is decoded.
+    /// The deepest nesting of JSON that is decoded: 256 levels. A deeper object still comes as a frame
+    /// with its identity, and fails only when it is decoded.
     pub const MAX_DEPTH: usize = content::MAX_DEPTH;
 
     /// Makes a decoder for the body of one watch.

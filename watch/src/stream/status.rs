@@ -19,7 +19,7 @@ pub struct Status {
 
 impl Status {
     /// Reads the body of a failed response, in either encoding. A body that is not a `Status`,
-    /// such as a proxy's HTML page, becomes the message.
+    /// such as a proxy's HTML page, becomes the message, up to 512 bytes.
     pub fn from_response(code: u16, body: &[u8]) -> Self {
         let parse = |body| {
             let json = serde_json::from_slice::<Wire>(body).ok();
@@ -52,7 +52,8 @@ impl Status {
         &self.reason
     }
 
-    /// The description, unescaped. Print the status itself to show it to a person.
+    /// The description, unescaped. Print the status itself to show it to a person: that escapes
+    /// control characters, and cuts the text at 1,024 characters.
     pub fn message(&self) -> &str {
         &self.message
     }
