@@ -33,8 +33,8 @@ fn compare_with_plain(codec: &mut Codec<Packed<Value>>, raw: &RawObject<'_>) {
             assert_eq!(packed.decode().as_ref(), Ok(&*plain));
         }
         (Ok(Ok(packed)), Err(error)) => {
-            // A gap in the protobuf table must be found at packing: a read is too late to fall back
-            // to JSON.
+            // A field that the protobuf table lacks must be found at packing: a read is too late to
+            // fall back to JSON.
             let is_embedded = error.to_string().contains("embedded");
             assert!(
                 error.kind() != ErrorKind::NeedsJson || is_embedded,

@@ -11,10 +11,10 @@ use crate::write::Effect;
 /// told of.
 #[derive(Clone, Debug)]
 #[doc(alias = "ConsistencyError")]
-pub struct Error(Box<Lag>);
+pub struct Error(Box<Details>);
 
 #[derive(Clone, Debug)]
-struct Lag {
+struct Details {
     resource: Resource,
     /// `None` if no cache of the resource is tracked.
     status: Option<CacheStatus>,
@@ -35,7 +35,7 @@ pub enum ErrorKind {
 
 impl Error {
     pub(crate) fn new(resource: &Resource, status: Option<CacheStatus>, write: &Write) -> Self {
-        Self(Box::new(Lag {
+        Self(Box::new(Details {
             resource: resource.clone(),
             status,
             write: write.clone(),

@@ -9,7 +9,7 @@ use kinformer_watch::{CacheState, CacheStatus, CatchUp, Cause, Goal};
 use tokio::sync::Notify;
 
 use crate::partition::{Partitions, Progress, Stage, cause};
-use crate::waiters::Cue;
+use crate::waiters::WakeOn;
 
 /// The status of a store, whatever the type of its objects. It keeps none of them alive. Made by
 /// [`Store::monitor`](crate::Store::monitor).
@@ -84,11 +84,12 @@ impl Monitor {
         accepts: impl Fn(&CacheStatus) -> bool,
     ) -> Option<CacheStatus> {
         let accepted = |progress: &Progress| Some(progress.status()).filter(&accepts);
-        self.until(namespace, Cue::State, accepted).await
+        self.until(namespace, WakeOn::State, accepted).await
     }
 
     /// Asks whatever feeds the store to bring one namespace, or all, to `goal`. Then call
-    /// [`wait`](CatchingUp::wait), or [`withhold`](CatchingUp::withhold) to make readers wait instead.
+    /// [`wait`](CatchingUp::wait), or [`withhold`](CatchingUp::withhold) to make readers wait
+    /// instead.
     ///
     /// It is refused if the store's lists name no [`Source`](kinformer_watch::Source).
     pub fn catch_up(&self, namespace: Option<&str>, goal: &Goal) -> CatchingUp {
@@ -109,26 +110,29 @@ impl Monitor {
         }
     }
 
-    /// Waits until `verdict` has one for the partition of a namespace. `None` if there is no partition.
+    /// Waits until `verdict` gives `Some` for the partition of a namespace. Returns `None` if there
+    /// is no partition.
     async fn until<R>(
         &self,
         namespace: &str,
-        cue: Cue,
+        condition: WakeOn,
         verdict: impl Fn(&Progress) -> Option<R>,
     ) -> Option<R> {
-        let bell = Arc::new(Notify::new());
+        let signal = Arc::new(Notify::new());
         loop {
-            let rung = bell.notified();
-            let _listening = {
+            let woken = signal.notified();
+            let _registration = {
                 let layout = self.0.layout.read();
                 let partition = layout.find(namespace)?;
                 let mut progress = partition.progress.lock();
                 if let Some(verdict) = verdict(&progress) {
                     return Some(verdict);
                 }
-                progress.waiters.listen(partition, vec![cue.clone()], &bell)
+                progress
+                    .waiters
+                    .listen(partition, vec![condition.clone()], &signal)
             };
-            rung.await;
+            woken.await;
         }
     }
 }
@@ -158,7 +162,7 @@ impl CatchingUp {
                 _ => request.refusal().map(Err),
             };
             let namespace = request.namespace.as_deref().unwrap_or_default();
-            let verdict = self.monitor.until(namespace, Cue::Status, verdict).await;
+            let verdict = self.monitor.until(namespace, WakeOn::Status, verdict).await;
             if verdict.is_none() && request.namespace.is_none() {
                 // The watch of all namespaces has given way to one for each of some.
                 requests.extend(self.monitor.catch_up(None, &request.goal).requests);

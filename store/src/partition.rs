@@ -10,7 +10,7 @@ use kinformer_watch::{CacheState, CacheStatus, CatchUp, Source};
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::Notify;
 
-use crate::waiters::{Cue, Waiters};
+use crate::waiters::{Waiters, WakeOn};
 
 /// A store's partitions. Their objects are in the [`Contents`](crate::contents::Contents).
 #[derive(Default)]
@@ -21,7 +21,7 @@ pub(crate) struct Partitions {
     /// How many partitions have yet to apply a list.
     pub(crate) unlisted: AtomicUsize,
     next_id: AtomicU64,
-    /// Rung when a partition comes, goes, or changes its state or history.
+    /// Notified when a partition comes, goes, or changes its state or history.
     pub(crate) changed: Notify,
     /// Stands in for the sources of all partitions.
     pub(crate) source: Option<Arc<dyn Source>>,
@@ -38,8 +38,8 @@ pub(crate) struct Partition {
     id: u64,
     pub(crate) namespace: Option<Arc<str>>,
     /// When objects change, this is updated under the write lock of the contents, so that readers
-    /// see the objects and the version change together. `ConsistencyStore` takes the version to mean
-    /// that every earlier write is there.
+    /// see the objects and the version change together. `ConsistencyStore` takes the version to
+    /// mean that every earlier write is there.
     pub(crate) progress: Mutex<Progress>,
 }
 
@@ -101,7 +101,7 @@ impl Partitions {
         partition
     }
 
-    /// Changes a partition's progress, keeps the counts in step, and wakes whom it concerns.
+    /// Changes a partition's progress, keeps the counts in step, and wakes the waiters concerned.
     pub(crate) fn amend(&self, partition: &Partition, change: impl FnOnce(&mut Progress)) {
         let progress = &mut *partition.progress.lock();
         let (stage, state, history) = (progress.stage, progress.state, progress.reported.history);
@@ -126,7 +126,7 @@ impl Partitions {
             }
         }
         if (stage, state, history) == (progress.stage, progress.state, progress.reported.history) {
-            (progress.waiters).wake(progress.reported.version.as_ref(), || Cue::Status);
+            (progress.waiters).wake(progress.reported.version.as_ref(), || WakeOn::Status);
         } else {
             progress.waiters.wake_all();
             self.changed.notify_waiters();

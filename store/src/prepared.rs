@@ -12,7 +12,8 @@ pub(crate) type Values<K> = SmallVec<[K; 1]>;
 
 pub(crate) struct Prepared<K> {
     values: HashMap<ObjectId, Values<K>>,
-    /// Grows with each use. A sweep waits until that has paid for it.
+    /// Grows with each use. A sweep runs when it reaches the number of entries, so that the average
+    /// cost of a use is constant.
     credit: usize,
 }
 

@@ -39,7 +39,8 @@ pub(crate) enum Target {
     Object(Key, String),
     /// Whatever has this key, or with an empty name anything in its namespace.
     Unknown(Key),
-    /// Something unnamed. A version that is no number is held here, since it covers no other.
+    /// A write of which only the version is known. Numeric versions share one target, since the
+    /// highest covers the rest. Any other version is held here, as a target of its own.
     Version(Option<String>),
 }
 
@@ -51,7 +52,7 @@ pub(crate) enum Effect {
     Removed,
     /// The object left one cache's selectors at this version. It may come back at a later one.
     Excluded(ResourceVersion),
-    /// If there is any, it has come about by this moment.
+    /// The write may or may not have been applied, but cannot be after this moment.
     Unknown(Instant),
 }
 

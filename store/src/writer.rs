@@ -17,7 +17,7 @@ use crate::indexer::stage;
 use crate::outcome::{describe, tombstone};
 use crate::partition::{Partition, Progress, Stage, cause};
 use crate::shared::Shared;
-use crate::waiters::Cue;
+use crate::waiters::WakeOn;
 
 /// The one handle that changes a [`Store`](crate::Store), or one namespace of it. Dropping it
 /// leaves that [stopped](CacheState::Stopped).
@@ -93,13 +93,13 @@ impl<T> Writer<T> {
     /// fed only this way never [syncs](crate::Store::has_synced). A `ConsistencyStore` accepts a write
     /// that it holds, and fails at once for any other.
     pub fn insert(&mut self, object: Object<T>) -> Option<Object<T>> {
-        self.disorder();
+        self.mark_unordered();
         self.put(&object, false).object
     }
 
     /// Removes the object with the same key and uid, without moving the store's version.
     pub fn remove(&mut self, object: &Object<T>) -> Option<Object<T>> {
-        self.disorder();
+        self.mark_unordered();
         self.delete(object.header(), false).object
     }
 
@@ -130,7 +130,7 @@ impl<T> Writer<T> {
     }
 
     /// Marks a partition that gets changes out of order, and never a list.
-    fn disorder(&self) {
+    fn mark_unordered(&self) {
         if self.partition.progress.lock().reported.state == CacheState::Listing {
             let text = "it is fed out of order, as from a DeltaFifo, so it has no version";
             let refused = self.status().turned(CacheState::Refused, Some(cause(text)));
@@ -179,7 +179,7 @@ impl<T> Writer<T> {
         if moves_version && is_later {
             *reached = Some(version.clone()).filter(|version| !version.as_str().is_empty());
         }
-        (progress.waiters).wake(reached.as_ref(), || Cue::Key(header.key().clone()));
+        (progress.waiters).wake(reached.as_ref(), || WakeOn::Key(header.key().clone()));
         displaced
     }
 

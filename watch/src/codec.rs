@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 
-use crate::fit::Target;
+use crate::fit::TargetType;
 use crate::model::content::Content;
 #[cfg(feature = "packed")]
 use crate::packed::{Bases, Packed, Packer};
@@ -16,7 +16,7 @@ use crate::{Error, ErrorKind, Finding, Header, Object, RawObject, Resource, Unde
 /// any transforms. The packed objects of its clones are compressed against each other.
 pub struct Codec<T> {
     convert: Arc<Convert<T>>,
-    target: Target,
+    target: TargetType,
     #[cfg(feature = "packed")]
     is_transformed: bool,
     #[cfg(feature = "packed")]
@@ -55,7 +55,7 @@ impl<T: DeserializeOwned + 'static> sealed::Sealed for T {
     fn codec() -> Codec<T> {
         Codec {
             convert: Arc::new(|_, content| content.decode()),
-            target: Target::of::<T>(),
+            target: TargetType::of::<T>(),
             #[cfg(feature = "packed")]
             is_transformed: false,
             #[cfg(feature = "packed")]
@@ -75,7 +75,7 @@ impl<T: DeserializeOwned + 'static> sealed::Sealed for Packed<T> {
         let bases = Bases::default();
         Codec {
             convert: Arc::new(move |header, content| Packed::new(&bases, header, content)),
-            target: Target::of_packed::<T>(),
+            target: TargetType::of_packed::<T>(),
             is_transformed: false,
             packer: Some(Arc::new(Packer::unchecked())),
         }
@@ -178,9 +178,9 @@ impl<T> Codec<T> {
 
     /// The cheapest format that is expected to give the same values as JSON.
     ///
-    /// That is protobuf for a struct and a [built-in](Resource::is_built_in) resource. It is JSON for
-    /// a type that takes any field, such as `serde_json::Value`. If the server sends a protobuf field
-    /// that would be lost, decoding fails with [`ErrorKind::NeedsJson`].
+    /// That is protobuf for a struct and a [built-in](Resource::is_built_in) resource. It is JSON
+    /// for a type that takes any field, such as `serde_json::Value`. If the server sends a protobuf
+    /// field that would be lost, decoding fails with [`ErrorKind::NeedsJson`].
     #[cfg(feature = "protobuf")]
     pub fn best_encoding(&self, resource: &Resource) -> crate::Encoding {
         match self.target.names_its_fields && resource.is_built_in() {

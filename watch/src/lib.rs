@@ -52,10 +52,11 @@
 //! jiff. It needs no C compiler on x86-64, nor on 64-bit ARM outside Windows. Elsewhere it does,
 //! for `stacker`, which gives a deeply nested object enough stack.
 
+mod cache_status;
 mod change;
 mod codec;
+mod decode_error;
 mod error;
-mod fault;
 mod fit;
 mod formats;
 mod json;
@@ -79,10 +80,10 @@ mod schema;
 mod selector;
 mod source;
 mod stream;
-mod trust;
 #[cfg(feature = "protobuf")]
 mod varint;
 
+pub use cache_status::{CacheState, CacheStatus, Cause};
 pub use change::{Change, Closed, Deletion, Sink, Snapshot, Undecodable};
 pub use codec::{Cacheable, Codec};
 pub use error::{Error, ErrorKind};
@@ -110,4 +111,3 @@ pub use source::{CatchUp, Goal, Source};
 pub use stream::decoder::Decoder;
 pub use stream::frame::Frame;
 pub use stream::status::Status;
-pub use trust::{CacheState, CacheStatus, Cause};

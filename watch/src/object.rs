@@ -154,8 +154,8 @@ impl<T> Object<T> {
         }
     }
 
-    /// The way to the wire bytes, or an error of this kind. After a transform there is none, since the
-    /// bytes have whatever that was meant to remove.
+    /// The handle that has the wire bytes, or an error of this kind. A transformed object is an
+    /// error too, since its bytes have whatever the transform was meant to remove.
     #[cfg(feature = "packed")]
     pub(crate) fn readable(object: &Self, kind: ErrorKind) -> Result<&Handle<T>, Error> {
         match &object.0 {

@@ -4,8 +4,8 @@
 use std::fmt;
 use std::sync::Arc;
 
+use crate::cache_status::next_serial;
 use crate::lock::Mutex;
-use crate::trust::next_serial;
 use crate::{CacheStatus, Cause, Header, ResourceVersion};
 
 /// What feeds a cache. No method may block, or call back into the cache.
@@ -84,13 +84,14 @@ impl CatchUp {
         self.reply(Reply::Answered(next_serial()));
     }
 
-    /// Says that the server will not be asked. It may still be answered, once someone mends that.
+    /// Says that the request cannot be met now, as when a list is forbidden. It may still be
+    /// answered later.
     pub fn refuse(&self, cause: Cause) {
         self.reply(Reply::Refused(cause));
     }
 
-    /// The first answer stands. A reflector that has been replaced may reply too, and no status of
-    /// its own would then reach the cache.
+    /// Keeps the first answer. A reflector that has been replaced may reply too, but its statuses
+    /// no longer reach the cache, so its answer would never be met.
     fn reply(&self, new: Reply) {
         let mut reply = self.reply.lock();
         if !matches!(*reply, Reply::Answered(_)) {

@@ -17,28 +17,29 @@ pub(super) struct Groups<T> {
     /// is compared with these, and not with the consumer's store. Otherwise an object whose add is
     /// still queued, and which the list lacks, would never get a delete.
     known: HashMap<Key, Object<T>>,
-    line: Line<T>,
-    /// The position in `line` at which the first list ends.
+    queue: Queue<T>,
+    /// The position in `queue` at which the first list ends.
     first_list_end: Option<u64>,
-    /// The position in `line` at which the latest list ends.
+    /// The position in `queue` at which the latest list ends.
     last_list_end: u64,
 }
 
 impl<T> Groups<T> {
     pub(super) fn len(&self) -> usize {
-        self.line.groups.len()
+        self.queue.groups.len()
     }
 
     pub(super) fn has_synced(&self) -> bool {
-        self.first_list_end.is_some_and(|end| self.line.head >= end)
+        self.first_list_end
+            .is_some_and(|end| self.queue.head >= end)
     }
 
     pub(super) fn apply(&mut self, change: Change<T>) {
         match change {
             Change::Put(object) => self.put(object),
             Change::Undecodable(undecodable) => {
-                self.bury_predecessor(undecodable.header());
-                self.line.push(Delta::Undecodable(undecodable));
+                self.tombstone_predecessor(undecodable.header());
+                self.queue.push(Delta::Undecodable(undecodable));
             }
             Change::Delete(deletion) => self.delete(&deletion),
             Change::Replace(snapshot) => self.replace(&snapshot),
@@ -48,9 +49,9 @@ impl<T> Groups<T> {
     }
 
     pub(super) fn resync(&mut self) {
-        let idle = (self.known.values()).filter(|object| !self.line.holds(object.key()));
+        let idle = (self.known.values()).filter(|object| !self.queue.holds(object.key()));
         for object in by_key(idle.cloned()) {
-            self.line.push(Delta::Sync(object));
+            self.queue.push(Delta::Sync(object));
         }
     }
 
@@ -59,43 +60,43 @@ impl<T> Groups<T> {
             .known
             .insert(object.key().clone(), Object::undecoded(&object))
         {
-            Some(old) if is_same(&old, object.header()) => self.line.push(Delta::Updated(object)),
+            Some(old) if is_same(&old, object.header()) => self.queue.push(Delta::Updated(object)),
             predecessor => {
                 if let Some(predecessor) = predecessor {
-                    self.line.push(tombstone(predecessor));
+                    self.queue.push(tombstone(predecessor));
                 }
-                self.line.push(Delta::Added(object));
+                self.queue.push(Delta::Added(object));
             }
         }
     }
 
     /// Queues a tombstone for the known object with this key, if it has another uid.
-    fn bury_predecessor(&mut self, header: &Header) {
+    fn tombstone_predecessor(&mut self, header: &Header) {
         if let Entry::Occupied(known) = self.known.entry(header.key().clone())
             && !is_same(known.get(), header)
         {
-            self.line.push(tombstone(known.remove()));
+            self.queue.push(tombstone(known.remove()));
         }
     }
 
     fn delete(&mut self, deletion: &Deletion<T>) {
         let header = deletion.header();
-        let witnessed = deletion.object().map(|object| Delta::Deleted {
+        let final_state = deletion.object().map(|object| Delta::Deleted {
             object: object.clone(),
             tombstone: false,
         });
         if let Entry::Occupied(known) = self.known.entry(header.key().clone()) {
             if is_same(known.get(), header) {
                 let last_known = tombstone(known.remove());
-                self.line.push(witnessed.unwrap_or(last_known));
+                self.queue.push(final_state.unwrap_or(last_known));
             }
-        } else if let Some(witnessed) = witnessed
-            && let Some(queued) = self.line.newest_mut(header.key())
+        } else if let Some(final_state) = final_state
+            && let Some(queued) = self.queue.newest_mut(header.key())
             && matches!(queued, Delta::Deleted { object, tombstone: true } if is_same(object, header))
         {
             // A tombstone for this object is still queued. Replace it with this delete, which has
             // the final state.
-            *queued = witnessed;
+            *queued = final_state;
         }
     }
 
@@ -107,18 +108,18 @@ impl<T> Groups<T> {
                 .insert(object.key().clone(), Object::undecoded(object));
             match unlisted.remove(object.key()) {
                 Some(old) if Object::ptr_eq(&old, object) => continue,
-                Some(old) if !is_same(&old, object.header()) => self.line.push(tombstone(old)),
+                Some(old) if !is_same(&old, object.header()) => self.queue.push(tombstone(old)),
                 _ => {}
             }
-            self.line.push(Delta::Replaced(object.clone()));
+            self.queue.push(Delta::Replaced(object.clone()));
         }
         for object in by_key(unlisted.into_values()) {
-            self.line.push(tombstone(object));
+            self.queue.push(tombstone(object));
         }
         for undecodable in snapshot.undecodable() {
-            self.line.push(Delta::Undecodable(undecodable.clone()));
+            self.queue.push(Delta::Undecodable(undecodable.clone()));
         }
-        self.last_list_end = self.line.end();
+        self.last_list_end = self.queue.end();
         self.first_list_end.get_or_insert(self.last_list_end);
     }
 }
@@ -127,11 +128,11 @@ impl<T> Buffer for Groups<T> {
     type Item = Deltas<T>;
 
     fn is_full(&self, capacity: usize) -> bool {
-        self.line.head < self.last_list_end || self.line.changes >= capacity
+        self.queue.head < self.last_list_end || self.queue.changes >= capacity
     }
 
     fn pop(&mut self) -> Option<Deltas<T>> {
-        self.line.pop()
+        self.queue.pop()
     }
 }
 
@@ -139,7 +140,7 @@ impl<T> Default for Groups<T> {
     fn default() -> Self {
         Self {
             known: HashMap::default(),
-            line: Line {
+            queue: Queue {
                 groups: VecDeque::new(),
                 places: HashMap::default(),
                 head: 0,
@@ -153,7 +154,7 @@ impl<T> Default for Groups<T> {
 
 /// The queue itself: one group of deltas for each key, in order of first arrival. A group's
 /// position (its *place*) counts from the first group ever queued, so popping does not change it.
-struct Line<T> {
+struct Queue<T> {
     groups: VecDeque<Deltas<T>>,
     places: HashMap<Key, u64>,
     /// The place of the oldest group.
@@ -163,7 +164,7 @@ struct Line<T> {
     changes: usize,
 }
 
-impl<T> Line<T> {
+impl<T> Queue<T> {
     fn end(&self) -> u64 {
         self.head + self.groups.len() as u64
     }

@@ -12,11 +12,11 @@ use super::Priority;
 use crate::trim::Trim;
 
 /// When a key is due, and a serial number that breaks ties.
-type Slot = (Duration, u64);
+type Deadline = (Duration, u64);
 
 pub(super) struct Delays<K> {
-    by_time: BTreeMap<Slot, K>,
-    by_key: HashMap<K, (Slot, Priority)>,
+    by_time: BTreeMap<Deadline, K>,
+    by_key: HashMap<K, (Deadline, Priority)>,
     serial: u64,
 }
 
@@ -44,22 +44,22 @@ impl<K: Clone + Eq + Hash> Delays<K> {
     /// Keeps the earlier time and the higher priority of a key that is already here.
     pub(super) fn insert(&mut self, key: K, priority: Priority, due: Duration) {
         self.serial += 1;
-        let slot = (due, self.serial);
+        let deadline = (due, self.serial);
         match self.by_key.entry(key.clone()) {
             Entry::Vacant(entry) => {
-                entry.insert((slot, priority));
+                entry.insert((deadline, priority));
             }
             Entry::Occupied(entry) => {
-                let (held_slot, held_priority) = entry.into_mut();
+                let (held_deadline, held_priority) = entry.into_mut();
                 *held_priority = priority.max(*held_priority);
-                if *held_slot < slot {
+                if *held_deadline < deadline {
                     return;
                 }
-                self.by_time.remove(held_slot);
-                *held_slot = slot;
+                self.by_time.remove(held_deadline);
+                *held_deadline = deadline;
             }
         }
-        self.by_time.insert(slot, key);
+        self.by_time.insert(deadline, key);
     }
 
     /// Removes the earliest key if it is due, and returns it with its priority and due time.

@@ -1,10 +1,10 @@
 //! The workers that wait for a key, and the timers that wake them when a delayed key is due. The
 //! timers replace the background goroutine of client-go's delaying queue.
 //!
-//! Each tokio runtime with idle workers has its own [`Bell`] and timer. A runtime whose threads are
-//! busy runs neither its timers nor its woken tasks, so other runtimes must not depend on it.
+//! Each tokio runtime with idle workers has its own [`Signal`] and timer. A runtime whose threads
+//! are busy runs neither its timers nor its woken tasks, so other runtimes must not depend on it.
 //!
-//! A timer belongs to the queue, and its waker is the bell. So it still fires if the worker that
+//! A timer belongs to the queue, and its waker is the signal. So it still fires if the worker that
 //! set it is cancelled, and it wakes one worker however many are idle.
 
 use std::pin::Pin;
@@ -22,47 +22,47 @@ use tokio::time::{Instant, Sleep, sleep_until};
 const LONGEST_SLEEP: Duration = Duration::from_hours(24 * 365);
 
 #[derive(Default)]
-pub(super) struct IdleWorkers(Vec<Group>);
+pub(super) struct IdleWorkers(Vec<RuntimeWorkers>);
 
 impl IdleWorkers {
     /// Counts the caller as idle. Returns its wake-up, which it or another idle worker of its
     /// runtime gets no later than `due` after `epoch`.
     pub(super) fn join(&mut self, epoch: Instant, due: Option<Duration>) -> OwnedNotified {
         let runtime = Handle::try_current().ok().map(|handle| handle.id());
-        let known = self.0.iter().position(|group| group.runtime == runtime);
+        let known = self.0.iter().position(|entry| entry.runtime == runtime);
         let index = known.unwrap_or_else(|| {
-            // Without this, a group would stay for each runtime that ever waited.
-            self.0.retain(Group::has_workers);
-            self.0.push(Group {
+            // Without this, an entry would stay for each runtime that ever waited.
+            self.0.retain(RuntimeWorkers::has_workers);
+            self.0.push(RuntimeWorkers {
                 runtime,
-                bell: Arc::default(),
+                signal: Arc::default(),
                 timer: None,
             });
             self.0.len() - 1
         });
-        let group = &mut self.0[index];
-        if let Some(due) = due.filter(|due| group.would_miss(*due)) {
-            group.set_timer(epoch, due);
+        let entry = &mut self.0[index];
+        if let Some(due) = due.filter(|due| entry.would_miss(*due)) {
+            entry.set_timer(epoch, due);
         }
-        Arc::clone(&group.bell.workers).notified_owned()
+        Arc::clone(&entry.signal.workers).notified_owned()
     }
 
     #[inline]
     pub(super) fn has_workers(&self) -> bool {
-        self.0.iter().any(Group::has_workers)
+        self.0.iter().any(RuntimeWorkers::has_workers)
     }
 
-    /// Where to wake a worker: on every runtime if there `is_news`, and otherwise on those whose
-    /// timer must be set for `due`, which only their own workers can do.
+    /// Where to wake a worker: on every runtime if `wakes_all` is set, and otherwise on
+    /// those whose timer must be set for `due`, which only their own workers can do.
     pub(super) fn to_wake(
         &self,
-        is_news: bool,
+        wakes_all: bool,
         due: Option<Duration>,
     ) -> impl Iterator<Item = Arc<Notify>> + use<> {
         let mut wanted = (self.0.iter())
-            .filter(|group| group.has_workers())
-            .filter(|group| is_news || due.is_some_and(|due| group.would_miss(due)))
-            .map(|group| Arc::clone(&group.bell.workers));
+            .filter(|entry| entry.has_workers())
+            .filter(|entry| wakes_all || due.is_some_and(|due| entry.would_miss(due)))
+            .map(|entry| Arc::clone(&entry.signal.workers));
         // Kept apart, so that a queue with one runtime allocates nothing here.
         let first = wanted.next();
         first.into_iter().chain(Vec::from_iter(wanted))
@@ -70,30 +70,30 @@ impl IdleWorkers {
 }
 
 /// The idle workers of one runtime.
-struct Group {
+struct RuntimeWorkers {
     /// `None` for workers that are polled outside any runtime.
     runtime: Option<runtime::Id>,
-    bell: Arc<Bell>,
+    signal: Arc<Signal>,
     /// The time for which the timer is set, and the timer.
     timer: Option<(Duration, Pin<Box<Sleep>>)>,
 }
 
-impl Group {
+impl RuntimeWorkers {
     /// Each idle worker's `OwnedNotified` holds a reference to the `Notify`.
     fn has_workers(&self) -> bool {
-        Arc::strong_count(&self.bell.workers) > 1
+        Arc::strong_count(&self.signal.workers) > 1
     }
 
     fn would_miss(&self, due: Duration) -> bool {
-        self.bell.timer_spent.load(Ordering::Acquire)
+        self.signal.timer_spent.load(Ordering::Acquire)
             || (self.timer.as_ref()).is_none_or(|(set_for, _)| due < *set_for)
     }
 
     fn set_timer(&mut self, epoch: Instant, due: Duration) {
-        self.bell.timer_spent.store(false, Ordering::Release);
+        self.signal.timer_spent.store(false, Ordering::Release);
         let deadline = epoch + due.min(epoch.elapsed() + LONGEST_SLEEP);
         let (_, sleep) = self.timer.insert((due, Box::pin(sleep_until(deadline))));
-        let waker = Waker::from(Arc::clone(&self.bell));
+        let waker = Waker::from(Arc::clone(&self.signal));
         // If the task had used up its tokio coop budget, the timer would call its waker at once and
         // not register the deadline.
         let mut sleep = tokio::task::coop::unconstrained(sleep);
@@ -106,13 +106,13 @@ impl Group {
 
 /// The notification that idle workers wait on. Used as the timer's waker, it wakes one of them.
 #[derive(Default)]
-struct Bell {
+struct Signal {
     workers: Arc<Notify>,
     /// Set when the timer fires, which it also does early if its runtime shuts down.
     timer_spent: AtomicBool,
 }
 
-impl Wake for Bell {
+impl Wake for Signal {
     fn wake(self: Arc<Self>) {
         self.timer_spent.store(true, Ordering::Release);
         self.workers.notify_one();

@@ -12,7 +12,7 @@ use crate::trim::Trim;
 
 /// How long a key's count of failures is kept after its last retry was due. Without a limit, keys
 /// that are never passed to `forget` would pile up.
-const MEMORY: Duration = Duration::from_hours(1);
+const RETENTION: Duration = Duration::from_hours(1);
 
 pub(super) struct Limiter<K> {
     config: WorkQueueConfig,
@@ -32,17 +32,17 @@ impl<K: Eq + Hash> Limiter<K> {
         Self {
             config,
             failures: HashMap::default(),
-            next_sweep: MEMORY,
+            next_sweep: RETENTION,
             full_at: Duration::ZERO,
         }
     }
 
-    /// Drops the counts that have expired, at most once in each [`MEMORY`].
+    /// Drops the counts that have expired, at most once in each [`RETENTION`].
     pub(super) fn sweep(&mut self, now: Duration) {
         if now >= self.next_sweep {
             self.failures.retain(|_, failures| now < failures.expires);
             self.failures.trim();
-            self.next_sweep = now + MEMORY;
+            self.next_sweep = now + RETENTION;
         }
     }
 
@@ -63,7 +63,7 @@ impl<K: Eq + Hash> Limiter<K> {
         let delay = self.backoff(earlier).max(self.wait_for_token(now));
         let failures = Failures {
             count: earlier.saturating_add(1),
-            expires: (now + MEMORY).saturating_add(delay),
+            expires: (now + RETENTION).saturating_add(delay),
         };
         self.failures.insert(key, failures);
         delay

@@ -30,7 +30,7 @@ pub(super) struct Ticket {
 
 pub(super) struct Ready {
     /// One for each priority, lowest first.
-    lanes: [Lane; 3],
+    levels: [Level; 3],
     len: usize,
     serial: u64,
     ageing: Duration,
@@ -40,7 +40,7 @@ pub(super) struct Ready {
 impl Ready {
     pub(super) fn new(ageing: Duration) -> Self {
         Self {
-            lanes: Default::default(),
+            levels: Default::default(),
             len: 0,
             serial: 0,
             ageing,
@@ -58,41 +58,45 @@ impl Ready {
         self.serial += 1;
         let serial = self.serial;
         let ticket = Ticket { hash, serial };
-        (self.lanes[priority as usize].back).push_back(Arrival { ticket, at });
+        (self.levels[priority as usize].back).push_back(Arrival { ticket, at });
         ticket
     }
 
     /// Moves a key to a higher priority. It keeps its order of arrival, so this never delays it.
     pub(super) fn raise(&mut self, Ticket { serial, .. }: Ticket, from: Priority, to: Priority) {
-        if let Some(arrival) = self.lanes[from as usize].up_to(serial).remove(&serial) {
-            (self.lanes[to as usize].up_to(serial)).insert(serial, arrival);
+        if let Some(arrival) = self.levels[from as usize].up_to(serial).remove(&serial) {
+            (self.levels[to as usize].up_to(serial)).insert(serial, arrival);
         }
     }
 
     #[inline]
     pub(super) fn pop(&mut self, now: Duration) -> Option<Ticket> {
-        let top = self.lanes.iter().rposition(|lane| lane.first().is_some())?;
+        let top = self
+            .levels
+            .iter()
+            .rposition(|level| level.first().is_some())?;
         let aged = (self.oldest_aged_below(top, now)).filter(|_| !self.aged_had_last_turn);
         self.aged_had_last_turn = aged.is_some();
-        let arrival = self.lanes[aged.unwrap_or(top)].pop()?;
+        let arrival = self.levels[aged.unwrap_or(top)].pop()?;
         self.len -= 1;
         Some(arrival.ticket)
     }
 
     #[inline]
     fn oldest_aged_below(&self, top: usize, now: Duration) -> Option<usize> {
-        let heads = (0..top).filter_map(|lane| {
-            let Arrival { ticket, at } = self.lanes[lane].first()?;
-            (now.saturating_sub(*at) >= self.ageing).then_some((ticket.serial, lane))
+        let heads = (0..top).filter_map(|level| {
+            let Arrival { ticket, at } = self.levels[level].first()?;
+            (now.saturating_sub(*at) >= self.ageing).then_some((ticket.serial, level))
         });
-        heads.min().map(|(_, lane)| lane)
+        heads.min().map(|(_, level)| level)
     }
 }
 
 /// The keys of one priority, in order of arrival. Most only pass through `back`. A raise takes a key
-/// from the middle of one lane to the middle of another, and so first moves those ahead to `front`.
+/// from the middle of one level to the middle of another, and so first moves those ahead to
+/// `front`.
 #[derive(Default)]
-struct Lane {
+struct Level {
     /// By serial number. All of these arrived before any in `back`.
     front: BTreeMap<u64, Arrival>,
     back: VecDeque<Arrival>,
@@ -103,7 +107,7 @@ struct Arrival {
     at: Duration,
 }
 
-impl Lane {
+impl Level {
     #[inline]
     fn first(&self) -> Option<&Arrival> {
         self.front.values().next().or(self.back.front())

@@ -84,11 +84,11 @@ impl<K: Clone + Eq + Hash> Schedule<K> {
     pub(super) fn advance(&mut self, now: Duration) {
         self.now = self.now.max(now);
         if self.now >= self.quiet_until {
-            self.catch_up();
+            self.add_due_keys();
         }
     }
 
-    fn catch_up(&mut self) {
+    fn add_due_keys(&mut self) {
         self.limiter.sweep(self.now);
         while let Some((key, priority, due)) = self.delays.pop_due(self.now) {
             self.want(key, priority, due);
@@ -131,7 +131,7 @@ impl<K: Clone + Eq + Hash> Schedule<K> {
         delay
     }
 
-    /// Whether an earlier add stands for one with this delay, which then causes no work.
+    /// Whether an add with this delay would merge with an earlier add, and so cause no more work.
     fn would_merge(&self, key: &K, delay: Duration) -> bool {
         match delay.is_zero() {
             true => self.is_wanted(key),

@@ -7,7 +7,7 @@
 //!    was already higher proves nothing: it may be of a history that etcd has lost.
 //! 3. A catch-up that was asked for after the write has completed.
 //!
-//! Time is none. It only decides when to ask for the catch-up.
+//! Time is no evidence. It only decides when to ask for the catch-up.
 
 use std::cmp::Ordering;
 use std::sync::Arc;
@@ -43,7 +43,7 @@ pub(super) struct Pending {
     history: u64,
     /// Whether the cache already held a state that looks like the outcome, and may be of a lost
     /// history: the written version while it had no watch, or a later one than an exclusion's.
-    has_twin: bool,
+    has_lookalike: bool,
     /// The highest version below the write's that the cache was seen at, and since when it has waited.
     progress: (Option<u128>, Instant),
     recorded: Instant,
@@ -51,7 +51,7 @@ pub(super) struct Pending {
 }
 
 /// What a cache shows at one moment.
-pub(super) struct Sight<'a> {
+pub(super) struct Observation<'a> {
     pub(super) status: &'a CacheStatus,
     /// `status.version`, as a number.
     pub(super) reached: Option<u128>,
@@ -59,29 +59,29 @@ pub(super) struct Sight<'a> {
     pub(super) held: Option<&'a Header>,
     /// Whether the namespace has yet to join the cache, which it may never do.
     pub(super) is_outside: bool,
-    /// Without one, no catch-up can be asked for, and versions are taken at their word.
+    /// Without one, no catch-up can be asked for, so the cache's version alone is evidence.
     pub(super) source: Option<&'a dyn Source>,
 }
 
 impl Pending {
-    /// `earlier` is an unseen write with the same target, for which this one stands from now on.
+    /// `earlier` is an unseen write with the same target, which this one replaces and covers.
     /// `None` if there is nothing to wait for.
     pub(super) fn new(
         write: &Write,
         earlier: Option<&Self>,
-        sight: &Sight<'_>,
+        observed: &Observation<'_>,
         now: Instant,
     ) -> Option<Self> {
         let (mut version, mut effect) = (write.version.as_ref(), write.effect.clone());
-        let selects = (sight.source.zip(write.answer.as_ref())).and_then(|(s, h)| s.selects(h));
+        let selects = (observed.source.zip(write.answer.as_ref())).and_then(|(s, h)| s.selects(h));
         if selects == Some(false) {
-            if sight.held.is_none() && earlier.is_none() {
+            if observed.held.is_none() && earlier.is_none() {
                 return None;
             }
             effect = Effect::Excluded(version.take()?.clone());
         }
         let mut written = version.and_then(ResourceVersion::number);
-        let (mut is_selected, mut history) = (selects == Some(true), sight.status.history);
+        let (mut is_selected, mut history) = (selects == Some(true), observed.status.history);
         if let Some(earlier) = earlier {
             history = earlier.history;
             is_selected |= earlier.is_selected && effect != Effect::Stored;
@@ -95,30 +95,30 @@ impl Pending {
             }
         }
 
-        let (order, status) = (sight.order(version), sight.status);
+        let (order, status) = (observed.order(version), observed.status);
         if effect != Effect::Stored && order.is_some_and(Ordering::is_ge) {
-            // The object has arrived, so from now on its absence is its end.
+            // The cache has had the object, so from now on its absence proves its deletion.
             version = None;
             written = None;
         }
-        let (mut needed, reached) = (written, sight.reached);
+        let (mut needed, reached) = (written, observed.reached);
         let is_at_the_write = status.state == CacheState::Live && reached == needed;
         // A deletion's event often comes before its answer, so there a live cache's version counts.
         let must_move = effect == Effect::Stored || status.state != CacheState::Live;
-        if must_move && sight.source.is_some() && !is_at_the_write {
+        if must_move && observed.source.is_some() && !is_at_the_write {
             needed = needed.map(|needed| needed.max(reached.map_or(0, |at| at.saturating_add(1))));
         }
         if effect != Effect::Stored {
             needed = needed.and(needed.max(earlier.and_then(|earlier| earlier.needed)));
         }
         let is_watched = matches!(status.state, CacheState::Live | CacheState::Unverified);
-        let has_twin = match (&effect, sight.held) {
+        let has_lookalike = match (&effect, observed.held) {
             (Effect::Excluded(at), Some(held)) => held.resource_version().number() > at.number(),
             // The event often comes before the answer, and a write that changes nothing has none.
             _ => order == Some(Ordering::Equal) && !is_watched,
         };
         Some(Self {
-            has_twin: has_twin && sight.source.is_some(),
+            has_lookalike: has_lookalike && observed.source.is_some(),
             version: version.cloned(),
             effect,
             is_selected,
@@ -141,23 +141,23 @@ impl Pending {
         }
     }
 
-    pub(super) fn is_seen(&self, sight: &Sight<'_>) -> bool {
-        let (status, can_ask) = (sight.status, sight.source.is_some());
+    pub(super) fn is_seen(&self, observed: &Observation<'_>) -> bool {
+        let (status, can_ask) = (observed.status, observed.source.is_some());
         if (self.request.as_ref()).is_some_and(|request| request.is_met_by(status)) {
             return true;
         }
         let is_reached = (self.history == status.history || !can_ask)
             && self.needed.is_some()
-            && sight.reached >= self.needed
-            && (sight.held.is_some() || !sight.source.is_some_and(Source::is_changing));
-        let order = sight.order(self.version.as_ref());
+            && observed.reached >= self.needed
+            && (observed.held.is_some() || !observed.source.is_some_and(Source::is_changing));
+        let order = observed.order(self.version.as_ref());
         let has_arrived =
             self.version.is_none() || is_reached || order.is_some_and(Ordering::is_ge);
-        match (&self.effect, sight.held) {
+        match (&self.effect, observed.held) {
             (Effect::Unknown(_), _) => false,
             (Effect::Stored, _) if !can_ask => has_arrived || status.version == self.version,
             (Effect::Stored, Some(_)) => match order {
-                Some(Ordering::Equal) => !self.has_twin || is_reached,
+                Some(Ordering::Equal) => !self.has_lookalike || is_reached,
                 Some(Ordering::Greater) => is_reached,
                 _ => false,
             },
@@ -168,24 +168,24 @@ impl Pending {
             (Effect::Removed, Some(_)) => false,
             (Effect::Excluded(at), Some(held)) => {
                 let is_back = held.resource_version().compare(at) == Some(Ordering::Greater);
-                is_back && self.history == status.history && !self.has_twin
+                is_back && self.history == status.history && !self.has_lookalike
             }
         }
     }
 
     /// When to ask for a catch-up, if the cache goes on showing this.
-    pub(super) fn due(&mut self, sight: &Sight<'_>, now: Instant) -> Instant {
-        let reached = sight.reached;
+    pub(super) fn due(&mut self, observed: &Observation<'_>, now: Instant) -> Instant {
+        let reached = observed.reached;
         let is_passed = self.needed.is_some() && reached >= self.written;
-        let must_come = match (&self.effect, sight.held) {
+        let must_come = match (&self.effect, observed.held) {
             (Effect::Unknown(lands_by), _) => return *lands_by,
             (Effect::Stored, Some(_)) => {
-                sight.order(self.version.as_ref()) == Some(Ordering::Less) && !is_passed
+                observed.order(self.version.as_ref()) == Some(Ordering::Less) && !is_passed
             }
-            (_, Some(_)) => !self.has_twin,
-            (_, None) => self.is_selected && !is_passed && !sight.is_outside,
+            (_, Some(_)) => !self.has_lookalike,
+            (_, None) => self.is_selected && !is_passed && !observed.is_outside,
         };
-        if !must_come || self.history != sight.status.history {
+        if !must_come || self.history != observed.status.history {
             return self.recorded + UNSURE_PATIENCE;
         }
         if self.progress.0 < reached && reached < self.written {
@@ -195,7 +195,7 @@ impl Pending {
     }
 }
 
-impl Sight<'_> {
+impl Observation<'_> {
     /// How the version of the cached object compares with the write's.
     fn order(&self, written: Option<&ResourceVersion>) -> Option<Ordering> {
         let (held, written) = (self.held?.resource_version(), written?);

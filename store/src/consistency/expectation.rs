@@ -10,11 +10,11 @@ use smol_str::SmolStr;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
-use super::evidence::{Pending, Sight};
+use super::evidence::{Observation, Pending};
 use super::small_map::SmallMap;
 use crate::partition::Partitions;
 use crate::shared::Shared;
-use crate::waiters::{Cue, Listening};
+use crate::waiters::{Registration, WakeOn};
 use crate::write::{Effect, Target};
 use crate::{Error, Write};
 
@@ -59,23 +59,23 @@ pub(super) struct Expectation {
 /// Wakes the `wait_ready` calls for one owner, also when it is dropped. It is made on first use,
 /// since most writes are seen before anyone waits for them.
 #[derive(Default)]
-pub(super) struct Bell(Option<Arc<Notify>>);
+pub(super) struct Signal(Option<Arc<Notify>>);
 
 /// Why a check is made.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Purpose {
     Look,
-    /// The caller is going to wait for the owner's bell.
+    /// The caller is going to wait for the owner's [`Signal`].
     Wait,
 }
 
 /// An expectation that is not met yet.
 pub(super) struct Unmet {
     pub(super) status: CacheStatus,
-    /// When to check again, even if the owner's bell has not rung.
+    /// When to check again, even if nothing has woken the owner.
     pub(super) due: Option<Instant>,
-    /// For [`Purpose::Wait`], rings that bell when the cache may have what it lacks.
-    _listening: Option<Listening>,
+    /// For [`Purpose::Wait`], wakes the owner when the cache may have what it lacks.
+    _registration: Option<Registration>,
 }
 
 impl Expectation {
@@ -92,10 +92,12 @@ impl Expectation {
     pub(super) fn add(&mut self, cache: &dyn Cache, write: &Write, now: Instant) {
         let writes = &mut self.writes;
         let earlier = writes.remove(&write.target);
-        inspect(cache, &self.namespace, &write.target, |sight| {
-            let earlier = earlier.as_ref().filter(|earlier| !earlier.is_seen(sight));
-            if let Some(new) = Pending::new(write, earlier, sight, now)
-                && !new.is_seen(sight)
+        inspect(cache, &self.namespace, &write.target, |observed| {
+            let earlier = earlier
+                .as_ref()
+                .filter(|earlier| !earlier.is_seen(observed));
+            if let Some(new) = Pending::new(write, earlier, observed, now)
+                && !new.is_seen(observed)
             {
                 writes.get_or_insert_with(write.target.clone(), || new);
             }
@@ -107,7 +109,7 @@ impl Expectation {
 
     /// Drops the writes that are seen, up to one that is not. It asks for a catch-up if that is
     /// due. `None` if none remains, or if the store is gone or retired.
-    pub(super) fn check(&mut self, bell: &mut Bell, purpose: Purpose) -> Option<Unmet> {
+    pub(super) fn check(&mut self, signal: &mut Signal, purpose: Purpose) -> Option<Unmet> {
         let cache = &*self.cache.upgrade().filter(|cache| !cache.is_retired())?;
         // A merge may leave the writes as they are, so it is tried only once.
         let mut may_merge = true;
@@ -115,26 +117,27 @@ impl Expectation {
             let (namespace, is_crowded) = (&self.namespace, self.writes.len() > FEW);
             let (target, pending) = self.writes.first_mut()?;
             // Listen before looking, so that no change falls between the two.
-            let listening = match purpose {
+            let registration = match purpose {
                 Purpose::Look => None,
-                Purpose::Wait => listen(cache, namespace, target, pending, bell),
+                Purpose::Wait => listen(cache, namespace, target, pending, signal),
             };
             let is_answered = pending.request.iter().any(|request| request.is_answered());
-            let lack = inspect(cache, namespace, target, |sight| {
-                // The source answers for a namespace without a partition only if it is to get none.
-                if sight.is_outside && is_answered || pending.is_seen(sight) {
+            let lack = inspect(cache, namespace, target, |observed| {
+                // If the source has answered and the namespace still has no partition, it will get
+                // none.
+                if observed.is_outside && is_answered || pending.is_seen(observed) {
                     return None;
                 }
-                let may_ask = sight.source.is_some() && pending.request.is_none();
+                let may_ask = observed.source.is_some() && pending.request.is_none();
                 let now = may_ask.then(Instant::now);
-                let times = now.map(|now| (pending.due(sight, now), now));
-                Some((sight.status.clone(), sight.is_outside, times))
+                let times = now.map(|now| (pending.due(observed, now), now));
+                Some((observed.status.clone(), observed.is_outside, times))
             });
             let Some((mut status, is_outside, times)) = lack.flatten() else {
                 self.writes.remove_first();
                 continue;
             };
-            if purpose == Purpose::Wait && listening.is_none() && !is_outside {
+            if purpose == Purpose::Wait && registration.is_none() && !is_outside {
                 // The partition came after the attempt to listen to it.
                 continue;
             }
@@ -143,7 +146,7 @@ impl Expectation {
                     may_merge = false;
                     self.merge(now);
                 } else {
-                    pending.request = Some(ask(cache, namespace, target, bell));
+                    pending.request = Some(ask(cache, namespace, target, signal));
                 }
                 continue;
             }
@@ -153,7 +156,7 @@ impl Expectation {
             return Some(Unmet {
                 status,
                 due: times.map(|(due, _)| due),
-                _listening: listening,
+                _registration: registration,
             });
         }
     }
@@ -182,7 +185,7 @@ impl Expectation {
         };
         let anything = Key::new(&self.namespace, "");
         let target = Target::Unknown(anything.clone());
-        let can_ask = |sight: &Sight<'_>| sight.source.is_some();
+        let can_ask = |observed: &Observation<'_>| observed.source.is_some();
         if inspect(&*cache, &self.namespace, &target, can_ask) == Some(true) {
             let effects = self.writes.drain().map(|(_, pending)| pending.effect);
             let lands_by = effects.fold(now, |latest, effect| match effect {
@@ -194,19 +197,19 @@ impl Expectation {
     }
 }
 
-impl Bell {
+impl Signal {
     pub(super) fn get(&mut self) -> &Arc<Notify> {
         self.0.get_or_insert_default()
     }
 
-    pub(super) fn ring(&self) {
-        self.0.iter().for_each(|bell| bell.notify_waiters());
+    pub(super) fn wake(&self) {
+        self.0.iter().for_each(|signal| signal.notify_waiters());
     }
 }
 
-impl Drop for Bell {
+impl Drop for Signal {
     fn drop(&mut self) {
-        self.ring();
+        self.wake();
     }
 }
 
@@ -216,22 +219,25 @@ fn listen(
     namespace: &str,
     target: &Target,
     pending: &Pending,
-    bell: &mut Bell,
-) -> Option<Listening> {
+    signal: &mut Signal,
+) -> Option<Registration> {
     let partition = cache.partitions().find(namespace)?;
     let key = match target {
         Target::Object(key, _) | Target::Unknown(key) => Some(key),
         Target::Version(_) => None,
     };
-    let cues = (pending.needed.map(Cue::Version).into_iter())
-        .chain(key.cloned().map(Cue::Key))
-        .chain([pending.request.as_ref().map_or(Cue::State, |_| Cue::Status)]);
+    let conditions = (pending.needed.map(WakeOn::Version).into_iter())
+        .chain(key.cloned().map(WakeOn::Key))
+        .chain([pending
+            .request
+            .as_ref()
+            .map_or(WakeOn::State, |_| WakeOn::Status)]);
     let waiters = &mut partition.progress.lock().waiters;
-    Some(waiters.listen(&partition, cues.collect(), bell.get()))
+    Some(waiters.listen(&partition, conditions.collect(), signal.get()))
 }
 
-fn ask(cache: &dyn Cache, namespace: &str, target: &Target, bell: &mut Bell) -> Arc<CatchUp> {
-    let (partitions, bell) = (cache.partitions(), Arc::clone(bell.get()));
+fn ask(cache: &dyn Cache, namespace: &str, target: &Target, signal: &mut Signal) -> Arc<CatchUp> {
+    let (partitions, signal) = (cache.partitions(), Arc::clone(signal.get()));
     let partition = partitions.find(namespace);
     let own = (!namespace.is_empty()).then(|| namespace.into());
     let (namespace, goal) = match (target, &partition) {
@@ -242,7 +248,7 @@ fn ask(cache: &dyn Cache, namespace: &str, target: &Target, bell: &mut Bell) -> 
         (Target::Version(_), Some(partition)) => (partition.namespace.clone(), Goal::Present),
         _ => (own, Goal::Present),
     };
-    let request = CatchUp::new(namespace, goal, true, move || bell.notify_waiters());
+    let request = CatchUp::new(namespace, goal, true, move || signal.notify_waiters());
     match (partition, &partitions.source) {
         (Some(partition), _) => partition.progress.lock().ask(&request),
         (None, source) => source.iter().for_each(|source| source.catch_up(&request)),
@@ -256,7 +262,7 @@ fn inspect<R>(
     cache: &dyn Cache,
     namespace: &str,
     target: &Target,
-    mut judge: impl FnMut(&Sight<'_>) -> R,
+    mut judge: impl FnMut(&Observation<'_>) -> R,
 ) -> Option<R> {
     let (key, uid) = match target {
         Target::Object(key, uid) => (Some(key), &**uid),
@@ -286,7 +292,7 @@ fn inspect<R>(
                 || source.may_hold(namespace)
         };
         verdict = source.is_none_or(is_concerned).then(|| {
-            judge(&Sight {
+            judge(&Observation {
                 status: &status,
                 reached: status.version.as_ref().and_then(ResourceVersion::number),
                 held: header.filter(|header| header.uid() == uid),

@@ -21,7 +21,7 @@ use smol_str::SmolStr;
 use tokio::sync::futures::OwnedNotified;
 use tokio::time::{Instant, timeout, timeout_at};
 
-use self::expectation::{Bell, Cache, Expectation, Purpose, Unmet};
+use self::expectation::{Cache, Expectation, Purpose, Signal, Unmet};
 use self::small_map::SmallMap;
 use crate::{Error, ErrorKind, Store, Write};
 
@@ -113,7 +113,7 @@ struct Record {
     uid: String,
     /// By the address of the store, and the namespace.
     expectations: SmallMap<(usize, SmolStr), Expectation>,
-    bell: Bell,
+    signal: Signal,
 }
 
 impl ConsistencyStore {
@@ -163,7 +163,7 @@ impl ConsistencyStore {
         if record.uid != owner_uid {
             record.uid = owner_uid.into();
             record.expectations = SmallMap::default();
-            record.bell.ring();
+            record.signal.wake();
         }
         for cache in &caches {
             let mut expect = |namespace: SmolStr| {
@@ -200,7 +200,8 @@ impl ConsistencyStore {
     /// After `limit`, it fails with a write that is still missing. It fails at once, with
     /// [`ErrorKind::Unavailable`] and the cause, if the cache that lacks it is refused or has stopped.
     ///
-    /// The recorded writes stay if it fails or is cancelled, so a later call waits for the same ones.
+    /// The recorded writes stay if it fails or is cancelled, so a later call waits for the same
+    /// ones.
     pub async fn wait_ready(&self, owner: &Key, limit: Duration) -> Result<(), Error> {
         let settled = async {
             loop {
@@ -208,9 +209,9 @@ impl ConsistencyStore {
                 match unmet {
                     None => return Ok(()),
                     Some((error, ..)) if error.kind() != ErrorKind::Stale => return Err(error),
-                    Some((_, unmet, rung)) => match unmet.due {
-                        Some(due) => _ = timeout_at(due, rung).await,
-                        None => rung.await,
+                    Some((_, unmet, woken)) => match unmet.due {
+                        Some(due) => _ = timeout_at(due, woken).await,
+                        None => woken.await,
                     },
                 }
             }
@@ -270,7 +271,7 @@ impl State {
                 }
                 merged.expectations.get_or_insert_with(name, || expectation);
             }
-            merged.bell.ring();
+            merged.signal.wake();
         }
     }
 }
@@ -282,9 +283,9 @@ impl Record {
 
     /// Also gives the future that is ready when the answer may have changed.
     fn listen(&mut self) -> Option<(Error, Unmet, OwnedNotified)> {
-        let rung = Arc::clone(self.bell.get()).notified_owned();
+        let woken = Arc::clone(self.signal.get()).notified_owned();
         let unmet = self.check(Purpose::Wait)?;
-        Some((self.error(unmet.status.clone())?, unmet, rung))
+        Some((self.error(unmet.status.clone())?, unmet, woken))
     }
 
     fn error(&self, status: CacheStatus) -> Option<Error> {
@@ -294,7 +295,7 @@ impl Record {
     fn check(&mut self, purpose: Purpose) -> Option<Unmet> {
         loop {
             let (_, first) = self.expectations.first_mut()?;
-            match first.check(&mut self.bell, purpose) {
+            match first.check(&mut self.signal, purpose) {
                 None => self.expectations.remove_first(),
                 unmet => return unmet,
             }

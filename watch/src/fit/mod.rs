@@ -17,7 +17,7 @@ use std::sync::Arc;
 use serde::de::{Deserialize, DeserializeOwned};
 use smol_str::SmolStr;
 
-pub(crate) use self::target::Target;
+pub(crate) use self::target::TargetType;
 #[cfg(feature = "packed")]
 pub(crate) use self::view::CheckedViews;
 #[cfg(feature = "packed")]

@@ -64,7 +64,7 @@ pub(super) struct Trace {
     /// Whether the type asked for a member after the last.
     pub is_read_to_end: Cell<bool>,
     /// Whether the type did more with the poison than to skip it.
-    pub has_tasted: Cell<bool>,
+    pub has_read_poison: Cell<bool>,
     /// The innermost entry for which the type returned an error.
     pub failed_at: Cell<Option<usize>>,
 }
@@ -196,7 +196,7 @@ impl<'de> Deserializer<'de> for Reader<'_, 'de> {
             Value::Text(text) => visitor.visit_borrowed_str(text),
             Value::Null => visitor.visit_unit(),
             Value::Poison => {
-                self.trace.has_tasted.set(true);
+                self.trace.has_read_poison.set(true);
                 visitor.visit_borrowed_bytes(b"\xff")
             }
         }
@@ -210,7 +210,7 @@ impl<'de> Deserializer<'de> for Reader<'_, 'de> {
     fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Refusal> {
         match self.value() {
             Value::Null => return visitor.visit_none(),
-            Value::Poison => self.trace.has_tasted.set(true),
+            Value::Poison => self.trace.has_read_poison.set(true),
             _ => {}
         }
         visitor.visit_some(self)

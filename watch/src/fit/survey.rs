@@ -223,12 +223,12 @@ impl<'de> Survey<'de> {
         }
     }
 
-    /// The type's error for the sample with one more member, and whether it tasted any poison.
+    /// The type's error for the sample with one more member, and whether it read any poison.
     fn react(&mut self, object: usize, key: &str, value: Value<'de>) -> (Option<Refusal>, bool) {
         self.push(object, key, value);
         let (refusal, trace) = self.attempt(object);
         self.sample.0.pop();
-        (refusal, trace.has_tasted.get())
+        (refusal, trace.has_read_poison.get())
     }
 
     fn attempt(&self, object: usize) -> (Option<Refusal>, Trace) {

@@ -1,4 +1,4 @@
-//! [`Target`]: what a codec knows of the type that it decodes objects as, before any transform.
+//! [`TargetType`]: what a codec knows of the type that it decodes objects as, before any transform.
 
 use std::sync::Arc;
 
@@ -9,14 +9,14 @@ use crate::schema;
 use crate::{Error, ErrorKind, Resource};
 
 #[derive(Clone, Copy)]
-pub(crate) struct Target {
+pub(crate) struct TargetType {
     name: &'static str,
     #[cfg(feature = "protobuf")]
     pub(crate) names_its_fields: bool,
     check: fn(&str, Option<&str>) -> Arc<[Finding]>,
 }
 
-impl Target {
+impl TargetType {
     pub(crate) fn of<T: DeserializeOwned + 'static>() -> Self {
         Self {
             name: std::any::type_name::<T>(),
@@ -80,13 +80,13 @@ pub(super) fn refuse_mistakes(
 fn is_struct<T: DeserializeOwned>() -> bool {
     use serde::de::{self, Visitor};
 
-    struct Probe<'a>(&'a mut bool);
+    struct StructDetector<'a>(&'a mut bool);
 
-    impl<'de> de::Deserializer<'de> for Probe<'_> {
+    impl<'de> de::Deserializer<'de> for StructDetector<'_> {
         type Error = de::value::Error;
 
         fn deserialize_any<V: Visitor<'de>>(self, _: V) -> Result<V::Value, Self::Error> {
-            Err(de::Error::custom("only a probe"))
+            Err(de::Error::custom("there is no value"))
         }
 
         fn deserialize_struct<V: Visitor<'de>>(
@@ -114,6 +114,6 @@ fn is_struct<T: DeserializeOwned>() -> bool {
     }
 
     let mut asked = false;
-    drop(T::deserialize(Probe(&mut asked)));
+    drop(T::deserialize(StructDetector(&mut asked)));
     asked
 }

@@ -7,7 +7,7 @@ use serde::de::{Deserialize, DeserializeOwned};
 
 use super::FindingKind::{NeverSent, UnlikelyToFit};
 use super::target::refuse_mistakes;
-use super::{Target, findings};
+use super::{TargetType, findings};
 use crate::lender::Lender;
 use crate::model::content::Content;
 use crate::{Error, ErrorKind, Resource, packed};
@@ -24,7 +24,7 @@ pub fn check_view<V: DeserializeOwned + 'static>(
     match has_wire_bytes {
         true => refuse_mistakes(
             type_name::<V>(),
-            &Target::of::<V>().findings(resource),
+            &TargetType::of::<V>().findings(resource),
             &[NeverSent, UnlikelyToFit],
         ),
         false => Err(packed::no_wire_bytes(ErrorKind::InvalidType)),

@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use serde::de::{Error as _, Visitor};
 
-use crate::fault::Fault;
+use crate::decode_error::DecodeError;
 
 /// Text that keeps to JSON's grammar of numbers.
 #[derive(Clone, Copy)]
@@ -41,7 +41,7 @@ impl<'a> Number<'a> {
 
     /// Gives a 64-bit integer if it is one, and otherwise the nearest `f64`, as the API server does.
     #[inline]
-    pub(super) fn visit<'de, V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+    pub(super) fn visit<'de, V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, DecodeError> {
         if self.is_integer {
             if let Ok(integer) = self.text.parse() {
                 return visitor.visit_u64(integer);
@@ -58,14 +58,14 @@ impl<'a> Number<'a> {
     pub(super) fn visit_as<'de, N: Width, V: Visitor<'de>>(
         self,
         visitor: V,
-    ) -> Result<V::Value, Fault> {
+    ) -> Result<V::Value, DecodeError> {
         match self.text.parse::<N>() {
             Ok(number) => number.visit(visitor),
             Err(_) => self.visit(visitor),
         }
     }
 
-    fn float(self) -> Result<f64, Fault> {
+    fn float(self) -> Result<f64, DecodeError> {
         let float = (self.text.parse().ok()).filter(|float: &f64| float.is_finite());
         let float = float.ok_or_else(out_of_range)?;
         // Go writes a float below 1e21 without an exponent, in the fewest digits that identify it.
@@ -75,7 +75,9 @@ impl<'a> Number<'a> {
             && digits(self.text) > digits(&float.to_string())
             && self.text != format!("{float:.0}")
         {
-            return Err(Fault::custom("an integer of over 64 bits would be rounded"));
+            return Err(DecodeError::custom(
+                "an integer of over 64 bits would be rounded",
+            ));
         }
         Ok(float)
     }
@@ -83,13 +85,13 @@ impl<'a> Number<'a> {
 
 /// A type of number that is parsed from the text, since going through 64 bits could change it.
 pub(super) trait Width: FromStr {
-    fn visit<'de, V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault>;
+    fn visit<'de, V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, DecodeError>;
 }
 
 macro_rules! widths {
     ($($type:ty => $method:ident),*) => {$(
         impl Width for $type {
-            fn visit<'de, V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+            fn visit<'de, V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, DecodeError> {
                 // A float's parser gives infinity for a number that is too large.
                 match (<$type>::MIN..=<$type>::MAX).contains(&self) {
                     true => visitor.$method(self),
@@ -102,6 +104,6 @@ macro_rules! widths {
 
 widths!(f32 => visit_f32, f64 => visit_f64, i128 => visit_i128, u128 => visit_u128);
 
-fn out_of_range() -> Fault {
-    Fault::custom("number out of range")
+fn out_of_range() -> DecodeError {
+    DecodeError::custom("number out of range")
 }

@@ -59,11 +59,11 @@ pub(crate) fn decode<'de, T: Deserialize<'de>>(
         |text: &'de str| Walker::read(text, MAX_DEPTH, lending, |walker| T::deserialize(walker));
     // One check of the whole is cheaper than a check of each string.
     let text = str::from_utf8(bytes).map_err(|e| Error::new(ErrorKind::Undecodable, e))?;
-    read(text).or_else(|fault| {
+    read(text).or_else(|error| {
         is_valid(text)?;
         let again =
-            without_null_fields(text).map_or(Err(fault), |text| read(lending.lender.copy(&text)));
-        again.map_err(|fault| fault.undecodable())
+            without_null_fields(text).map_or(Err(error), |text| read(lending.lender.copy(&text)));
+        again.map_err(|error| error.undecodable())
     })
 }
 

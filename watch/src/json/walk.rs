@@ -19,10 +19,10 @@ use super::number::Number;
 use super::scan::ORDINARY_DEPTH;
 use super::string::{plain_length, unescape};
 use super::token::{Token, skip_whitespace};
-use crate::fault::Fault;
+use crate::decode_error::DecodeError;
 use crate::lender::Lending;
 
-type Result<T> = std::result::Result<T, Fault>;
+type Result<T> = std::result::Result<T, DecodeError>;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Walker<'de> {
@@ -115,7 +115,7 @@ impl<'de> Walker<'de> {
         }
         serde_json::from_str(self.value()?).map_err(|_| {
             self.is_broken = true;
-            Fault::custom("a string is not valid Unicode")
+            DecodeError::custom("a string is not valid Unicode")
         })
     }
 
@@ -148,9 +148,9 @@ impl<'de> Walker<'de> {
     }
 
     #[cold]
-    fn fail(&mut self) -> Fault {
+    fn fail(&mut self) -> DecodeError {
         self.is_broken = true;
-        Fault::custom("the JSON is broken, or the type did not read all of a value")
+        DecodeError::custom("the JSON is broken, or the type did not read all of a value")
     }
 
     /// Visits the object or array whose opening bracket is next.
@@ -181,12 +181,14 @@ impl<'de> Walker<'de> {
         }
     }
 
-    /// Steps over the value at `start`, so that a type which ignores the fault can go on after it.
+    /// Steps over the value at `start`, so that a type which ignores the error can go on after it.
     #[cold]
-    fn abandon(&mut self, start: &'de str, fault: Option<Fault>) -> Fault {
+    fn abandon(&mut self, start: &'de str, error: Option<DecodeError>) -> DecodeError {
         self.rest = start;
         drop(self.value());
-        fault.unwrap_or_else(|| Fault::custom("the value has more entries than the type takes"))
+        error.unwrap_or_else(|| {
+            DecodeError::custom("the value has more entries than the type takes")
+        })
     }
 }
 
@@ -203,7 +205,7 @@ macro_rules! numbers {
 }
 
 impl<'de> Deserializer<'de> for &mut Walker<'de> {
-    type Error = Fault;
+    type Error = DecodeError;
 
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
         match self.peek() {
@@ -348,7 +350,7 @@ struct Items<'w, 'de> {
     close: u8,
     is_struct: bool,
     taken: usize,
-    /// The last key as the JSON spells it, for the path of a fault.
+    /// The last key as the JSON spells it, for the path of an error.
     key: &'de str,
 }
 
@@ -376,7 +378,7 @@ impl Items<'_, '_> {
 }
 
 impl<'de> MapAccess<'de> for Items<'_, 'de> {
-    type Error = Fault;
+    type Error = DecodeError;
 
     #[inline]
     fn next_key_seed<K: DeserializeSeed<'de>>(&mut self, seed: K) -> Result<Option<K::Value>> {
@@ -409,12 +411,12 @@ impl<'de> MapAccess<'de> for Items<'_, 'de> {
 
     #[inline]
     fn next_value_seed<V: DeserializeSeed<'de>>(&mut self, seed: V) -> Result<V::Value> {
-        (seed.deserialize(&mut *self.walker)).map_err(|fault| fault.in_member(self.key.as_bytes()))
+        (seed.deserialize(&mut *self.walker)).map_err(|error| error.in_member(self.key.as_bytes()))
     }
 }
 
 impl<'de> SeqAccess<'de> for Items<'_, 'de> {
-    type Error = Fault;
+    type Error = DecodeError;
 
     #[inline]
     fn next_element_seed<T: DeserializeSeed<'de>>(&mut self, seed: T) -> Result<Option<T::Value>> {
@@ -422,7 +424,7 @@ impl<'de> SeqAccess<'de> for Items<'_, 'de> {
             return Ok(None);
         }
         (seed.deserialize(&mut *self.walker).map(Some))
-            .map_err(|fault| fault.in_element(self.taken - 1))
+            .map_err(|error| error.in_element(self.taken - 1))
     }
 
     fn size_hint(&self) -> Option<usize> {

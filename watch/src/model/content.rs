@@ -13,10 +13,10 @@ pub enum Encoding {
     /// `application/vnd.kubernetes.protobuf`, which is several times cheaper to decode.
     ///
     /// It gives the same values as JSON. Where it cannot, the error is
-    /// [`NeedsJson`](crate::ErrorKind::NeedsJson): for a kind that is not built in, for messages that
-    /// nest more than 32 deep, or when the server sends a field that Kubernetes 1.34 to 1.38 lack,
-    /// and the type could take it or the cache is packed. A reflector then lists again in JSON, and
-    /// stays with that.
+    /// [`NeedsJson`](crate::ErrorKind::NeedsJson): for a kind that is not built in, for messages
+    /// that nest more than 32 deep, or when the server sends a field that Kubernetes 1.34 to 1.38
+    /// lack, and the type could take it or the cache is packed. A reflector then lists again in
+    /// JSON, and stays with that.
     ///
     /// Protobuf does not record whether JSON would have written a field as `null` or left it out.
     /// That follows Kubernetes 1.38, and can differ on other servers: before 1.34, a pod template's

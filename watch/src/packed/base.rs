@@ -27,15 +27,16 @@ use crate::{Error, Header};
 
 /// A base that this many objects use is also cached uncompressed, until only half as many are left.
 const POPULAR: usize = 16;
-/// A delta counts as poor if it is larger than its object's size divided by this.
+/// A compressed object counts as *poor* if it is larger than its full size divided by this.
 const POOR_FRACTION: usize = 8;
-/// The lowest and highest *patience*. A base is replaced once its poor deltas add up to its
+/// The lowest and highest *patience*. A base is replaced once its poor results add up to its
 /// patience times an object's size. If a base hardly helped any object, its successor gets twice
 /// the patience, so that objects which are all unlike do not keep making new bases.
 const PATIENCE: (usize, usize) = (8, 512);
 
-/// A family's base is *outgrown* by a delta that is larger than the base's memory times the number of
-/// its users, divided by this. That limits what a history of changes can cost over a fresh list.
+/// A family's base is *outgrown* by a compressed object that is larger than the base's memory times
+/// the number of its users, divided by this. That limits what a history of changes can cost over a
+/// fresh list.
 const WASTE_FRACTION: usize = 4;
 
 /// If a diff is larger than its object's size divided by this, LZ4 is used instead, because LZ4
@@ -60,7 +61,7 @@ type Check<'a> = dyn Fn(&[u8]) -> Result<(), Error> + 'a;
 
 /// An object, stored as its compressed difference from a base.
 #[derive(Clone)]
-pub(super) struct Delta {
+pub(super) struct Compressed {
     base: Arc<Base>,
     /// Empty if the object is the base itself.
     bytes: Box<[u8]>,
@@ -72,7 +73,7 @@ struct Base {
     origin: u64,
     unpacked: Mutex<Option<Arc<Unpacked>>>,
     /// The total size of the objects that compressed well against this base, and of the poor
-    /// deltas.
+    /// results.
     served_bytes: AtomicUsize,
     poor_bytes: AtomicUsize,
     patience: usize,
@@ -83,7 +84,7 @@ struct Base {
 /// A base's own bytes: a root is compressed alone, and a family's base against a root.
 enum Kept {
     Root(Box<[u8]>, Box<Format>),
-    Family(Delta),
+    Family(Compressed),
 }
 
 struct Unpacked {
@@ -101,16 +102,16 @@ impl Bases {
         header: &Header,
         content: &Content<'_>,
         check: &Check<'_>,
-    ) -> Result<Delta, Error> {
+    ) -> Result<Compressed, Error> {
         if (content.api_version, content.kind) == ("v1", "Secret") {
             check(&[])?;
             let nothing = Content {
                 bytes: &[],
                 ..*content
             };
-            let mut delta = self.pack_in(None, header, &nothing, &|_| Ok(()))?;
-            delta.bytes = [&[PLAIN], content.bytes].concat().into();
-            return Ok(delta);
+            let mut compressed = self.pack_in(None, header, &nothing, &|_| Ok(()))?;
+            compressed.bytes = [&[PLAIN], content.bytes].concat().into();
+            return Ok(compressed);
         }
         let owner = header.controller().or_else(|| header.owners().next());
         self.pack_in(owner.map(|owner| owner.uid()), header, content, check)
@@ -123,19 +124,19 @@ impl Bases {
         header: &Header,
         content: &Content<'_>,
         check: &Check<'_>,
-    ) -> Result<Delta, Error> {
+    ) -> Result<Compressed, Error> {
         let object = content.bytes;
         let (key, current) = self.find(family, content);
         let origin = || FixedState::default().hash_one(header.key());
         if let Some(base) = current.as_ref().filter(|base| !base.is_worn_out(object)) {
-            let bytes = Base::delta(base, object, check)?;
+            let bytes = Base::compress_against(base, object, check)?;
             // Siblings differ a little, and share a base all the same. But the base's own object may
             // be its only user, and then any difference is waste.
             let is_waste = Base::is_outgrown(base, &bytes)
                 && (is_poor(&bytes, object) || base.origin == origin());
             if !is_waste {
                 let base = Arc::clone(base);
-                return Ok(Delta { base, bytes });
+                return Ok(Compressed { base, bytes });
             }
         }
         let source = match family {
@@ -159,7 +160,7 @@ impl Bases {
             registry: Arc::downgrade(&self.0),
         });
         self.0.lock().insert(key, Arc::downgrade(&base));
-        Ok(Delta {
+        Ok(Compressed {
             base,
             bytes: Box::default(),
         })
@@ -177,7 +178,7 @@ impl Bases {
     }
 }
 
-impl Delta {
+impl Compressed {
     pub(super) fn format(&self) -> &Format {
         self.base.format()
     }
@@ -194,7 +195,7 @@ impl Delta {
     }
 }
 
-impl Drop for Delta {
+impl Drop for Compressed {
     fn drop(&mut self) {
         if Arc::strong_count(&self.base) <= POPULAR / 2 {
             *self.base.unpacked.lock() = None;
@@ -206,11 +207,15 @@ impl Base {
     fn format(&self) -> &Format {
         match &self.source {
             Kept::Root(_, format) => format,
-            Kept::Family(delta) => delta.format(),
+            Kept::Family(compressed) => compressed.format(),
         }
     }
 
-    fn delta(base: &Arc<Self>, object: &[u8], check: &Check<'_>) -> Result<Box<[u8]>, Error> {
+    fn compress_against(
+        base: &Arc<Self>,
+        object: &[u8],
+        check: &Check<'_>,
+    ) -> Result<Box<[u8]>, Error> {
         let unpacked = Self::unpack(base);
         check(&unpacked.bytes)?;
         let bytes = compress(object, &unpacked);
@@ -221,14 +226,14 @@ impl Base {
         Ok(bytes)
     }
 
-    /// Whether a family has so few objects that this delta is much beside each one's share of the base.
-    fn is_outgrown(base: &Arc<Self>, delta: &[u8]) -> bool {
+    /// Whether a compressed object has outgrown a family's base. See [`WASTE_FRACTION`].
+    fn is_outgrown(base: &Arc<Self>, compressed: &[u8]) -> bool {
         let Kept::Family(own) = &base.source else {
             return false;
         };
         // The caller's reference is no user.
         let users = Arc::strong_count(base) - 1;
-        WASTE_FRACTION * delta.len() > users * (own.bytes.len() + size_of::<Self>())
+        WASTE_FRACTION * compressed.len() > users * (own.bytes.len() + size_of::<Self>())
     }
 
     fn is_worn_out(&self, object: &[u8]) -> bool {
@@ -248,7 +253,7 @@ impl Base {
         }
         let unpacked = Arc::new(Unpacked::new(match &base.source {
             Kept::Root(bytes, _) => decompress(bytes, &[]),
-            Kept::Family(delta) => delta.unpack(),
+            Kept::Family(compressed) => compressed.unpack(),
         }));
         if Arc::strong_count(base) >= POPULAR {
             *base.unpacked.lock() = Some(Arc::clone(&unpacked));
@@ -280,8 +285,8 @@ impl Unpacked {
     }
 }
 
-fn is_poor(delta: &[u8], object: &[u8]) -> bool {
-    delta.len() > object.len() / POOR_FRACTION
+fn is_poor(compressed: &[u8], object: &[u8]) -> bool {
+    compressed.len() > object.len() / POOR_FRACTION
 }
 
 fn compress(object: &[u8], base: &Unpacked) -> Box<[u8]> {

@@ -81,11 +81,11 @@ impl<T> Handle<T> {
     pub(crate) fn value(&self) -> &T {
         let Stored {
             header,
-            delta,
+            compressed,
             packer,
         } = &*self.stored;
         let decoded = self.open().decoded.get_or_init(|| match &packer.value {
-            Value::Unchecked(wrap) => wrap(delta.clone()),
+            Value::Unchecked(wrap) => wrap(compressed.clone()),
             Value::Checked(decode) => {
                 let decode = || self.with_content(|content| decode(header, content)).unwrap_or_else(|error| {
                     let key = header.key();
@@ -98,19 +98,19 @@ impl<T> Handle<T> {
     }
 
     pub(crate) fn view<'a, V: Deserialize<'a>>(&'a self) -> Result<V, Error> {
-        let (opened, delta) = (self.open(), &self.stored.delta);
-        let format = delta.format();
-        let content = format.with_bytes(opened.wire.get_or_init(|| delta.unpack()));
+        let (opened, compressed) = (self.open(), &self.stored.compressed);
+        let format = compressed.format();
+        let content = format.with_bytes(opened.wire.get_or_init(|| compressed.unpack()));
         format.views.check::<V>(&content, &opened.lender)?;
         super::read(&content, Lending::to_view(&opened.lender))
     }
 
     /// Shows `read` the wire bytes. If they have to be unpacked for that, they are not kept.
     pub(crate) fn with_content<R>(&self, read: impl FnOnce(&Content<'_>) -> R) -> R {
-        let (opened, delta) = (self.at_hand(), &self.stored.delta);
+        let (opened, compressed) = (self.at_hand(), &self.stored.compressed);
         let wire = opened.as_ref().and_then(|opened| opened.wire.get());
-        let wire = wire.map_or_else(|| Cow::Owned(delta.unpack()), Cow::from);
-        read(&delta.format().with_bytes(&wire))
+        let wire = wire.map_or_else(|| Cow::Owned(compressed.unpack()), Cow::from);
+        read(&compressed.format().with_bytes(&wire))
     }
 
     fn at_hand(&self) -> Option<Arc<Opened>> {

@@ -18,7 +18,7 @@ use std::marker::PhantomData;
 use serde::de::{Deserialize, DeserializeOwned};
 
 pub(crate) use self::base::Bases;
-use self::base::Delta;
+use self::base::Compressed;
 pub(crate) use self::handle::Handle;
 pub use self::handle::Loan;
 pub(crate) use self::packer::Packer;
@@ -49,7 +49,7 @@ use crate::{Encoding, Error, ErrorKind, Header, json, protobuf};
 /// # Ok::<(), kinformer_watch::Error>(())
 /// ```
 pub struct Packed<T> {
-    delta: Delta,
+    compressed: Compressed,
     decodes_to: PhantomData<fn() -> T>,
 }
 
@@ -62,9 +62,9 @@ impl<T> Packed<T> {
         compress(bases, header, content).map(Self::of)
     }
 
-    fn of(delta: Delta) -> Self {
+    fn of(compressed: Compressed) -> Self {
         Self {
-            delta,
+            compressed,
             decodes_to: PhantomData,
         }
     }
@@ -77,7 +77,7 @@ impl<T> Packed<T> {
     {
         let (bytes, lender) = (self.to_bytes(), Lender::default());
         read(
-            &self.delta.format().with_bytes(&bytes),
+            &self.compressed.format().with_bytes(&bytes),
             Lending::to_owner(&lender),
         )
     }
@@ -85,12 +85,12 @@ impl<T> Packed<T> {
     /// The object's bytes in its [`encoding`](Self::encoding): a JSON document, or a protobuf
     /// message without its envelope.
     pub fn to_bytes(&self) -> Vec<u8> {
-        self.delta.unpack()
+        self.compressed.unpack()
     }
 
     /// The format in which the server sent this object.
     pub fn encoding(&self) -> Encoding {
-        self.delta.format().encoding
+        self.compressed.format().encoding
     }
 }
 
@@ -102,7 +102,7 @@ impl<T> fmt::Debug for Packed<T> {
     }
 }
 
-fn compress(bases: &Bases, header: &Header, content: &Content<'_>) -> Result<Delta, Error> {
+fn compress(bases: &Bases, header: &Header, content: &Content<'_>) -> Result<Compressed, Error> {
     content.check_depth()?;
     bases.pack(header, content, &|earlier| match content.encoding {
         // Look for unknown fields now. When the bytes are decoded later, it will be too late to

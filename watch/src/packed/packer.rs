@@ -4,7 +4,7 @@
 use std::any::Any;
 use std::sync::Arc;
 
-use super::base::{Bases, Delta};
+use super::base::{Bases, Compressed};
 use super::handle::Handle;
 use super::recent::Recent;
 use super::{Packed, compress};
@@ -32,12 +32,12 @@ pub(super) enum Value {
     /// that a dereference will succeed.
     Checked(Box<Convert<Decoded>>),
     /// A [`Packed`], which leaves decoding to its reader.
-    Unchecked(fn(Delta) -> Decoded),
+    Unchecked(fn(Compressed) -> Decoded),
 }
 
 pub(crate) struct Stored<T> {
     pub(crate) header: Header,
-    pub(super) delta: Delta,
+    pub(super) compressed: Compressed,
     pub(super) packer: Arc<Packer<T>>,
 }
 
@@ -63,7 +63,7 @@ impl<T: Send + Sync + 'static> Packer<T> {
 impl<T: 'static> Packer<Packed<T>> {
     pub(crate) fn unchecked() -> Self {
         Self::new(
-            Value::Unchecked(|delta| Arc::new(Packed::<T>::of(delta))),
+            Value::Unchecked(|compressed| Arc::new(Packed::<T>::of(compressed))),
             false,
         )
     }
@@ -81,7 +81,7 @@ impl<T> Packer<T> {
             Value::Unchecked(_) => None,
         };
         let stored = Stored {
-            delta: compress(&self.bases, &header, content)?,
+            compressed: compress(&self.bases, &header, content)?,
             header,
             packer: Arc::clone(self),
         };

@@ -41,8 +41,8 @@ use crate::{Cacheable, Encoding, Error, ErrorKind, Object, Resource};
 /// transform; reading any other object is an error. It is also an error to name a field that does not
 /// exist in a built-in kind, or in the `metadata` of any kind. The fields are those of Kubernetes
 /// 1.34 to 1.38, so read a newer one through a [view](Object::view). Of a kind that is not
-/// [built in](Resource::is_built_in), such as a custom resource or an alpha version, only paths into
-/// `metadata` are checked. A path has at most 256 steps.
+/// [built in](Resource::is_built_in), such as a custom resource or an alpha version, only paths
+/// into `metadata` are checked. A path has at most 256 steps.
 ///
 /// ```
 /// use kinformer_watch::{FieldPath, Object, Packed};
@@ -253,7 +253,8 @@ impl FieldPath {
 }
 
 /// Calls `found` with each node that `steps` lead to, until it says to stop. It gets `None` for an
-/// element that was taken and leads nowhere, unless a later `[*]` has the say on places.
+/// element that was taken and leads nowhere, unless a later `[*]` follows, whose elements are then
+/// the ones that keep their places.
 fn follow<'a>(steps: &[Step], node: Node<'a>, found: &mut Found<'_, 'a>) -> Flow {
     let Some((step, rest)) = steps.split_first() else {
         return found(Some(node));

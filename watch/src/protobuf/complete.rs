@@ -1,22 +1,27 @@
 //! Checks that the table describes every field of an object. The packer does this before it keeps
 //! protobuf bytes, so that any type can be decoded from them later.
 
-use super::gap::Gap;
 use super::leaf::Leaf;
 use super::members::{MAX_DEPTH, count_strings, split_entry};
+use super::unsupported::Unsupported;
 use super::wire::{Record, Records};
 use crate::prefix::common_length;
 use crate::schema::{Field, Layout, Message, Shape, Type};
 
-/// Fails with any [`Gap`] that the bytes would cause whatever the target type. Embedded JSON is not
-/// parsed.
+/// Fails for anything in the bytes that is [`Unsupported`] whatever the target type. Embedded JSON
+/// is not parsed.
 ///
 /// `checked` is the corresponding message of an object that has already passed, or is empty. The
 /// two are walked side by side, and records that are equal in both are skipped.
-pub(super) fn check(message: &Message, bytes: &[u8], checked: &[u8], depth: u8) -> Result<(), Gap> {
+pub(super) fn check(
+    message: &Message,
+    bytes: &[u8],
+    checked: &[u8],
+    depth: u8,
+) -> Result<(), Unsupported> {
     // A map is an object too, so it counts as one level below the deepest message.
     if depth + 1 >= MAX_DEPTH {
-        return Err(Gap::TooDeep);
+        return Err(Unsupported::TooDeep);
     }
     let layout = message.layout();
     let (mut records, mut checked) = (Records(bytes), Records(checked));
@@ -48,28 +53,39 @@ pub(super) fn check(message: &Message, bytes: &[u8], checked: &[u8], depth: u8) 
             admit(layout, last, &mut lowest_next)?;
             field = admit(layout, record, &mut lowest_next)?;
         }
-        let twin = checked.seek(record.tag).unwrap_or_default();
-        check_value(field, record.bytes, twin, depth)?;
+        let counterpart = checked.seek(record.tag).unwrap_or_default();
+        check_value(field, record.bytes, counterpart, depth)?;
     }
 }
 
 /// Finds a record's field, and checks that the fields come in ascending order. `lowest` is the
 /// lowest field number that may come next.
 #[inline(always)]
-fn admit<'a>(layout: &'a Layout, record: Record<'_>, lowest: &mut u32) -> Result<&'a Field, Gap> {
+fn admit<'a>(
+    layout: &'a Layout,
+    record: Record<'_>,
+    lowest: &mut u32,
+) -> Result<&'a Field, Unsupported> {
     let number = record.number();
-    let field = layout.field_of(record).ok_or(Gap::UnknownField(number))?;
+    let field = layout
+        .field_of(record)
+        .ok_or(Unsupported::UnknownField(number))?;
     if number < *lowest {
-        return Err(Gap::Unordered);
+        return Err(Unsupported::Unordered);
     }
     *lowest = number + u32::from(field.shape == Shape::One);
     Ok(field)
 }
 
 #[inline(always)]
-fn check_value(field: &Field, bytes: &[u8], twin: &[u8], depth: u8) -> Result<(), Gap> {
-    let (bytes, twin, depth) = match field.shape {
-        Shape::One | Shape::List => (bytes, twin, depth + 1),
+fn check_value(
+    field: &Field,
+    bytes: &[u8],
+    counterpart: &[u8],
+    depth: u8,
+) -> Result<(), Unsupported> {
+    let (bytes, counterpart, depth) = match field.shape {
+        Shape::One | Shape::List => (bytes, counterpart, depth + 1),
         Shape::Map => {
             let (_, value) = split_entry(bytes, field.ty)?;
             (value.unwrap_or_default(), &[][..], depth + 2)
@@ -77,7 +93,7 @@ fn check_value(field: &Field, bytes: &[u8], twin: &[u8], depth: u8) -> Result<()
     };
     match field.ty {
         Type::String | Type::Bool | Type::Int32 | Type::Int64 | Type::Bytes => Ok(()),
-        Type::Message(inner) | Type::Typed(inner) => check(inner, bytes, twin, depth),
+        Type::Message(inner) | Type::Typed(inner) => check(inner, bytes, counterpart, depth),
         Type::Strings => count_strings(bytes).map(drop),
         ty => Leaf::read(ty, bytes).map(drop),
     }

@@ -9,12 +9,12 @@ use serde::de::{
     Deserialize, DeserializeSeed, Deserializer, Error as _, MapAccess, SeqAccess, Visitor,
 };
 
-use super::gap::Gap;
 use super::key::Key;
 use super::leaf::{self, Leaf};
 use super::members::{Elements, Members};
+use super::unsupported::Unsupported;
 use super::value::{Context, Form, Value};
-use crate::fault::Fault;
+use crate::decode_error::DecodeError;
 use crate::json::{self, Walker};
 use crate::lender::Lending;
 use crate::schema::{Message, Type};
@@ -29,7 +29,7 @@ pub(super) fn decode<'de, T: Deserialize<'de>>(
     let read = |omits_nulls: bool| {
         let mut context = Context::new(lending);
         context.omits_nulls = omits_nulls;
-        context.judge(T::deserialize(&Value::object(kind, bytes, &context)))
+        context.convert(T::deserialize(&Value::object(kind, bytes, &context)))
     };
     match read(false) {
         // As in JSON, a field that is `null` may be one that the type takes only when it is absent.
@@ -45,25 +45,29 @@ impl<'de> Value<'_, 'de> {
     /// Hands embedded JSON to the deserializer of JSON.
     fn embedded<T>(
         &self,
-        read: impl FnOnce(&mut Walker<'de>) -> Result<T, Fault>,
-    ) -> Result<T, Fault> {
+        read: impl FnOnce(&mut Walker<'de>) -> Result<T, DecodeError>,
+    ) -> Result<T, DecodeError> {
         let text = match self.leaf()? {
             Leaf::Json(text) => str::from_utf8(text),
             _ => Ok("null"),
         };
-        let text = text.map_err(|_| self.context.fail(Gap::EmbeddedNotJson))?;
-        Walker::read(text, MAX_EMBEDDED_DEPTH, self.context.lending, read).map_err(|fault| {
+        let text = text.map_err(|_| self.context.fail(Unsupported::EmbeddedNotJson))?;
+        Walker::read(text, MAX_EMBEDDED_DEPTH, self.context.lending, read).map_err(|error| {
             let is_shallow =
                 json::measure(text.as_bytes()).is_ok_and(|json| json.depth <= MAX_EMBEDDED_DEPTH);
             match is_shallow && json::is_valid(text).is_ok() {
-                true => fault,
-                false => self.context.fail(Gap::EmbeddedNotJson),
+                true => error,
+                false => self.context.fail(Unsupported::EmbeddedNotJson),
             }
         })
     }
 
     #[inline]
-    fn visit_text<V: Visitor<'de>>(&self, bytes: &'de [u8], visitor: V) -> Result<V::Value, Fault> {
+    fn visit_text<V: Visitor<'de>>(
+        &self,
+        bytes: &'de [u8],
+        visitor: V,
+    ) -> Result<V::Value, DecodeError> {
         visitor.visit_borrowed_str(self.context.lending.lender.lend(leaf::text(bytes)))
     }
 
@@ -73,14 +77,16 @@ impl<'de> Value<'_, 'de> {
         &self,
         wanted: Option<&'static [&'static str]>,
         visitor: V,
-    ) -> Result<V::Value, Fault> {
+    ) -> Result<V::Value, DecodeError> {
         if let Some(members) = &mut Members::of(*self, wanted) {
             return visitor.visit_map(members);
         }
-        if let Some(elements) = &mut Elements::of(*self).map_err(|gap| self.context.fail(gap))? {
+        if let Some(elements) =
+            &mut Elements::of(*self).map_err(|reason| self.context.fail(reason))?
+        {
             let value = visitor.visit_seq(&mut *elements)?;
             if !elements.is_done() {
-                return Err(Fault::custom("the list is longer than the type"));
+                return Err(DecodeError::custom("the list is longer than the type"));
             }
             return Ok(value);
         }
@@ -93,7 +99,7 @@ impl<'de> Value<'_, 'de> {
             Leaf::Base64(_) | Leaf::Time(_) => {
                 visitor.visit_borrowed_str(self.text()?.unwrap_or_default())
             }
-            Leaf::Json(_) => Err(self.context.fail(Gap::EmbeddedNotJson)),
+            Leaf::Json(_) => Err(self.context.fail(Unsupported::EmbeddedNotJson)),
         }
     }
 }
@@ -102,7 +108,7 @@ impl<'de> Value<'_, 'de> {
 macro_rules! unhinted {
     ($($method:ident($($argument:ident: $type:ty),*))*) => {$(
         #[inline]
-        fn $method<V: Visitor<'de>>(self, $($argument: $type,)* visitor: V) -> Result<V::Value, Fault> {
+        fn $method<V: Visitor<'de>>(self, $($argument: $type,)* visitor: V) -> Result<V::Value, DecodeError> {
             if self.is_json() {
                 return self.embedded(|json| json.$method($($argument,)* visitor));
             }
@@ -112,7 +118,7 @@ macro_rules! unhinted {
 }
 
 impl<'de> Deserializer<'de> for &Value<'_, 'de> {
-    type Error = Fault;
+    type Error = DecodeError;
 
     unhinted! {
         deserialize_any() deserialize_bool() deserialize_char() deserialize_f32() deserialize_f64()
@@ -124,7 +130,7 @@ impl<'de> Deserializer<'de> for &Value<'_, 'de> {
     }
 
     #[inline]
-    fn deserialize_str<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+    fn deserialize_str<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, DecodeError> {
         match (self.form, self.ty) {
             (Form::One, Type::String) => self.visit_text(self.bytes, visitor),
             _ => self.deserialize_any(visitor),
@@ -132,7 +138,7 @@ impl<'de> Deserializer<'de> for &Value<'_, 'de> {
     }
 
     #[inline]
-    fn deserialize_string<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+    fn deserialize_string<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, DecodeError> {
         match (self.form, self.ty) {
             (Form::One, Type::Bytes) => visitor.visit_string(leaf::base64(self.bytes)),
             _ => self.deserialize_str(visitor),
@@ -140,7 +146,7 @@ impl<'de> Deserializer<'de> for &Value<'_, 'de> {
     }
 
     #[inline]
-    fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+    fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, DecodeError> {
         match self.is_null() {
             true => visitor.visit_seq(SeqDeserializer::new(empty::<()>())),
             false => self.deserialize_any(visitor),
@@ -148,26 +154,26 @@ impl<'de> Deserializer<'de> for &Value<'_, 'de> {
     }
 
     #[inline]
-    fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+    fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, DecodeError> {
         match self.is_null() {
             true => visitor.visit_map(MapDeserializer::new(empty::<((), ())>())),
             false => self.deserialize_any(visitor),
         }
     }
 
-    fn deserialize_bytes<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+    fn deserialize_bytes<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, DecodeError> {
         match self.text()? {
             Some(text) => visitor.visit_borrowed_bytes(text.as_bytes()),
             None => self.deserialize_any(visitor),
         }
     }
 
-    fn deserialize_byte_buf<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+    fn deserialize_byte_buf<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, DecodeError> {
         self.deserialize_bytes(visitor)
     }
 
     #[inline]
-    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, DecodeError> {
         if self.is_null() {
             visitor.visit_none()
         } else {
@@ -180,7 +186,7 @@ impl<'de> Deserializer<'de> for &Value<'_, 'de> {
         self,
         name: &'static str,
         visitor: V,
-    ) -> Result<V::Value, Fault> {
+    ) -> Result<V::Value, DecodeError> {
         self.context.refuse_raw_value(name)?;
         visitor.visit_newtype_struct(self)
     }
@@ -191,7 +197,7 @@ impl<'de> Deserializer<'de> for &Value<'_, 'de> {
         name: &'static str,
         fields: &'static [&'static str],
         visitor: V,
-    ) -> Result<V::Value, Fault> {
+    ) -> Result<V::Value, DecodeError> {
         if self.is_json() {
             return self.embedded(|json| json.deserialize_struct(name, fields, visitor));
         }
@@ -203,7 +209,7 @@ impl<'de> Deserializer<'de> for &Value<'_, 'de> {
         name: &'static str,
         variants: &'static [&'static str],
         visitor: V,
-    ) -> Result<V::Value, Fault> {
+    ) -> Result<V::Value, DecodeError> {
         if self.is_json() {
             return self.embedded(|json| json.deserialize_enum(name, variants, visitor));
         }
@@ -216,24 +222,26 @@ impl<'de> Deserializer<'de> for &Value<'_, 'de> {
         let value = visitor.visit_enum(MapAccessDeserializer::new(&mut *members))?;
         match members.advance()? {
             None => Ok(value),
-            Some(_) => Err(Fault::custom("an enum needs an object with a single key")),
+            Some(_) => Err(DecodeError::custom(
+                "an enum needs an object with a single key",
+            )),
         }
     }
 
     #[inline]
-    fn deserialize_ignored_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+    fn deserialize_ignored_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, DecodeError> {
         visitor.visit_unit()
     }
 }
 
 impl<'de> MapAccess<'de> for Members<'_, 'de> {
-    type Error = Fault;
+    type Error = DecodeError;
 
     #[inline]
     fn next_key_seed<K: DeserializeSeed<'de>>(
         &mut self,
         seed: K,
-    ) -> Result<Option<K::Value>, Fault> {
+    ) -> Result<Option<K::Value>, DecodeError> {
         let (is_field, context) = (self.are_fields(), self.value.context);
         match self.advance()? {
             Some(text) => seed
@@ -248,9 +256,12 @@ impl<'de> MapAccess<'de> for Members<'_, 'de> {
     }
 
     #[inline]
-    fn next_value_seed<V: DeserializeSeed<'de>>(&mut self, seed: V) -> Result<V::Value, Fault> {
+    fn next_value_seed<V: DeserializeSeed<'de>>(
+        &mut self,
+        seed: V,
+    ) -> Result<V::Value, DecodeError> {
         seed.deserialize(&self.value)
-            .map_err(|fault| fault.in_member(self.key))
+            .map_err(|error| error.in_member(self.key))
     }
 
     fn size_hint(&self) -> Option<usize> {
@@ -259,19 +270,19 @@ impl<'de> MapAccess<'de> for Members<'_, 'de> {
 }
 
 impl<'de> SeqAccess<'de> for Elements<'_, 'de> {
-    type Error = Fault;
+    type Error = DecodeError;
 
     #[inline]
     fn next_element_seed<T: DeserializeSeed<'de>>(
         &mut self,
         seed: T,
-    ) -> Result<Option<T::Value>, Fault> {
+    ) -> Result<Option<T::Value>, DecodeError> {
         if !self.advance()? {
             return Ok(None);
         }
         seed.deserialize(&self.value)
             .map(Some)
-            .map_err(|fault| fault.in_element(self.taken as usize - 1))
+            .map_err(|error| error.in_element(self.taken as usize - 1))
     }
 
     fn size_hint(&self) -> Option<usize> {

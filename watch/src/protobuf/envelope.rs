@@ -3,8 +3,8 @@
 
 use std::borrow::Cow;
 
-use super::gap::{Gap, needs_json};
 use super::leaf::text;
+use super::unsupported::{Unsupported, needs_json};
 use super::wire::{bytes_tag, pick};
 use crate::model::content::Content;
 use crate::schema::{self, Message};
@@ -62,6 +62,6 @@ pub(crate) fn not_protobuf() -> Error {
 
 /// Reports a failure as `Malformed` and not as `NeedsJson`. It is for the parts whose layout is the
 /// same in every release, such as envelopes: there, a failure means damage and not a newer server.
-pub(crate) fn broken(what: &'static str) -> impl Fn(Gap) -> Error {
+pub(crate) fn broken(what: &'static str) -> impl Fn(Unsupported) -> Error {
     move |_| Error::malformed(format_args!("cannot read {what}"))
 }

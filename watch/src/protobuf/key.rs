@@ -7,9 +7,9 @@ use serde::de::value::BorrowedStrDeserializer;
 use serde::de::{Deserializer, Visitor};
 use serde::forward_to_deserialize_any;
 
-use super::gap::Gap;
+use super::unsupported::Unsupported;
 use super::value::Context;
-use crate::fault::{Fault, refuse_reserved_key};
+use crate::decode_error::{DecodeError, refuse_reserved_key};
 
 pub(super) struct Key<'c, 'de> {
     pub text: Cow<'de, str>,
@@ -21,17 +21,17 @@ pub(super) struct Key<'c, 'de> {
 /// A type that reads numbers or booleans out of a key's text needs JSON, which has the rules for it.
 macro_rules! needs_json {
     ($($method:ident)*) => {$(
-        fn $method<V: Visitor<'de>>(self, _: V) -> Result<V::Value, Fault> {
-            Err(self.context.fail(Gap::NonStringKey))
+        fn $method<V: Visitor<'de>>(self, _: V) -> Result<V::Value, DecodeError> {
+            Err(self.context.fail(Unsupported::NonStringKey))
         }
     )*};
 }
 
 impl<'de> Deserializer<'de> for Key<'_, 'de> {
-    type Error = Fault;
+    type Error = DecodeError;
 
     #[inline]
-    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, DecodeError> {
         if !self.is_field {
             refuse_reserved_key(&self.text)?;
         }
@@ -39,22 +39,22 @@ impl<'de> Deserializer<'de> for Key<'_, 'de> {
     }
 
     #[inline]
-    fn deserialize_string<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+    fn deserialize_string<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, DecodeError> {
         match self.text {
             Cow::Borrowed(text) => visitor.visit_borrowed_str(text),
             Cow::Owned(text) => visitor.visit_string(text),
         }
     }
 
-    fn deserialize_bytes<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+    fn deserialize_bytes<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, DecodeError> {
         visitor.visit_borrowed_bytes(self.context.lending.lender.lend(self.text).as_bytes())
     }
 
-    fn deserialize_byte_buf<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+    fn deserialize_byte_buf<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, DecodeError> {
         self.deserialize_bytes(visitor)
     }
 
-    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, DecodeError> {
         visitor.visit_some(self)
     }
 
@@ -62,7 +62,7 @@ impl<'de> Deserializer<'de> for Key<'_, 'de> {
         self,
         name: &'static str,
         visitor: V,
-    ) -> Result<V::Value, Fault> {
+    ) -> Result<V::Value, DecodeError> {
         self.context.refuse_raw_value(name)?;
         visitor.visit_newtype_struct(self)
     }
@@ -72,7 +72,7 @@ impl<'de> Deserializer<'de> for Key<'_, 'de> {
         _: &'static str,
         _: &'static [&'static str],
         visitor: V,
-    ) -> Result<V::Value, Fault> {
+    ) -> Result<V::Value, DecodeError> {
         visitor.visit_enum(BorrowedStrDeserializer::new(
             self.context.lending.lender.lend(self.text),
         ))

@@ -6,7 +6,7 @@ use std::borrow::Cow;
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
 
-use super::gap::Gap;
+use super::unsupported::Unsupported;
 use super::wire::{bytes_tag, exactly, integer, varint_tag};
 use crate::schema::Type;
 
@@ -25,7 +25,7 @@ pub(crate) enum Leaf<'a> {
 impl<'a> Leaf<'a> {
     /// Reads one record of a type that is not a message or a list.
     #[inline(always)]
-    pub(crate) fn read(ty: Type, bytes: &'a [u8]) -> Result<Self, Gap> {
+    pub(crate) fn read(ty: Type, bytes: &'a [u8]) -> Result<Self, Unsupported> {
         Ok(match ty {
             Type::String => Self::Text(bytes),
             Type::Bool => Self::Bool(integer(bytes) != 0),
@@ -46,7 +46,7 @@ impl<'a> Leaf<'a> {
                 match integer(which) {
                     0 => Self::Integer(int32(number)),
                     1 => Self::Text(text),
-                    _ => return Err(Gap::Malformed),
+                    _ => return Err(Unsupported::Malformed),
                 }
             }
             Type::Json => match exactly(bytes, [bytes_tag(1)])? {
@@ -54,9 +54,11 @@ impl<'a> Leaf<'a> {
                 // Only a JSON object is passed on. Other bytes may be CBOR or protobuf, which the
                 // server would convert in a JSON response.
                 [Some(text @ [b'{', ..])] => Self::Json(text),
-                _ => return Err(Gap::EmbeddedNotJson),
+                _ => return Err(Unsupported::EmbeddedNotJson),
             },
-            Type::Strings | Type::Message(_) | Type::Typed(_) => return Err(Gap::Malformed),
+            Type::Strings | Type::Message(_) | Type::Typed(_) => {
+                return Err(Unsupported::Malformed);
+            }
         })
     }
 }
@@ -98,17 +100,17 @@ impl Time {
     const DAYS_BEFORE_1970: u64 = 719_528;
     const DAYS_PER_400_YEARS: u64 = 146_097;
 
-    fn read(bytes: &[u8], with_micros: bool) -> Result<Self, Gap> {
+    fn read(bytes: &[u8], with_micros: bool) -> Result<Self, Unsupported> {
         let [seconds, nanos] = exactly(bytes, [varint_tag(1), varint_tag(2)])?
             .map(|varint| integer(varint.unwrap_or_default()));
         let seconds = (Self::DAYS_BEFORE_1970 * Self::DAY)
             .checked_add_signed(seconds)
             .filter(|&seconds| seconds < 25 * Self::DAYS_PER_400_YEARS * Self::DAY)
-            .ok_or(Gap::TimeOutOfRange)?;
+            .ok_or(Unsupported::TimeOutOfRange)?;
         let micros = match nanos {
             _ if !with_micros => None,
             0..1_000_000_000 => Some(nanos as u32 / 1000),
-            _ => return Err(Gap::Malformed),
+            _ => return Err(Unsupported::Malformed),
         };
         Ok(Self { seconds, micros })
     }

@@ -3,11 +3,11 @@
 
 use std::borrow::Cow;
 
-use super::gap::Gap;
 use super::leaf::text;
+use super::unsupported::Unsupported;
 use super::value::{Form, Value};
 use super::wire::{Records, bytes_tag, exactly};
-use crate::fault::Fault;
+use crate::decode_error::DecodeError;
 use crate::schema::{Layout, Message, Presence, Shape, Type};
 
 /// The deepest nesting of messages that is decoded. It is far above that of any built-in kind, and
@@ -116,10 +116,10 @@ impl<'c, 'de> Members<'c, 'de> {
     }
 
     /// Moves to the next member and returns its key.
-    pub(super) fn advance(&mut self) -> Result<Option<Cow<'de, str>>, Fault> {
+    pub(super) fn advance(&mut self) -> Result<Option<Cow<'de, str>>, DecodeError> {
         let context = self.value.context;
         if self.value.depth > MAX_DEPTH {
-            return Err(context.fail(Gap::TooDeep));
+            return Err(context.fail(Unsupported::TooDeep));
         }
         match &mut self.source {
             Origin::Message(fields) => match fields.advance(&mut self.value) {
@@ -128,14 +128,14 @@ impl<'c, 'de> Members<'c, 'de> {
                     self.key = name.unwrap_or_default().as_bytes();
                     Ok(name.map(Cow::Borrowed))
                 }
-                Err(gap) => Err(context.fail(gap)),
+                Err(reason) => Err(context.fail(reason)),
             },
             Origin::Map { entries, left, ty } => {
-                let Some(entry) = entries.next().map_err(|gap| context.fail(gap))? else {
+                let Some(entry) = entries.next().map_err(|reason| context.fail(reason))? else {
                     return Ok(None);
                 };
                 let (key, bytes) =
-                    split_entry(entry.bytes, *ty).map_err(|gap| context.fail(gap))?;
+                    split_entry(entry.bytes, *ty).map_err(|reason| context.fail(reason))?;
                 *left -= 1;
                 self.key = key;
                 self.value.ty = *ty;
@@ -150,17 +150,17 @@ impl<'c, 'de> Members<'c, 'de> {
 /// Splits a map entry into its key and value. Go omits the value only if it is a nil byte slice,
 /// which is `null` in JSON.
 #[inline(always)]
-pub(super) fn split_entry(entry: &[u8], ty: Type) -> Result<(&[u8], Option<&[u8]>), Gap> {
+pub(super) fn split_entry(entry: &[u8], ty: Type) -> Result<(&[u8], Option<&[u8]>), Unsupported> {
     match exactly(entry, [bytes_tag(1), ty.tag(2)])? {
         [Some(key), value] if value.is_some() || matches!(ty, Type::Bytes) => Ok((key, value)),
-        _ => Err(Gap::Malformed),
+        _ => Err(Unsupported::Malformed),
     }
 }
 
 impl<'de> Fields<'de> {
     /// Points `value` at the next member and returns its name.
     #[inline(always)]
-    fn advance(&mut self, value: &mut Value<'_, 'de>) -> Result<Option<&'static str>, Gap> {
+    fn advance(&mut self, value: &mut Value<'_, 'de>) -> Result<Option<&'static str>, Unsupported> {
         if self.type_keys > 0 {
             self.type_keys -= 1;
             let (name, text) = match self.type_keys {
@@ -191,7 +191,7 @@ impl<'de> Fields<'de> {
                 continue;
             };
             if record.number() <= cursor.last_number {
-                return Err(Gap::Unordered);
+                return Err(Unsupported::Unordered);
             }
             cursor.last_number = record.number();
 
@@ -228,10 +228,10 @@ impl<'de> Fields<'de> {
         }
     }
 
-    fn enter(&mut self, inline: Type, bytes: &'de [u8]) -> Result<(), Gap> {
+    fn enter(&mut self, inline: Type, bytes: &'de [u8]) -> Result<(), Unsupported> {
         let free = self.outer.iter_mut().find(|slot| slot.is_none());
         let (Some(slot), Type::Message(message)) = (free, inline) else {
-            return Err(Gap::TooDeep);
+            return Err(Unsupported::TooDeep);
         };
         *slot = Some(self.cursor);
         self.cursor = Cursor::new(message, bytes);
@@ -242,11 +242,11 @@ impl<'de> Fields<'de> {
     /// its name is not in the table either. If every field of the target struct is in the table,
     /// the unknown field is none of them. Otherwise it might be one, and only JSON can tell.
     #[cold]
-    fn skip_unknown(&self, number: u32) -> Result<(), Gap> {
+    fn skip_unknown(&self, number: u32) -> Result<(), Unsupported> {
         let retyped = self.cursor.layout.field(number).is_some();
         match self.wanted {
             Some(names) if !retyped && self.message.layout().covers(names, self.typed) => Ok(()),
-            _ => Err(Gap::UnknownField(number)),
+            _ => Err(Unsupported::UnknownField(number)),
         }
     }
 }
@@ -261,7 +261,7 @@ pub(super) struct Elements<'c, 'de> {
 impl<'c, 'de> Elements<'c, 'de> {
     /// Returns `None` if the value is not an array in JSON.
     #[inline]
-    pub(super) fn of(value: Value<'c, 'de>) -> Result<Option<Self>, Gap> {
+    pub(super) fn of(value: Value<'c, 'de>) -> Result<Option<Self>, Unsupported> {
         let (ty, count) = match (value.form, value.ty) {
             (Form::List, ty) => (ty, value.count),
             (Form::One, Type::Strings) => (Type::String, count_strings(value.bytes)?),
@@ -285,9 +285,9 @@ impl<'c, 'de> Elements<'c, 'de> {
         self.taken == self.count
     }
 
-    pub(super) fn advance(&mut self) -> Result<bool, Fault> {
+    pub(super) fn advance(&mut self) -> Result<bool, DecodeError> {
         let next = self.records.next();
-        let Some(record) = next.map_err(|gap| self.value.context.fail(gap))? else {
+        let Some(record) = next.map_err(|reason| self.value.context.fail(reason))? else {
             return Ok(false);
         };
         self.value.bytes = record.bytes;
@@ -297,7 +297,7 @@ impl<'c, 'de> Elements<'c, 'de> {
 }
 
 /// Checks a [`Type::Strings`] and returns its length.
-pub(super) fn count_strings(bytes: &[u8]) -> Result<u32, Gap> {
+pub(super) fn count_strings(bytes: &[u8]) -> Result<u32, Unsupported> {
     let mut records = Records(bytes);
     let mut count = 0;
     while records.take(bytes_tag(1))?.is_some() {

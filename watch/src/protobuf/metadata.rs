@@ -4,8 +4,8 @@ use std::borrow::Cow;
 use std::ops::Range;
 
 use super::envelope::broken;
-use super::gap::Gap;
 use super::leaf::text;
+use super::unsupported::Unsupported;
 use super::wire::{Records, bytes_tag, integer, pick, varint_tag};
 use crate::model::header::{Details, Identity, OwnerFields, push_entry};
 use crate::{Bookmark, Error, ListMeta, varint};
@@ -26,9 +26,9 @@ const FINALIZERS: u32 = bytes_tag(14);
 const MANAGED_FIELDS: u32 = bytes_tag(17);
 
 /// Splits an object into its metadata and what follows.
-fn split(object: &[u8]) -> Result<(&[u8], &[u8]), Gap> {
+fn split(object: &[u8]) -> Result<(&[u8], &[u8]), Unsupported> {
     let mut records = Records(object);
-    let metadata = records.take(METADATA)?.ok_or(Gap::Malformed)?;
+    let metadata = records.take(METADATA)?.ok_or(Unsupported::Malformed)?;
     Ok((metadata, records.0))
 }
 
@@ -105,12 +105,12 @@ fn read_details(metadata: &[u8]) -> Result<(Details<'_>, Range<usize>), Error> {
     }
 }
 
-fn read_entry(entry: &[u8]) -> Result<[&[u8]; 2], Gap> {
+fn read_entry(entry: &[u8]) -> Result<[&[u8]; 2], Unsupported> {
     pick(entry, [bytes_tag(1), bytes_tag(2)])
 }
 
 /// Returns `None` for an owner reference without a uid, which refers to nothing.
-fn read_owner(reference: &[u8]) -> Result<Option<OwnerFields<'_>>, Gap> {
+fn read_owner(reference: &[u8]) -> Result<Option<OwnerFields<'_>>, Unsupported> {
     let tags = [
         bytes_tag(1),
         bytes_tag(3),
@@ -128,7 +128,7 @@ fn read_owner(reference: &[u8]) -> Result<Option<OwnerFields<'_>>, Gap> {
     }))
 }
 
-pub(crate) fn bookmark(object: &[u8]) -> Result<Bookmark, Gap> {
+pub(crate) fn bookmark(object: &[u8]) -> Result<Bookmark, Unsupported> {
     let (metadata, _) = split(object)?;
     let [version] = pick(metadata, [RESOURCE_VERSION])?;
     let mut ends_initial_events = false;
@@ -143,7 +143,7 @@ pub(crate) fn bookmark(object: &[u8]) -> Result<Bookmark, Gap> {
     })
 }
 
-pub(crate) fn list_meta(metadata: &[u8]) -> Result<ListMeta, Gap> {
+pub(crate) fn list_meta(metadata: &[u8]) -> Result<ListMeta, Unsupported> {
     let [version, continue_token, shard_info] =
         pick(metadata, [bytes_tag(2), bytes_tag(3), bytes_tag(5)])?;
     let [selector] = pick(shard_info, [bytes_tag(1)])?;

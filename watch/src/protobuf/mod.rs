@@ -12,13 +12,13 @@ mod deserializer;
 #[cfg(feature = "encode")]
 mod encode;
 pub(crate) mod envelope;
-mod gap;
 mod key;
 pub(crate) mod leaf;
 mod members;
 pub(crate) mod metadata;
 #[cfg(feature = "packed")]
 pub(crate) mod node;
+mod unsupported;
 mod value;
 pub(crate) mod wire;
 
@@ -48,7 +48,7 @@ pub(crate) fn decode<'de, T: Deserialize<'de>>(
 /// two have in common are not checked again.
 pub(crate) fn check_complete(content: &Content<'_>, checked: &[u8]) -> Result<(), Error> {
     let kind = find_kind(content.api_version, content.kind)?;
-    complete::check(kind, content.bytes, checked, 0).map_err(gap::needs_json)
+    complete::check(kind, content.bytes, checked, 0).map_err(unsupported::needs_json)
 }
 
 /// Decodes the body of a request or an answer that is a single object, with or without a name.

@@ -7,13 +7,13 @@ use std::ops::ControlFlow;
 use serde::de::DeserializeOwned;
 
 use super::envelope::find_kind;
-use super::gap::needs_json;
 use super::leaf::Leaf;
 use super::members::{Elements, Members};
+use super::unsupported::needs_json;
 pub(crate) use super::value::Context;
 use super::value::{Form, Value};
 use crate::Error;
-use crate::fault::Fault;
+use crate::decode_error::DecodeError;
 use crate::model::content::Content;
 use crate::schema::Type;
 
@@ -53,7 +53,7 @@ impl<'a> Node<'a> {
         if !self.0.is_json() {
             return Ok(None);
         }
-        Ok(match self.judge(self.0.leaf())? {
+        Ok(match self.convert(self.0.leaf())? {
             Leaf::Json(text) => Some(text),
             _ => None,
         })
@@ -65,7 +65,7 @@ impl<'a> Node<'a> {
         mut visit: impl FnMut(Cow<'a, str>, Self) -> Result<ControlFlow<()>, Error>,
     ) -> Result<(), Error> {
         if let Some(members) = &mut Members::of(self.0, None) {
-            while let Some(key) = self.judge(members.advance())?
+            while let Some(key) = self.convert(members.advance())?
                 && visit(key, Self(members.value))?.is_continue()
             {}
         }
@@ -77,22 +77,22 @@ impl<'a> Node<'a> {
         mut visit: impl FnMut(Self) -> Result<ControlFlow<()>, Error>,
     ) -> Result<(), Error> {
         if let Some(elements) = &mut Elements::of(self.0).map_err(needs_json)? {
-            while self.judge(elements.advance())? && visit(Self(elements.value))?.is_continue() {}
+            while self.convert(elements.advance())? && visit(Self(elements.value))?.is_continue() {}
         }
         Ok(())
     }
 
     /// The content of a value that is a string in JSON.
     pub(crate) fn string(self) -> Result<Option<&'a str>, Error> {
-        self.judge(self.0.text())
+        self.convert(self.0.text())
     }
 
     pub(crate) fn decode<V: DeserializeOwned>(self) -> Result<V, Error> {
-        self.judge(V::deserialize(&self.0))
+        self.convert(V::deserialize(&self.0))
     }
 
     #[inline]
-    fn judge<T>(self, result: Result<T, Fault>) -> Result<T, Error> {
-        self.0.context.judge(result)
+    fn convert<T>(self, result: Result<T, DecodeError>) -> Result<T, Error> {
+        self.0.context.convert(result)
     }
 }

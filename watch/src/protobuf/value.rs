@@ -5,17 +5,17 @@ use std::cell::Cell;
 
 use serde::de::Error as _;
 
-use super::gap::{Gap, needs_json};
 use super::leaf::{self, Leaf};
+use super::unsupported::{Unsupported, needs_json};
 use crate::Error;
-use crate::fault::Fault;
+use crate::decode_error::DecodeError;
 use crate::lender::Lending;
 use crate::schema::{Message, Type};
 
 /// The state that all the values of one object share while it is decoded.
 pub(crate) struct Context<'de> {
-    /// Records a gap separately from the returned error, which a lenient `Deserialize` may ignore.
-    gap: Cell<Option<Gap>>,
+    /// Kept separately from the returned error, which a lenient `Deserialize` may ignore.
+    unsupported: Cell<Option<Unsupported>>,
     pub(super) lending: Lending<'de>,
     /// Whether a message's fields that are `null` in JSON are left out.
     pub(super) omits_nulls: bool,
@@ -24,37 +24,37 @@ pub(crate) struct Context<'de> {
 impl<'de> Context<'de> {
     pub(crate) fn new(lending: Lending<'de>) -> Self {
         Self {
-            gap: Cell::new(None),
+            unsupported: Cell::new(None),
             lending,
             omits_nulls: false,
         }
     }
 
     #[cold]
-    pub(super) fn fail(&self, gap: Gap) -> Fault {
-        self.gap.set(Some(gap));
-        Fault::custom(gap)
+    pub(super) fn fail(&self, reason: Unsupported) -> DecodeError {
+        self.unsupported.set(Some(reason));
+        DecodeError::custom(reason)
     }
 
-    /// Converts a result to the crate's error. A recorded gap fails it even if the type ignored the
-    /// error and succeeded.
+    /// Converts a result to the crate's error. Anything unsupported fails it, even if the type
+    /// ignored that error and succeeded.
     #[inline]
-    pub(super) fn judge<T>(&self, result: Result<T, Fault>) -> Result<T, Error> {
-        match (result, self.gap.take()) {
+    pub(super) fn convert<T>(&self, result: Result<T, DecodeError>) -> Result<T, Error> {
+        match (result, self.unsupported.take()) {
             (Ok(value), None) => Ok(value),
-            (Ok(_), Some(gap)) => Err(needs_json(gap)),
-            // The fault may only be the gap's consequence.
-            (Err(fault), Some(gap)) => Err(needs_json(fault.because(gap))),
-            (Err(fault), None) => Err(fault.undecodable()),
+            (Ok(_), Some(reason)) => Err(needs_json(reason)),
+            // The type may have failed only for want of the unsupported value.
+            (Err(error), Some(reason)) => Err(needs_json(error.because(reason))),
+            (Err(error), None) => Err(error.undecodable()),
         }
     }
 
     /// Fails for serde_json's `RawValue`, which needs JSON text. It is recognised by its reserved
     /// newtype name.
     #[inline]
-    pub(super) fn refuse_raw_value(&self, newtype: &str) -> Result<(), Fault> {
+    pub(super) fn refuse_raw_value(&self, newtype: &str) -> Result<(), DecodeError> {
         if newtype.starts_with("$serde_json::") {
-            return Err(self.fail(Gap::RawValue));
+            return Err(self.fail(Unsupported::RawValue));
         }
         Ok(())
     }
@@ -99,10 +99,10 @@ impl<'c, 'de> Value<'c, 'de> {
         }
     }
 
-    pub(super) fn leaf(&self) -> Result<Leaf<'de>, Fault> {
+    pub(super) fn leaf(&self) -> Result<Leaf<'de>, DecodeError> {
         match self.form {
             Form::Null => Ok(Leaf::Null),
-            _ => Leaf::read(self.ty, self.bytes).map_err(|gap| self.context.fail(gap)),
+            _ => Leaf::read(self.ty, self.bytes).map_err(|reason| self.context.fail(reason)),
         }
     }
 
@@ -122,7 +122,7 @@ impl<'c, 'de> Value<'c, 'de> {
     }
 
     /// The text of a value that is a string in JSON.
-    pub(super) fn text(&self) -> Result<Option<&'de str>, Fault> {
+    pub(super) fn text(&self) -> Result<Option<&'de str>, DecodeError> {
         let nested = matches!(self.ty, Type::Message(_) | Type::Typed(_) | Type::Strings);
         if self.form != Form::One || nested {
             return Ok(None);

@@ -1,6 +1,6 @@
 //! The protobuf wire format, without a schema.
 
-use super::gap::Gap;
+use super::unsupported::Unsupported;
 pub(crate) use crate::schema::{bytes_tag, varint_tag};
 use crate::varint;
 
@@ -24,7 +24,7 @@ pub(crate) struct Records<'a>(pub &'a [u8]);
 
 impl<'a> Records<'a> {
     #[inline(always)]
-    pub(crate) fn next(&mut self) -> Result<Option<Record<'a>>, Gap> {
+    pub(crate) fn next(&mut self) -> Result<Option<Record<'a>>, Unsupported> {
         // Most records have a tag of one or two bytes and then a single byte of value or length.
         let (tag, small, rest) = match *self.0 {
             [] => return Ok(None),
@@ -40,7 +40,7 @@ impl<'a> Records<'a> {
             0 => (small, rest),
             2 => rest
                 .split_at_checked(usize::from(small[0]))
-                .ok_or(Gap::Malformed)?,
+                .ok_or(Unsupported::Malformed)?,
             _ => return self.next_long(),
         };
         self.0 = rest;
@@ -48,8 +48,8 @@ impl<'a> Records<'a> {
     }
 
     #[inline(always)]
-    fn next_long(&mut self) -> Result<Option<Record<'a>>, Gap> {
-        let (record, rest) = split_record(self.0).ok_or(Gap::Malformed)?;
+    fn next_long(&mut self) -> Result<Option<Record<'a>>, Unsupported> {
+        let (record, rest) = split_record(self.0).ok_or(Unsupported::Malformed)?;
         self.0 = rest;
         Ok(Some(record))
     }
@@ -69,7 +69,7 @@ impl<'a> Records<'a> {
 
     /// Takes the next record if it has this tag.
     #[inline(always)]
-    pub(crate) fn take(&mut self, tag: u32) -> Result<Option<&'a [u8]>, Gap> {
+    pub(crate) fn take(&mut self, tag: u32) -> Result<Option<&'a [u8]>, Unsupported> {
         let mut ahead = *self;
         match ahead.next()? {
             Some(record) if record.tag == tag => {
@@ -108,7 +108,7 @@ pub(crate) fn integer(bytes: &[u8]) -> i64 {
 pub(crate) fn exactly<const N: usize>(
     bytes: &[u8],
     tags: [u32; N],
-) -> Result<[Option<&[u8]>; N], Gap> {
+) -> Result<[Option<&[u8]>; N], Unsupported> {
     let mut records = Records(bytes);
     let mut found = [None; N];
     for (slot, tag) in found.iter_mut().zip(tags) {
@@ -116,13 +116,16 @@ pub(crate) fn exactly<const N: usize>(
     }
     match records.next()? {
         None => Ok(found),
-        Some(record) => Err(Gap::UnknownField(record.number())),
+        Some(record) => Err(Unsupported::UnknownField(record.number())),
     }
 }
 
 /// Picks these fields out of a message and skips the others. The last occurrence of each counts.
 #[inline(always)]
-pub(crate) fn pick<const N: usize>(bytes: &[u8], tags: [u32; N]) -> Result<[&[u8]; N], Gap> {
+pub(crate) fn pick<const N: usize>(
+    bytes: &[u8],
+    tags: [u32; N],
+) -> Result<[&[u8]; N], Unsupported> {
     let mut records = Records(bytes);
     let mut found = [&[][..]; N];
     while let Some(record) = records.next()? {

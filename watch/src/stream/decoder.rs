@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::json;
-use super::limits::Shape;
+use super::limits::Response;
 #[cfg(feature = "protobuf")]
 use super::protobuf;
 use crate::model::content;
@@ -33,26 +33,26 @@ impl Decoder {
     /// The default limit on one object's encoded size: 32 MiB.
     pub const DEFAULT_MAX_OBJECT_SIZE: usize = 32 << 20;
 
-    /// The deepest nesting of JSON that is decoded: 256 levels. A deeper object still comes as a frame
-    /// with its identity, and fails only when it is decoded.
+    /// The deepest nesting of JSON that is decoded: 256 levels. A deeper object still comes as a
+    /// frame with its identity, and fails only when it is decoded.
     pub const MAX_DEPTH: usize = content::MAX_DEPTH;
 
     /// Makes a decoder for the body of one watch.
     pub fn watch(encoding: Encoding) -> Self {
-        Self::new(Shape::Watch, encoding)
+        Self::new(Response::Watch, encoding)
     }
 
     /// Makes a decoder for the body of one list, or of one page.
     pub fn list(encoding: Encoding) -> Self {
-        Self::new(Shape::List, encoding)
+        Self::new(Response::List, encoding)
     }
 
-    fn new(shape: Shape, encoding: Encoding) -> Self {
+    fn new(response: Response, encoding: Encoding) -> Self {
         Self {
             framer: match encoding {
-                Encoding::Json => Framer::Json(json::Framer::new(shape)),
+                Encoding::Json => Framer::Json(json::Framer::new(response)),
                 #[cfg(feature = "protobuf")]
-                Encoding::Protobuf => Framer::Protobuf(protobuf::Framer::new(shape)),
+                Encoding::Protobuf => Framer::Protobuf(protobuf::Framer::new(response)),
             },
             max_object_size: Self::DEFAULT_MAX_OBJECT_SIZE,
             failure: None,

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 
 use serde::de::{DeserializeOwned, IgnoredAny};
 
-use super::limits::{KEPT_CAPACITY, Shape, small};
+use super::limits::{KEPT_CAPACITY, Response, small};
 use super::status;
 use crate::error::redact;
 use crate::json::cursor::text;
@@ -17,7 +17,7 @@ use crate::{Bookmark, Encoding, Error, ErrorKind, Frame, ListMeta, RawObject};
 
 /// A state machine over the envelope's punctuation. Values are passed over whole by a [`Token`].
 pub(crate) struct Framer {
-    shape: Shape,
+    response: Response,
     state: State,
     /// The value that was incomplete when the last chunk ended, and its bytes so far.
     token: Option<Token>,
@@ -90,9 +90,9 @@ enum Found<'i> {
 }
 
 impl Framer {
-    pub(crate) fn new(shape: Shape) -> Self {
+    pub(crate) fn new(response: Response) -> Self {
         Self {
-            shape,
+            response,
             state: State::Envelope,
             token: None,
             partial: Vec::new(),
@@ -131,10 +131,10 @@ impl Framer {
     }
 
     pub(crate) fn finish(&self) -> Result<(), Error> {
-        let what = match (self.shape, self.state) {
-            (Shape::Watch, State::Envelope) | (Shape::List, State::Nothing) => return Ok(()),
-            (Shape::Watch, _) => "an event",
-            (Shape::List, _) => "a list",
+        let what = match (self.response, self.state) {
+            (Response::Watch, State::Envelope) | (Response::List, State::Nothing) => return Ok(()),
+            (Response::Watch, _) => "an event",
+            (Response::List, _) => "a list",
         };
         Err(Error::truncated(what))
     }
@@ -181,7 +181,7 @@ impl Framer {
                     let bytes = value.bytes.unwrap_or(&self.partial);
                     self.state = match state {
                         State::Value(member) => self.envelope.read(member, bytes)?,
-                        _ => State::Colon(Member::named(self.shape, bytes)?),
+                        _ => State::Colon(Member::named(self.response, bytes)?),
                     };
                     self.partial.clear();
                 }
@@ -266,7 +266,7 @@ impl Framer {
 
     fn close<'i>(&mut self, held: Option<&'i [u8]>) -> Result<Found<'i>, Error> {
         let envelope = &mut self.envelope;
-        if self.shape == Shape::List {
+        if self.response == Response::List {
             self.state = State::Nothing;
             // If a response that is no list were taken for an empty list, it would empty the cache.
             return match envelope.has_items || !envelope.item_kind.is_empty() {
@@ -283,14 +283,14 @@ impl Framer {
 }
 
 impl Member {
-    fn named(shape: Shape, key: &[u8]) -> Result<Self, Error> {
-        Ok(match (shape, &*text(key, "").unwrap_or_default()) {
-            (Shape::Watch, "type") => Self::Type,
-            (Shape::Watch, "object") => Self::Object,
-            (Shape::List, "kind") => Self::Kind,
-            (Shape::List, "apiVersion") => Self::ApiVersion,
-            (Shape::List, "metadata") => Self::Metadata,
-            (Shape::List, "items") => Self::Items,
+    fn named(response: Response, key: &[u8]) -> Result<Self, Error> {
+        Ok(match (response, &*text(key, "").unwrap_or_default()) {
+            (Response::Watch, "type") => Self::Type,
+            (Response::Watch, "object") => Self::Object,
+            (Response::List, "kind") => Self::Kind,
+            (Response::List, "apiVersion") => Self::ApiVersion,
+            (Response::List, "metadata") => Self::Metadata,
+            (Response::List, "items") => Self::Items,
             (_, "message") => Self::Message,
             // Validate an unknown key. It may be a damaged `items`, and skipping that would empty
             // the cache.

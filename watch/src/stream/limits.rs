@@ -4,7 +4,7 @@ use crate::{Error, ErrorKind};
 
 /// Which kind of response is being read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Shape {
+pub(crate) enum Response {
     List,
     Watch,
 }

@@ -1,7 +1,7 @@
 //! Reads the name of a protobuf object that is over the size limit from its first bytes, so that
 //! the error can say which object it is.
 
-use super::limits::Shape;
+use super::limits::Response;
 use crate::protobuf::envelope::{MAGIC, PAYLOAD};
 use crate::protobuf::leaf::text;
 use crate::protobuf::metadata::{METADATA, NAME, NAMESPACE};
@@ -13,16 +13,16 @@ const ENOUGH: usize = 1024;
 
 /// An event or a list's item whose announced length is past the limit.
 pub(super) struct Oversized {
-    shape: Shape,
+    response: Response,
     limit: usize,
     wanted: usize,
     start: Vec<u8>,
 }
 
 impl Oversized {
-    pub(super) fn new(shape: Shape, length: usize, limit: usize) -> Self {
+    pub(super) fn new(response: Response, length: usize, limit: usize) -> Self {
         Self {
-            shape,
+            response,
             limit,
             wanted: length.min(ENOUGH),
             start: Vec::new(),
@@ -42,9 +42,9 @@ impl Oversized {
     }
 
     pub(super) fn error(&self) -> Error {
-        let object = match self.shape {
-            Shape::List => Some(&self.start[..]),
-            Shape::Watch => object_of_event(&self.start),
+        let object = match self.response {
+            Response::List => Some(&self.start[..]),
+            Response::Watch => object_of_event(&self.start),
         };
         Error::too_large(self.limit, object.and_then(key_of))
     }

@@ -3,7 +3,7 @@
 //! A watch is a series of frames: a 4-byte length, then `{1: type, 2: {1: envelope}}`. A list is
 //! one envelope around `{1: metadata, 2: items}`, and its items have no envelope of their own.
 
-use super::limits::{KEPT_CAPACITY, Shape, small};
+use super::limits::{KEPT_CAPACITY, Response, small};
 use super::oversized::{Oversized, key_of};
 use super::status;
 use crate::model::content::Content;
@@ -36,13 +36,13 @@ enum Body {
 }
 
 impl Framer {
-    pub(crate) fn new(shape: Shape) -> Self {
+    pub(crate) fn new(response: Response) -> Self {
         Self {
             buffer: Buffer::default(),
             oversized: None,
-            body: match shape {
-                Shape::Watch => Body::Watch(None),
-                Shape::List => Body::List(List::default()),
+            body: match response {
+                Response::Watch => Body::Watch(None),
+                Response::List => Body::List(List::default()),
             },
         }
     }
@@ -92,7 +92,7 @@ fn next_event<'a, 'i: 'a>(
         },
     };
     if length > limit.saturating_add(FRAME_OVERHEAD) {
-        *oversized = Some(Oversized::new(Shape::Watch, length, limit));
+        *oversized = Some(Oversized::new(Response::Watch, length, limit));
         return Ok(None);
     }
     let Some(frame) = buffer.take(input, length) else {
@@ -193,7 +193,7 @@ impl List {
                 continue;
             };
             if length > limit {
-                *oversized = Some(Oversized::new(Shape::List, length, limit));
+                *oversized = Some(Oversized::new(Response::List, length, limit));
                 return Ok(None);
             }
             if let (Place::Payload(kind, _), LIST_ITEM) = (self.place, tag) {

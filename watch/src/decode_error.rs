@@ -1,4 +1,5 @@
-//! [`Fault`], the error of the JSON and protobuf deserializers: a value does not fit the type.
+//! [`DecodeError`], the error of the JSON and protobuf deserializers: a value does not fit the
+//! type.
 
 use std::fmt::{self, Display};
 
@@ -10,7 +11,7 @@ use crate::{Error, ErrorKind};
 /// The path of the field is added as the error is returned through each level, so successful
 /// decoding pays nothing for it.
 #[derive(Debug)]
-pub(crate) struct Fault(Box<Details>);
+pub(crate) struct DecodeError(Box<Details>);
 
 #[derive(Debug)]
 struct Details {
@@ -18,7 +19,7 @@ struct Details {
     message: String,
 }
 
-impl Fault {
+impl DecodeError {
     #[cold]
     pub(crate) fn in_member(self, key: &[u8]) -> Self {
         self.within(format_args!(".{}", String::from_utf8_lossy(key)))
@@ -55,7 +56,7 @@ impl Fault {
 /// Only a struct's field and a `String` are known not to reach them, so every other way to read a
 /// key calls this. It fails whatever the features, so that they decide nothing.
 #[inline]
-pub(crate) fn refuse_reserved_key(key: &str) -> Result<(), Fault> {
+pub(crate) fn refuse_reserved_key(key: &str) -> Result<(), DecodeError> {
     match key.starts_with("$serde_json::private::") {
         true => Err(serde::de::Error::custom(
             "a key starts with $serde_json::private::, for which serde_json may misread the map",
@@ -64,7 +65,7 @@ pub(crate) fn refuse_reserved_key(key: &str) -> Result<(), Fault> {
     }
 }
 
-impl Display for Fault {
+impl Display for DecodeError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Details { path, message } = &*self.0;
         match path.strip_prefix('.').unwrap_or(path) {
@@ -74,9 +75,9 @@ impl Display for Fault {
     }
 }
 
-impl std::error::Error for Fault {}
+impl std::error::Error for DecodeError {}
 
-impl serde::de::Error for Fault {
+impl serde::de::Error for DecodeError {
     #[cold]
     fn custom<T: Display>(message: T) -> Self {
         Self(Box::new(Details {

@@ -46,10 +46,11 @@ pub enum CacheState {
     /// The server has shown that it is wrong. Nothing should act on it until it is repaired.
     Contradicted,
     /// Its list gets 401, 403 or 404, also if it had synced before. It keeps trying, but that lasts
-    /// until someone mends it. A store that is fed out of order, and so has no list, is refused too.
+    /// until someone mends it. A store that is fed out of order, and so has no list, is refused
+    /// too.
     Refused,
-    /// It waits for a complete list, or for a catch-up that someone has made its readers wait for. A
-    /// missing object may well exist.
+    /// It waits for a complete list, or for a catch-up that someone has made its readers wait for.
+    /// A missing object may well exist.
     Listing,
     /// Nothing feeds it any more.
     Stopped,
@@ -64,7 +65,7 @@ impl CacheStatus {
             history: 0,
             current_at: None,
             cause: None,
-            // Without a list, a cache has reached no goal, whatever was answered before it existed.
+            // Serial 0 meets no catch-up, since a cache without a list has reached no goal.
             serial: match state {
                 CacheState::Listing => 0,
                 _ => next_serial(),
@@ -72,7 +73,7 @@ impl CacheStatus {
         }
     }
 
-    /// This status in another state, for a cause.
+    /// This status with another state and cause. It keeps its version and its history.
     #[must_use]
     pub fn turned(self, state: CacheState, cause: Option<Cause>) -> Self {
         Self {

@@ -1,5 +1,5 @@
-//! [`Gap`]: the ways in which protobuf cannot give the value that JSON would, so that the caller
-//! should ask for JSON.
+//! [`Unsupported`]: the ways in which protobuf cannot give the value that JSON would, so that the
+//! caller should ask for JSON.
 
 use std::fmt::{self, Display};
 
@@ -7,7 +7,7 @@ use crate::{Error, ErrorKind};
 
 /// Why protobuf cannot give the value that JSON would.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Gap {
+pub(crate) enum Unsupported {
     /// The table lacks this field number, or gives it another wire type.
     UnknownField(u32),
     /// The fields are not in ascending order. Go always writes them so, and the decoder relies on
@@ -21,7 +21,7 @@ pub(crate) enum Gap {
     NonStringKey,
 }
 
-impl Display for Gap {
+impl Display for Unsupported {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::UnknownField(number) => {
