@@ -10,10 +10,11 @@ use crate::write::Effect;
 /// A cache is not known to reflect a write that a [`ConsistencyStore`](crate::ConsistencyStore) was
 /// told of.
 #[derive(Clone, Debug)]
-pub struct Error(Box<Lag>);
+#[doc(alias = "ConsistencyError")]
+pub struct Error(Box<Details>);
 
 #[derive(Clone, Debug)]
-struct Lag {
+struct Details {
     resource: Resource,
     /// `None` if no cache of the resource is tracked.
     status: Option<CacheStatus>,
@@ -34,7 +35,7 @@ pub enum ErrorKind {
 
 impl Error {
     pub(crate) fn new(resource: &Resource, status: Option<CacheStatus>, write: &Write) -> Self {
-        Self(Box::new(Lag {
+        Self(Box::new(Details {
             resource: resource.clone(),
             status,
             write: write.clone(),

@@ -9,13 +9,14 @@ use kinformer_watch::{CacheState, CacheStatus, CatchUp, Cause, Goal};
 use tokio::sync::Notify;
 
 use crate::partition::{Partitions, Progress, Stage, cause};
-use crate::waiters::Cue;
+use crate::waiters::WakeOn;
 
 /// The status of a store, whatever the type of its objects. It keeps none of them alive. Made by
 /// [`Store::monitor`](crate::Store::monitor).
 ///
-/// Its waits look again when a state or a history changes, and not at each version. All are safe
-/// to cancel.
+/// It tells of what the store holds. While an informer changes its shard, that is the old shard.
+///
+/// Its waits look again when a state or a history changes, and not at each version.
 #[derive(Clone)]
 pub struct Monitor(pub(crate) Arc<Partitions>);
 
@@ -29,7 +30,8 @@ pub struct CatchingUp {
 
 impl Monitor {
     /// The status of the whole store, at a cost that does not depend on its namespaces. With a watch
-    /// for each of several, it has only the state and the cause of the worst.
+    /// for each of several, it has only the state and the cause of the worst, in the order of
+    /// [`CacheState`]'s variants.
     pub fn status(&self) -> CacheStatus {
         self.0.status()
     }
@@ -82,10 +84,14 @@ impl Monitor {
         accepts: impl Fn(&CacheStatus) -> bool,
     ) -> Option<CacheStatus> {
         let accepted = |progress: &Progress| Some(progress.status()).filter(&accepts);
-        self.until(namespace, Cue::State, accepted).await
+        self.until(namespace, WakeOn::State, accepted).await
     }
 
-    /// Asks whatever feeds the store to bring one namespace, or all, to `goal`.
+    /// Asks whatever feeds the store to bring one namespace, or all, to `goal`. Then call
+    /// [`wait`](CatchingUp::wait), or [`withhold`](CatchingUp::withhold) to make readers wait
+    /// instead.
+    ///
+    /// It is refused if the store's lists name no [`Source`](kinformer_watch::Source).
     pub fn catch_up(&self, namespace: Option<&str>, goal: &Goal) -> CatchingUp {
         let layout = self.0.layout.read();
         let partitions: Vec<_> = match namespace {
@@ -104,26 +110,29 @@ impl Monitor {
         }
     }
 
-    /// Waits until `verdict` has one for the partition of a namespace. `None` if there is no partition.
+    /// Waits until `verdict` gives `Some` for the partition of a namespace. Returns `None` if there
+    /// is no partition.
     async fn until<R>(
         &self,
         namespace: &str,
-        cue: Cue,
+        condition: WakeOn,
         verdict: impl Fn(&Progress) -> Option<R>,
     ) -> Option<R> {
-        let bell = Arc::new(Notify::new());
+        let signal = Arc::new(Notify::new());
         loop {
-            let rung = bell.notified();
-            let _listening = {
+            let woken = signal.notified();
+            let _registration = {
                 let layout = self.0.layout.read();
                 let partition = layout.find(namespace)?;
                 let mut progress = partition.progress.lock();
                 if let Some(verdict) = verdict(&progress) {
                     return Some(verdict);
                 }
-                progress.waiters.listen(partition, vec![cue.clone()], &bell)
+                progress
+                    .waiters
+                    .listen(partition, vec![condition.clone()], &signal)
             };
-            rung.await;
+            woken.await;
         }
     }
 }
@@ -131,15 +140,11 @@ impl Monitor {
 impl CatchingUp {
     /// Waits until each namespace has reached the goal, is refused or has stopped. It fails with the
     /// cause of the first that has not reached it. Other failures are retried, so bound the wait.
-    ///
-    /// Cancel safety: safe, since this only waits.
     pub async fn wait(&self) -> Result<(), Cause> {
         self.wait_unless(|_| false).await
     }
 
     /// Like [`wait`](Self::wait), but not for a namespace that has yet to be listed.
-    ///
-    /// Cancel safety: safe, since this only waits.
     pub async fn wait_for_listed(&self) -> Result<(), Cause> {
         self.wait_unless(|progress| progress.stage == Stage::Unlisted)
             .await
@@ -157,7 +162,7 @@ impl CatchingUp {
                 _ => request.refusal().map(Err),
             };
             let namespace = request.namespace.as_deref().unwrap_or_default();
-            let verdict = self.monitor.until(namespace, Cue::Status, verdict).await;
+            let verdict = self.monitor.until(namespace, WakeOn::Status, verdict).await;
             if verdict.is_none() && request.namespace.is_none() {
                 // The watch of all namespaces has given way to one for each of some.
                 requests.extend(self.monitor.catch_up(None, &request.goal).requests);

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 
-use crate::fit::Target;
+use crate::fit::TargetType;
 use crate::model::content::Content;
 #[cfg(feature = "packed")]
 use crate::packed::{Bases, Packed, Packer};
@@ -16,7 +16,7 @@ use crate::{Error, ErrorKind, Finding, Header, Object, RawObject, Resource, Unde
 /// any transforms. The packed objects of its clones are compressed against each other.
 pub struct Codec<T> {
     convert: Arc<Convert<T>>,
-    target: Target,
+    target: TargetType,
     #[cfg(feature = "packed")]
     is_transformed: bool,
     #[cfg(feature = "packed")]
@@ -30,6 +30,13 @@ pub(crate) type Convert<T> = dyn Fn(&Header, &Content<'_>) -> Result<T, Error> +
 /// such a type.
 ///
 /// This trait is sealed.
+///
+/// The server leaves out an empty field or writes it as `null`, so make such a field an `Option` or
+/// `#[serde(default)]`. In a built-in kind, either takes both forms. In a custom resource, `null`
+/// also fits a list or a map, except inside a `flatten`ed field or an enum with `tag` or
+/// `untagged`, which serde reads by itself. Anywhere else it needs an `Option`.
+///
+/// [`check_type`](crate::check_type) says which types are refused.
 pub trait Cacheable: sealed::Sealed + Send + Sync + 'static {}
 
 impl<T: sealed::Sealed + Send + Sync + 'static> Cacheable for T {}
@@ -48,7 +55,7 @@ impl<T: DeserializeOwned + 'static> sealed::Sealed for T {
     fn codec() -> Codec<T> {
         Codec {
             convert: Arc::new(|_, content| content.decode()),
-            target: Target::of::<T>(),
+            target: TargetType::of::<T>(),
             #[cfg(feature = "packed")]
             is_transformed: false,
             #[cfg(feature = "packed")]
@@ -68,7 +75,7 @@ impl<T: DeserializeOwned + 'static> sealed::Sealed for Packed<T> {
         let bases = Bases::default();
         Codec {
             convert: Arc::new(move |header, content| Packed::new(&bases, header, content)),
-            target: Target::of_packed::<T>(),
+            target: TargetType::of_packed::<T>(),
             is_transformed: false,
             packer: Some(Arc::new(Packer::unchecked())),
         }
@@ -150,6 +157,9 @@ impl<T> Codec<T> {
     ///
     /// Each object is still decoded once as it arrives, so one that does not fit `T` is reported
     /// then, and a dereference cannot fail. A [`Packed`] saves that decode.
+    ///
+    /// The codec keeps the last 32 values that readers decoded, up to 128 KiB on the wire. So an
+    /// object that is read again and again is decoded once.
     #[must_use]
     #[cfg(feature = "packed")]
     pub fn packed(mut self) -> Self
@@ -168,8 +178,9 @@ impl<T> Codec<T> {
 
     /// The cheapest format that is expected to give the same values as JSON.
     ///
-    /// That is protobuf for a struct and a built-in resource. If the server then sends a field
-    /// that would be lost, decoding fails with [`ErrorKind::NeedsJson`].
+    /// That is protobuf for a struct and a [built-in](Resource::is_built_in) resource. It is JSON
+    /// for a type that takes any field, such as `serde_json::Value`. If the server sends a protobuf
+    /// field that would be lost, decoding fails with [`ErrorKind::NeedsJson`].
     #[cfg(feature = "protobuf")]
     pub fn best_encoding(&self, resource: &Resource) -> crate::Encoding {
         match self.target.names_its_fields && resource.is_built_in() {

@@ -44,11 +44,19 @@
 //! | `packed` | Yes | `Packed`, `Codec::packed`, `Object::view` and `FieldPath`. It turns on `protobuf` |
 //! | `simd` | Yes | A faster scan of JSON, with the same results |
 //! | `encode` | No | Writing protobuf, for a server or a proxy |
+//!
+//! A feature adds items or speed, and changes no result.
+//!
+//! Without features it pulls in serde, serde_json and a few small crates. `protobuf` adds base64,
+//! `packed` adds `lz4_flex` and two small crates, `simd` adds `fearless_simd`, and `encode` adds
+//! jiff. It needs no C compiler on x86-64, nor on 64-bit ARM outside Windows. Elsewhere it does,
+//! for `stacker`, which gives a deeply nested object enough stack.
 
+mod cache_status;
 mod change;
 mod codec;
+mod decode_error;
 mod error;
-mod fault;
 mod fit;
 mod formats;
 mod json;
@@ -72,10 +80,10 @@ mod schema;
 mod selector;
 mod source;
 mod stream;
-mod trust;
 #[cfg(feature = "protobuf")]
 mod varint;
 
+pub use cache_status::{CacheState, CacheStatus, Cause};
 pub use change::{Change, Closed, Deletion, Sink, Snapshot, Undecodable};
 pub use codec::{Cacheable, Codec};
 pub use error::{Error, ErrorKind};
@@ -103,4 +111,3 @@ pub use source::{CatchUp, Goal, Source};
 pub use stream::decoder::Decoder;
 pub use stream::frame::Frame;
 pub use stream::status::Status;
-pub use trust::{CacheState, CacheStatus, Cause};
