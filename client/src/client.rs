@@ -29,6 +29,17 @@ const MAX_BUSY_WAIT: Duration = Duration::from_secs(30);
 
 /// A connection to one API server. Clones are cheap, and share connections, credentials, the rate
 /// limit and the counts.
+///
+/// [`Config`](crate::Config#connections-and-deadlines) describes its connections and deadlines, and
+/// [`Api`](crate::Api) its reads and writes.
+///
+/// # Differences from client-go
+///
+/// - client-go allows 5 requests a second by default. Here there is no limit unless you [set
+///   one](Self::with_rate_limit), as in controller-runtime, since the server's Priority and
+///   Fairness protects it.
+/// - client-go's limit exempts only watches. This one also exempts requests for Leases.
+/// - client-go follows a redirect. Here it is an error, so that credentials reach no other host.
 #[derive(Clone)]
 pub struct Client {
     transport: Arc<dyn Transport>,
@@ -42,10 +53,8 @@ pub struct Client {
 
 #[cfg(feature = "connect")]
 impl Client {
-    /// A client for the cluster that kubectl would use here. See [`Config::from_env`].
-    ///
-    /// Cancel safety: safe. The files are read on a blocking thread, which finishes by itself, and
-    /// the result is dropped.
+    /// A client for the cluster that kubectl would use here. See [`Config::from_env`]. The files
+    /// are read on a blocking thread.
     pub async fn from_env() -> Result<Self, Error> {
         tokio::task::spawn_blocking(|| Self::new(Config::from_env()?))
             .await
@@ -94,12 +103,17 @@ impl Client {
         }
     }
 
-    /// Limits this client, and those that are made from it afterwards, to `per_second` requests a
-    /// second in all, after a first `burst`. It replaces any earlier limit. By default there is none.
+    /// Limits this client, and every client, `Api`, informer and manager that is made from it
+    /// afterwards, to `per_second` requests a second in all, after a first `burst`. It replaces any
+    /// earlier limit. By default there is none.
     ///
-    /// Requests wait in order, and a write's timeout starts after its wait. Watches and requests for
-    /// Leases neither wait nor take a token. It fails unless both numbers are above zero.
-    #[doc(alias = "QPS", alias = "RateLimiter")]
+    /// Requests wait in order, and their timeouts start after the wait. Watches, the checks with
+    /// which a reflector resumes them, and requests for Leases neither wait nor take a token.
+    /// [`stats`](Self::stats) counts the waits.
+    ///
+    /// It fails unless both numbers are above zero.
+    #[doc(alias = "QPS", alias = "Burst")]
+    #[doc(alias = "RateLimiter", alias = "flowcontrol")]
     pub fn with_rate_limit(mut self, per_second: f64, burst: u32) -> Result<Self, Error> {
         self.limit = Some(Arc::new(RateLimit::new(per_second, burst)?));
         Ok(self)
@@ -116,6 +130,7 @@ impl Client {
 
     /// The requests so far, of this client and of all that share its connections.
     #[doc(alias = "rest_client_requests_total")]
+    #[doc(alias = "rest_client_rate_limiter_duration_seconds")]
     pub fn stats(&self) -> Stats {
         self.counters.lock().clone()
     }
@@ -157,10 +172,14 @@ impl Client {
 
     /// Sends `request`, whose URI is a path and query, and waits up to 75 s for the response's head.
     ///
-    /// Any status but 2xx is an error. gzip is asked for and undone. `Accept` defaults to JSON.
-    /// Each of the server's warnings is logged once. Both deadlines, this and a write's `timeout=`,
-    /// count from the end of any wait for the [rate limit](Self::with_rate_limit); see
-    /// [`limit_write`](crate::limit_write).
+    /// Any status but 2xx is an error, for which at most 64 KiB of the body are read, within 10 s.
+    /// `Retry-After` is left to the caller. gzip is asked for, and inflated 64 KiB at a time, so a
+    /// limit on a body's size applies to what comes out. `Accept` defaults to JSON. Each of the
+    /// server's warnings is logged once.
+    ///
+    /// The 75 s and a write's `timeout=` count from the end of any wait for the [rate
+    /// limit](Self::with_rate_limit). [`limit_write`](crate::limit_write) gives a write that
+    /// timeout. Without one, [`Error::may_land_until`] assumes the server's default of 60 s.
     ///
     /// Cancel safety: safe for a read. Cancelling abandons the request and leaves the client
     /// usable, but the server may still apply a write that was already sent.

@@ -12,7 +12,8 @@ pub(crate) type BoxError = Box<dyn StdError + Send + Sync>;
 
 /// Why a client could not be built, or a request failed.
 ///
-/// `Display` gives the whole chain of causes, and never a secret.
+/// `Display` gives the whole chain of causes, and never a secret. The server's message is cut at
+/// 1,024 characters, and a body that is no `Status` at 512 bytes.
 #[derive(Clone)]
 pub struct Error(Arc<Inner>);
 
@@ -90,6 +91,10 @@ impl Error {
     }
 
     /// Whether a write that failed this way may have been applied all the same.
+    ///
+    /// That is so after a broken connection, a timeout, an unreadable answer or a 5xx, unless that
+    /// says that an admission webhook could not be called. It is also so after a refused delete of
+    /// a collection, which stops at the first object that is denied.
     ///
     /// If so, read the object before sending the write again, unless it is idempotent.
     pub fn may_have_been_applied(&self) -> bool {

@@ -20,10 +20,18 @@
 //! # Ok(()) }
 //! ```
 //!
-//! The default feature `edit` holds `Api::modify` and the module `edit`.
-//! The default feature `connect` holds [`Config`] and the built-in transport, and with them hyper,
-//! rustls and the YAML parser. It needs one of rustls's providers: the default feature `ring`, or
-//! `aws-lc-rs`, which is used if both are on.
+//! # Features
+//!
+//! | Feature | Default | What it adds |
+//! |---|---|---|
+//! | `connect` | Yes | [`Config`] and the built-in transport, and with them hyper, rustls and the YAML parser. It needs one of the two providers below |
+//! | `ring` | Yes | rustls's provider for a program with kube-rs's defaults, or with no other user of rustls |
+//! | `aws-lc-rs` | No | The provider for a program with rustls's defaults, or one that wants its post-quantum key exchange. It is used if both are on |
+//! | `edit` | Yes | `Api::modify` and the module `edit` |
+//!
+//! rustls panics in a program that has both providers and does not choose one, so turn on the one
+//! that the rest of your program uses. Both read the same keys: for those that ring lacks, the
+//! client calls aws-lc-rs directly, so `connect` always builds that library.
 
 mod api;
 mod body;

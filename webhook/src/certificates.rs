@@ -21,6 +21,12 @@ const POLL: Duration = Duration::from_secs(1);
 /// While the files are missing, malformed or expired, or the key does not match the certificate,
 /// the last good ones stay in use. The problem is logged, and counted in the metrics. The server is
 /// not ready until it has read good files once.
+///
+/// Mount a Secret without `subPath`, or the kubelet never updates the files.
+/// [`Config`](kinformer_client::Config#keys-and-certificates) lists the keys that can be read.
+///
+/// A self-signed certificate is its own CA, so calls can fail briefly at a renewal, until both the
+/// files and the webhook's `caBundle` have changed. Issue it from a long-lived CA to avoid that.
 #[derive(Clone, Debug)]
 #[must_use]
 #[doc(alias = "CertWatcher")]

@@ -112,8 +112,12 @@ pub struct User {
 }
 
 impl<T> Request<T> {
-    /// Makes a request for a unit test that calls a handler directly. To test decoding and patching
-    /// too, give [`Webhooks::review`](crate::Webhooks::review) a whole review.
+    /// Makes a request for a unit test that calls a handler directly, and looks at the verdict's
+    /// [`denial`](crate::Verdict::denial) and [`warnings`](crate::Verdict::warnings).
+    ///
+    /// It has no name, namespace, user or state. To test a handler that uses those, or to test
+    /// decoding and patching too, give [`Webhooks::review`](crate::Webhooks::review) a whole
+    /// review.
     pub fn new(operation: Operation, object: Option<T>) -> Self {
         let facts = Facts {
             uid: String::new(),
@@ -214,6 +218,9 @@ impl<T> Request<T> {
 
     /// The value of type `S` that was given to [`with_state`](crate::Webhooks::with_state), or an
     /// error if there is none. A manager adds its `Context` in that way.
+    ///
+    /// That `Context` reads, and asks for access and token reviews, on any replica. It writes only
+    /// on the leader, so give a handler that writes a `Client` of its own.
     pub fn state<S: 'static>(&self) -> Result<&S, BoxError> {
         let found = self.states.iter().find_map(|state| state.downcast_ref());
         found.ok_or_else(|| {

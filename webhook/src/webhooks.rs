@@ -30,10 +30,34 @@ const MAX_CONVERSION: usize = 128 << 20;
 
 /// Admission and conversion handlers, each at a path.
 ///
-/// If a handler fails, panics or times out, only that request fails. It gets an HTTP error, so an
-/// admission webhook's `failurePolicy` decides whether the write goes ahead.
+/// Objects are decoded as an informer's are. A handler is cloned for each call, so keep what it
+/// captures in an `Arc`.
 ///
-/// A handler is cloned for each call, so keep what it captures in an `Arc`.
+/// # Failures
+///
+/// If a handler fails, panics or takes nine tenths of the webhook's `timeoutSeconds`, only that
+/// request fails. It gets an HTTP error, so an admission webhook's `failurePolicy` decides whether
+/// the write goes ahead. The same holds if the handler's type misspells a field of a built-in kind,
+/// as `host_network` does. The handler is then not called, since its rule about that field would
+/// pass every object.
+///
+/// A handler's error is logged, so keep the object's content out of it. Nothing else of an object
+/// is logged, except the name of one that cannot be converted, and the path of a field that cannot
+/// be decoded or patched, which may hold a map's key.
+///
+/// # Limits
+///
+/// Only `v1` reviews are served, over HTTP/1.1.
+///
+/// | What | Limit | Past it |
+/// |---|---|---|
+/// | An admission review | 7 MiB | 413 |
+/// | A conversion review | 128 MiB, or `body_budget` if that is more | 413 |
+/// | All bodies together | 16 MiB, or [`body_budget`](Self::body_budget) | One review at a time may exceed it. Others wait for that turn, and get 503 if their time runs out |
+/// | Receiving a body | 10 s | 408 |
+/// | A TLS handshake, or an answer that is not read | 10 s | The connection is closed |
+/// | An idle connection, or a request's head | 100 s | The connection is closed |
+/// | Connections | 900, or [`max_connections`](Self::max_connections) | The next 64 get 503, and others wait |
 #[must_use = "webhooks do nothing until they are served"]
 pub struct Webhooks {
     pub(crate) routes: BTreeMap<String, Route>,
@@ -86,14 +110,16 @@ impl Webhooks {
     }
 
     /// Adds a mutating webhook: `handler` changes each object, and the answer is a patch of just
-    /// those changes. It is not called for a delete.
+    /// those changes. It is not called for a delete, and an object that does not fit `T` is treated
+    /// as in [`validate`](Self::validate).
     ///
-    /// Fields that `T` lacks are kept, even in list items that the handler changes or moves. Such
-    /// an item is recognised by a key field such as `name`, so give the item's type that field and
-    /// leave it unchanged. If items cannot be told apart, or a value with such fields may have
-    /// moved to another field or key, the request fails and names the path. Setting a field to
-    /// `None` removes it with everything in it, including what `T` lacks. To rebuild a value in its
-    /// place, or an item under the same key, is to edit it: it keeps what `T` lacks.
+    /// Fields that `T` lacks are kept, even in list items that the handler changes or reorders.
+    /// Where one could be lost, the request fails and names the path. [`kinformer_client::edit`]
+    /// has the rules, which are also those of a client's `Api::modify`.
+    ///
+    /// Give a field that may be absent an `Option`, or assigning it zero or `false` changes
+    /// nothing. Where a built-in kind tells absence from zero and `T` cannot, the server logs that
+    /// once and warns each caller, and [`review`](Self::review) fails and names the field.
     #[doc(alias = "WithDefaulter")]
     pub fn mutate<T, H>(self, path: &str, handler: H) -> Self
     where
@@ -111,7 +137,8 @@ impl Webhooks {
         self.route(path, |_| MAX_ADMISSION, Box::new(answer))
     }
 
-    /// Adds a conversion webhook, for the versions of one custom resource.
+    /// Adds a conversion webhook, for the versions of one custom resource. The objects of a review
+    /// keep their order. If one cannot be converted, the review fails and names it.
     pub fn convert(mut self, path: &str, conversions: Conversions) -> Self {
         self.mistake = (conversions.check().err().map(|error| error.to_string())).or(self.mistake);
         let conversions = Arc::new(conversions);
@@ -132,7 +159,8 @@ impl Webhooks {
     }
 
     /// Sets how long serving goes on after the signal to stop: 5 s by default. In that time the
-    /// cluster learns that this pod is unready, and turns to the others.
+    /// cluster learns that this pod is unready, and turns to the others. Each answer then closes its
+    /// connection, since the API server would otherwise go on using it.
     pub fn shutdown_delay(mut self, delay: Duration) -> Self {
         self.shutdown_delay = delay;
         self
@@ -149,8 +177,9 @@ impl Webhooks {
     /// which suits a pod of 128 MiB. Answering a review takes a few times the size of its body.
     ///
     /// Beside those, one review at a time may exceed the budget, so that a large list can still be
-    /// converted. That takes little more than the size of the list. Others that find no room wait
-    /// for that turn, and get 503 if it does not come in time.
+    /// converted. That takes little more than the size of the list, so add the size of your largest
+    /// list to the pod's memory. Others that find no room wait for that turn, and get 503 if it does
+    /// not come in time.
     pub fn body_budget(mut self, bytes: usize) -> Self {
         self.body_budget = bytes;
         self
@@ -165,8 +194,6 @@ impl Webhooks {
     /// where the server would answer with a status other than 200, but has no limits of size or
     /// time. It also fails where the server would only warn: for a mutator of a built-in kind whose
     /// type cannot tell an absent field from a zero, and so cannot set it to zero.
-    ///
-    /// Cancel safety: as safe as the handler, which is cancelled with it.
     pub async fn review(&self, path: &str, review: impl Into<Vec<u8>>) -> Result<Value, BoxError> {
         let answer = self
             .answer(self.find(path)?, path, review.into().into(), true)

@@ -124,8 +124,6 @@ impl Deleted {
 
 impl<T> Api<T> {
     /// Deletes one object. A precondition that fails is a [`Conflict`](ErrorKind::Conflict).
-    ///
-    /// Cancel safety: the object [may still be deleted](Api#cancel-safety).
     pub async fn delete(&self, name: &str, options: &DeleteOptions) -> Result<Deleted, Error> {
         let target = Target::Object(name);
         let exchange = async {
@@ -145,8 +143,6 @@ impl<T> Api<T> {
     /// [`InvalidRequest`](ErrorKind::InvalidRequest): use [`delete_all`](Self::delete_all) for that.
     /// So is a precondition in `options`. The server deletes one object after another, so after any
     /// refusal some [may have been](Error::may_have_been_applied) deleted.
-    ///
-    /// Cancel safety: the objects [may still be deleted](Api#cancel-safety).
     #[doc(alias = "DeleteCollection", alias = "DeleteAllOf")]
     pub async fn delete_collection(
         &self,
@@ -165,8 +161,6 @@ impl<T> Api<T> {
 
     /// Like [`delete_collection`](Self::delete_collection), for every object in this handle's
     /// namespace, or every object of a cluster-scoped resource.
-    ///
-    /// Cancel safety: the objects [may still be deleted](Api#cancel-safety).
     pub async fn delete_all(&self, options: &DeleteOptions) -> Result<(), Error> {
         self.delete_selected(&[], options).await
     }

@@ -132,9 +132,8 @@ impl<T: Cacheable> Api<T> {
     /// the list, unless it is [skipped](ListOptions::skip_undecodable).
     ///
     /// If the list's version expires before its last page, it is read once more, in one piece.
-    ///
-    /// Cancel safety: safe, since this only reads. The pages read so far are dropped, and the next
-    /// call starts from the first page.
+    /// A list of more than 100,000 pages, or whose pages go in a circle, is an error.
+    #[doc(alias = "pager")]
     pub async fn list(&self, options: &ListOptions) -> Result<List<T>, Error> {
         let mut pages = self.pages(options);
         match pages.read_all().await {

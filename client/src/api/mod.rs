@@ -37,19 +37,49 @@ const METADATA_LIST: &str =
 
 /// Reads and writes one resource, and decodes the server's answers as `T`.
 ///
-/// Every answer is an [`Object`], whose header has the uid and version that the write produced.
-/// A write is sent again only when the server has said that it did not act (429, or 401 with
-/// fresh credentials); see [`Error::may_have_been_applied`] for the rest.
+/// Every answer is an [`Object`], whose header has the uid and version that the write produced. A
+/// [delete](Deleted) may report only the uid. An answer, or an object in a list, may have 32 MiB.
+/// With [`Metadata`] as `T`, gets and lists download only metadata.
 ///
-/// If `T` [cannot be right](kinformer_watch::Codec::check) for the resource, as when a field's name
-/// is misspelt, a call fails with [`InvalidRequest`](ErrorKind::InvalidRequest) before it is sent.
+/// # Mistakes
+///
+/// These fail with [`InvalidRequest`](ErrorKind::InvalidRequest) before the request is sent:
+///
+/// - A name that is empty, `.` or `..`, or has `/` or `%`. Any other name is escaped.
+/// - A namespace that cannot exist, such as `SHOP`.
+/// - A `T` that [cannot be right](kinformer_watch::Codec::check) for the resource, as when a
+///   field's name is misspelt.
+///
+/// A call that lacks the namespace of a namespaced resource, or gives one for a cluster-scoped
+/// resource, is also `InvalidRequest`. It is never `NotFound`, which clean-up code takes for
+/// success.
+///
+/// # Retries
+///
+/// A write is sent again only when the server cannot have acted on it: after a 429 with
+/// `Retry-After`, after a 401 with new credentials, or when HTTP/2 turned it away unread. After a
+/// broken connection, a timeout or a 5xx it [may have been applied](Error::may_have_been_applied),
+/// and the decision is yours.
+///
+/// A read is also sent again after a 5xx with `Retry-After`. That header is followed up to five
+/// times, if it asks for no more than 30 s.
 ///
 /// # Cancel safety
 ///
 /// Cancelling any call abandons its request, and leaves the handle and the client usable. A
-/// cancelled read has no effect. A cancelled write may or may not be applied, until its
-/// [timeout](Self::write_timeout) ends, and its answer is lost. Treat it like an error that [may have been
+/// cancelled write may or may not be applied, until its [timeout](Self::write_timeout) ends, and
+/// its answer is lost. Treat it like an error that [may have been
 /// applied](Error::may_have_been_applied).
+///
+/// # Differences from client-go
+///
+/// | Case | client-go | kinformer |
+/// |---|---|---|
+/// | A write gets a 5xx with `Retry-After` | Sends it again, up to ten times | An error |
+/// | Retrying on a conflict | Your function reads and updates the whole object, five times at most with `DefaultRetry` | With `modify`, your function changes a value, and only that change is sent, ten times at most |
+/// | Deleting a collection with empty selectors | Deletes everything | An error. Call [`delete_all`](Self::delete_all) |
+/// | Going through pages | Reads up to ten ahead | [Reads one](Self::pages) when it is asked for |
+#[doc(alias = "Clientset", alias = "DynamicClient")]
 pub struct Api<T> {
     client: Client,
     resource: Resource,
@@ -124,11 +154,15 @@ impl<T> Api<T> {
         self
     }
 
-    /// When the server is to give up on a write. The default of 34 s is the most that
-    /// kube-apiserver gives its admission webhooks and etcd.
+    /// When the server is to give up on a write, with a 504 or a reset. Every write carries this as
+    /// `timeout=`, which covers the server's queue, admission webhooks and the call to etcd. The
+    /// default of 34 s is the most that kube-apiserver gives the last two.
     ///
     /// A shorter one brings [`Error::may_land_until`] nearer. A busy server queues a write for a
     /// quarter of it, and then answers 429.
+    ///
+    /// The time spent on signing in and connecting is taken out of it. If that was half of it, the
+    /// write starts afresh.
     #[must_use]
     #[doc(alias = "timeout")]
     pub fn write_timeout(mut self, timeout: Duration) -> Self {
@@ -212,17 +246,14 @@ impl<T> Api<T> {
 
 impl<T: Cacheable> Api<T> {
     /// Reads one object from the server.
-    ///
-    /// Cancel safety: safe, since this only reads.
     pub async fn get(&self, name: &str) -> Result<Object<T>, Error> {
         let target = Target::Object(name);
         let request = self.read_request(target, &[]);
         self.call("get", target, request).await
     }
 
-    /// Creates an object. The answer to a review, such as a TokenReview, has an empty name.
-    ///
-    /// Cancel safety: the object [may still be created](Api#cancel-safety).
+    /// Creates an object, or asks a review such as a TokenReview or a SubjectAccessReview. The
+    /// answer to a review has an empty name.
     pub async fn create(&self, object: &impl Serialize) -> Result<Object<T>, Error> {
         let request = self.upload(Method::POST, Target::Collection, object);
         self.call("create", Target::Collection, request).await
@@ -233,8 +264,6 @@ impl<T: Cacheable> Api<T> {
     ///
     /// Fields that `object` leaves out are cleared, so use `modify` or a patch if your type knows
     /// only some.
-    ///
-    /// Cancel safety: the write [may still be applied](Api#cancel-safety).
     #[doc(alias = "replace")]
     pub async fn update(&self, name: &str, object: &impl Serialize) -> Result<Object<T>, Error> {
         let target = Target::Object(name);
@@ -243,8 +272,6 @@ impl<T: Cacheable> Api<T> {
     }
 
     /// Replaces an object's status with that of `object`.
-    ///
-    /// Cancel safety: the write [may still be applied](Api#cancel-safety).
     pub async fn update_status(
         &self,
         name: &str,

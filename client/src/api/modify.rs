@@ -21,7 +21,8 @@ const MAX_PAUSE: Duration = Duration::from_secs(1);
 
 impl<T: DeserializeOwned + Serialize + Send + Sync + 'static> Api<T> {
     /// Reads an object, calls `change` with it, and writes what that changed. Whatever `T` lacks
-    /// stays, as [`edit`](crate::edit) describes. If nothing changed, nothing is written.
+    /// stays, by [these rules](crate::edit#fields-that-the-type-lacks). If nothing changed, nothing
+    /// is written.
     ///
     /// If someone else writes in between, it starts again, so `change` can be called up to ten
     /// times, within about three seconds. After that it is a [`Conflict`](ErrorKind::Conflict).
@@ -42,9 +43,7 @@ impl<T: DeserializeOwned + Serialize + Send + Sync + 'static> Api<T> {
     ///
     /// It fails with [`InvalidRequest`](ErrorKind::InvalidRequest), having written nothing, if the
     /// change could lose a field, or if `T` has filled in a zero where the kind means something else
-    /// by absence: to assign that zero would go unnoticed.
-    ///
-    /// Cancel safety: the write [may still be applied](Api#cancel-safety).
+    /// by absence: to assign that zero would go unnoticed. Make such a field an `Option`.
     #[doc(alias = "RetryOnConflict")]
     pub async fn modify(&self, name: &str, change: impl FnMut(&mut T)) -> Result<Object<T>, Error> {
         self.modify_at(name, Target::Object(name), change).await
@@ -52,8 +51,6 @@ impl<T: DeserializeOwned + Serialize + Send + Sync + 'static> Api<T> {
 
     /// Like [`modify`](Self::modify), but writes to the status subresource, where the server ignores
     /// changes to the spec. It needs `get` on the object, and `patch` on its status.
-    ///
-    /// Cancel safety: the write [may still be applied](Api#cancel-safety).
     pub async fn modify_status(
         &self,
         name: &str,

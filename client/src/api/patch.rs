@@ -90,8 +90,6 @@ impl Patch {
 
 impl<T: Cacheable> Api<T> {
     /// Patches an object, or with [`Patch::apply`] also creates it.
-    ///
-    /// Cancel safety: the write [may still be applied](Api#cancel-safety).
     pub async fn patch(&self, name: &str, patch: &Patch) -> Result<Object<T>, Error> {
         let target = Target::Object(name);
         self.call("patch", target, patch.request(self, target))
@@ -100,8 +98,6 @@ impl<T: Cacheable> Api<T> {
 
     /// Patches an object's status. Fails with `NotFound` if the object's CRD lacks
     /// `subresources.status`.
-    ///
-    /// Cancel safety: the write [may still be applied](Api#cancel-safety).
     pub async fn patch_status(&self, name: &str, patch: &Patch) -> Result<Object<T>, Error> {
         let target = Target::Part(name, "status");
         self.call("patch", target, patch.request(self, target))

@@ -11,6 +11,8 @@ use super::{Api, Patch, Target};
 use crate::Error;
 
 /// One subresource of one object, whose answers are decoded as `T`. See [`Api::subresource`].
+///
+/// Its writes are retried, timed and cancelled as an [`Api`]'s are.
 pub struct Subresource<T> {
     api: Api<T>,
     object: String,
@@ -40,32 +42,24 @@ impl<T> Api<T> {
 
 impl<T: Cacheable> Subresource<T> {
     /// Reads the subresource.
-    ///
-    /// Cancel safety: safe, since this only reads.
     pub async fn get(&self) -> Result<Object<T>, Error> {
         let request = self.api.request(Method::GET, self.target(), &[], None);
         self.api.call("get", self.target(), request).await
     }
 
     /// Posts to the subresource, for example to evict a pod or to ask for a token.
-    ///
-    /// Cancel safety: the write [may still be applied](Api#cancel-safety).
     pub async fn create(&self, body: &impl Serialize) -> Result<Object<T>, Error> {
         let request = self.api.upload(Method::POST, self.target(), body);
         self.api.call("create", self.target(), request).await
     }
 
     /// Replaces the subresource.
-    ///
-    /// Cancel safety: the write [may still be applied](Api#cancel-safety).
     pub async fn update(&self, body: &impl Serialize) -> Result<Object<T>, Error> {
         let request = self.api.upload(Method::PUT, self.target(), body);
         self.api.call("update", self.target(), request).await
     }
 
     /// Patches the subresource.
-    ///
-    /// Cancel safety: the write [may still be applied](Api#cancel-safety).
     pub async fn patch(&self, patch: &Patch) -> Result<Object<T>, Error> {
         let request = patch.request(&self.api, self.target());
         self.api.call("patch", self.target(), request).await

@@ -12,17 +12,22 @@ use crate::Error;
 impl Config {
     /// Loads the configuration that kubectl would use here: the files in `KUBECONFIG`, or else
     /// `~/.kube/config`, or, if those choose no context, the pod's service account.
+    ///
+    /// In a `KUBECONFIG` list, the first file that has a name or a `current-context` wins, and
+    /// missing files are skipped. A path is relative to the file that names it. The default
+    /// namespace is the context's, or else the pod's, or else `default`.
     pub fn from_env() -> Result<Self, Error> {
         Self::from_kubeconfig(None, None)
     }
 
     /// Loads the configuration that kubectl would use with `--kubeconfig path --context context`.
-    /// `None` leaves a flag out.
+    /// `None` leaves a flag out. With a `path`, the pod's service account is never used.
     pub fn from_kubeconfig(path: Option<&Path>, context: Option<&str>) -> Result<Self, Error> {
         Environment::of_process().load(path, context)
     }
 
     /// The service account of the pod that this process runs in.
+    #[doc(alias = "InClusterConfig")]
     pub fn in_cluster() -> Result<Self, Error> {
         Environment::of_process().in_cluster()
     }

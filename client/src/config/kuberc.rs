@@ -30,6 +30,9 @@ impl Config {
     /// The file is `path`, as with `--kuberc`, or else `$KUBERC`, or else `~/.kube/kuberc` if that
     /// exists. `KUBERC=off` and `KUBECTL_KUBERC=false` turn off the last two. A file that cannot be
     /// understood allows no plugin.
+    ///
+    /// With `Allowlist`, the plugin and an entry must be the same program once both are looked up
+    /// in `PATH`. The file's aliases and defaults are not used.
     pub fn obey_kuberc(mut self, path: Option<&Path>) -> Result<Self, Error> {
         let Auth::Exec(plugin) = &mut self.auth else {
             return Ok(self);

@@ -32,6 +32,102 @@ use crate::{Error, ErrorKind};
 ///     .token_file("token")
 ///     .namespace("shop");
 /// ```
+///
+/// # Kubeconfig fields
+///
+/// | Entry | Fields |
+/// |---|---|
+/// | Cluster | `server` (IPv6 and path prefixes too), `certificate-authority[-data]` (without one, the system's roots), `tls-server-name`, `insecure-skip-tls-verify`, `proxy-url`, `disable-compression` |
+/// | User | `token`, `tokenFile`, `client-certificate[-data]`, `client-key[-data]`, `username`, `password`, `exec`, `auth-provider` (only `oidc`), `as`, `as-uid`, `as-groups`, `as-user-extra` |
+/// | Context | `cluster`, `user`, `namespace` |
+///
+/// A kubeconfig is YAML or JSON, and its aliases may expand to 100,000 YAML events or 32 MiB. It
+/// and each file that it names may have 16 MiB and any line ends, in UTF-8 or in UTF-16 with a
+/// byte-order mark. An error names the file, the field and the cause, and quotes no secret:
+///
+/// ```text
+/// kubeconfig "config": user "dev": client-key-data: the key does not belong to the certificate
+/// ```
+///
+/// This crate's README lists the differences from kubectl.
+///
+/// # Keys and certificates
+///
+/// Keys are RSA (2048 to 8192 bits), P-256, P-384, P-521 or Ed25519, in PKCS #1, SEC 1 or PKCS #8
+/// under any `PRIVATE KEY` label, and not encrypted. Client and CA certificates may be of version
+/// 1.
+///
+/// As in Go, the trusted authority is checked like the rest of the chain: its dates, `CA:TRUE`,
+/// `pathlen`, key usages, name constraints and critical extensions. A bundle may hold an expired
+/// authority beside its renewal.
+///
+/// # Exec plugins
+///
+/// A plugin of `client.authentication.k8s.io/v1` or `v1beta1` may return a token, a certificate or
+/// both, and gets the cluster if `provideClusterInfo` is set. As in kubectl, a token, password or
+/// certificate in the same entry turns the plugin off.
+///
+/// It runs at the first request or at [`Client::sign_in`](crate::Client::sign_in), when its
+/// credentials expire, and after a 401. Requests that arrive meanwhile share that one run, or its
+/// failure. It may print 1 MiB. Its stderr goes to the process's, and the last 2 KiB also into the
+/// error. It is killed after 60 s, or after 10 minutes if it has the terminal.
+/// [`obey_kuberc`](Self::obey_kuberc) refuses a plugin that the user has forbidden.
+///
+/// # OIDC
+///
+/// The `id-token` of a legacy `auth-provider: oidc` is sent until it expires. Renewing it would
+/// mean rewriting the kubeconfig, so the error then says to run kubectl, or to switch to an exec
+/// plugin. For `gcp` and `azure`, the error names the plugin that replaces them.
+///
+/// # Rotation
+///
+/// A token, CA or client certificate that comes from a file is read again at the first request
+/// after a minute, after a 401, and after a failure to connect. If that finds something new, the
+/// failed request is sent once more. While a file is missing or malformed, or a key does not match
+/// its certificate, the last good content stays in use. The kubeconfig itself is read only once.
+///
+/// After a new CA or certificate, requests use new connections. The old ones close 10 s later, so
+/// writes finish and watches reconnect.
+///
+/// # Proxies
+///
+/// [`proxy-url`](Self::proxy_url) comes first. Otherwise `HTTPS_PROXY` or `HTTP_PROXY` applies, by
+/// the server's scheme, in upper or lower case. A proxy is `http://`, `https://` or `socks5://`,
+/// with an optional `user:password@`. As in kubectl, the cluster's CA must also vouch for an
+/// `https://` proxy.
+///
+/// `localhost` and loopback addresses skip a proxy from the environment, as does whatever
+/// `NO_PROXY` lists:
+///
+/// | Entry | Matches |
+/// |---|---|
+/// | `example.com` | That host and those below it |
+/// | `.example.com`, `*.example.com` | Only those below it |
+/// | `192.0.2.7`, `192.0.2.0/24` | A server given by that address, or in that network |
+/// | `example.com:6443` | Only that port |
+/// | `*` | Everything |
+///
+/// # Connections and deadlines
+///
+/// The client speaks HTTP/2 where TLS offers it, and otherwise HTTP/1.1. It opens another
+/// connection whenever all are at the server's stream limit, so writes never queue behind watches.
+/// An unread HTTP/2 response buffers at most 1 MiB, and holds up no other.
+///
+/// | Phase | Deadline |
+/// |---|---|
+/// | TCP, proxy and TLS | 30 s |
+/// | Up to the response's head, with connecting but without an exec plugin's run | 75 s |
+/// | The body of an object, a list page or discovery | Another 75 s. [`Client::send`](crate::Client::send) leaves the body to its caller |
+/// | One API version, on a server without aggregated discovery | 20 s. The others are used without it |
+/// | A silent peer | 40 s, by HTTP/2 pings or TCP keep-alive |
+///
+/// If you give a request up after its connection has been silent for a second or more, later
+/// requests take another connection.
+///
+/// A request that the server has provably not processed, as after an HTTP/2 `GOAWAY`, is sent again
+/// up to seven times. A read is also sent once more if a connection that was already open breaks
+/// before the answer begins.
+#[doc(alias = "rest.Config")]
 #[derive(Clone)]
 pub struct Config {
     /// The kubeconfig file and entry that `server` came from, for errors.
@@ -94,7 +190,8 @@ enum Content {
 impl Config {
     /// An anonymous connection to `server`, which trusts the system's root certificates.
     ///
-    /// `server` is an `https://` or `http://` URL, and may have a path prefix.
+    /// `server` is an `https://` or `http://` URL, and may have a path prefix. A token that is set
+    /// here is sent even to an `http://` server, which a kubeconfig's credentials never are.
     pub fn new(server: impl Into<String>) -> Self {
         Self {
             origin: None,

@@ -74,8 +74,6 @@ impl TlsAcceptor {
 
     /// Does the handshake on `stream`, and returns the decrypted stream. An error of TLS itself,
     /// such as an untrusted client, has the kind [`io::ErrorKind::InvalidData`].
-    ///
-    /// Cancel safety: not safe. Dropping the future drops the stream.
     pub async fn accept<S: AsyncRead + AsyncWrite + Unpin>(
         &self,
         stream: S,

@@ -23,6 +23,9 @@ const MAX_RETRY_AFTER: Duration = Duration::from_secs(300);
 /// Each resource is reported once, in the version that the server prefers. A resource counts as
 /// removed only when two answers in a row lack it, since a server that is starting leaves some out.
 /// It does not count as removed while the server fails to describe its API version.
+///
+/// [`next`](Self::next) first gives an `Added` for each resource that the server has, and then
+/// `Synced`.
 #[derive(Debug)]
 pub struct Kinds {
     client: Client,
@@ -102,8 +105,6 @@ impl Kinds {
     /// Asks the server without waiting for the period, and returns the whole picture in place of
     /// events: every version of every resource, including those that do not count as removed yet.
     /// After failures it still waits out their backoff, and any `Retry-After`.
-    ///
-    /// Cancel safety: safe. Nothing changes until the server has answered.
     pub async fn refresh(&mut self) -> Result<&Discovery, Error> {
         self.wait(self.backoff()).await;
         let answer = fetch::discover(&self.client, &mut self.cache).await;

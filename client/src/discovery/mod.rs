@@ -33,15 +33,11 @@ pub struct ApiResource {
 impl Client {
     /// Asks the server which resources it has. An API version that is down, or takes over 20 s, is
     /// left out and named in [`Discovery::failures`].
-    ///
-    /// Cancel safety: safe, since this only reads. Partial results are dropped.
     pub async fn discover(&self) -> Result<Discovery, Error> {
         fetch::discover(self, &mut fetch::Cache::default()).await
     }
 
     /// Asks whether the server has a kind. That takes one small request, about its API version alone.
-    ///
-    /// Cancel safety: safe, since this only reads.
     pub async fn has_kind(&self, api_version: &str, kind: &str) -> Result<bool, Error> {
         fetch::has_kind(self, api_version, kind).await
     }

@@ -18,6 +18,8 @@ use crate::{Error, ErrorKind};
 pub struct JsonText(String);
 
 /// A typed value that knows the JSON which it was decoded from. It dereferences to the value.
+///
+/// [The module](crate::edit) has the rules by which a change to it becomes a patch.
 pub struct Draft<'a, T> {
     original: &'a JsonText,
     before: Document<'static>,

@@ -17,10 +17,51 @@
 //! # Ok::<(), kinformer_client::Error>(())
 //! ```
 //!
-//! A field that the type lacks stays with its parent, even in a list item that is changed or
-//! reordered. Such an item is recognised by a key field such as `name`, so give its type that field.
-//! Setting a field to `None` removes it with all that is in it. If items cannot be told apart, or a
-//! parent may have moved to another field or key, the change fails and names the path.
+//! # What a patch holds
+//!
+//! These rules hold for a `Draft`, and so for `Api::modify` and for a mutating webhook.
+//!
+//! - The patch has only what was changed, and makes any parents that are missing. A default that
+//!   the type filled in is not written.
+//! - Setting a field to `None` removes it with all that is in it. So does emptying a list or map
+//!   that has `skip_serializing_if`. Emptying such a struct removes only the fields that its type
+//!   has.
+//! - A field that was read through a serde `alias` is changed under that name.
+//! - Give a field that may be absent an `Option`. With
+//!   `#[serde(default)] automount_service_account_token: bool`, assigning `false` changes nothing.
+//!
+//! # Fields that the type lacks
+//!
+//! They stay with their parent. An item of a list is recognised by the first of `name`, `type`,
+//! `key`, `mountPath`, `devicePath`, `containerPort`, `port`, `ip`, `uid`, `id` and `path` that
+//! tells all the items apart, by a port with its `protocol`, or else by being unchanged. So give an
+//! item's type its key field, and you can change, reorder, remove and add items.
+//!
+//! Only the typed values before and after the change are compared, so **to rebuild a value in the
+//! same field, or an item under the same key, is to edit it**: it keeps the fields that the type
+//! lacks. If you replace the volume `d` with an `emptyDir` named `d`, and your type lacks
+//! `hostPath`, the volume has both. Likewise, if you rename an item and add one with the old name,
+//! and the renamed one is no more like the original than the new one is, the fields stay with the
+//! name. To remove a field, give the type that field and set it to `None`. A value that is built or
+//! cloned in a new place has only what the type has.
+//!
+//! Where such a field could be lost, or end up on another parent, the change fails and names the
+//! path:
+//!
+//! | The change | Why it fails |
+//! |---|---|
+//! | Moves the parent to another field, list or key, or exchanges two | The field cannot follow |
+//! | Removes the parent, and adds a value of the same struct or with one of its values | It may have been moved and edited |
+//! | Renames an item, changes one that has no key field, or changes the number of items that look alike | Nothing tells which is which |
+//! | Moves a value that the type cannot hold exactly, such as `0.123456789` in an `f32`, or copies such a number | The exact value would be lost |
+//!
+//! A time that moves may be rewritten in UTC. A `false` or another scalar that
+//! `skip_serializing_if` leaves out moves with its parent if that is unchanged, and otherwise
+//! counts as a field that the type lacks. A struct's field that is `null`, or an empty list or map
+//! that is skipped, counts as absent and does not move.
+//!
+//! To move values freely, let their type hold the rest:
+//! `#[serde(flatten)] rest: serde_json::Map<String, Value>`.
 
 // The work is done on three forms of the object:
 //

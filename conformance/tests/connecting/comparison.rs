@@ -21,7 +21,7 @@ use crate::pki::{Authority, Pair};
 use crate::proxy::Proxy;
 use crate::variants::{self, Variant};
 
-const DOCS: &str = include_str!("../../../docs/connecting.md");
+const DOCS: &str = include_str!("../../../client/README.md");
 
 /// Everything that a variant can point at.
 pub(crate) struct Scene {
@@ -55,7 +55,10 @@ async fn kubectl_and_kinformer_agree_or_the_docs_say_why() {
         "{} variants, and they differ on {differing}",
         variants.len()
     );
-    assert!(DOCS.contains(&counts), "the docs should say: {counts}");
+    assert!(
+        DOCS.contains(&counts),
+        "client/README.md should say: {counts}"
+    );
 }
 
 /// No API server is needed: kubectl has accepted a chain once it finishes the handshake.
@@ -205,7 +208,7 @@ impl Scene {
             return Err(format!("not a clean error: {answer:?}"));
         }
         if variant.kubectl != variant.kinformer && !DOCS.contains(&variant.name) {
-            return Err("this difference is not in the docs".into());
+            return Err("this difference is not in client/README.md".into());
         }
         if let (Some(expected), Ok((out, _))) = (variant.namespace, answer) {
             let view = ["config", "view", "--minify", "-o=jsonpath={..namespace}"];

@@ -24,16 +24,12 @@ use crate::{Error, ErrorKind};
 /// The members that are not a function's to convert.
 const HEAD: [&str; 3] = ["apiVersion", "kind", "metadata"];
 
-/// Typed functions between the versions of one kind. Where there is no direct one, they are chained.
+/// Typed functions between the versions of one kind. Where there is no direct one, they are
+/// chained, so steps to and from one version are enough.
 ///
-/// A field that a function's input type lacks is carried over, if its parent is still in its place.
-/// Otherwise the conversion fails and names the field, unless the step [`drops`](Self::drops) it.
 /// `apiVersion` is set for you, and `kind` and `metadata` are kept. If the result has
-/// `metadata.labels` or `metadata.annotations`, the function's changes to them are applied.
-///
-/// During an apply the API server also sends objects that lack required fields. A function is then
-/// called several times, with made-up values in those fields, and what it makes of them is left out
-/// of the result. So it must have no side effects.
+/// `metadata.labels` or `metadata.annotations`, the function's changes to them are applied. To
+/// remove the last of those, leave an empty map: `None` keeps them.
 ///
 /// ```
 /// # use kinformer_client::edit::Conversions;
@@ -48,6 +44,28 @@ const HEAD: [&str; 3] = ["apiVersion", "kind", "metadata"];
 ///     .drops("legacy")
 ///     .step("example.com/v2", "example.com/v1", |new: V2| Ok(V1 { minutes: new.seconds / 60 }));
 /// ```
+///
+/// # Fields that the input type lacks
+///
+/// They are carried over, so a CRD can gain a field before its operator does. If such a field's
+/// parent has moved or gone, the conversion fails and names the path, unless the step
+/// [`drops`](Self::drops) it.
+///
+/// A parent stays while the function renames or regroups some of its members. It has moved if its
+/// values are found in another object and nothing of it stays in place, or if it has exchanged
+/// values with another. `spec` and other top-level fields stay even if all their members are
+/// regrouped, unless their own struct goes a level down.
+///
+/// A default that the type filled in is written only if the other version's type would read the
+/// object differently without it.
+///
+/// # Server-side apply
+///
+/// During an apply, the API server also converts parts of objects, which lack required fields. Your
+/// types can still be as strict as the schema. A function is then called several times with made-up
+/// values in those fields, and what it makes of them is left out of the result, so it must have no
+/// side effects. If it refuses all such values, or combines one with a real value, the conversion
+/// fails and names the field: make that one an `Option`.
 #[derive(Default)]
 #[must_use]
 pub struct Conversions {
@@ -87,7 +105,7 @@ impl Conversions {
         Self::default()
     }
 
-    /// Adds the function from one `apiVersion` to another.
+    /// Adds the function from one whole `apiVersion`, such as `example.com/v1`, to another.
     pub fn step<A, B>(
         mut self,
         from: &str,
@@ -126,7 +144,7 @@ impl Conversions {
     /// or key: `spec.ports[*].legacy`.
     ///
     /// Declare each such field that the new version's schema lacks too. If one is carried over, the
-    /// API server refuses applies.
+    /// API server refuses applies with "field not declared in schema".
     pub fn drops(mut self, path: &str) -> Self {
         match self.steps.last_mut() {
             Some(step) => step.drops.push(path.into()),
@@ -140,7 +158,7 @@ impl Conversions {
         (self.mistake.as_ref()).map_or(Ok(()), |why| Err(Error::new(ErrorKind::Config, why)))
     }
 
-    /// The text of `object` in the `apiVersion` that is `desired`.
+    /// The text of `object` in the `apiVersion` that is `desired`. A test can call this directly.
     ///
     /// A failure is [`InvalidRequest`](ErrorKind::InvalidRequest). It has the message of a step's
     /// own error, which may quote the object.
