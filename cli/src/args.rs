@@ -8,15 +8,17 @@ use clap_complete::Shell;
 use kinformer::sharding::{ShardField, ShardSelector};
 use kinformer::watch::{Decoder, FieldSelector, LabelSelector};
 
-use crate::Result;
+use crate::{Result, help};
 
 /// Watches Kubernetes resources, ranks what churns, and measures what a cache would cost.
 #[derive(Parser)]
-#[command(name = "kinformer", version)]
+#[command(name = "kinformer", version, after_long_help = help::COMMAND)]
 pub(crate) struct Args {
     #[command(subcommand)]
     pub(crate) command: Command,
     /// Log how each request ends, to stderr
+    ///
+    /// Beside the live table of `top`, redirect stderr to get the log.
     #[arg(short, long, global = true)]
     pub(crate) verbose: bool,
 }
@@ -24,18 +26,23 @@ pub(crate) struct Args {
 #[derive(Subcommand)]
 pub(crate) enum Command {
     /// Print a line for each object, and then for each change
+    #[command(after_long_help = help::WATCH)]
     Watch(Watch),
     /// Rank what changes most, with its fields and who writes them
     ///
     /// Without RESOURCES it watches all that you may list and watch, except Leases and Events.
+    #[command(after_long_help = help::TOP)]
     Top(Top),
     /// Measure what resources take on the wire, and in a cache
     ///
     /// Without RESOURCES it measures all that you may list.
+    #[command(after_long_help = help::SIZE)]
     Size(Size),
     /// Show how objects fall over equal shards, and print balanced selectors, or draw a shard group
+    #[command(after_long_help = help::SHARDS)]
     Shards(Shards),
     /// Print a completion script for a shell
+    #[command(after_long_help = help::COMPLETIONS)]
     Completions {
         /// The shell that will read it
         shell: Shell,
@@ -59,12 +66,16 @@ pub(crate) struct Watch {
     #[arg(short, long, value_enum, default_value_t = LineFormat::Text)]
     pub(crate) output: LineFormat,
     /// Exit after the first list
+    ///
+    /// It fails if that is late, is refused again and again, or has an unreadable object.
     #[arg(long)]
     pub(crate) once: bool,
     /// Print only changes, and not the first list
     #[arg(long, conflicts_with = "once")]
     pub(crate) watch_only: bool,
     /// Compare the cache with a fresh list this often, and repair it
+    ///
+    /// Repairs print as ordinary lines, with a warning on stderr.
     #[arg(long, value_name = "PERIOD", value_parser = parse_duration, conflicts_with = "once")]
     pub(crate) audit: Option<Duration>,
 }
@@ -122,6 +133,8 @@ pub(crate) struct Namespaces {
     #[arg(short = 'A', long, conflicts_with = "namespace")]
     pub(crate) all_namespaces: bool,
     /// Watch the namespaces whose labels match, as they come and go
+    ///
+    /// Each has its own watch of each resource.
     #[arg(long, value_name = "SELECTOR", conflicts_with_all = ["namespace", "all_namespaces"])]
     pub(crate) namespace_selector: Option<LabelSelector>,
 }
@@ -130,6 +143,8 @@ pub(crate) struct Namespaces {
 #[derive(Clone, clap::Args)]
 pub(crate) struct Target {
     /// Resources as kubectl names them: pods, cm, deployments.apps, pods,deploy, deploy/web, all
+    ///
+    /// Words that are apart are all resources: an object's name needs the /.
     #[arg(value_delimiter = ',')]
     pub(crate) resources: Vec<String>,
     /// Only this namespace
@@ -148,6 +163,8 @@ pub(crate) struct Target {
     #[arg(long)]
     pub(crate) context: Option<String>,
     /// The file that says which exec plugins may run, in place of $KUBERC or ~/.kube/kuberc
+    ///
+    /// A file that cannot be understood allows no plugin. KUBERC=off turns the check off.
     #[arg(long, value_name = "FILE")]
     pub(crate) kuberc: Option<PathBuf>,
     /// Act as this user or service account
@@ -157,10 +174,14 @@ pub(crate) struct Target {
     #[arg(long, value_name = "GROUP", requires = "as_user")]
     pub(crate) as_group: Vec<String>,
     /// Use a built-in API server with changing objects, on loopback, in place of a cluster
+    ///
+    /// `top` and `size` take all its namespaces.
     #[arg(long, conflicts_with_all = ["kubeconfig", "context"])]
     pub(crate) demo: bool,
     /// How long discovery may take, with the first list for `watch --once` and `shards`. For `top`
     /// and `size`, also how long a first list may stall
+    ///
+    /// Signing in through an exec plugin does not count.
     #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = parse_duration)]
     pub(crate) timeout: Duration,
     /// The largest object to accept
@@ -198,6 +219,7 @@ fn one_resource(arg: Arg) -> Arg {
         .num_args(1)
         .value_name("RESOURCE")
         .help("A resource as kubectl names it: pods, cm, deployments.apps")
+        .long_help(None)
 }
 
 fn parse_shard(text: &str) -> Result<ShardSelector, String> {

@@ -6,6 +6,7 @@ mod connection;
 mod demo;
 mod first_list;
 mod group;
+mod help;
 mod name;
 mod process;
 mod resources;
