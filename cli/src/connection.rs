@@ -148,7 +148,8 @@ impl Scope {
         }
     }
 
-    /// Whether a resource that nobody named belongs here. Whoever picks namespaces does not mean nodes.
+    /// Whether to include a resource when none is named. With `-n` or a selector of namespaces,
+    /// cluster-scoped ones are left out.
     pub(crate) fn implies(&self, api: &ApiResource) -> bool {
         api.is_namespaced() || matches!(self, Self::All | Self::Default(_))
     }

@@ -28,7 +28,7 @@ pub(crate) struct AnyStruct {}
 /// Why a resource is not being read.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Failure {
-    /// The user may not. Asking again would only fill the audit log.
+    /// The user lacks the right. Asking again would only fill the audit log.
     Forbidden(String),
     /// The query can never work, as with a field selector that this resource lacks.
     Invalid(String),
@@ -67,10 +67,10 @@ impl fmt::Display for Failure {
 
 /// Waits for an informer to sync while the caller polls its driver, and reports the objects so far.
 ///
-/// A list may take any time, as long as no pause in it outlasts `patience`.
+/// A list may take any time, as long as no pause in it outlasts `stall_timeout`.
 pub(crate) async fn wait<T>(
     informer: &Informer<T>,
-    patience: Duration,
+    stall_timeout: Duration,
     mut progress: impl FnMut(u64),
 ) -> Result<(), Failure> {
     let (mut received, mut advanced_at) = (0, Instant::now());
@@ -86,13 +86,13 @@ pub(crate) async fn wait<T>(
             (received, advanced_at) = (now_received, Instant::now());
             progress(received);
         }
-        let has_stalled = advanced_at.elapsed() >= patience;
+        let has_stalled = advanced_at.elapsed() >= stall_timeout;
         match stats.last_error().map(Failure::from) {
             Some(failure) if failure.is_final() || has_stalled || keeps_failing(&stats) => {
                 return Err(failure);
             }
             None if has_stalled => {
-                let cause = format!("list {}: nothing came for {patience:?}", stats.query);
+                let cause = format!("list {}: nothing came for {stall_timeout:?}", stats.query);
                 return Err(Failure::Unavailable(cause));
             }
             _ => {}

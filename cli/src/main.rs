@@ -1,9 +1,9 @@
 //! The `kinformer` command. Each subcommand is a module with a `run`, and the rest is what they share.
 
 mod args;
-mod change;
 mod connection;
 mod demo;
+mod diff;
 mod first_list;
 mod group;
 mod help;

@@ -1,4 +1,4 @@
-//! Holds the names, field managers and paths that `change` and `top` take from the cluster.
+//! Holds the names, field managers and paths that `diff` and `top` take from the cluster.
 
 use std::fmt;
 use std::sync::Arc;

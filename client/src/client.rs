@@ -202,13 +202,13 @@ impl Client {
             self.counters.waited(waited);
         }
         let is_write = !request.method().is_safe();
-        let is_piecemeal =
+        let deletes_collection =
             request.method() == Method::DELETE && path::is_collection(request.uri().path());
         let lands_by = deadline::count_down(&mut request)?;
         self.exchange(request)
             .await
-            .map_err(|error| match is_piecemeal {
-                true => error.after_a_part(),
+            .map_err(|error| match deletes_collection {
+                true => error.partly_applied(),
                 false => error,
             })
             .map_err(|error| match is_write {
@@ -235,7 +235,7 @@ impl Client {
     /// Like `send`, but retries a few times when the answer has `Retry-After`. A read is retried
     /// after a 429 or a 5xx. A write is retried only after a 429, or if signing in used up its
     /// timeout, since only then is it certain that the server did not act.
-    pub(crate) async fn send_patiently(
+    pub(crate) async fn send_with_retries(
         &self,
         request: Request<Bytes>,
     ) -> Result<Response<Body>, Error> {

@@ -1,4 +1,4 @@
-//! A write's `timeout=`, which gives one that got no answer a moment after which it cannot land.
+//! A write's `timeout=`. It sets a moment after which a write that got no answer cannot be applied.
 //!
 //! kube-apiserver counts it from the request's arrival, and it covers the queue of Priority and
 //! Fairness, admission and the call to etcd. We count from before the request leaves, and take the

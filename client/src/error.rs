@@ -126,7 +126,7 @@ impl Error {
     }
 
     /// For a delete of a collection, which the server ends at the first object that it cannot delete.
-    pub(crate) fn after_a_part(self) -> Self {
+    pub(crate) fn partly_applied(self) -> Self {
         if self.may_have_been_applied() || self.status().is_none() {
             return self;
         }

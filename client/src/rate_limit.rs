@@ -12,12 +12,12 @@ use crate::{Error, ErrorKind};
 /// Keeps the product of an interval and a burst from overflowing an instant.
 const LONGEST_REFILL: Duration = Duration::from_hours(24 * 365);
 
-/// A token bucket. The default has tokens without end.
+/// A token bucket. The default one never delays a request.
 #[derive(Default)]
 pub(crate) struct RateLimit {
     /// The time in which one token comes back.
     interval: Duration,
-    /// The time in which all but one do.
+    /// The time in which all tokens but one come back.
     slack: Duration,
     /// When the bucket will be full again. The first request in line holds the lock while it waits,
     /// so requests go in order, and one that is cancelled has taken nothing.

@@ -14,7 +14,7 @@ use crate::body::Chunks;
 use crate::decode::{Misfit, TypeCheck, decode};
 use crate::envelope::{self, Holders};
 use crate::failure::Failure;
-use crate::request::{Facts, States};
+use crate::request::{AdmissionRequest, States};
 use crate::verdict::Subject;
 use crate::{BoxError, GroupVersionKind, Operation, Request, Verdict};
 
@@ -67,9 +67,9 @@ pub(crate) struct Call {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Review {
+struct AdmissionReview {
     api_version: String,
-    request: Facts,
+    request: AdmissionRequest,
 }
 
 pub(crate) async fn validate<T: DeserializeOwned + 'static>(
@@ -77,14 +77,15 @@ pub(crate) async fn validate<T: DeserializeOwned + 'static>(
     check: Arc<TypeCheck>,
     Call { body, states, .. }: Call,
 ) -> Result<Chunks, Failure> {
-    let (object, facts, subject) = read(body)?;
-    check.run::<T>(&facts.kind, false)?;
-    let decoded = object
-        .map(|json| decode(json.as_str()).map_err(|misfit| judge_misfit(&misfit, &json, &facts)));
+    let (object, admission, subject) = read(body)?;
+    check.run::<T>(&admission.kind, false)?;
+    let decoded = object.map(|json| {
+        decode(json.as_str()).map_err(|misfit| judge_misfit(&misfit, &json, &admission))
+    });
     let verdict = match decoded.transpose() {
         Ok(object) => handler(Request {
             object,
-            facts,
+            admission,
             states,
         })
         .await
@@ -103,27 +104,27 @@ where
     T: DeserializeOwned + Serialize + 'static,
     H: for<'a> Mutator<'a, T>,
 {
-    let (original, facts, subject) = read(call.body)?;
+    let (original, admission, subject) = read(call.body)?;
     // A delete has no object to change. If the answer had a patch, the API server would fail the
     // delete, whatever the `failurePolicy`.
     let Some(original) = original else {
         return Ok(answer(Verdict::allow(), &subject, None));
     };
-    let warnings = check.run::<T>(&facts.kind, true)?;
+    let warnings = check.run::<T>(&admission.kind, true)?;
     if call.is_test && !warnings.is_empty() {
         return Err(Failure::internal(warnings.join("; ")));
     }
     let mut object = match original.draft::<T>() {
         Ok(draft) => draft,
         Err(error) if error.kind() == ErrorKind::Decode => {
-            let verdict = judge_misfit(&Misfit(error.to_string()), &original, &facts);
+            let verdict = judge_misfit(&Misfit(error.to_string()), &original, &admission);
             return Ok(answer(verdict, &subject, None));
         }
         Err(error) => return Err(Failure::internal(error)),
     };
     let request = Request {
         object: None,
-        facts,
+        admission,
         states: call.states,
     };
     let verdict = handler(&mut *object, request)
@@ -141,10 +142,10 @@ where
 }
 
 /// The text of the object, and the rest of the request.
-fn read(body: Chunks) -> Result<(Option<JsonText>, Facts, Subject), Failure> {
+fn read(body: Chunks) -> Result<(Option<JsonText>, AdmissionRequest, Subject), Failure> {
     let (mut object, mut old_object, mut options) = (None, None, None);
     let holders = Holders::Objects(&["object", "oldObject", "options"]);
-    let review: Review = envelope::open(body, holders, |name, text| {
+    let review: AdmissionReview = envelope::open(body, holders, |name, text| {
         match name {
             "object" => object = Some(text),
             "oldObject" => old_object = Some(text),
@@ -157,27 +158,27 @@ fn read(body: Chunks) -> Result<(Option<JsonText>, Facts, Subject), Failure> {
             "only {API_VERSION} is served"
         )));
     }
-    let mut facts = review.request;
-    if facts.cut.is_some() != object.is_some() {
+    let mut admission = review.request;
+    if admission.placeholder.is_some() != object.is_some() {
         return Err(Failure::malformed("a key is spelled with escapes"));
     }
     // A `deletecollection` asks about each object, under the empty name of its own request.
-    if facts.name.is_empty() && facts.operation == Operation::Delete {
+    if admission.name.is_empty() && admission.operation == Operation::Delete {
         let name_of = |old: &JsonText| old.string_at(&["metadata", "name"]);
-        facts.name = old_object.as_ref().and_then(name_of).unwrap_or_default();
+        admission.name = old_object.as_ref().and_then(name_of).unwrap_or_default();
     }
-    facts.old_object = old_object.map(JsonText::into_string);
-    facts.options = options.map(JsonText::into_string);
+    admission.old_object = old_object.map(JsonText::into_string);
+    admission.options = options.map(JsonText::into_string);
     // A review that was written for a test may name the kind only in its object.
-    if facts.kind.kind.is_empty() {
-        facts.kind = (object.as_ref().and_then(kind_of)).unwrap_or_default();
+    if admission.kind.kind.is_empty() {
+        admission.kind = (object.as_ref().and_then(kind_of)).unwrap_or_default();
     }
     let subject = Subject {
-        uid: std::mem::take(&mut facts.uid),
-        kind: facts.kind.clone(),
-        name: facts.name.clone(),
+        uid: std::mem::take(&mut admission.uid),
+        kind: admission.kind.clone(),
+        name: admission.name.clone(),
     };
-    Ok((object, facts, subject))
+    Ok((object, admission, subject))
 }
 
 fn kind_of(object: &JsonText) -> Option<GroupVersionKind> {
@@ -193,8 +194,8 @@ fn kind_of(object: &JsonText) -> Option<GroupVersionKind> {
 
 /// The verdict on an object that does not fit the handler's type. An HTTP error would not do: with
 /// `failurePolicy: Ignore`, the object would be admitted unchecked.
-fn judge_misfit(misfit: &Misfit, object: &JsonText, facts: &Facts) -> Verdict {
-    let old = (facts.old_object.clone()).and_then(|old| JsonText::new(old).ok());
+fn judge_misfit(misfit: &Misfit, object: &JsonText, admission: &AdmissionRequest) -> Verdict {
+    let old = (admission.old_object.clone()).and_then(|old| JsonText::new(old).ok());
     let (path, cause) = misfit.parts();
     match old.is_some_and(|old| is_being_finalized(&old, object)) {
         true => Verdict::allow(),

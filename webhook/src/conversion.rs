@@ -6,30 +6,29 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::body::Chunks;
-use crate::envelope::{self, Cut, Holders};
+use crate::envelope::{self, Holders, Placeholder};
 use crate::failure::Failure;
 
 const API_VERSION: &str = "apiextensions.k8s.io/v1";
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Review {
+struct ConversionReview {
     api_version: String,
-    request: Asked,
+    request: ConversionRequest,
 }
 
-/// The `request` of a `ConversionReview`.
 #[derive(Deserialize)]
-struct Asked {
+struct ConversionRequest {
     uid: String,
     #[serde(rename = "desiredAPIVersion")]
     desired: String,
-    objects: Option<Vec<Cut>>,
+    objects: Option<Vec<Placeholder>>,
 }
 
 pub(crate) async fn review(conversions: &Conversions, body: Chunks) -> Result<Chunks, Failure> {
     let mut objects = Vec::new();
-    let review: Review = envelope::open(body, Holders::List("objects"), |_, object| {
+    let review: ConversionReview = envelope::open(body, Holders::List("objects"), |_, object| {
         // Checked while reading, since a list of tiny values would take many times its size.
         if object.as_str().len() < r#"{"apiVersion":"","kind":""}"#.len() {
             return Err(Failure::malformed(
@@ -39,7 +38,12 @@ pub(crate) async fn review(conversions: &Conversions, body: Chunks) -> Result<Ch
         objects.push(object);
         Ok(())
     })?;
-    if review.request.objects.map_or(0, |cuts| cuts.len()) != objects.len() {
+    if review
+        .request
+        .objects
+        .map_or(0, |placeholders| placeholders.len())
+        != objects.len()
+    {
         return Err(Failure::malformed("a key is spelled with escapes"));
     }
     if review.api_version != API_VERSION {

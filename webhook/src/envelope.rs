@@ -13,7 +13,7 @@ use crate::failure::Failure;
 
 /// What is left in the review where an object was.
 #[derive(Deserialize)]
-pub(crate) struct Cut {}
+pub(crate) struct Placeholder {}
 
 /// Which members of a review's `request` hold objects.
 #[derive(Clone, Copy)]

@@ -25,15 +25,15 @@ pub(crate) struct Service {
 }
 
 impl Service {
-    /// `is_welcome` is false on a connection beyond `max_connections`, whose request gets 503.
+    /// `is_within_limit` is false on a connection beyond `max_connections`, whose request gets 503.
     pub(crate) async fn respond(
         &self,
         request: Request<Incoming>,
-        is_welcome: bool,
+        is_within_limit: bool,
     ) -> Response<Chunks> {
         let path = request.uri().path().to_owned();
-        let mut flight = self.hooks.monitor.begin(&path);
-        let outcome = match is_welcome {
+        let mut in_flight = self.hooks.monitor.begin(&path);
+        let outcome = match is_within_limit {
             true => self.answer(&path, request).await,
             false => Err(Failure::new(
                 StatusCode::SERVICE_UNAVAILABLE,
@@ -48,7 +48,7 @@ impl Service {
                 Chunks::from(failure.message + "\n"),
             ),
         };
-        flight.status = status;
+        in_flight.status = status;
         let mut response = Response::new(text);
         *response.status_mut() = status;
         let headers = response.headers_mut();
@@ -58,7 +58,7 @@ impl Service {
         }
         // Make the API server reconnect. A pod that is not ready is taken out of its Service, but a
         // connection that is already open would keep bringing it requests.
-        if !is_welcome || !self.hooks.monitor.is_ready() {
+        if !is_within_limit || !self.hooks.monitor.is_ready() {
             headers.insert(CONNECTION, HeaderValue::from_static("close"));
         }
         response
@@ -83,7 +83,7 @@ impl Service {
                 "a review must be application/json",
             ));
         }
-        let limit = patience(request.uri().query().unwrap_or_default());
+        let limit = time_limit(request.uri().query().unwrap_or_default());
         let deadline = Instant::now() + limit;
         let max_body = self.hooks.max_body(route);
         let (body, room) = self.read(request.into_body(), max_body, deadline).await?;
@@ -164,7 +164,7 @@ impl Service {
 
 /// How long a request may take: 90% of the API server's own timeout, which it sends in the query as
 /// `timeout=10s`. So our 504, which names the cause, arrives before the API server gives up.
-fn patience(query: &str) -> Duration {
+fn time_limit(query: &str) -> Duration {
     let seconds = query.split('&').find_map(|pair| {
         pair.strip_prefix("timeout=")?
             .strip_suffix('s')?

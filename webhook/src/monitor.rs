@@ -48,7 +48,7 @@ struct Hook {
 
 /// A request in flight, which is counted when this is dropped. If that happens before `status` is
 /// set, as when the client hangs up, it counts as a 504.
-pub(crate) struct Flight<'a> {
+pub(crate) struct InFlight<'a> {
     monitor: &'a Monitor,
     path: &'a str,
     started: Instant,
@@ -99,13 +99,13 @@ impl Monitor {
         self.state().panics += 1;
     }
 
-    pub(crate) fn begin<'a>(&'a self, path: &'a str) -> Flight<'a> {
+    pub(crate) fn begin<'a>(&'a self, path: &'a str) -> InFlight<'a> {
         self.state()
             .hooks
             .get_mut(path)
             .into_iter()
             .for_each(|hook| hook.in_flight += 1);
-        Flight {
+        InFlight {
             monitor: self,
             path,
             started: Instant::now(),
@@ -114,7 +114,7 @@ impl Monitor {
     }
 }
 
-impl Drop for Flight<'_> {
+impl Drop for InFlight<'_> {
     fn drop(&mut self) {
         if let Some(hook) = self.monitor.state().hooks.get_mut(self.path) {
             hook.in_flight -= 1;

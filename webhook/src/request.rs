@@ -10,7 +10,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::BoxError;
 use crate::decode::decode;
-use crate::envelope::Cut;
+use crate::envelope::Placeholder;
 
 /// The values given to [`Webhooks::with_state`](crate::Webhooks::with_state).
 pub(crate) type States = Arc<Vec<Arc<dyn Any + Send + Sync>>>;
@@ -18,18 +18,18 @@ pub(crate) type States = Arc<Vec<Arc<dyn Any + Send + Sync>>>;
 /// One write that the API server asks about.
 pub struct Request<T> {
     pub(crate) object: Option<T>,
-    pub(crate) facts: Facts,
+    pub(crate) admission: AdmissionRequest,
     pub(crate) states: States,
 }
 
 /// The `request` of an `AdmissionReview`, without its object.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct Facts {
+pub(crate) struct AdmissionRequest {
     pub(crate) uid: String,
     /// Anything but an object or `null` in its place is an error.
     #[serde(rename = "object")]
-    pub(crate) cut: Option<Cut>,
+    pub(crate) placeholder: Option<Placeholder>,
     pub(crate) operation: Operation,
     #[serde(default, deserialize_with = "or_default")]
     pub(crate) kind: GroupVersionKind,
@@ -119,9 +119,9 @@ impl<T> Request<T> {
     /// decoding and patching too, give [`Webhooks::review`](crate::Webhooks::review) a whole
     /// review.
     pub fn new(operation: Operation, object: Option<T>) -> Self {
-        let facts = Facts {
+        let admission = AdmissionRequest {
             uid: String::new(),
-            cut: None,
+            placeholder: None,
             operation,
             kind: GroupVersionKind::default(),
             resource: GroupVersionResource::default(),
@@ -135,7 +135,7 @@ impl<T> Request<T> {
         };
         Self {
             object,
-            facts,
+            admission,
             states: States::default(),
         }
     }
@@ -146,7 +146,7 @@ impl<T> Request<T> {
     /// If that does not serialize.
     #[must_use]
     pub fn with_old_object(mut self, old: &impl Serialize) -> Self {
-        self.facts.old_object =
+        self.admission.old_object =
             Some(serde_json::to_string(old).expect("the old object serializes"));
         self
     }
@@ -165,55 +165,55 @@ impl<T> Request<T> {
     where
         T: DeserializeOwned,
     {
-        decode_part(self.facts.old_object.as_deref(), "the old object does")
+        decode_part(self.admission.old_object.as_deref(), "the old object does")
     }
 
     /// What is being done.
     pub fn operation(&self) -> Operation {
-        self.facts.operation
+        self.admission.operation
     }
 
     /// The type of the object. For a subresource it may differ from the resource's own, as `Scale`
     /// does for `deployments/scale`.
     pub fn kind(&self) -> &GroupVersionKind {
-        &self.facts.kind
+        &self.admission.kind
     }
 
     /// The resource, without any [subresource](Self::subresource).
     pub fn resource(&self) -> &GroupVersionResource {
-        &self.facts.resource
+        &self.admission.resource
     }
 
     /// The operation's `CreateOptions`, `UpdateOptions` or `DeleteOptions`, as any type that they
     /// fit. A patch comes with those of the create or the update that it amounts to.
     pub fn options<O: DeserializeOwned>(&self) -> Result<Option<O>, BoxError> {
-        decode_part(self.facts.options.as_deref(), "the options do")
+        decode_part(self.admission.options.as_deref(), "the options do")
     }
 
     /// The object's name, also in a `deletecollection`. In a create by `generateName` it may be
     /// empty.
     pub fn name(&self) -> &str {
-        &self.facts.name
+        &self.admission.name
     }
 
     /// The namespace of the request. Prefer it to the object's own, which may not be set yet.
     pub fn namespace(&self) -> Option<&str> {
-        Some(&*self.facts.namespace).filter(|name| !name.is_empty())
+        Some(&*self.admission.namespace).filter(|name| !name.is_empty())
     }
 
     /// Such as `status` or `scale`.
     pub fn subresource(&self) -> Option<&str> {
-        Some(&*self.facts.sub_resource).filter(|name| !name.is_empty())
+        Some(&*self.admission.sub_resource).filter(|name| !name.is_empty())
     }
 
     /// Who asks.
     pub fn user(&self) -> &User {
-        &self.facts.user_info
+        &self.admission.user_info
     }
 
     /// Whether nothing will be stored. The handler must then have no side effects.
     pub fn is_dry_run(&self) -> bool {
-        self.facts.dry_run
+        self.admission.dry_run
     }
 
     /// The value of type `S` that was given to [`with_state`](crate::Webhooks::with_state), or an

@@ -80,8 +80,8 @@ impl Webhooks {
                         let config = tls.borrow().clone();
                         match accepted.map(|(stream, _)| config.map(|config| (stream, config))) {
                             Ok(Some((stream, config))) => {
-                                let is_welcome = connections.len() < limit;
-                                connections.spawn(Arc::clone(&service).converse(stream, config, is_welcome, closing.subscribe()));
+                                let is_within_limit = connections.len() < limit;
+                                connections.spawn(Arc::clone(&service).serve_connection(stream, config, is_within_limit, closing.subscribe()));
                             }
                             Ok(None) => {}
                             Err(error) => {
@@ -107,11 +107,11 @@ impl Webhooks {
 
 impl Service {
     /// Serves one connection, from the TLS handshake until it closes or the server shuts down.
-    async fn converse(
+    async fn serve_connection(
         self: Arc<Self>,
         stream: TcpStream,
         tls: TlsAcceptor,
-        is_welcome: bool,
+        is_within_limit: bool,
         mut closing: watch::Receiver<bool>,
     ) {
         // With Nagle's algorithm, a response's body could wait until its headers are acknowledged.
@@ -130,14 +130,14 @@ impl Service {
         let is_new = AtomicBool::new(true);
         let respond = service_fn(|request| async {
             is_new.store(false, Ordering::Relaxed);
-            Ok::<_, Infallible>(self.respond(request, is_welcome).await)
+            Ok::<_, Infallible>(self.respond(request, is_within_limit).await)
         });
         // No HTTP/2: it would send all requests over one connection, and so to one pod. With
         // HTTP/1.1 concurrent requests need connections of their own, which a Service spreads.
         let mut connection = pin!(
             http1::Builder::new()
                 .timer(TokioTimer::new())
-                .header_read_timeout(if is_welcome {
+                .header_read_timeout(if is_within_limit {
                     IDLE_TIMEOUT
                 } else {
                     HANDSHAKE_TIMEOUT

@@ -66,7 +66,8 @@ pub struct Webhooks {
     pub(crate) shutdown_delay: Duration,
     pub(crate) max_connections: usize,
     pub(crate) body_budget: usize,
-    /// Such as a duplicate or malformed path. The builder methods cannot fail, so `serve` reports it.
+    /// A mistake in the setup, such as a duplicate path. The builder methods cannot fail, so `serve`
+    /// reports it.
     pub(crate) mistake: Option<String>,
 }
 

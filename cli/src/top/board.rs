@@ -8,7 +8,7 @@ use kinformer::Query;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::coverage::{Coverage, Source, State};
+use super::coverage::{Coverage, SourceStatus, State};
 use super::tally::{Second, Tally, Write};
 use crate::connection::Scope;
 use crate::first_list::Failure;
@@ -19,9 +19,9 @@ pub(super) type SharedBoard = Arc<Mutex<Board>>;
 /// Sources write to it, and the screen or the report reads it.
 pub(super) struct Board {
     scope: Scope,
-    sources: HashMap<Query, Source>,
+    sources: HashMap<Query, SourceStatus>,
     /// Failures to learn which resources or namespaces there are, by what was asked.
-    troubles: BTreeMap<String, Failure>,
+    discovery_failures: BTreeMap<String, Failure>,
     tally: Arc<Tally>,
     /// When the tally began.
     since: Instant,
@@ -42,7 +42,7 @@ impl Board {
         Self {
             scope,
             sources: HashMap::new(),
-            troubles: BTreeMap::new(),
+            discovery_failures: BTreeMap::new(),
             tally: Arc::default(),
             since: Instant::now(),
             has_synced: false,
@@ -57,7 +57,7 @@ impl Board {
         self.notice_sync();
     }
 
-    pub(super) fn update(&mut self, query: &Query, change: impl FnOnce(&mut Source)) {
+    pub(super) fn update(&mut self, query: &Query, change: impl FnOnce(&mut SourceStatus)) {
         if let Some(source) = self.sources.get_mut(query) {
             let had_failed = matches!(source.state, State::Failed(_));
             change(source);
@@ -69,10 +69,10 @@ impl Board {
         self.notice_sync();
     }
 
-    pub(super) fn set_trouble(&mut self, subject: &str, failure: Option<Failure>) {
+    pub(super) fn set_discovery_failure(&mut self, subject: &str, failure: Option<Failure>) {
         match failure {
-            Some(failure) => self.troubles.insert(subject.into(), failure),
-            None => self.troubles.remove(subject),
+            Some(failure) => self.discovery_failures.insert(subject.into(), failure),
+            None => self.discovery_failures.remove(subject),
         };
     }
 
@@ -96,17 +96,18 @@ impl Board {
         }
         self.has_synced = true;
         // Rates are comparable only if every resource is counted over the same time.
-        (self.tally, self.since) = (Arc::default(), Instant::now());
+        self.tally = Arc::default();
+        self.since = Instant::now();
     }
 
     /// Whether there are sources, and none of them will ever work.
     pub(super) fn is_hopeless(&self) -> bool {
-        let is_final = |s: &Source| matches!(&s.state, State::Failed(f) if f.is_final());
+        let is_final = |s: &SourceStatus| matches!(&s.state, State::Failed(f) if f.is_final());
         !self.sources.is_empty() && self.sources.values().all(is_final)
     }
 
     pub(super) fn coverage(&self) -> Coverage {
-        Coverage::of(&self.sources, &self.troubles)
+        Coverage::of(&self.sources, &self.discovery_failures)
     }
 
     /// The tally is shared, and is copied only if a write comes while the snapshot lives.

@@ -11,7 +11,7 @@ use crate::text::{counted, escape};
 
 /// How one query is doing.
 #[derive(Default)]
-pub(super) struct Source {
+pub(super) struct SourceStatus {
     pub(super) state: State,
     pub(super) objects: u64,
     pub(super) has_watched: bool,
@@ -51,8 +51,8 @@ pub(super) enum Problem {
 
 impl Coverage {
     pub(super) fn of(
-        sources: &HashMap<Query, Source>,
-        troubles: &BTreeMap<String, Failure>,
+        sources: &HashMap<Query, SourceStatus>,
+        discovery_failures: &BTreeMap<String, Failure>,
     ) -> Self {
         let [mut all, mut watched, mut listing] = [const { BTreeSet::new() }; 3];
         let (mut failed, mut late) = (BTreeMap::new(), BTreeMap::new());
@@ -82,7 +82,7 @@ impl Coverage {
             };
             (name.to_string(), problem)
         });
-        let troubles = troubles
+        let discovery_failures = discovery_failures
             .iter()
             .map(|(name, f)| (name.clone(), Problem::Failed(f.clone())));
         Self {
@@ -91,7 +91,7 @@ impl Coverage {
             total: all.len(),
             objects: sources.values().map(|source| source.objects).sum(),
             // A resource that is both late and failing is shown as failing.
-            problems: late.chain(failed).chain(troubles).collect(),
+            problems: late.chain(failed).chain(discovery_failures).collect(),
         }
     }
 

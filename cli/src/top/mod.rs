@@ -1,15 +1,15 @@
 //! `kinformer top`: what changes most, in which fields, and who writes them.
 //!
-//! `plan` keeps a `source` running for each resource and namespace in scope. Each source is a packed
-//! informer, whose events go into the `tally` on the shared `board`. The `screen` draws the board
-//! as it changes, or `report` prints it at the end.
+//! The `supervisor` keeps a `source` running for each resource and namespace in scope. Each source
+//! is a packed informer, whose events go into the `tally` on the shared `board`. The `screen` draws
+//! the board as it changes, or `report` prints it at the end.
 
 mod board;
 mod coverage;
-mod plan;
 mod report;
 mod screen;
 mod source;
+mod supervisor;
 mod tally;
 
 use std::future::pending;
@@ -21,7 +21,7 @@ use parking_lot::Mutex;
 use tokio::time::{sleep, sleep_until};
 
 use self::board::{Board, SharedBoard};
-use self::plan::Plan;
+use self::supervisor::Supervisor;
 use crate::Result;
 use crate::args::{Format, Top};
 use crate::connection::Connection;
@@ -41,14 +41,14 @@ pub(crate) async fn run(args: Top) -> Result {
     let scope = connection.survey_scope(&args.namespaces);
     let is_live = is_live(&args);
     let board = Arc::new(Mutex::new(Board::new(scope.clone())));
-    let plan = Plan::new(
+    let supervisor = Supervisor::new(
         connection,
         scope,
         &args.target.resources,
         Arc::clone(&board),
     )
     .await?;
-    let (following, ended) = (plan.follow(), asked_to_end()?);
+    let (following, ended) = (supervisor.follow(), asked_to_end()?);
     if is_live {
         return tokio::select! {
             result = screen::show(&board) => result,

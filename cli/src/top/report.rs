@@ -121,7 +121,7 @@ pub(super) fn text(out: &mut impl Write, board: &Snapshot) -> io::Result<()> {
     ranking(out, board, "RESOURCE", ranked_groups(&tally.resources))?;
     ranking(out, board, "MANAGER", ranked_groups(&tally.managers))?;
 
-    // A fight is news however slow it is.
+    // A fight is shown even if it is too slow to rank among the first rows.
     let is_fight = |record: &Record| record.activity.mark(None) == Some(Mark::Fight);
     for (rank, (id, record)) in objects.iter().enumerate() {
         if rank < ROWS || is_fight(record) {

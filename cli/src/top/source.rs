@@ -10,9 +10,9 @@ use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::board::SharedBoard;
-use super::coverage::{self, State};
+use super::coverage::{SourceStatus, State};
 use super::tally::{FieldWrite, MAX_FIELDS, ObjectId, Verb, Write};
-use crate::change::Change;
+use crate::diff::Diff;
 use crate::first_list::{self, Failure, Whole};
 use crate::name::Name;
 
@@ -28,7 +28,7 @@ pub(super) struct Source {
     pub(super) client: Client,
     pub(super) query: Query,
     pub(super) board: SharedBoard,
-    /// A first list needs one of these.
+    /// Limits how many first lists run at a time.
     pub(super) turns: Arc<Semaphore>,
 }
 
@@ -37,28 +37,31 @@ impl Source {
     ///
     /// A first list that fails gives up its turn and its informer, and queues again after a pause.
     /// So it holds up no other, and a server in trouble still gets only a few lists at a time.
-    pub(super) async fn run(self, mut patience: Duration) {
+    pub(super) async fn run(self, mut stall_timeout: Duration) {
         let mut pause = BACKOFF.0;
         loop {
-            let Err(failure) = self.attempt(patience).await;
+            let Err(failure) = self.attempt(stall_timeout).await;
             let is_final = failure.is_final();
-            self.publish(|source| (source.state, source.objects) = (State::Failed(failure), 0));
+            self.publish(|source| {
+                source.state = State::Failed(failure);
+                source.objects = 0;
+            });
             if is_final {
                 return;
             }
             sleep(pause).await;
             pause = (pause * 2).min(BACKOFF.1);
             // The server may only be slow.
-            patience = patience.saturating_mul(2);
+            stall_timeout = stall_timeout.saturating_mul(2);
         }
     }
 
-    async fn attempt(&self, patience: Duration) -> Result<Infallible, Failure> {
+    async fn attempt(&self, stall_timeout: Duration) -> Result<Infallible, Failure> {
         let mut turn = self.turns.acquire().await.ok();
         let (informer, mut driver) = Informer::<Whole>::new(&self.client, self.query.clone());
         // The driver runs only while no event waits. So none is merged, and none pile up.
         let mut events = informer.subscribe_with_notices().backlog(usize::MAX);
-        let listing = first_list::wait(&informer, patience, |so_far| {
+        let listing = first_list::wait(&informer, stall_timeout, |so_far| {
             self.publish(|source| source.objects = so_far);
         });
         let (mut synced_at, mut next_check) = (None, Instant::now());
@@ -74,7 +77,7 @@ impl Source {
                         synced_at = Some(Instant::now());
                         next_check = self.publish_health(&informer, synced_at)?;
                     }
-                    // The first list is no change.
+                    // The objects of the first list do not count as changes.
                     _ if synced_at.is_none() => {}
                     Event::Relisted(_) => self.board.lock().record_gap(),
                     event => {
@@ -116,25 +119,28 @@ impl Source {
             }
             Some(error) => State::Failed(Failure::Unavailable(error.to_string())),
         };
-        self.publish(|source| (source.state, source.objects) = (state, stats.objects as u64));
+        self.publish(|source| {
+            source.state = state;
+            source.objects = stats.objects as u64;
+        });
         Ok(Instant::now() + HEALTH_PERIODS.1)
     }
 
-    fn publish(&self, change: impl FnOnce(&mut coverage::Source)) {
+    fn publish(&self, change: impl FnOnce(&mut SourceStatus)) {
         self.board.lock().update(&self.query, change);
     }
 
     fn describe(&self, event: &Event<Whole>) -> Option<Write> {
         let is_metadata_only = self.query.is_metadata_only();
-        let (verb, change, object) = match event {
-            Event::Added(object) => (Verb::Create, Change::creation(object), object),
-            Event::Deleted { object, .. } => (Verb::Delete, Change::default(), object),
+        let (verb, diff, object) = match event {
+            Event::Added(object) => (Verb::Create, Diff::creation(object), object),
+            Event::Deleted { object, .. } => (Verb::Delete, Diff::default(), object),
             Event::Updated { old, new } if !is_same_version(old, new) => {
-                let change = Change::between(old, new);
+                let diff = Diff::between(old, new);
                 // What looks like bookkeeping in a Secret's metadata may be a change to its data.
-                match change.is_bookkeeping() && !is_metadata_only {
-                    true => (Verb::Touch, change, new),
-                    false => (Verb::Update, change, new),
+                match diff.is_bookkeeping() && !is_metadata_only {
+                    true => (Verb::Touch, diff, new),
+                    false => (Verb::Update, diff, new),
                 }
             }
             _ => return None,
@@ -143,7 +149,7 @@ impl Source {
             Event::Updated { old, .. } => Some(old),
             _ => None,
         };
-        let fields = change
+        let fields = diff
             .fields
             .into_iter()
             .take(MAX_FIELDS)
@@ -164,7 +170,7 @@ impl Source {
             verb,
             bytes: (!is_metadata_only).then(|| object.to_bytes().len() as u64),
             fields: fields.collect(),
-            writers: change.writers,
+            writers: diff.writers,
         })
     }
 }

@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde::de::{Deserializer, IgnoredAny, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
-use crate::change::Fingerprint;
+use crate::diff::Fingerprint;
 
 /// The members of a JSON object. Any other value has none.
 #[derive(Default)]

@@ -9,7 +9,7 @@ use serde_json::value::RawValue;
 
 use super::outline::{Members, changed_paths};
 use crate::args::LineFormat;
-use crate::change::Change;
+use crate::diff::Diff;
 use crate::name::Name;
 use crate::text::{escape, escape_json};
 
@@ -126,16 +126,16 @@ fn first_paths<'a>(old: &Members<'a>, new: &Members<'a>) -> String {
 }
 
 fn writers_and_full_paths(event: &Event<Raw>) -> String {
-    let change = match event {
-        Event::Added(object) => Change::creation(object),
-        Event::Updated { old, new } => Change::between(old, new),
-        _ => Change::default(),
+    let diff = match event {
+        Event::Added(object) => Diff::creation(object),
+        Event::Updated { old, new } => Diff::between(old, new),
+        _ => Diff::default(),
     };
-    let writers = match &change.writers[..] {
+    let writers = match &diff.writers[..] {
         [] => "-".into(),
         writers => Vec::from_iter(writers.iter().map(Name::raw)).join(","),
     };
-    let paths: Vec<_> = change.fields.iter().map(|field| field.name.raw()).collect();
+    let paths: Vec<_> = diff.fields.iter().map(|field| field.name.raw()).collect();
     format!("{writers:<24} {}", paths.join(", "))
 }
 

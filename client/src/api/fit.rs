@@ -1,5 +1,6 @@
-//! Refuses an `Api`'s request if its type cannot be right for the answer. Afterwards it would be too
-//! late for a write, and a misspelt field would read as absent, and be cleared by the next update.
+//! Refuses an `Api`'s request before it is sent, if its type cannot be right for the answer. By the
+//! time of the answer a write would have been applied. A misspelt field would never fail at all: it
+//! would read as absent, and the next update would clear it.
 
 use http::Method;
 use kinformer_watch::{Cacheable, Codec, FindingKind, Resource};
@@ -10,14 +11,14 @@ use crate::{Error, ErrorKind};
 impl<T: Cacheable> Api<T> {
     pub(super) fn check_type(&self, method: &Method, target: Target<'_>) -> Result<(), Error> {
         let answer = match (target, self.resource.is_built_in()) {
-            (Target::Collection | Target::Object(_) | Target::Part(_, "status"), _) => {
+            (Target::Collection | Target::Object(_) | Target::Subresource(_, "status"), _) => {
                 self.resource.clone()
             }
-            (Target::Part(_, "scale"), true) => Resource::new("autoscaling/v1", "scales"),
-            (Target::Part(_, "token"), true) => {
+            (Target::Subresource(_, "scale"), true) => Resource::new("autoscaling/v1", "scales"),
+            (Target::Subresource(_, "token"), true) => {
                 Resource::new("authentication.k8s.io/v1", "tokenrequests")
             }
-            (Target::Part(..), _) => return Ok(()),
+            (Target::Subresource(..), _) => return Ok(()),
         };
         let codec = Codec::<T>::default();
         let takes = |resource: &Resource| {

@@ -42,7 +42,7 @@ pub struct List<T> {
 pub struct Pages<T> {
     api: Api<T>,
     options: ListOptions,
-    /// Of the next page. It is empty for the first, and `None` after the last.
+    /// The `continue` token of the next page. It is empty for the first, and `None` after the last.
     token: Option<String>,
     /// A hash of each token so far.
     seen: HashSet<u64>,
@@ -137,7 +137,7 @@ impl<T: Cacheable> Api<T> {
     pub async fn list(&self, options: &ListOptions) -> Result<List<T>, Error> {
         let mut pages = self.pages(options);
         match pages.read_all().await {
-            // Pages that expired once may always do so.
+            // A second paged list could be as slow as the first, and expire too.
             Err(error) if error.kind() == ErrorKind::Gone && !pages.seen.is_empty() => {
                 let whole = options.clone().page_size(0);
                 self.pages(&whole).read_all().await

@@ -99,7 +99,7 @@ enum Target<'a> {
     Collection,
     Object(&'a str),
     /// An object, and one of its subresources.
-    Part(&'a str, &'a str),
+    Subresource(&'a str, &'a str),
 }
 
 impl Client {
@@ -198,10 +198,10 @@ impl<T> Api<T> {
         content: Option<(&str, Bytes)>,
     ) -> Result<Request<Bytes>, Error> {
         let mut uri = path::collection(&self.resource, self.namespace.as_deref())?;
-        if let Target::Object(name) | Target::Part(name, _) = target {
+        if let Target::Object(name) | Target::Subresource(name, _) = target {
             path::push(&mut uri, "name", name)?;
         }
-        if let Target::Part(_, subresource) = target {
+        if let Target::Subresource(_, subresource) = target {
             path::push(&mut uri, "subresource", subresource)?;
         }
         let timeout =
@@ -235,7 +235,7 @@ impl<T> Api<T> {
         let what = match target {
             Target::Collection => resource.to_string(),
             Target::Object(name) => format!("{resource} {name:?}"),
-            Target::Part(name, part) => format!("{part} of {resource} {name:?}"),
+            Target::Subresource(name, part) => format!("{part} of {resource} {name:?}"),
         };
         match &self.namespace {
             Some(name) => error.context(format_args!("{verb} {what} in namespace {name:?}")),
@@ -277,7 +277,7 @@ impl<T: Cacheable> Api<T> {
         name: &str,
         object: &impl Serialize,
     ) -> Result<Object<T>, Error> {
-        let target = Target::Part(name, "status");
+        let target = Target::Subresource(name, "status");
         let request = self.upload(Method::PUT, target, object);
         self.call("update", target, request).await
     }
@@ -320,8 +320,8 @@ impl<T: Cacheable> Api<T> {
             self.check_type(request.method(), target)?;
             let body = self.exchange(request).await?;
             match target {
-                Target::Object(_) | Target::Part(_, "status") => Object::from_json(&body),
-                Target::Collection | Target::Part(..) => Object::from_nameless_json(&body),
+                Target::Object(_) | Target::Subresource(_, "status") => Object::from_json(&body),
+                Target::Collection | Target::Subresource(..) => Object::from_nameless_json(&body),
             }
             .map_err(undecodable)
             .and_then(|object: Object<T>| match object.key().name() {
@@ -357,7 +357,7 @@ fn check_nameless(answer: &[u8]) -> Result<(), Error> {
     struct Head {
         kind: Option<String>,
     }
-    /// Any other kind has an object here.
+    /// Only in a `Status` is `status` a string.
     #[derive(Deserialize)]
     struct Outcome {
         status: String,

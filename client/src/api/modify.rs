@@ -56,7 +56,7 @@ impl<T: DeserializeOwned + Serialize + Send + Sync + 'static> Api<T> {
         name: &str,
         change: impl FnMut(&mut T),
     ) -> Result<Object<T>, Error> {
-        (self.modify_at(name, Target::Part(name, "status"), change)).await
+        (self.modify_at(name, Target::Subresource(name, "status"), change)).await
     }
 
     async fn modify_at(

@@ -99,7 +99,7 @@ impl<T: Cacheable> Api<T> {
     /// Patches an object's status. Fails with `NotFound` if the object's CRD lacks
     /// `subresources.status`.
     pub async fn patch_status(&self, name: &str, patch: &Patch) -> Result<Object<T>, Error> {
-        let target = Target::Part(name, "status");
+        let target = Target::Subresource(name, "status");
         self.call("patch", target, patch.request(self, target))
             .await
     }

@@ -28,7 +28,7 @@ impl<T> Api<T> {
         let is_collection = path::is_collection(request.uri().path());
         let is_list = request.method() == Method::GET && is_collection;
         self.check_scope(self.is_namespaced, is_list)?;
-        let outcome = self.client.send_patiently(request).await;
+        let outcome = self.client.send_with_retries(request).await;
         // The 404 for an absent object names it, as in `pods "web" not found`. After any other 404,
         // or the 405 for a write to all namespaces, ask discovery whether the resource is namespaced.
         if let Err(error) = &outcome

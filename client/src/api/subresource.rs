@@ -66,7 +66,7 @@ impl<T: Cacheable> Subresource<T> {
     }
 
     fn target(&self) -> Target<'_> {
-        Target::Part(&self.object, &self.name)
+        Target::Subresource(&self.object, &self.name)
     }
 }
 

@@ -89,7 +89,7 @@ enum Sender {
 }
 
 /// A request that has been handed to a connection.
-struct Flight {
+struct InFlight {
     response: Pin<Box<dyn Future<Output = Sent> + Send>>,
     stream: Arc<Liveness>,
 }
@@ -125,8 +125,8 @@ impl Pool {
     pub(super) async fn send(&self, request: Request<Bytes>) -> Result<Response<Body>, Error> {
         let mut resends = 0;
         loop {
-            let (flight, reused) = self.launch(&request).await?;
-            let Flight { response, stream } = flight;
+            let (in_flight, reused) = self.launch(&request).await?;
+            let InFlight { response, stream } = in_flight;
             let waiting = Waiting {
                 connection: &stream,
                 heard: stream.heard.load(Relaxed),
@@ -136,7 +136,9 @@ impl Pool {
             stream.heard.fetch_add(1, Relaxed);
             drop(waiting);
             let failure = match outcome {
-                Ok(response) => return Ok(response.map(|body| Body::new(Counted { body, stream }))),
+                Ok(response) => {
+                    return Ok(response.map(|body| Body::new(StreamBody { body, stream })));
+                }
                 Err(failure) => failure,
             };
             let unprocessed = failure.message().is_some() || was_turned_away(failure.error());
@@ -163,14 +165,14 @@ impl Pool {
 
     /// Starts a request on a connection that has room, and dials one if necessary. The flag says
     /// whether the connection was already open.
-    async fn launch(&self, request: &Request<Bytes>) -> Result<(Flight, bool), Error> {
-        if let Some(flight) = self.launch_pooled(request) {
-            return Ok((flight?, true));
+    async fn launch(&self, request: &Request<Bytes>) -> Result<(InFlight, bool), Error> {
+        if let Some(in_flight) = self.launch_pooled(request) {
+            return Ok((in_flight?, true));
         }
         let arrived = Instant::now();
         let mut last_failure = self.dialing.lock().await;
-        if let Some(flight) = self.launch_pooled(request) {
-            return Ok((flight?, true));
+        if let Some(in_flight) = self.launch_pooled(request) {
+            return Ok((in_flight?, true));
         }
         if let Some((_, error)) = last_failure.as_ref().filter(|(at, _)| *at > arrived) {
             return Err(error.clone());
@@ -184,12 +186,12 @@ impl Pool {
             let note = |error: &Error| *last_failure = Some((Instant::now(), error.clone()));
             self.connect().await.inspect_err(note)?
         };
-        let flight = connection.launch(&self.route, request);
+        let in_flight = connection.launch(&self.route, request);
         self.connections.lock().push(connection);
-        Ok((flight?, false))
+        Ok((in_flight?, false))
     }
 
-    fn launch_pooled(&self, request: &Request<Bytes>) -> Option<Result<Flight, Error>> {
+    fn launch_pooled(&self, request: &Request<Bytes>) -> Option<Result<InFlight, Error>> {
         let mut connections = self.connections.lock();
         connections.retain(Connection::is_worth_keeping);
         let connection = connections.iter_mut().find(|c| c.has_room())?;
@@ -283,7 +285,7 @@ impl Connection {
         }
     }
 
-    fn launch(&mut self, route: &Route, request: &Request<Bytes>) -> Result<Flight, Error> {
+    fn launch(&mut self, route: &Route, request: &Request<Bytes>) -> Result<InFlight, Error> {
         let mut request = request.clone();
         deadline::count_down(&mut request)?;
         route
@@ -291,7 +293,7 @@ impl Connection {
             .map_err(|error| Error::caused_by(ErrorKind::InvalidRequest, &error))?;
         let request = request.map(Full::new);
         self.last_used = Instant::now();
-        Ok(Flight {
+        Ok(InFlight {
             stream: self.streams.clone(),
             response: match &mut self.sender {
                 Sender::Http1(sender) => Box::pin(sender.try_send_request(request)),
@@ -333,12 +335,12 @@ impl<F: Future<Output: Send> + Send + 'static> Executor<F> for Tasks {
 }
 
 /// A body that counts as an open stream until it is dropped.
-struct Counted {
+struct StreamBody {
     body: Incoming,
     stream: Arc<Liveness>,
 }
 
-impl http_body::Body for Counted {
+impl http_body::Body for StreamBody {
     type Data = Bytes;
     type Error = hyper::Error;
 

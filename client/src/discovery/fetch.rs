@@ -279,7 +279,7 @@ async fn get<T: DeserializeOwned>(
         }
         let request = request.body(Bytes::new());
         let request = request.map_err(|e| Error::caused_by(ErrorKind::InvalidRequest, &e))?;
-        let (mut head, body) = client.send_patiently(request).await?.into_parts();
+        let (mut head, body) = client.send_with_retries(request).await?.into_parts();
         let document = serde_json::from_slice(&read_document(body).await?).map_err(|error| {
             Error::caused_by(ErrorKind::Decode, &error).context("not a discovery document")
         })?;

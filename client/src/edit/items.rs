@@ -1,9 +1,9 @@
 //! Matches the items of a list after a change with those before it, so that they can be moved and
 //! edited in place.
 //!
-//! A wrong match matters only for a *precious* item, which has fields that the type lacks: they
-//! would be lost, or end up on another item. An item is recognised by a key field, or else by being
-//! unchanged. If neither identifies a precious item, there is no match.
+//! A wrong match matters only for an item with hidden fields, which the type lacks: they would be
+//! lost, or end up on another item. An item is recognised by a key field, or else by being
+//! unchanged. If neither identifies an item with hidden fields, there is no match.
 
 use std::collections::HashSet;
 
@@ -43,7 +43,7 @@ const MAX_SEARCH: usize = 1000;
 pub(super) struct Trace {
     /// For each item, its index before the change, or `None` if it is new.
     pub(super) sources: Vec<Option<u32>>,
-    /// Whether a key field told.
+    /// Whether the items were matched by a key field.
     pub(super) is_keyed: bool,
 }
 
@@ -82,12 +82,12 @@ pub(super) fn trace(original: Json, before: Json, after: Json) -> Result<Trace, 
         }
     } else if is_mixed || !unclear.is_empty() {
         let pairs = original.items().zip(before.items());
-        let precious = Vec::from_iter(pairs.map(|(item, view)| has_more(item, view)));
+        let has_hidden = Vec::from_iter(pairs.map(|(item, view)| has_more(item, view)));
         let wholes = Vec::from_iter(original.items().map(fingerprint));
         for (alike, has_shrunk) in unclear {
             let mut indexes = alike.iter().map(|(_, index)| *index as usize);
             let are_equal = (indexes.clone()).all(|i| wholes[i] == wholes[alike[0].1 as usize]);
-            if !(has_shrunk && are_equal) && indexes.any(|index| precious[index]) {
+            if !(has_shrunk && are_equal) && indexes.any(|index| has_hidden[index]) {
                 let advice = advice(before);
                 return Err(format!(
                     "some look alike in the type, and their number has changed; {advice}"
@@ -98,7 +98,7 @@ pub(super) fn trace(original: Json, before: Json, after: Json) -> Result<Trace, 
         // have moved are then suspect too: renaming `a, b` to `b, c` looks just the same.
         let moved = (sources.iter().zip(0..))
             .filter_map(|(source, index)| source.filter(|&source| source != index));
-        if is_mixed && (left.iter().copied().chain(moved)).any(|index| precious[index as usize]) {
+        if is_mixed && (left.iter().copied().chain(moved)).any(|index| has_hidden[index as usize]) {
             return Err(match key {
                 Some(key) => format!(
                     "one was replaced, or had its `{}` changed, and nothing tells which; {HOLD_THE_REST}",
@@ -113,7 +113,7 @@ pub(super) fn trace(original: Json, before: Json, after: Json) -> Result<Trace, 
     }
     if !is_keyed {
         // Without a key, an edited item looks like a removal and an insertion. None of those left
-        // is precious, so pairing them in order is safe, and makes a patch smaller.
+        // has hidden fields, so pairing them in order is safe, and makes a patch smaller.
         left.sort_unstable();
         let unmatched = sources.iter_mut().filter(|source| source.is_none());
         unmatched.zip(left).for_each(|(to, from)| *to = Some(from));

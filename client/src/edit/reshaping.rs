@@ -20,18 +20,18 @@ pub(super) fn suspect<'a>(
     matters: &dyn Fn(Json) -> bool,
 ) -> Option<(Json<'a>, Json<'a>)> {
     let hidden = |edit: &Edit<'a>| surplus(edit.original, edit.before, matters);
-    let precious = || {
+    let with_hidden = || {
         edits
             .iter()
             .filter(|edit| has_more(edit.original, edit.before))
     };
     let sunk =
-        precious().find_map(|edit| sunk_to(edit).and_then(|heir| Some((hidden(edit)?, heir))));
+        with_hidden().find_map(|edit| sunk_to(edit).and_then(|heir| Some((hidden(edit)?, heir))));
     if sunk.is_some() {
         return sunk;
     }
 
-    let unkeyed = || precious().filter(|edit| !edit.is_keyed);
+    let unkeyed = || with_hidden().filter(|edit| !edit.is_keyed);
     let mut fates = HashMap::<u64, Fate>::new();
     for edit in unkeyed() {
         let (old, new) = (Values::below(edit.before), Values::below(edit.after));

@@ -145,7 +145,8 @@ impl<'a> ser::Serializer for &'a mut Writer {
         let at = self.out.len();
         value.serialize(&mut *self)?;
         // `Some(None)` is a `null` that is meant.
-        (self.none_at, self.some_at) = (None, Some(at));
+        self.none_at = None;
+        self.some_at = Some(at);
         Ok(())
     }
 

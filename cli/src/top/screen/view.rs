@@ -60,7 +60,10 @@ impl View {
             KeyCode::PageDown => self.step(page, board),
             KeyCode::PageUp => self.step(-page, board),
             KeyCode::End => self.step(isize::MAX, board),
-            KeyCode::Home => (self.selected, self.scroll) = (None, 0),
+            KeyCode::Home => {
+                self.selected = None;
+                self.scroll = 0;
+            }
             KeyCode::Enter if self.opened.is_none() => self.open(board),
             KeyCode::Esc | KeyCode::Backspace => self.back(),
             _ => {}
@@ -69,7 +72,10 @@ impl View {
 
     fn switch(&mut self, tab: usize) {
         self.tab = Tab::ALL[tab % Tab::ALL.len()].0;
-        (self.within, self.opened, self.selected, self.scroll) = (None, None, None, 0);
+        self.within = None;
+        self.opened = None;
+        self.selected = None;
+        self.scroll = 0;
     }
 
     fn step(&mut self, by: isize, board: &Snapshot) {
@@ -86,7 +92,10 @@ impl View {
         let rows = self.rows(board);
         match rows.get(self.position(&rows)).map(|row| &row.subject) {
             Some(Subject::Object(id)) => self.opened = Some(id.clone()),
-            Some(group) => (self.within, self.selected) = (Some(group.clone()), None),
+            Some(group) => {
+                self.within = Some(group.clone());
+                self.selected = None;
+            }
             None => {}
         }
         self.scroll = 0;

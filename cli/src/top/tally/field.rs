@@ -6,15 +6,15 @@
 
 use super::bounded::Ranked;
 use super::{FieldWrite, Managers, Mark, Second};
-use crate::change::Fingerprint;
+use crate::diff::Fingerprint;
 use crate::name::Name;
 
 /// The values that are remembered: enough for a fight among several managers.
-const MEMORY: usize = 4;
+const REMEMBERED_VALUES: usize = 4;
 /// The flips that earn a mark, and the contested ones that make a fight.
 const THRESHOLD: u32 = 3;
 /// How long a field must rest for its flips to be over. Some controllers undo drift every ten minutes.
-const TRUCE: Second = 15 * 60;
+const QUIET_PERIOD: Second = 15 * 60;
 
 #[derive(Clone, Default)]
 pub(crate) struct Field {
@@ -22,7 +22,7 @@ pub(crate) struct Field {
     pub(crate) managers: Managers,
     changed_at: Second,
     streak: Streak,
-    sightings: Sightings,
+    mark_times: MarkTimes,
 }
 
 #[derive(Clone, Default)]
@@ -37,7 +37,7 @@ struct Streak {
 
 /// When something last flipped, and when it was last fought over.
 #[derive(Clone, Default)]
-pub(super) struct Sightings {
+pub(super) struct MarkTimes {
     flips: Option<Second>,
     fight: Option<Second>,
 }
@@ -45,13 +45,14 @@ pub(super) struct Sightings {
 impl Field {
     /// Returns the mark that this write earns.
     pub(super) fn record(&mut self, write: &FieldWrite, now: Second) -> Option<Mark> {
-        (self.changes, self.changed_at) = (self.changes + 1, now);
+        self.changes += 1;
+        self.changed_at = now;
         write
             .writer
             .iter()
             .for_each(|writer| self.managers.add(writer));
         let mark = self.streak.extend(write, now);
-        self.sightings.add(mark, now);
+        self.mark_times.add(mark, now);
         mark
     }
 
@@ -61,7 +62,7 @@ impl Field {
 
     /// With `now`, flips and fights that are over are left out.
     pub(crate) fn mark(&self, now: Option<Second>) -> Option<Mark> {
-        self.sightings.mark(now)
+        self.mark_times.mark(now)
     }
 }
 
@@ -69,14 +70,15 @@ impl Streak {
     fn extend(&mut self, write: &FieldWrite, now: Second) -> Option<Mark> {
         let previous_writer = std::mem::replace(&mut self.last_writer, write.writer.clone());
         let (old, new) = write.values?;
-        if now.saturating_sub(self.flipped_at) > TRUCE {
-            (self.flips, self.contested) = (0, 0);
+        if now.saturating_sub(self.flipped_at) > QUIET_PERIOD {
+            self.flips = 0;
+            self.contested = 0;
         }
         if self.values.last() != Some(&old) {
             self.values.push(old);
         }
         self.values
-            .drain(..self.values.len().saturating_sub(MEMORY));
+            .drain(..self.values.len().saturating_sub(REMEMBERED_VALUES));
         if self.values.contains(&new) {
             let writers = previous_writer.as_ref().zip(write.writer.as_ref());
             let is_contested = writers.is_some_and(|(previous, writer)| previous != writer);
@@ -93,7 +95,7 @@ impl Streak {
     }
 }
 
-impl Sightings {
+impl MarkTimes {
     pub(super) fn add(&mut self, mark: Option<Mark>, now: Second) {
         match mark {
             Some(Mark::Fight) => self.fight = Some(now),
@@ -103,7 +105,8 @@ impl Sightings {
     }
 
     pub(super) fn mark(&self, now: Option<Second>) -> Option<Mark> {
-        let is_current = |at: &Second| now.is_none_or(|now| now.saturating_sub(*at) <= TRUCE);
+        let is_current =
+            |at: &Second| now.is_none_or(|now| now.saturating_sub(*at) <= QUIET_PERIOD);
         let fight = self.fight.filter(is_current).map(|_| Mark::Fight);
         fight.or(self.flips.filter(is_current).map(|_| Mark::Flips))
     }

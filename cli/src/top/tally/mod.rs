@@ -11,9 +11,9 @@ use std::fmt;
 pub(super) use self::bounded::Bounded;
 use self::bounded::Ranked;
 pub(super) use self::field::Field;
-use self::field::Sightings;
+use self::field::MarkTimes;
 pub(super) use self::meter::{Amount, Meter, WINDOW};
-use crate::change::Fingerprint;
+use crate::diff::Fingerprint;
 use crate::name::Name;
 use crate::text::{counted, escape};
 
@@ -103,7 +103,7 @@ pub(super) enum Mark {
 pub(super) struct Activity {
     pub(super) meter: Meter,
     pub(super) no_ops: u64,
-    sightings: Sightings,
+    mark_times: MarkTimes,
 }
 
 /// All that is kept of one object.
@@ -187,13 +187,13 @@ impl Activity {
     fn add(&mut self, write: &Write, mark: Option<Mark>, now: Second) {
         self.meter.add(write.bytes, now);
         self.no_ops += u64::from(write.verb == Verb::Touch);
-        self.sightings.add(mark, now);
+        self.mark_times.add(mark, now);
     }
 
     /// With `now`, flips and fights that are over are left out.
     pub(super) fn mark(&self, now: Option<Second>) -> Option<Mark> {
         let is_idle_work = self.no_ops > 0 && 2 * self.no_ops >= self.total();
-        (self.sightings.mark(now)).or(is_idle_work.then_some(Mark::NoOp))
+        (self.mark_times.mark(now)).or(is_idle_work.then_some(Mark::NoOp))
     }
 }
 

@@ -11,7 +11,7 @@ use std::fmt;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use self::stand_ins::Probe;
+use self::stand_ins::FindMisfit;
 use super::compare::{present, same};
 use super::document::{Document, Joiner, Json, Members, quote};
 use super::draft::is_same_except;
@@ -82,7 +82,7 @@ struct Step {
     /// The input type's view of an object, if it fits.
     read: fn(&Document) -> Option<Document<'static>>,
     fits: fn(&str) -> bool,
-    probe: Probe,
+    find_misfit: FindMisfit,
 }
 
 type Run = dyn Fn(&Document) -> Result<Views, Refusal> + Send + Sync;
@@ -134,7 +134,7 @@ impl Conversions {
             run,
             read: |object| Document::of(&decode::<A>(object.root().text()).ok()?).ok(),
             fits: |json| decode::<A>(json).is_ok(),
-            probe: stand_ins::probe::<A>,
+            find_misfit: stand_ins::find_misfit::<A>,
         });
         self
     }

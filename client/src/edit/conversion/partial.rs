@@ -48,7 +48,7 @@ pub(super) fn convert(step: &Step, object: Json, refusal: Refusal) -> Result<Vie
 
 /// Fails with `None` if the object is wrong, and not merely incomplete.
 fn with_stand_ins(step: &Step, object: Json) -> Result<Views, Option<String>> {
-    let mut stand_ins = StandIns::new(step.probe);
+    let mut stand_ins = StandIns::new(step.find_misfit);
     let (mut best, mut why) = (None, None);
     let run = |stand_ins: &mut StandIns, filling: Filling| -> Result<_, Option<String>> {
         let [first, second] = stand_ins.fill(object, filling).ok_or(None)?;
@@ -97,7 +97,7 @@ fn with_stand_ins(step: &Step, object: Json) -> Result<Views, Option<String>> {
                 ));
             }
         }
-        // Otherwise a later attempt may tell more.
+        // If the function refused stand-ins for the real values, a later attempt may tell more.
         if blind.is_some() {
             return best.filter(|_| is_written).ok_or(why);
         }

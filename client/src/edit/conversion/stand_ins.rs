@@ -52,9 +52,9 @@ const MAX_DEPTH: usize = 128;
 type Place = Vec<Option<String>>;
 
 /// Decodes a text, and says where and why it does not fit.
-pub(super) type Probe = fn(&str) -> Result<(), (Place, String)>;
+pub(super) type FindMisfit = fn(&str) -> Result<(), (Place, String)>;
 
-pub(super) fn probe<T: DeserializeOwned>(text: &str) -> Result<(), (Place, String)> {
+pub(super) fn find_misfit<T: DeserializeOwned>(text: &str) -> Result<(), (Place, String)> {
     let mut reader = serde_json::Deserializer::from_str(text);
     let decoded = serde_path_to_error::deserialize::<_, T>(&mut reader);
     decoded.map(drop).map_err(|error| {
@@ -69,7 +69,7 @@ pub(super) fn probe<T: DeserializeOwned>(text: &str) -> Result<(), (Place, Strin
 /// What has been learnt of the fields that a type requires.
 #[derive(Clone)]
 pub(super) struct StandIns {
-    probe: Probe,
+    find_misfit: FindMisfit,
     holes: Vec<Hole>,
     work: usize,
 }
@@ -98,9 +98,9 @@ pub(super) struct Filling {
 }
 
 impl StandIns {
-    pub(super) fn new(probe: Probe) -> Self {
+    pub(super) fn new(find_misfit: FindMisfit) -> Self {
         Self {
-            probe,
+            find_misfit,
             holes: Vec::new(),
             work: 0,
         }
@@ -119,7 +119,7 @@ impl StandIns {
                 text
             });
             self.work += texts[0].len().max(MIN_COST);
-            match texts.iter().try_for_each(|text| (self.probe)(text)) {
+            match texts.iter().try_for_each(|text| (self.find_misfit)(text)) {
                 Ok(()) => return Some(texts.map(Document::new)),
                 Err(_) if self.work > MAX_WORK => return None,
                 Err((place, message)) => self.learn(place, &message)?,

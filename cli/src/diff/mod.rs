@@ -38,7 +38,7 @@ const MAX_TRACED: usize = 64;
 
 /// The difference between two states of an object.
 #[derive(Default)]
-pub(crate) struct Change {
+pub(crate) struct Diff {
     /// In order of name.
     pub(crate) fields: Vec<ChangedField>,
     /// In order of name. There is one, unless `managedFields` does not tell, or a relist has merged writes.
@@ -52,7 +52,7 @@ pub(crate) struct ChangedField {
     pub(crate) writer: Option<Name>,
 }
 
-impl Change {
+impl Diff {
     /// Both objects must be packed.
     pub(crate) fn between<T: Cacheable>(old: &Object<T>, new: &Object<T>) -> Self {
         let (old_entries, new_entries) = (Entries::of(old), Entries::of(new));

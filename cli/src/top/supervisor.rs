@@ -40,7 +40,7 @@ const NOISY: [&str; 3] = [
 /// The resources that can be watched.
 type Served = BTreeMap<Resource, ApiResource>;
 
-pub(super) struct Plan {
+pub(super) struct Supervisor {
     connection: Connection,
     scope: Scope,
     /// What the command line names. If that is nothing, whatever is served is wanted.
@@ -54,7 +54,7 @@ pub(super) struct Plan {
     tasks: JoinSet<()>,
 }
 
-impl Plan {
+impl Supervisor {
     /// Starts the first sources. It fails for a wrong name or an unreachable server, before anything is drawn.
     pub(super) async fn new(
         connection: Connection,
@@ -66,7 +66,9 @@ impl Plan {
         let named = resources::resolve(&discovery, words)?;
         for (api_version, cause) in discovery.failures().filter(|_| named.is_empty()) {
             let failure = Failure::Unavailable(format!("left out {api_version}: {cause}"));
-            board.lock().set_trouble(api_version, Some(failure));
+            board
+                .lock()
+                .set_discovery_failure(api_version, Some(failure));
         }
         let mut namespaces = None;
         if let Scope::Matching(selector) = &scope {
@@ -77,7 +79,7 @@ impl Plan {
             listed.map_err(|failure| failure.to_string())?;
             namespaces = Some((informer, factory));
         }
-        let mut plan = Self {
+        let mut supervisor = Self {
             connection,
             scope,
             named,
@@ -88,8 +90,8 @@ impl Plan {
             running: HashMap::new(),
             tasks: JoinSet::new(),
         };
-        plan.start_and_stop();
-        Ok(plan)
+        supervisor.start_and_stop();
+        Ok(supervisor)
     }
 
     /// Keeps the sources in step with the cluster. It ends only if none of them can ever work.
@@ -137,18 +139,18 @@ impl Plan {
     fn learn(&mut self, answer: Result<Served, client::Error>) -> bool {
         let mut board = self.board.lock();
         let failure = answer.as_ref().err().map(ToString::to_string);
-        board.set_trouble("discovery", failure.map(Failure::Unavailable));
+        board.set_discovery_failure("discovery", failure.map(Failure::Unavailable));
         let Some(served) = answer.ok().filter(|served| *served != self.served) else {
             return false;
         };
         for resource in served.keys() {
-            board.set_trouble(resource.api_version(), None);
+            board.set_discovery_failure(resource.api_version(), None);
         }
         self.served = served;
         true
     }
 
-    /// Publishes the plan's own troubles, and fails if there is no point in going on.
+    /// Publishes any failure of the informer of namespaces, and fails if there is no point in going on.
     fn check(&self) -> Result {
         let stats = self
             .namespaces
@@ -157,7 +159,7 @@ impl Plan {
         let namespaces = stats.and_then(|stats| stats.last_error().map(Failure::from));
 
         let mut board = self.board.lock();
-        board.set_trouble("namespaces", namespaces);
+        board.set_discovery_failure("namespaces", namespaces);
         match board.is_hopeless() {
             true => Err(board.coverage().explain_failure().into()),
             false => Ok(()),

@@ -39,7 +39,7 @@ impl Pod {
     async fn write(&mut self, manager: &str, patch: Value) -> Vec<String> {
         let api = self.api.clone().field_manager(manager);
         let new = api.patch("a", &Patch::strategic(&patch)).await.unwrap();
-        let change = Change::between(&self.state, &new);
+        let diff = Diff::between(&self.state, &new);
         self.state = new;
         let describe = |f: &ChangedField| {
             format!(
@@ -48,7 +48,7 @@ impl Pod {
                 f.writer.as_ref().map(Name::raw).unwrap_or("?")
             )
         };
-        change.fields.iter().map(describe).collect()
+        diff.fields.iter().map(describe).collect()
     }
 }
 
@@ -59,7 +59,7 @@ fn labels(labels: Value) -> Value {
 #[tokio::test(start_paused = true)]
 async fn the_writer_is_found_though_it_writes_twice_in_a_second() {
     let mut pod = Pod::new().await;
-    assert_eq!(Change::creation(&pod.state).writers, ["creator".into()]);
+    assert_eq!(Diff::creation(&pod.state).writers, ["creator".into()]);
     let image = |name, image| json!({"spec": {"containers": [{"name": name, "image": image}]}});
     for version in ["2", "3"] {
         assert_eq!(
@@ -119,7 +119,7 @@ async fn a_foreground_delete_is_not_blamed_on_the_owner_of_a_finalizer() {
     let mut writers = Vec::new();
     while writers.len() < 2 {
         if let Event::Updated { old, new } = events.next().await.unwrap() {
-            writers.push(Change::between(&old, &new).writers);
+            writers.push(Diff::between(&old, &new).writers);
         }
     }
     assert_eq!(writers, [[], []]);
@@ -141,8 +141,8 @@ async fn writes_that_a_relist_merged_keep_their_own_writers() {
     let before = pod.state.clone();
     pod.write("x", labels(json!({"a": "1"}))).await;
     pod.write("y", labels(json!({"b": "1"}))).await;
-    let change = Change::between(&before, &pod.state);
-    let writers = change
+    let diff = Diff::between(&before, &pod.state);
+    let writers = diff
         .fields
         .iter()
         .map(|field| field.writer.as_ref().map(Name::raw));
@@ -158,7 +158,7 @@ fn only_versions_and_the_times_of_conditions_are_bookkeeping() {
         Object::<Whole>::from_json(object.to_string().as_bytes()).unwrap()
     };
     let old = state("1", "noon", "True");
-    assert!(Change::between(&old, &state("2", "noon", "True")).is_bookkeeping());
-    assert!(Change::between(&old, &state("2", "night", "True")).is_bookkeeping());
-    assert!(!Change::between(&old, &state("2", "night", "False")).is_bookkeeping());
+    assert!(Diff::between(&old, &state("2", "noon", "True")).is_bookkeeping());
+    assert!(Diff::between(&old, &state("2", "night", "True")).is_bookkeeping());
+    assert!(!Diff::between(&old, &state("2", "night", "False")).is_bookkeeping());
 }
