@@ -350,11 +350,13 @@ async fn a_caller_that_does_not_read_its_answer_is_cut_off() {
     let (mut stream, mut text) = (scene.connect(false).await.unwrap(), Vec::new());
     stream.write_all(request.as_bytes()).await.unwrap();
     stream.read_buf(&mut text).await.unwrap();
-    // The socket's buffers take some of it first, which starts the timeout anew.
-    for _ in 0..5 {
-        tokio::time::sleep(Duration::from_millis(100)).await;
+    // The socket's buffers take some of it first, which starts the timeout anew. A failed write shows
+    // that the server has closed the connection, without reading any more of the answer.
+    until("the server hangs up", async || {
         skip(11).await;
-    }
+        stream.write_all(b" ").await.is_err() || stream.flush().await.is_err()
+    })
+    .await;
     drop(stream.read_to_end(&mut text).await);
     assert!(
         text.starts_with(b"HTTP/1.1 200") && text.len() < LENGTH,
@@ -373,7 +375,9 @@ async fn a_connection_that_was_opened_just_before_the_end_gets_its_answer() {
     tokio::task::yield_now().await;
     skip(5).await;
     while TcpStream::connect(scene.address).await.is_ok() {}
-    tokio::time::sleep(Duration::from_millis(50)).await;
+    tokio::time::pause();
+    tokio::time::advance(Duration::from_millis(50)).await;
+    tokio::time::resume();
     let answer = exchange(&mut stream, &post("/")).await;
     assert!(answer.starts_with("HTTP/1.1 200"), "{answer}");
 }
