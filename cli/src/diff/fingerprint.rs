@@ -14,7 +14,7 @@ use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 pub(crate) struct Fingerprint(u64);
 
 impl Fingerprint {
-    /// That of `null`, which Kubernetes does not tell from an absent field.
+    /// The fingerprint of `null`, which Kubernetes does not tell from an absent field.
     pub(crate) fn absent() -> Self {
         Self::of("null", ())
     }

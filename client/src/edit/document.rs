@@ -198,7 +198,7 @@ impl<'a> Json<'a> {
         found.map(|(_, value)| value)
     }
 
-    /// The string, for the first half of a pair.
+    /// The text of a member's name.
     pub(super) fn name(self) -> Cow<'a, str> {
         self.as_str().unwrap_or_default()
     }

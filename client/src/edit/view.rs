@@ -12,7 +12,7 @@ use serde_json::Error;
 
 use super::document::{Document, Joiner, Types, quote};
 
-/// Whatever walks a view recurses as deep as it nests.
+/// Bounds the stack, since the code that walks a view recurses as deep as the view nests.
 const MAX_DEPTH: usize = 300;
 /// How the names start of the structs that stand for a `RawValue` or a number of any precision.
 const VERBATIM: &str = "$serde_json::private::";

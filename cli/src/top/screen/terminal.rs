@@ -18,7 +18,7 @@ impl Screen {
     pub(super) fn enter() -> io::Result<Self> {
         let report = std::panic::take_hook();
         std::panic::set_hook(Box::new(move |panic| {
-            // First, or the message would vanish with the alternate screen.
+            // Restore before printing, or the message would vanish with the alternate screen.
             restore();
             report(panic);
             // The panic may be another task's, and then the drawing would go on.
@@ -80,7 +80,7 @@ mod tests {
             .spawn(pts)
             .unwrap();
         let (mut output, mut parser) = (Vec::new(), vt100::Parser::default());
-        // On Linux the end is an error.
+        // On Linux, reading a pseudo-terminal whose other end has closed is an error.
         let _ = pty.read_to_end(&mut output);
         parser.process(&output);
         let screen = parser.screen();

@@ -12,7 +12,7 @@ pub(crate) const WINDOW: Second = 60;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Amount {
     pub(crate) changes: u64,
-    /// Of the changes whose size is known.
+    /// The sum over the changes whose size is known.
     pub(crate) bytes: u64,
     /// The changes of which only the metadata was read.
     pub(crate) of_unknown_size: u64,
