@@ -42,7 +42,7 @@ pub struct List<T> {
 pub struct Pages<T> {
     api: Api<T>,
     options: ListOptions,
-    /// Of the next page. It is empty for the first, and `None` after the last.
+    /// The `continue` token of the next page. It is empty for the first, and `None` after the last.
     token: Option<String>,
     /// A hash of each token so far.
     seen: HashSet<u64>,
@@ -132,13 +132,12 @@ impl<T: Cacheable> Api<T> {
     /// the list, unless it is [skipped](ListOptions::skip_undecodable).
     ///
     /// If the list's version expires before its last page, it is read once more, in one piece.
-    ///
-    /// Cancel safety: safe, since this only reads. The pages read so far are dropped, and the next
-    /// call starts from the first page.
+    /// A list of more than 100,000 pages, or whose pages go in a circle, is an error.
+    #[doc(alias = "pager")]
     pub async fn list(&self, options: &ListOptions) -> Result<List<T>, Error> {
         let mut pages = self.pages(options);
         match pages.read_all().await {
-            // Pages that expired once may always do so.
+            // A second paged list could be as slow as the first, and expire too.
             Err(error) if error.kind() == ErrorKind::Gone && !pages.seen.is_empty() => {
                 let whole = options.clone().page_size(0);
                 self.pages(&whole).read_all().await

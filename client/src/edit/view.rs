@@ -12,7 +12,7 @@ use serde_json::Error;
 
 use super::document::{Document, Joiner, Types, quote};
 
-/// Whatever walks a view recurses as deep as it nests.
+/// Bounds the stack, since the code that walks a view recurses as deep as the view nests.
 const MAX_DEPTH: usize = 300;
 /// How the names start of the structs that stand for a `RawValue` or a number of any precision.
 const VERBATIM: &str = "$serde_json::private::";
@@ -145,7 +145,8 @@ impl<'a> ser::Serializer for &'a mut Writer {
         let at = self.out.len();
         value.serialize(&mut *self)?;
         // `Some(None)` is a `null` that is meant.
-        (self.none_at, self.some_at) = (None, Some(at));
+        self.none_at = None;
+        self.some_at = Some(at);
         Ok(())
     }
 
