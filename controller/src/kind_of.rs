@@ -59,6 +59,7 @@ impl<T> KindOf<T> {
     }
 
     /// Has `scope` adjust what is cached, as [`Manager::register_with`] does.
+    #[doc(alias("ByObject", "OnlyMetadata"))]
     pub fn cached(mut self, scope: impl Fn(Query) -> Query + Send + Sync + 'static) -> Self {
         self.narrow = Box::new(scope);
         self

@@ -13,6 +13,27 @@ use crate::protocol::Timing;
 /// The replicas that share the objects of some kinds, and how fast they notice a dead one.
 ///
 /// All replicas must give the same name, field and namespace.
+///
+/// # What a hand-over costs
+///
+/// The hash space is cut into 1,024 *slots*. When replicas come or go, only the slots that must
+/// move do, and replicas that join within a retry period of each other are dealt with at once. The
+/// times below are for the default [`timing`](Self::timing).
+///
+/// - A change of share is a list. The receiver lists when it is offered slots, and the giver a few
+///   seconds after the hand-over. The old watch goes on meanwhile, and objects that stay keep their
+///   allocations. A new replica lists once more, when it starts with an empty share. Unless the
+///   server filters by shard, each of those lists has every object.
+/// - Every cache catches up before a slot opens, also one that is not sharded. That is free if its
+///   watch reaches the giver's last write within 500 ms. It takes a list if a selector or a
+///   namespace hides that write, or if it was a deletion, whose version the server does not tell.
+/// - A write that got no answer, or a 5xx, holds its slot until its timeout has ended: up to 15 s.
+/// - Behind a proxy that buffers watches, each replica lists the Leases after each renewal, and
+///   each step of a hand-over waits for such a list. Keys then go unserved for several seconds, and
+///   after a crash for as much longer. A reconcile that reads a cache after writing to its kind
+///   also waits for the watch, usually 10 to 20 s, and a hand-over waits for that reconcile.
+///
+/// The Lease of a replica that has died is deleted by the others, or by the next to start.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct ShardGroup {
@@ -36,7 +57,8 @@ impl ShardGroup {
         }
     }
 
-    /// Sets the namespace of the Leases. The default is the client's: in a pod, the pod's own.
+    /// Sets the namespace of the Leases. The default is the client's: in a pod the pod's own, and
+    /// otherwise that of the kubeconfig's context.
     pub fn namespace(mut self, namespace: impl Into<String>) -> Self {
         self.namespace = Some(namespace.into());
         self
@@ -54,6 +76,9 @@ impl ShardGroup {
     /// Others take a replica's share `lease_duration` after the last renewal that they saw. A replica
     /// stops `renew_deadline` after it sent its last successful one. Each renews once per
     /// `retry_period`, which is at least 20 ms.
+    ///
+    /// A write's timeout ends a second before the replica's Lease does, which by default leaves it
+    /// 12 to 14 s. For slower admission webhooks, raise `lease_duration`.
     pub fn timing(
         mut self,
         lease_duration: Duration,

@@ -13,8 +13,9 @@ use crate::protocol::{Caches, Condition};
 /// One kind of work that this replica does, such as a controller. It ends when this is dropped. Made
 /// by [`Member::duty`](crate::Member::duty) or [`Member::leader_duty`](crate::Member::leader_duty).
 ///
-/// The share of a replica that lacks a duty of another counts as unserved. Once the same replicas have
-/// run for four lease durations, so that no rollout is under way, or after 20 in any case, it moves to those that lack nothing.
+/// The share of a replica that lacks a duty of another counts as unserved. If that other has all
+/// its duties too, the share moves once the same replicas have run for four lease durations, so
+/// that no rollout is under way, or after 20 in any case.
 #[derive(Debug)]
 #[must_use = "the duty ends when this is dropped"]
 pub struct Duty(Arc<State>);

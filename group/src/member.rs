@@ -55,10 +55,13 @@ impl Member {
 
     /// Like [`new`](Self::new), for a program whose informers come from a factory.
     ///
-    /// Those that ask for [a share](kinformer::CacheSpec::share) follow this replica's, so call this
-    /// before the factory starts. A range becomes ours only when all its informers have
-    /// [caught up](Factory::catch_up) with the last owner's writes, and those that are not optional
-    /// can be read.
+    /// Those that ask for [a share](kinformer::CacheSpec::share) follow this replica's, so call
+    /// this before the factory starts. For children that follow their owner, also give the query
+    /// [`shard_by_controller`](kinformer::Query::shard_by_controller).
+    ///
+    /// A slot becomes ours only when all the factory's informers have [caught
+    /// up](Factory::catch_up) with the last owner's writes, and those that are not optional can be
+    /// read.
     pub fn with_factory(informers: &Factory, group: ShardGroup) -> Result<Self, Error> {
         let (field, timing) = (group.field, group.timing);
         let leases = Leases::new(informers.client(), group)?;
@@ -78,7 +81,7 @@ impl Member {
     /// Has an informer cache this replica's share, in place of any shard that it has. Attach it
     /// before you run its driver, or its first list holds every object.
     ///
-    /// A range becomes ours only after every attached informer has listed it. Around a hand-over the
+    /// A slot becomes ours only after every attached informer has listed it. Around a hand-over the
     /// cache also holds objects that are about to be ours, or just were.
     pub fn attach<T: Send + Sync + 'static>(&self, informer: &Informer<T>) {
         self.0.informers.adopt(informer, true);
@@ -126,7 +129,7 @@ impl Member {
     }
 
     /// Whether this replica holds a fresh Lease, and its informers have synced, so that it can be
-    /// given ranges. Use it for readiness, so that a rolling update stops an old pod only when a new
+    /// given slots. Use it for readiness, so that a rolling update stops an old pod only when a new
     /// one can take its share. One that waits to win [an election](Self::tie_to) needs no Lease.
     pub fn is_ready(&self) -> bool {
         let is_live = self.0.fence.gate().is_live(now());
@@ -140,14 +143,19 @@ impl Member {
     }
 
     /// Adds the `shard_group_` metrics: this replica's share, its hand-overs, and any gap.
+    ///
+    /// `shard_group_unowned_fraction` counts the slots that no replica serves, or only one that is
+    /// unfit or lacks another's [duty](Self::duty). A crashed replica's share counts once it has
+    /// been silent for the renew deadline.
     pub fn export(&self, metrics: &mut Metrics) {
         (self.0.health.lock()).export(&self.0.leases.group.name, metrics, now());
     }
 
-    /// Takes part in the group until `stop` resolves, and then hands the share over, which it gives
-    /// up to a lease duration. A member runs once.
+    /// Takes part in the group until `stop` resolves, and then spends up to a lease duration on
+    /// handing the share over. A member runs once.
     ///
-    /// It fails if the group's record cannot be used. It outlasts any failure of the server.
+    /// It outlasts any failure of the server. It fails with [`ErrorKind::Record`] if the group's
+    /// record is damaged, of a newer version or made for another field.
     ///
     /// Cancel safety: not safe. Dropping the future is like a crash: this replica owns nothing from
     /// then on, and the others wait for its Lease to expire.

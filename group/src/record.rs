@@ -1,7 +1,7 @@
 //! The assignment record: who owns each slot, and which slots are being handed over.
 //!
 //! The record alone gives ownership. It is JSON in an annotation of one Lease, and changes only by
-//! compare-and-swap. `docs/sharding.md` describes the stored format.
+//! compare-and-swap. `PROTOCOL.md` describes the stored format.
 
 use std::fmt;
 use std::str::FromStr;

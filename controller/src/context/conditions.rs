@@ -51,16 +51,19 @@ impl WithStatus {
 
 impl Context {
     /// Sets the condition of this `type`, such as `Ready`, to true, false or (with `None`) unknown.
-    /// The `reason` is in UpperCamelCase, and the `message` is for people.
+    /// The `reason` is in UpperCamelCase. The `message` is for people, and is cut at 32 KiB.
     ///
     /// `lastTransitionTime` moves only with the status, and `observedGeneration` is that of
     /// `object`. Other conditions stay as they are, whoever changes them meanwhile. If nothing
     /// differs, nothing is written.
     ///
-    /// It needs `patch` on the `status` subresource, and `get`: it reads the object from the server
-    /// after a conflict, or if no cache shows its conditions. Those of the reconciled object come from
-    /// the controller's cache if that is [packed](crate::Manager::packed). If not, the first call
-    /// starts a packed one beside it, unless only metadata is cached.
+    /// A CRD needs the status subresource, and `status.conditions` in its schema. The call needs
+    /// `patch` on that subresource, and `get` to read the object after a conflict.
+    ///
+    /// The present conditions come from `object` if its cache is [packed](crate::Manager::packed).
+    /// If the controller's own cache is not, the first call starts a packed one beside it, which
+    /// costs a second watch. For any other object, or if only metadata is cached, they are read
+    /// from the server once for each version.
     ///
     /// Cancel safety: the write may still be applied. Where read-your-writes is on, later reads
     /// wait until its outcome is known.

@@ -35,6 +35,10 @@ use crate::{Cause, Error, ErrorKind};
 /// [`sync_timeout`](crate::Manager::sync_timeout). If the server refuses to fill the cache, as with
 /// a 403, it fails at once. The second wait is left out where
 /// [`read_your_writes`](crate::Controller::read_your_writes) is off. Clones are cheap.
+///
+/// A cache of a registered type that a task or an ordinary controller has read stays until the
+/// manager stops. Any other cache stops when its last reader does, and its memory and its metrics
+/// go with it.
 #[derive(Clone)]
 pub struct Context {
     pub(crate) user: Arc<User>,
@@ -79,8 +83,12 @@ impl Context {
         }
     }
 
-    /// Why this reconcile runs: the first eight reasons since the last one began. Its tracing span
-    /// has them as `cause`. There are none in a task.
+    /// Why this reconcile runs: the first eight reasons since the last one began. There are none in
+    /// a task. Its tracing span has them as `cause`:
+    ///
+    /// ```text
+    /// reconcile{controller="website" key=shop/hello cause=Secret shop/hello changed}
+    /// ```
     pub fn causes(&self) -> impl Iterator<Item = &Cause> {
         self.run.reasons.causes()
     }
@@ -172,6 +180,9 @@ impl Context {
     ///
     /// In a controller that can stop before the manager does, it is current only while that runs.
     ///
+    /// In a [sharded](crate::Manager::sharded) controller, the store of its own kind, or of its
+    /// sharded children, has only this replica's share.
+    ///
     /// Cancel safety: safe, since this only reads. A cache that it has started keeps running.
     pub async fn store<T: Cacheable>(&self) -> Result<Store<T>, Error> {
         Ok(self.cache::<T>(None).await?.informer.store().clone())
@@ -193,7 +204,17 @@ impl Context {
     ///
     /// It records its writes. Unless this replica leads, or in a sharded controller still owns the
     /// reconciled object, it refuses them as `Forbidden`.
-    /// After a 429 with `Retry-After`, it gives that answer itself until the time is up.
+    ///
+    /// # A busy server
+    ///
+    /// After a 429 with `Retry-After`, no context of the manager asks about that resource until the
+    /// time is up, for 5 minutes at most. If Priority and Fairness sent it, that goes for all
+    /// resources. An eviction's 429 concerns one pod, and pauses nothing. Informers, Events and
+    /// Leases ignore these pauses.
+    ///
+    /// A call of an [`Api`] waits out a pause of up to 30 s by itself, so the number of workers
+    /// bounds the requests that follow. A longer pause fails the reconciles. Those come back at 20
+    /// a second, and 10 more in each further second.
     pub fn client(&self) -> Client {
         self.user.shared.client.wrapped(Guard {
             user: Arc::clone(&self.user),
@@ -237,9 +258,8 @@ impl Context {
 
     /// Records a Kubernetes Event of type `Normal`, with a reason in UpperCamelCase.
     ///
-    /// This never waits. Repeats are merged into one Event, and failures are logged. An object gets
-    /// 25 Events of a type, and then one in 5 minutes; others are dropped, and counted in a
-    /// metric. Events are the one write that needs no lease.
+    /// This never waits. Repeats are merged into one Event, and those past the limits of a
+    /// [`Recorder`] are dropped and counted. Events are the one write that needs no Lease.
     #[doc(alias("EventRecorder", "Eventf"))]
     pub fn event<T: 'static>(&self, regarding: &Object<T>, reason: &str, note: impl fmt::Display) {
         self.emit::<T>(regarding.header(), |events, object| {
@@ -247,8 +267,7 @@ impl Context {
         });
     }
 
-    /// Like [`event`](Self::event), with the type `Warning`. Of warnings with one reason that
-    /// follow each other within 10 s, only the first ten notes are recorded.
+    /// Like [`event`](Self::event), with the type `Warning`.
     pub fn warning<T: 'static>(
         &self,
         regarding: &Object<T>,

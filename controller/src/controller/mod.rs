@@ -58,6 +58,38 @@ use crate::{BoxError, Context, Error, Indexes, Next};
 ///     .owns::<Pod>()
 ///     .workers(4);
 /// ```
+///
+/// # Objects that do not fit their type
+///
+/// | The object is | What happens |
+/// |---|---|
+/// | A child | Its owner is reconciled at once |
+/// | Watched | [`watches`](Self::watches) maps its last good state |
+/// | Of the controller's own kind | The reconcile fails without calling your function, and the object gets a Warning Event |
+/// | The same, and being deleted | A finalizer's cleanup gets its last good state. If there is none, as after a restart, the finalizer stays |
+///
+/// # Gaps in a watch
+///
+/// A child can be created and deleted during a gap in its watch, so that the next list shows
+/// nothing of it. Each relist of an owned or watched type therefore reconciles the objects that
+/// have written to that type since their last reconcile began. If
+/// [`read_your_writes`](Self::read_your_writes) is off, it reconciles every object.
+///
+/// # Loops
+///
+/// A loop is ten reconciles in a row that change the same object, either because nothing but their
+/// own writes caused them, or because another writer keeps undoing those. It counts in
+/// `reconcile_loops_total`, and gives one warning, which names fields and never values:
+///
+/// ```text
+/// reconciled again and again, because another writer keeps undoing its writes controller="website"
+/// key=shop/hello child="ConfigMap shop/hello-page" fields=data["index.html"] other_manager="rival"
+/// ```
+///
+/// Writes more than 5 minutes apart make no loop. To tell a rival writer from an input that really
+/// keeps changing, the controller lists that one object from the server after 10, 20, 40 and so on
+/// such reconciles. The other manager is `unknown` if it only removes fields, or deletes the
+/// object. A loop that creates a new object each time looks like progress, and is not reported.
 #[must_use = "a controller does nothing until it is given to a manager"]
 pub struct Controller<T> {
     pub(crate) name: String,
@@ -128,20 +160,33 @@ impl<T: Cacheable> Controller<T> {
     /// Reconciles this kind, in place of the one that `T` is registered for, if any. So one type,
     /// such as `serde_json::Value`, serves any number of controllers. `Metadata` is cached as
     /// metadata alone. In this controller's [`Context`], `T` stands for this kind.
+    #[doc(alias("Unstructured", "DynamicObject"))]
     pub fn kind(mut self, api_version: &str, kind: &str) -> Self {
         self.kind = Some((api_version.into(), kind.into()));
         self
     }
 
     /// Runs only while the server has this controller's kinds, as when a CRD may not be installed.
-    /// It holds up neither the other controllers nor readiness. Discovery is read every 10 s.
+    /// It holds up neither the other controllers nor readiness.
+    ///
+    /// While anything is optional, the manager reads discovery every 10 s. So a CRD that is
+    /// installed, or that comes back with another scope or plural, is noticed within 10 s, and its
+    /// removal within 20 s.
+    ///
+    /// In a [sharded](crate::Manager::sharded) manager, a hand-over waits only 2 s for an optional
+    /// kind's cache. After that, only the reads of that kind wait for it.
     pub fn optional(mut self) -> Self {
         self.is_optional = true;
         self
     }
 
-    /// Watches the owned or watched type `U` only while the server has its kind. The controller runs
-    /// without it, and a read of `U` then fails with [`ErrorKind::Discovery`](crate::ErrorKind).
+    /// Watches the owned or watched type `U` only while the server has its kind, which is noticed
+    /// as for an [`optional`](Self::optional) controller. Every object is reconciled when the kind
+    /// comes or goes.
+    ///
+    /// The controller runs without it, and a read of `U` then fails with
+    /// [`ErrorKind::Discovery`](crate::ErrorKind::Discovery). Such a read asks the server first,
+    /// five times in a row and then once a second.
     pub fn optional_watch<U: Cacheable>(mut self) -> Self {
         (self.optional_watches).push((TypeId::of::<U>(), type_name::<U>()));
         self
@@ -164,6 +209,7 @@ impl<T: Cacheable> Controller<T> {
 
     /// Also reconciles the keys that `map` gives for a `U` that changes, before and after the
     /// change. It may look them up in this controller's own cache.
+    #[doc(alias = "EnqueueRequestsFromMapFunc")]
     pub fn watches<U: Cacheable>(
         mut self,
         map: impl Fn(&Object<U>, &Store<T>) -> Vec<Key> + Send + Sync + 'static,
@@ -231,14 +277,18 @@ impl<T: Cacheable> Controller<T> {
     }
 
     /// Puts the finalizer `name`, such as `example.com/dns`, on each object before its first
-    /// reconcile. Once the object is deleted, `cleanup` runs in place of the reconcile function, is
-    /// retried until it succeeds, and only then is that finalizer taken off.
+    /// reconcile. Once the object is deleted, `cleanup` runs in place of the reconcile function. It
+    /// is retried as a reconcile is, and only when it has succeeded is that finalizer taken off.
+    /// This needs `patch` on the resource.
     ///
     /// `cleanup` may run again after it has succeeded, as after a crash. It runs whatever the
-    /// predicates say, and on the last good state of an object that has stopped fitting `T`. If
-    /// another writer takes the finalizer off, it is put back. An object gets a Warning Event if it
-    /// is deleted before that, or leaves the selectors or the namespaces with the finalizer on.
-    /// This needs `patch` on the resource.
+    /// predicates say, and on the last good state of an object that has stopped fitting `T`.
+    ///
+    /// If another writer takes the finalizer off, it is put back. An object gets the Warning Event
+    /// `CleanupSkipped` if it is deleted before that, or loses the finalizer while `cleanup` fails.
+    /// It gets `FinalizerStranded` if it leaves the selectors or the namespaces with the finalizer
+    /// on. What happens while no replica runs the controller is not reported.
+    #[doc(alias("AddFinalizer", "RemoveFinalizer"))]
     pub fn finalizer<F>(
         mut self,
         name: &str,
@@ -253,13 +303,19 @@ impl<T: Cacheable> Controller<T> {
     }
 
     /// Calls `gone` with the last known state of each object that is deleted, for a tool that may
-    /// not add finalizers. It is retried until it succeeds, before a new object of the same name is
-    /// reconciled.
+    /// not add finalizers. It is retried until it succeeds or gives a [`terminal`](crate::terminal)
+    /// error, before a new object of the same name is reconciled.
     ///
     /// It never runs for an object that only left the namespaces, the shard or the selectors; with
-    /// a selector, telling that costs a request. It misses what is deleted while no replica leads,
-    /// or in a sharded manager while the object's owner is dead. During a hand-over, both replicas
-    /// may call it, one after the other.
+    /// a selector, telling that costs a request. It misses what is deleted while no replica leads.
+    ///
+    /// In a [sharded](crate::Manager::sharded) manager, it needs a replica that saw the deletion.
+    /// None does if the object's replica is dead, or if its watch is later than a whole hand-over
+    /// takes. During a hand-over, both replicas may call it, one after the other.
+    ///
+    /// A slot stays with its replica, and is served, until its queued calls have ended. A call is
+    /// lost only with its process, or if the slot is taken by force: while the replica has no
+    /// Lease, or is unfit and has finished no call within the renew deadline.
     pub fn on_deleted<F>(
         mut self,
         gone: impl Fn(Object<T>, Context) -> F + Send + Sync + 'static,
@@ -275,7 +331,7 @@ impl<T: Cacheable> Controller<T> {
 
     /// Ignores the events of type `U` that `predicate` refuses. `U` is `T`, or an owned or
     /// watched type. See [`kinformer::predicate`].
-    #[doc(alias("WithPredicates", "WithEventFilter"))]
+    #[doc(alias("WithPredicates", "WithEventFilter", "predicate_filter"))]
     pub fn predicate<U: Cacheable>(
         mut self,
         predicate: impl Fn(&Event<U>) -> bool + Send + Sync + 'static,
@@ -286,7 +342,7 @@ impl<T: Cacheable> Controller<T> {
     }
 
     /// Sets how many objects are reconciled at once: 1 by default.
-    #[doc(alias = "MaxConcurrentReconciles")]
+    #[doc(alias("MaxConcurrentReconciles", "concurrency"))]
     pub fn workers(mut self, workers: usize) -> Self {
         self.workers = workers;
         self
@@ -307,12 +363,22 @@ impl<T: Cacheable> Controller<T> {
         self
     }
 
-    /// Caches and reconciles only one shard of `T`. Owned and watched types are not sharded, nor
-    /// is what a [`Context`] reads: reading a `T` starts a second cache, of them all, with a warning.
-    /// To avoid that, give the shard to [`register_with`](crate::Manager::register_with) instead.
+    /// Caches and reconciles only one fixed shard of `T`. Nothing coordinates such replicas.
+    /// [`Manager::sharded`](crate::Manager::sharded) does, and survives a dead replica.
     ///
-    /// Each shard needs a Lease of its own. A replica that finds another shard's on its Lease fails.
-    /// [`Manager::sharded`](crate::Manager::sharded) needs no such set-up, and survives a dead replica.
+    /// Owned and watched types are not sharded, since by uid a child rarely has its owner's shard.
+    /// To divide the children too, register every kind with the same shard by namespace.
+    ///
+    /// Nor is what a [`Context`] reads: reading a `T` starts a second cache, of them all, with a
+    /// warning. To avoid that, give the shard to [`register_with`](crate::Manager::register_with)
+    /// instead.
+    ///
+    /// With leader election, each shard needs a Lease of its own. A replica fails if one with
+    /// another shard holds its Lease for three lease durations, which is time enough for its
+    /// predecessor in a rolling update to stop.
+    ///
+    /// Changing the number of shards moves most objects, so during a rolling update some have two
+    /// replicas and some have none. If two must never act on one object, scale to zero first.
     pub fn shard(mut self, shard: ShardSelector) -> Self {
         self.shard = Some(shard);
         self
@@ -330,6 +396,10 @@ impl<T: Cacheable> Controller<T> {
     }
 
     /// In a [sharded](crate::Manager::sharded) manager, runs on the leader alone, for every object.
+    ///
+    /// A rolling update that adds or removes this call never has two replicas on one object, unless
+    /// the controller is optional or started at run time. The new pods are ready, and wait until
+    /// the last old one has stopped.
     pub fn unsharded(mut self) -> Self {
         self.is_unsharded = true;
         self
@@ -338,6 +408,10 @@ impl<T: Cacheable> Controller<T> {
     /// Delays a key's first retry by `first`, and doubles that with each failure, up to `longest`. The
     /// default is 5 ms to 1,000 s. Keys share no limit; for that, see
     /// [`Client::with_rate_limit`](kinformer::Client::with_rate_limit).
+    ///
+    /// A retry comes no sooner than a `Retry-After` asks. A change by another writer ends the wait,
+    /// but the events of the key's own writes do not, so a reconcile may record its error in the
+    /// status.
     #[doc(alias = "RateLimiter")]
     pub fn backoff(mut self, first: Duration, longest: Duration) -> Self {
         self.policy.first_backoff = first;
@@ -347,12 +421,23 @@ impl<T: Cacheable> Controller<T> {
 
     /// Reconciles every object once per `period`, less a random part of up to a tenth, at low
     /// priority. The default is 10 hours, and zero means never.
+    #[doc(alias = "SyncPeriod")]
     pub fn resync(mut self, period: Duration) -> Self {
         self.resync = period;
         self
     }
 
     /// Whether an object waits until the caches show the writes made for it. On by default.
+    ///
+    /// Each write through a [`Context`] is recorded for the object that is being reconciled. That
+    /// object's next reconcile is put off, without holding a worker, and a later read in the same
+    /// reconcile waits too. The rules are those of a
+    /// [`ConsistencyStore`](kinformer::store::ConsistencyStore): a write counts as seen only on
+    /// evidence, so the object waits for as long as its cache cannot show the write.
+    ///
+    /// A write that got no answer, or a 5xx, holds the object until it can no longer land: up to
+    /// 35 s, or under a Lease up to the lease duration. If the cache is refused, the wait ends, and
+    /// a read from that cache fails with the cause.
     pub fn read_your_writes(mut self, enabled: bool) -> Self {
         self.read_your_writes = enabled;
         self

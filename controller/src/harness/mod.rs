@@ -32,9 +32,11 @@ const MAX_KEYS: usize = 100_000;
 
 /// Runs a manager's controllers only when a test says so. Made by [`Manager::harness`].
 ///
-/// It works on `kinformer-testkit`'s server and on a real one alike. To know that the caches are
-/// current, it lists their objects from the server, so a test that counts requests sees those
-/// lists. Dropping it stops the manager.
+/// It works on `kinformer-testkit`'s server and on a real one alike. Dropping it stops the manager.
+///
+/// Before each step it has every cache catch up, which mostly takes a list. A test that counts
+/// requests sees those lists, and they can meet injected faults. It does not wait for an informer
+/// that you run yourself, nor for an optional controller to start.
 ///
 /// ```
 /// # use kinformer::Object;
@@ -62,8 +64,9 @@ pub struct Harness {
 }
 
 impl Manager {
-    /// Starts this manager for a test, and waits for its caches. It holds no election, joins no
-    /// shard group, and waits out no start jitter, debounce or backoff. Tasks run as usual.
+    /// Starts this manager for a test, and waits for its caches. It holds no election, and waits
+    /// out no debounce or backoff. It joins no shard group, and so sees every object. Tasks run as
+    /// usual.
     ///
     /// Cancel safety: not safe. The manager is left running in a task of its own, until the runtime
     /// ends.

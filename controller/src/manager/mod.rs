@@ -31,9 +31,23 @@ use crate::harness::Link;
 use crate::shared::{Job, Shared};
 use crate::{BoxError, Context, Controller, Error, LeaderElection, Settings, ShardGroup};
 
-/// Runs controllers and other tasks on one set of caches, under one lease.
+/// Runs controllers and other tasks on one set of caches, under one Lease.
 ///
-/// Describe it, then [`run`](Self::run) it, which is also where any mistake is reported.
+/// Describe it, then [`run`](Self::run) it, which is also where any mistake is reported. That
+/// includes a name that the server would refuse or never match: that of a namespace, a Lease, a
+/// finalizer or the manager itself.
+///
+/// A run has four stages:
+///
+/// 1. It serves the probes, starts the replica tasks, and fills the caches that the controllers
+///    watch.
+/// 2. It contends for the Lease, if there is one. The winner's caches catch up, so that they show
+///    the last leader's writes, and then its workers and tasks start. A cache that is refused or
+///    optional holds up only its readers.
+/// 3. After a signal or a failure, no reconcile starts, and the running ones get the
+///    [`shutdown_timeout`](Self::shutdown_timeout) to end. The Lease is still renewed.
+/// 4. It releases the Lease if they have all ended and no write can still land, sends the last
+///    Events, and stops the caches.
 #[must_use = "a manager does nothing until it is run"]
 pub struct Manager {
     shared: Shared,
@@ -126,9 +140,14 @@ impl Manager {
     /// Caches namespaced kinds in the namespaces whose labels match, as those come and go, in place
     /// of any [`namespaces`](Self::namespaces). It needs `list` and `watch` on namespaces.
     ///
-    /// Objects that leave with their namespace are forgotten: no reconcile runs for them or for their
-    /// owners. A namespace that is forbidden or slow holds up only its own objects, and reads of a
-    /// whole cache.
+    /// Objects that leave with their namespace are forgotten: no reconcile runs for them or for
+    /// their owners. One that has a controller's [finalizer](Controller::finalizer) gets a Warning
+    /// Event.
+    ///
+    /// An object waits, without holding a worker, until every watched cache has synced its
+    /// namespace. So a namespace that is forbidden or slow holds up only its own objects. A read in
+    /// a forbidden one fails with the cause, as does a read of the whole cache. The manager stays
+    /// ready unless every namespace is forbidden.
     pub fn namespaces_matching(mut self, selector: LabelSelector) -> Self {
         self.shared.namespaces = Namespaces::Matching(selector);
         self
@@ -257,7 +276,11 @@ impl Manager {
         self
     }
 
-    /// Acts only while this replica holds a Lease.
+    /// Acts only while this replica holds a Lease. It needs `get`, `create` and `update` on Leases.
+    ///
+    /// A leader that has not renewed within the [renew deadline](LeaderElection::timing) cancels
+    /// its reconciles and refuses all writes but Events. The run then fails, unless it [stands
+    /// by](LeaderElection::stand_by).
     pub fn leader_election(mut self, election: LeaderElection) -> Self {
         self.election = Some(election);
         self
@@ -269,11 +292,21 @@ impl Manager {
     ///
     /// Owned and watched kinds are cached whole, unless you ask for [`Controller::shard_children`].
     /// Tasks and [unsharded](Controller::unsharded) controllers still have one leader. If there are
-    /// any, and no [`leader_election`](Self::leader_election), its Lease is `<group>-leader`. That leader
-    /// [stands by](LeaderElection::stand_by) if it loses the Lease.
+    /// any, and no [`leader_election`](Self::leader_election), its Lease is `<group>-leader`. Either
+    /// way, that leader [stands by](LeaderElection::stand_by) if it loses the Lease.
     ///
     /// With a `leader_election`, the group never works beside replicas that have only that election,
     /// so a rolling update can turn sharding on or off.
+    ///
+    /// A read that a share cannot answer fails with [`OutOfScope`](crate::ErrorKind::OutOfScope).
+    /// That holds for `list` and `find`, for `owned` with another replica's owner, and for a `get`
+    /// that finds nothing, except in a namespace that the replica owns in a group by namespace.
+    /// [`Context::store`] and [`metrics_from`](Self::metrics_from) give the share, and
+    /// [`Context::api`] asks the server. A task or a webhook may be asked about any object, so its
+    /// read of a sharded kind, or of sharded children, starts a second cache of them all.
+    ///
+    /// A gained object is queued as an `Added` event, with a new backoff and timer. One that
+    /// changed during the hand-over goes first. [`ShardGroup`] says what a hand-over costs.
     ///
     /// ```
     /// # use kinformer::sharding::ShardField;
@@ -287,13 +320,37 @@ impl Manager {
         self
     }
 
-    /// Serves `/healthz`, `/readyz` and `/metrics`, in plain HTTP and to anyone.
+    /// Serves `/healthz`, `/readyz` and `/metrics`, in plain HTTP and to anyone. A path such as
+    /// `/readyz/caches-synced` runs one check.
+    ///
+    /// It takes 256 connections at a time, and others wait. Each is closed after 60 s, or after 5 s
+    /// if its headers have not come.
+    ///
+    /// # Metrics
+    ///
+    /// Besides those of its informers, its client, its Events and its Leases, a manager has these
+    /// for each controller, with the label `controller`:
+    ///
+    /// | Metric | Other labels | Meaning |
+    /// |---|---|---|
+    /// | `controller_runtime_reconcile_total` | `result` | Reconciles that ended in `success`, `requeue_after` or `error` |
+    /// | `controller_runtime_reconcile_errors_total` | | Those that failed or panicked |
+    /// | `controller_runtime_terminal_reconcile_errors_total` | | Those that failed, and are not retried |
+    /// | `controller_runtime_reconcile_panics_total` | | Those that panicked |
+    /// | `controller_runtime_reconcile_time_seconds` | | Their duration |
+    /// | `controller_runtime_max_concurrent_reconciles` | | Workers |
+    /// | `controller_runtime_active_workers` | | Workers that hold a key |
+    /// | `stale_sync_skips_total` | `group`, `resource` | Reconciles put off until a cache shows an earlier write |
+    /// | `stale_sync_waiting_objects` | | Objects that are known to wait so. See [`Controller::max_waiting`] |
+    /// | `reconcile_loops_total` | `cause` | [Loops](Controller#loops) that were found, of `own_writes` or a `fight` |
+    /// | `workqueue_*` | `name` | As in Kubernetes. A failure or a `Next::After` counts as a retry, and a debounce does not |
     pub fn serve(mut self, listener: TcpListener) -> Self {
         self.listener = Some(listener);
         self
     }
 
     /// Adds a check to `/healthz`.
+    #[doc(alias = "AddHealthzCheck")]
     pub fn health_check(
         mut self,
         name: &str,
@@ -304,6 +361,7 @@ impl Manager {
     }
 
     /// Adds a check to `/readyz`.
+    #[doc(alias = "AddReadyzCheck")]
     pub fn ready_check(
         mut self,
         name: &str,
@@ -350,9 +408,11 @@ impl Manager {
         self
     }
 
-    /// Sets how long work may go on after the signal to stop: 25 s by default, which leaves time
-    /// to release the lease within a pod's default grace period. A sharded manager spends up to half
-    /// of it serving its share until other replicas are ready to.
+    /// Sets how long work may go on after the signal to stop: 25 s by default, which leaves time to
+    /// release the Lease within a pod's default grace period.
+    ///
+    /// A sharded manager spends up to half of it serving its share until other replicas are ready
+    /// to. If they need longer to list, raise it, and the pod's grace period too.
     pub fn shutdown_timeout(mut self, timeout: Duration) -> Self {
         self.shutdown_timeout = timeout;
         self

@@ -11,6 +11,7 @@ use crate::{Error, ErrorKind};
 /// Which Lease the replicas contend for, and how fast.
 #[derive(Clone, Debug)]
 #[must_use]
+#[doc(alias = "LeaderElectionConfig")]
 pub struct LeaderElection {
     pub(crate) name: String,
     pub(crate) namespace: Option<String>,
@@ -50,7 +51,8 @@ impl LeaderElection {
     /// `renew_deadline` after it sent its last successful one. All try once per `retry_period`.
     ///
     /// The server is told to give up on a write before the Lease ends. So `lease_duration`, less
-    /// `retry_period` and a second, must cover your slowest admission webhooks.
+    /// `retry_period` and a second, must cover your slowest admission webhooks. By default a write
+    /// gets 12 to 14 s, and down to 4 s while renewals fail.
     pub fn timing(
         mut self,
         lease_duration: Duration,

@@ -15,9 +15,8 @@ use super::succession::{GROUP, Predecessors};
 use crate::Error;
 use crate::leases::micro_time;
 
-/// An annotation that a replica with fixed shards puts on its Lease: `v1`, a hash of those shards,
-/// and its identity. It reveals replicas of different shards that were given the same Lease. Any
-/// other version is ignored.
+/// An annotation that a replica with fixed shards puts on its Lease. It reveals replicas of different
+/// shards that were given the same Lease. `PROTOCOL.md` has its format.
 const SHARDS: &str = "kinformer-shards";
 
 type BoxError = Box<dyn std::error::Error + Send + Sync>;

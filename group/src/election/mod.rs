@@ -49,6 +49,18 @@ const OTHER_SHARD_PATIENCE: u32 = 3;
 /// elector.run_until(lead).await?;
 /// # Ok(()) }
 /// ```
+///
+/// # Differences from client-go
+///
+/// | Case | client-go | kinformer |
+/// |---|---|---|
+/// | A leader's work | Starts in a callback, whatever its caches show | Waits for [`Fence::opened`], which comes once the caches have caught up |
+/// | The right to write | The write gate closes when the elector finds that it has stopped leading | Each check of a [`Permit`](crate::Permit) reads the clock, so a process that was frozen writes nothing when it wakes |
+/// | A write that is on its way | Is cancelled when the gate closes | Also has a `timeout=`, which ends before another replica may take over |
+/// | At a stop, the Lease | Is released if `ReleaseOnCancel` is set | Is released, unless work is left or a write can still land |
+/// | After a lost Lease | `Recovery` only renews the Lease that it held, and ends if another takes it | [`stand_by`](LeaderElection::stand_by) contends like any other replica |
+/// | The identity | Is used as given | Gets a random suffix |
+/// | Coordinated leader election | Alpha | Not supported |
 #[derive(Clone)]
 #[doc(alias = "LeaderElector")]
 pub struct Elector(Arc<Inner>);

@@ -162,7 +162,8 @@ impl Fence {
         self.gate().is_held(slot, now())
     }
 
-    /// The slots that open from now on. Their objects' events came while they were another replica's.
+    /// The slots that open from now on. Queue the cached objects in each: their events came while
+    /// they were another replica's, so workers dropped those keys.
     pub fn openings(&self) -> Openings {
         Openings {
             fence: self.clone(),

@@ -25,24 +25,51 @@ const MAX_ATTEMPTS: usize = 5;
 impl Context {
     /// Makes a child of `owner` be as `body` says, by server-side apply, and returns the child.
     ///
-    /// `body` is a `U`, or JSON, with every field that you care about. A field that you leave out,
-    /// or that is `None`, is no opinion: it is removed if only this controller had set it. This
-    /// fills in the kind, the owner reference and, unless `body` has them, the owner's name and
-    /// namespace. The field manager is `manager:controller`, and takes fields over from others.
+    /// `body` is a `U`, or JSON, with every field that you care about. This fills in the kind, the
+    /// owner reference and, unless `body` has them, the owner's name and namespace.
     ///
-    /// An object that already has the name is written only if its controller is `owner`, or an
-    /// earlier object of `owner`'s group, kind and name, or if it has no controller and this
-    /// manager has applied it before. Any other is left alone: the call fails with
-    /// [`ErrorKind::NotOurs`], and `owner` gets a Warning Event. It also fails if `owner` shows as
-    /// being deleted with `orphan` or `foreground` propagation, since the garbage collector is then
-    /// releasing or deleting its children.
-    ///
-    /// Nothing is sent if `body` is the same as in the last apply, and the cached child has not
-    /// changed since. This reads the cache of `U`, so it needs `list` and `watch` besides `create`
-    /// and `patch`.
+    /// It reads the cache of `U`, so it needs `list` and `watch` besides `create` and `patch`. A
+    /// server with the admission plugin `OwnerReferencesPermissionEnforcement`, such as
+    /// OpenShift's, also asks for `update` on the owner's `finalizers`, and for `delete` if an
+    /// existing object is to get its owner.
     ///
     /// Cancel safety: the write may still be applied. Where read-your-writes is on, later reads
     /// wait until its outcome is known.
+    ///
+    /// # The body
+    ///
+    /// | In the body | Means |
+    /// |---|---|
+    /// | A field that is left out, or is `None` | No opinion. It is removed if only this controller had set it |
+    /// | JSON's `null`, which `json!` also makes of a `None` | The same, unless the kind can store a `null`, as a custom resource can. There it is a value, so leave the member out or use a struct |
+    /// | `{}` in a custom resource, where the last apply had members | kube-apiserver answers 422. Leave the whole member out |
+    /// | A Secret's `stringData` | It is sent as `data`, so that a key which leaves it is removed |
+    ///
+    /// The field manager is `manager:controller`, and takes fields over from others. So several
+    /// controllers can each keep their own fields in one child. Keep both names, since fields that
+    /// were applied under another stay. Those that were applied under the manager's bare name pass
+    /// to the first controller that applies the child.
+    ///
+    /// # An object that already has the name
+    ///
+    /// It is written only if its controller is `owner`, or an earlier object of `owner`'s group,
+    /// kind and name, or if it has no controller and this manager has applied it before. Any other
+    /// is left alone: the call fails with [`ErrorKind::NotOurs`], and `owner` gets a Warning Event.
+    ///
+    /// That holds however far the cache lags, because each apply names the uid and the version on
+    /// which the object was judged. After a conflict, the object is read from the server and judged
+    /// again, for five attempts in all.
+    ///
+    /// Nothing is taken for an owner that the server no longer has, or is deleting with `orphan` or
+    /// `foreground` propagation, since the garbage collector is then releasing or deleting its
+    /// children. Once the cache shows such a delete, every apply for that owner fails.
+    ///
+    /// # Requests
+    ///
+    /// Nothing is sent if `body` is the same as in the last apply, and the cached child has not
+    /// changed since. That is remembered only in memory, so a new leader applies each child once.
+    /// It first reads the child from the server, unless the cache is
+    /// [packed](crate::Manager::packed) and keeps `managedFields`.
     #[doc(alias("CreateOrUpdate", "CreateOrPatch"))]
     pub async fn apply<U: Cacheable>(
         &self,
