@@ -68,7 +68,6 @@ pub struct Manager {
     needs_leader: bool,
     listener: Option<TcpListener>,
     probes: Probes,
-    start_jitter: Duration,
     shutdown_timeout: Duration,
 }
 
@@ -93,7 +92,6 @@ impl Manager {
             needs_leader: false,
             listener: None,
             probes: Probes::default(),
-            start_jitter: Duration::ZERO,
             shutdown_timeout: Duration::from_secs(25),
         }
     }
@@ -396,12 +394,6 @@ impl Manager {
         self
     }
 
-    /// Delays each controller's workers by a random time up to `longest`. The default is zero.
-    pub fn start_jitter(mut self, longest: Duration) -> Self {
-        self.start_jitter = longest;
-        self
-    }
-
     /// Sets how long to wait for a kind to be served, and for a cache: 2 minutes by default.
     pub fn sync_timeout(mut self, timeout: Duration) -> Self {
         self.shared.sync_timeout = timeout;
@@ -423,7 +415,7 @@ impl Manager {
         self.election = None;
         self.shared.settings.leader_election = None;
         self.group = None;
-        self.start_jitter(Duration::ZERO)
+        self
     }
 }
 

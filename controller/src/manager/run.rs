@@ -10,7 +10,7 @@ use futures_util::future::try_join_all;
 use kinformer_group::{Elector, Member};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::{JoinError, JoinSet};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, timeout};
 
 use super::Manager;
 use super::leases::{self, Leases};
@@ -111,7 +111,6 @@ impl Manager {
             jobs: self.jobs,
             parts,
             leader_tasks: self.leader_tasks,
-            start_jitter: self.start_jitter,
         };
         let work = async {
             let outcome = tokio::select! {
@@ -195,7 +194,6 @@ struct Plan<'a> {
     jobs: mpsc::UnboundedReceiver<Job>,
     parts: Vec<Start<Part>>,
     leader_tasks: Vec<Start<()>>,
-    start_jitter: Duration,
 }
 
 impl Plan<'_> {
@@ -229,10 +227,9 @@ impl Plan<'_> {
             controllers = ready => controllers?,
             error = first_failure(tasks, &mut self.jobs) => return Err(error),
         };
-        // These start without jitter, which would leave the replica's share unserved.
-        everywhere
-            .into_iter()
-            .for_each(|work| drop(tasks.spawn(work)));
+        for controller in everywhere {
+            tasks.spawn(controller);
+        }
         shared.synced.send_replace(true);
         tokio::select! {
             _ = shared.fence.opened() => {}
@@ -242,16 +239,7 @@ impl Plan<'_> {
             drop(harness.send(Report::Started(Arc::downgrade(shared), controllers.len())));
         }
         for controller in controllers {
-            let (shared, delay) = (
-                Arc::clone(shared),
-                self.start_jitter.mul_f64(fastrand::f64()),
-            );
-            tasks.spawn(async move {
-                tokio::select! {
-                    () = sleep(delay) => controller.await,
-                    () = shared.stopped() => Ok(()),
-                }
-            });
+            tasks.spawn(controller);
         }
         for start in self.leader_tasks {
             tasks.spawn(start(Arc::clone(shared)));

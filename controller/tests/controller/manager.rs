@@ -95,11 +95,10 @@ async fn workers_start_only_once_every_cache_has_synced() {
         Verb::Watch,
         Fault::status(429).retry_after(29).on("configmaps"),
     );
-    let manager = manager(&server).start_jitter(10 * SECOND);
-    start(manager.controller(log.controller().owns::<Map>())).await;
+    start(manager(&server).controller(log.controller().owns::<Map>())).await;
     sleep(27 * SECOND).await;
     assert!(log.take().await.is_empty());
-    sleep(11 * SECOND).await;
+    sleep(SECOND).await;
     assert_eq!(log.take().await, ["a/one"]);
 }
 
