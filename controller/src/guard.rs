@@ -1,5 +1,5 @@
 //! The `Transport` under a context's client. It sends through the client of the context's permit, obeys
-//! the manager's pause, and tells the journal, the scheduler and the loop detector of each write.
+//! the manager's pause, and records each write: as pending, in the scheduler and in the loop detector.
 
 use std::sync::Arc;
 
@@ -14,16 +14,16 @@ use kinformer_group::Permit;
 use serde::de::IgnoredAny;
 
 use crate::Written;
+use crate::component::Component;
 use crate::harness::Report;
 use crate::run::Run;
 use crate::scheduler::Echo;
-use crate::user::User;
 
 const PAUSED: &str = "not sent: the server is busy, and has asked for a pause";
 
 /// Sends requests for one reconcile or task. Its fields are those of the `Context`.
 pub(crate) struct Guard {
-    pub(crate) user: Arc<User>,
+    pub(crate) component: Arc<Component>,
     pub(crate) run: Arc<Run>,
     /// `None` for a `replica_task`, which may write in each of this replica's terms as the leader.
     pub(crate) permit: Option<Permit>,
@@ -31,11 +31,11 @@ pub(crate) struct Guard {
 
 impl Transport for Guard {
     fn sign_in(&self) -> SignIn<'_> {
-        Box::pin(self.user.shared.client.sign_in())
+        Box::pin(self.component.shared.client.sign_in())
     }
 
     fn send(&self, request: Request<Bytes>) -> ResponseFuture<'_> {
-        let shared = &self.user.shared;
+        let shared = &self.component.shared;
         Box::pin(async move {
             let resource = writes::resource_of(&request);
             if let Some(left) = shared.pause.remaining(resource.as_ref()) {
@@ -69,12 +69,14 @@ impl Guard {
         request: Request<Bytes>,
         attempt: &Attempt,
     ) -> Result<Response<Body>, client::Error> {
-        let (User { shared, loops, .. }, run) = (&*self.user, &*self.run);
+        let (Component { shared, loops, .. }, run) = (&*self.component, &*self.run);
         if let Some(harness) = &shared.harness {
             drop(harness.send(Report::Wrote(Written::of(&request, attempt))));
         }
         let before = loops.before(shared, run, attempt).await;
-        if let (Some(scheduler), Some(_)) = (&self.user.scheduler, &self.user.journal) {
+        if let (Some(scheduler), Some(_)) =
+            (&self.component.scheduler, &self.component.pending_writes)
+        {
             let (resource, namespace) = (attempt.resource(), attempt.namespace());
             scheduler.with(|table| table.write_began(&run.key, resource, namespace));
         }
@@ -103,7 +105,8 @@ impl Guard {
         is_delete: bool,
     ) {
         let key = written.map(|header| header.key().clone());
-        let (Some(scheduler), Some(key)) = (&self.user.scheduler, key.or_else(|| attempt.key()))
+        let (Some(scheduler), Some(key)) =
+            (&self.component.scheduler, key.or_else(|| attempt.key()))
         else {
             return;
         };
@@ -119,19 +122,24 @@ impl Guard {
     /// Gives the run a place in the line of any pause, unless it has one.
     fn join_line(&self, resource: Option<&Resource>) {
         if self.run.resumes_at.get().is_none()
-            && let Some(time) = self.user.shared.pause.join_line(resource)
+            && let Some(time) = self.component.shared.pause.join_line(resource)
         {
             self.run.resumes_at.get_or_init(|| time);
         }
     }
 
     fn record(&self, attempt: &Attempt, outcome: Outcome<'_>) {
-        let Some(journal) = &self.user.journal else {
+        let Some(pending_writes) = &self.component.pending_writes else {
             return;
         };
-        let caches = self.user.shared.informers.informers_after(attempt, outcome);
+        let caches = self
+            .component
+            .shared
+            .informers
+            .informers_after(attempt, outcome);
         if let Some(write) = caches.first().and_then(|_| attempt.describe(outcome)) {
-            (caches.iter()).for_each(|cache| journal.record(&self.run.key, cache, write.clone()));
+            (caches.iter())
+                .for_each(|cache| pending_writes.record(&self.run.key, cache, write.clone()));
         }
     }
 }

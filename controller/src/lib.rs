@@ -30,13 +30,13 @@
 mod bucket;
 mod caches;
 mod cause;
+mod component;
 mod context;
 mod controller;
 mod error;
 mod guard;
 mod harness;
 mod indexes;
-mod journal;
 mod kind_of;
 mod loops;
 mod manager;
@@ -44,12 +44,12 @@ mod memory;
 mod names;
 mod next;
 mod pause;
+mod pending_writes;
 mod run;
 mod scheduler;
 mod scheme;
 mod settings;
 mod shared;
-mod user;
 
 pub use cause::Cause;
 pub use context::Context;

@@ -15,12 +15,12 @@ const SEPARATOR: char = ':';
 
 /// The field manager with which one of a manager's controllers or tasks applies. It is stored in
 /// users' objects, so it must never change for the same names.
-pub(crate) fn field_manager(manager: &str, part: &str) -> String {
-    let plain = format!("{manager}{SEPARATOR}{part}");
-    let is_printable = part.bytes().all(|byte| matches!(byte, b' '..=b'~'));
+pub(crate) fn field_manager(manager: &str, component: &str) -> String {
+    let plain = format!("{manager}{SEPARATOR}{component}");
+    let is_printable = component.bytes().all(|byte| matches!(byte, b' '..=b'~'));
     match is_printable && plain.len() <= MAX_FIELD_MANAGER {
         true => plain,
-        false => format!("{manager}{SEPARATOR}{:016x}", hash(part)),
+        false => format!("{manager}{SEPARATOR}{:016x}", hash(component)),
     }
 }
 

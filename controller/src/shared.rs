@@ -20,7 +20,7 @@ use crate::{Error, ErrorKind, Indexes, Settings};
 
 pub(crate) type Collector = dyn Fn(&mut Metrics) + Send + Sync;
 /// Work for the manager to spawn, and to wait for when it shuts down.
-pub(crate) type Job = BoxFuture<'static, Result<(), Error>>;
+pub(crate) type TaskFuture = BoxFuture<'static, Result<(), Error>>;
 
 pub(crate) struct Shared {
     pub(crate) name: String,
@@ -47,7 +47,7 @@ pub(crate) struct Shared {
     pub(crate) recorder: Recorder,
     pub(crate) sync_timeout: Duration,
     pub(crate) stopping: watch::Sender<bool>,
-    pub(crate) jobs: mpsc::UnboundedSender<Job>,
+    pub(crate) new_tasks: mpsc::UnboundedSender<TaskFuture>,
     /// Functions that add to `/metrics`. They are weak, so a controller's metrics end with it.
     collectors: Mutex<Vec<Weak<Collector>>>,
     names: Mutex<Names>,
@@ -55,11 +55,11 @@ pub(crate) struct Shared {
     finalizers: Mutex<Vec<(String, Query, String)>>,
 }
 
-/// The `Claim` and the `NameLock` of each controller's name.
+/// The `NameClaim` and the `NameLock` of each controller's name.
 type Names = HashMap<String, (Weak<()>, Weak<NameLock>)>;
 
 /// Keeps other controllers from taking a name.
-pub(crate) type Claim = Arc<()>;
+pub(crate) type NameClaim = Arc<()>;
 /// Held by a running controller, so that a later one of the same name waits for it to drain.
 pub(crate) type NameLock = tokio::sync::Mutex<()>;
 
@@ -68,7 +68,7 @@ impl Shared {
         client: &Client,
         name: &str,
         recorder: Recorder,
-        jobs: mpsc::UnboundedSender<Job>,
+        new_tasks: mpsc::UnboundedSender<TaskFuture>,
     ) -> Self {
         Self {
             name: name.into(),
@@ -89,7 +89,7 @@ impl Shared {
             recorder,
             sync_timeout: Duration::from_secs(120),
             stopping: watch::Sender::new(false),
-            jobs,
+            new_tasks,
             collectors: Mutex::default(),
             names: Mutex::default(),
             finalizers: Mutex::default(),
@@ -102,16 +102,16 @@ impl Shared {
     }
 
     /// Reserves a controller's name. It fails if another controller has it.
-    pub(crate) fn claim(&self, name: &str) -> Result<(Claim, Arc<NameLock>), Error> {
+    pub(crate) fn claim(&self, name: &str) -> Result<(NameClaim, Arc<NameLock>), Error> {
         let mut names = self.names.lock();
-        names.retain(|_, (claim, turn)| claim.strong_count() + turn.strong_count() > 0);
-        let (claim, turn) = names.entry(name.into()).or_default();
+        names.retain(|_, (claim, lock)| claim.strong_count() + lock.strong_count() > 0);
+        let (claim, lock) = names.entry(name.into()).or_default();
         if claim.strong_count() > 0 {
             let message = format!("two controllers are named {name:?}");
             return Err(Error::new(ErrorKind::Config, message));
         }
-        let claimed = (Claim::default(), turn.upgrade().unwrap_or_default());
-        (*claim, *turn) = (Arc::downgrade(&claimed.0), Arc::downgrade(&claimed.1));
+        let claimed = (NameClaim::default(), lock.upgrade().unwrap_or_default());
+        (*claim, *lock) = (Arc::downgrade(&claimed.0), Arc::downgrade(&claimed.1));
         Ok(claimed)
     }
 

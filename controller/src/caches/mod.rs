@@ -1,9 +1,9 @@
-//! One user's view of an informer of the manager's factory, and the reads that a `Context` makes from it.
+//! An informer of the manager's factory, and the reads that a `Context` makes from it.
 //!
 //! A cache may hold only some namespaces or one shard. A read that it cannot answer is then an
 //! error, and never "not found", on which a reconciler would create the object again.
 
-mod portion;
+mod subset;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,8 +15,8 @@ use kinformer::watch::{CacheState, CacheStatus, Cacheable, Header, Key, KeyRef, 
 use kinformer::{AnyInformer, Informer, Need, Object, Query};
 use tokio::time::{Instant, timeout};
 
-use self::portion::Share;
-pub(crate) use self::portion::{Namespaces, Portion};
+use self::subset::Share;
+pub(crate) use self::subset::{Namespaces, Subset};
 use crate::scheme::Kind;
 use crate::shared::Shared;
 use crate::{Error, ErrorKind};
@@ -42,10 +42,10 @@ impl<T: Cacheable> Cache<T> {
     pub(crate) fn open(
         shared: &Shared,
         (kind, api): (&Kind, &ApiResource),
-        portion: Portion,
+        subset: Subset,
         need: Need,
     ) -> Arc<Self> {
-        let (spec, share) = portion.spec(shared, kind, api);
+        let (spec, share) = subset.spec(shared, kind, api);
         let informer = shared.informers.acquire::<T>(spec, need);
         let is_a_shard = |other: &AnyInformer| {
             other.downcast::<T>().is_some() && other.query().selected_shard().is_some()

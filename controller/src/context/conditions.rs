@@ -89,8 +89,8 @@ impl Context {
             let message = format!("set the condition {type:?} of {}: {cause}", header.key());
             Error::new(ErrorKind::Config, message)
         };
-        let found = self.user.resource::<T>(&context.kind::<T>()?).await?;
-        let histories = || Histories::of(&self.user.shared, found.resource(), header.key());
+        let found = self.component.resource::<T>(&context.kind::<T>()?).await?;
+        let histories = || Histories::of(&self.component.shared, found.resource(), header.key());
         let last = (self.run).remember(|memory| memory.snapshot(header.uid(), &histories()));
         let drops_generation = last.as_ref().is_some_and(|last| last.drops_generation);
         let order = |last: &Snapshot| last.object.version.compare(header.resource_version());
@@ -99,7 +99,7 @@ impl Context {
             None => context.cached_conditions(object).await,
             Some(_) => None,
         };
-        // Taken now, since that may have started a cache.
+        // Read only now, since `cached_conditions` may have started a cache.
         let histories = histories();
         let snapshot = |header: &Header, list: Vec<Value>| Snapshot {
             object: Known::new(header, &histories),
@@ -178,8 +178,8 @@ impl Context {
         }
         let (header, key) = (object.header(), object.key());
         let kind = (self.run.kind_of(header)).filter(|kind| !kind.is_metadata_only())?;
-        let twin = self.user.cache::<Conditions>(kind).await.ok()?;
-        let patience = self.user.shared.sync_timeout;
+        let twin = self.component.cache::<Conditions>(kind).await.ok()?;
+        let patience = self.component.shared.sync_timeout;
         twin.trusted(key.namespace(), patience).await.ok()?;
 
         let (resource, store) = (twin.query().resource(), twin.informer.store());

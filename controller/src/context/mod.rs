@@ -22,10 +22,10 @@ use serde_json::Value;
 
 pub(crate) use self::conditions::Conditions;
 use crate::caches::Cache;
+use crate::component::Component;
 use crate::guard::Guard;
 use crate::run::Run;
 use crate::scheme::Kind;
-use crate::user::User;
 use crate::{Cause, Error, ErrorKind};
 
 /// Reads from the manager's caches, and writes to the server, on behalf of one object or task.
@@ -41,12 +41,12 @@ use crate::{Cause, Error, ErrorKind};
 /// go with it.
 #[derive(Clone)]
 pub struct Context {
-    pub(crate) user: Arc<User>,
+    pub(crate) component: Arc<Component>,
     pub(crate) bindings: Bindings,
     pub(crate) run: Arc<Run>,
     /// Its right to write: for the reconciled object, or in a task the leader's.
     pub(crate) permit: Permit,
-    /// Whether it is a `replica_task`'s, whose twin runs on each of the other replicas.
+    /// Whether it is a `replica_task`'s, and so has a counterpart on each other replica.
     pub(crate) is_on_every_replica: bool,
 }
 
@@ -59,7 +59,7 @@ impl Context {
     /// A cache that it starts runs until the controller stops, or the task's contexts are dropped.
     #[must_use]
     pub fn with_kind<T: Cacheable>(&self, api_version: &str, kind: &str) -> Self {
-        let kind = (self.user.shared.scheme).chosen::<T>(&(api_version.into(), kind.into()));
+        let kind = (self.component.shared.scheme).chosen::<T>(&(api_version.into(), kind.into()));
         self.binding::<T>(kind)
     }
 
@@ -100,8 +100,6 @@ impl Context {
     /// [share](crate::Manager::sharded), or it is sharded by uid and lacks the key. It is also an
     /// error if the object does not fit `T`, or if the key lacks a namespace that the kind needs,
     /// or has one that it does not.
-    ///
-    /// Cancel safety: safe, since this only reads. A cache that it has started keeps running.
     pub async fn get<'a, T: Cacheable>(
         &self,
         key: impl Into<KeyRef<'a>>,
@@ -112,16 +110,12 @@ impl Context {
 
     /// Reads every cached object, in no particular order. One that does not fit `T` is an error, as
     /// is a cache that holds only this replica's [share](crate::Manager::sharded).
-    ///
-    /// Cancel safety: safe, since this only reads. A cache that it has started keeps running.
     pub async fn list<T: Cacheable>(&self) -> Result<Vec<Object<T>>, Error> {
         self.cache::<T>(None).await?.list()
     }
 
     /// Like [`list`](Self::list), but an object that does not fit `T` is left out of the first list,
     /// and named in the second.
-    ///
-    /// Cancel safety: safe, since this only reads. A cache that it has started keeps running.
     pub async fn list_decodable<T: Cacheable>(
         &self,
     ) -> Result<(Vec<Object<T>>, Vec<Undecodable>), Error> {
@@ -137,8 +131,6 @@ impl Context {
     /// of key. It goes by uid, through an index. One that does not fit `T` is an error, as is a
     /// shard that may lack some. Objects outside the cache's selectors are left out, and for a
     /// cluster-scoped owner also those outside its namespaces.
-    ///
-    /// Cancel safety: safe, since this only reads. A cache that it has started keeps running.
     pub async fn owned<T: Cacheable>(
         &self,
         owner: &Object<impl Sized>,
@@ -151,15 +143,13 @@ impl Context {
     /// Reads the cached objects that have `value` in an [index](crate::Manager::index) of `T`, in
     /// order of key. Any object that does not fit `T` is an error, since it might have the value.
     /// So is a cache that holds only this replica's [share](crate::Manager::sharded).
-    ///
-    /// Cancel safety: safe, since this only reads. A cache that it has started keeps running.
     #[doc(alias = "MatchingFields")]
     pub async fn find<T: Cacheable>(
         &self,
         index: &str,
         value: &str,
     ) -> Result<Vec<Object<T>>, Error> {
-        let shared = &self.user.shared;
+        let shared = &self.component.shared;
         let declared = shared.indexes.declared::<T>(index)?;
         let (indexed, wanted) = (shared.scheme.kind::<T>(None)?, self.kind::<T>()?);
         if !wanted.is(&indexed) {
@@ -182,8 +172,6 @@ impl Context {
     ///
     /// In a [sharded](crate::Manager::sharded) controller, the store of its own kind, or of its
     /// sharded children, has only this replica's share.
-    ///
-    /// Cancel safety: safe, since this only reads. A cache that it has started keeps running.
     pub async fn store<T: Cacheable>(&self) -> Result<Store<T>, Error> {
         Ok(self.cache::<T>(None).await?.informer.store().clone())
     }
@@ -216,16 +204,16 @@ impl Context {
     /// bounds the requests that follow. A longer pause fails the reconciles. Those come back at 20
     /// a second, and 10 more in each further second.
     pub fn client(&self) -> Client {
-        self.user.shared.client.wrapped(Guard {
-            user: Arc::clone(&self.user),
+        self.component.shared.client.wrapped(Guard {
+            component: Arc::clone(&self.component),
             run: Arc::clone(&self.run),
             permit: (!self.is_on_every_replica).then(|| self.permit.clone()),
         })
     }
 
     async fn api_in<T: 'static>(&self, namespace: Option<&str>) -> Result<Api<T>, Error> {
-        let found = self.user.resource::<T>(&self.kind::<T>()?).await?;
-        let api = (self.client().api_of(&found)).field_manager(&self.user.shared.name);
+        let found = self.component.resource::<T>(&self.kind::<T>()?).await?;
+        let api = (self.client().api_of(&found)).field_manager(&self.component.shared.name);
         Ok(match namespace {
             Some(namespace) if found.is_namespaced() => api.namespace(namespace),
             _ => api,
@@ -280,10 +268,8 @@ impl Context {
     }
 
     /// Resolves once the manager begins to shut down. A long task should then return.
-    ///
-    /// Cancel safety: safe, since this only waits.
     pub async fn stopping(&self) {
-        self.user.shared.stopped().await;
+        self.component.shared.stopped().await;
     }
 
     pub(crate) fn kind<T: 'static>(&self) -> Result<Arc<Kind>, Error> {
@@ -293,7 +279,7 @@ impl Context {
             .find(|bound| bound.0 == TypeId::of::<T>())
         {
             Some((_, kind)) => Ok(Arc::clone(kind)),
-            None => self.user.shared.scheme.kind::<T>(None),
+            None => self.component.shared.scheme.kind::<T>(None),
         }
     }
 
@@ -308,14 +294,14 @@ impl Context {
         kind: &Arc<Kind>,
         namespace: Option<&str>,
     ) -> Result<Arc<Cache<T>>, Error> {
-        let cache = self.user.cache::<T>(kind).await?;
-        let patience = self.user.shared.sync_timeout;
+        let cache = self.component.cache::<T>(kind).await?;
+        let patience = self.component.shared.sync_timeout;
         cache.trusted(namespace, patience).await?;
         if let Some(writes) = self
-            .user
-            .journal
+            .component
+            .pending_writes
             .as_ref()
-            .and_then(|j| j.account(&cache.any))
+            .and_then(|all| all.of_cache(&cache.any))
         {
             let stale = |lag| Error::new(ErrorKind::Stale, format!("for {}, {lag}", self.run.key));
             (writes.wait_ready(&self.run.key, patience).await).map_err(stale)?;
@@ -331,7 +317,7 @@ impl Context {
         record: impl FnOnce(&Recorder, &Reference),
     ) {
         match self.about::<T>(regarding).kind::<T>() {
-            Ok(kind) => record(&self.user.shared.recorder, &kind.reference(regarding)),
+            Ok(kind) => record(&self.component.shared.recorder, &kind.reference(regarding)),
             Err(error) => tracing::error!(%error, "cannot record an event"),
         }
     }

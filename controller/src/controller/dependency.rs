@@ -1,5 +1,5 @@
 //! The kinds that a controller watches besides its own: controller-runtime's `Owns` and `Watches`.
-//! Each has a function from a changed object to the keys to reconcile, and becomes a feed when the
+//! Each has a function from a changed object to the keys to reconcile, and becomes a source when the
 //! controller starts.
 
 use std::any::TypeId;
@@ -11,8 +11,8 @@ use kinformer::store::Store;
 use kinformer::watch::{Cacheable, Header, Key};
 use kinformer::{Informer, Object};
 
-use super::feed::{Feed, Role, Subject, Wiring};
-use super::running::Gate;
+use super::running::WatchedCache;
+use super::source::{EventSource, Role, Subject, Wiring};
 use crate::caches::Cache;
 use crate::scheme::{Kind, KindName, Scheme};
 use crate::{Error, Indexes};
@@ -29,8 +29,8 @@ pub(super) struct Dependency<T> {
 
 /// A dependency whose cache has synced.
 pub(super) struct Connected {
-    pub(super) feed: Feed,
-    pub(super) gate: Gate,
+    pub(super) source: EventSource,
+    pub(super) watched_cache: WatchedCache,
 }
 
 type Connect<T> =
@@ -64,7 +64,7 @@ impl<T: Cacheable> Dependency<T> {
     ) -> Self {
         let map = Arc::new(map);
         let dependency = Self::new::<U, _, _>(None, move |wiring| {
-            let (map, shared) = (Arc::clone(&map), Arc::clone(&wiring.user.shared));
+            let (map, shared) = (Arc::clone(&map), Arc::clone(&wiring.component.shared));
             move |subject| subject.map(|object| map(object, &shared.indexes))
         });
         Self {
@@ -97,15 +97,15 @@ impl<T: Cacheable> Dependency<T> {
         wiring: Wiring<T>,
         kind: Arc<Kind>,
     ) -> Result<Connected, Error> {
-        let shared = Arc::clone(&wiring.user.shared);
+        let shared = Arc::clone(&wiring.component.shared);
         let mut connected = (self.connect)(wiring, kind).await?;
         if self.needs_indexes {
             // An optional controller can start before the manager has built its indexes, so wait
             // for those.
-            let feed = connected.feed;
-            connected.feed = Box::pin(async move {
+            let source = connected.source;
+            connected.source = Box::pin(async move {
                 shared.until_synced().await;
-                feed.await
+                source.await
             });
         }
         Ok(connected)
@@ -129,14 +129,14 @@ impl<T: Cacheable> Dependency<T> {
             connect: Box::new(move |wiring, kind| {
                 let keys_of = mapper(&wiring);
                 Box::pin(async move {
-                    let portion = wiring.user.portion::<U>(&kind);
-                    let cache = wiring.user.warm::<U>(&kind, portion).await?;
+                    let subset = wiring.component.subset::<U>(&kind);
+                    let cache = wiring.component.warm::<U>(&kind, subset).await?;
                     Ok(Connected {
-                        gate: Gate {
+                        watched_cache: WatchedCache {
                             monitor: cache.monitor().clone(),
                             holds_if_refused: cache.follows_namespaces(),
                         },
-                        feed: wiring.feed(cache, Role::Dependency, keys_of),
+                        source: wiring.source(cache, Role::Dependency, keys_of),
                     })
                 })
             }),
@@ -145,12 +145,12 @@ impl<T: Cacheable> Dependency<T> {
 }
 
 /// An informer that the user runs, and how its changes map to keys.
-pub(super) struct Outsider<T> {
+pub(super) struct ExternalInformer<T> {
     pub(super) watched: TypeId,
-    pub(super) feed: Box<dyn Fn(Wiring<T>) -> Feed + Send + Sync>,
+    pub(super) source: Box<dyn Fn(Wiring<T>) -> EventSource + Send + Sync>,
 }
 
-impl<T: Cacheable> Outsider<T> {
+impl<T: Cacheable> ExternalInformer<T> {
     pub(super) fn new<U: Cacheable>(
         informer: &Informer<U>,
         map: impl Fn(&Object<U>, &Store<T>) -> Vec<Key> + Send + Sync + 'static,
@@ -158,9 +158,9 @@ impl<T: Cacheable> Outsider<T> {
         let (cache, map) = (Cache::outside(informer), Arc::new(map));
         Self {
             watched: TypeId::of::<U>(),
-            feed: Box::new(move |wiring| {
+            source: Box::new(move |wiring| {
                 let (map, primary) = (Arc::clone(&map), wiring.primary.clone());
-                wiring.feed(Arc::clone(&cache), Role::Dependency, move |subject| {
+                wiring.source(Arc::clone(&cache), Role::Dependency, move |subject| {
                     subject.map(|object| Ok(map(object, &primary)))
                 })
             }),

@@ -8,9 +8,9 @@ use serde::de::IgnoredAny;
 use serde_json::json;
 
 use super::finalizers::{Loss, Note};
-use super::running::{Running, Turn};
+use super::running::{Running, TurnResult};
 use crate::error::is_terminal;
-use crate::scheduler::{Departure, Errand};
+use crate::scheduler::{Departure, FollowUp};
 use crate::{BoxError, Context, Error, Next};
 
 const MAX_ATTEMPTS: usize = 5;
@@ -21,11 +21,11 @@ impl<T: Cacheable> Running<T> {
         &self,
         object: Result<Option<Object<T>>, Error>,
         context: Context,
-    ) -> Result<Turn, BoxError> {
-        let has_errands =
+    ) -> Result<TurnResult, BoxError> {
+        let has_follow_ups =
             self.controller.on_deleted.is_some() || !self.controller.finalizers.is_empty();
-        if has_errands {
-            Box::pin(self.run_errands(&context)).await?;
+        if has_follow_ups {
+            Box::pin(self.run_follow_ups(&context)).await?;
         }
         // The permit may be for a deleted object's slot. Another object under the same key has
         // another uid, and may need a turn in another slot.
@@ -41,8 +41,8 @@ impl<T: Cacheable> Running<T> {
                 .as_ref()
                 .is_none_or(is_covered),
         };
-        if !is_ours || has_errands && self.first_departure(&context.run.key).is_some() {
-            return Ok(Turn::PutOff);
+        if !is_ours || has_follow_ups && self.first_departure(&context.run.key).is_some() {
+            return Ok(TurnResult::PutOff);
         }
         let store = self.cache.informer.store();
         if let Some(bad) = (object
@@ -56,7 +56,7 @@ impl<T: Cacheable> Running<T> {
                 _ if !self.finalizers.need_turn(header) => {}
                 Some(last_good) => {
                     let minded = self.mind_finalizers(&last_good, header, &context);
-                    if let Some(turn @ Turn::Ran(_)) = Box::pin(minded).await? {
+                    if let Some(turn @ TurnResult::Ran(_)) = Box::pin(minded).await? {
                         return Ok(turn);
                     }
                 }
@@ -68,7 +68,7 @@ impl<T: Cacheable> Running<T> {
             });
         }
         let Some(object) = object? else {
-            return Ok(Turn::Ran(Ok(Next::Done)));
+            return Ok(TurnResult::Ran(Ok(Next::Done)));
         };
         if !self.controller.finalizers.is_empty()
             && let Some(turn) =
@@ -78,7 +78,7 @@ impl<T: Cacheable> Running<T> {
         }
         (self.controller.reconcile)(object, context)
             .await
-            .map(|next| Turn::Ran(Ok(next)))
+            .map(|next| TurnResult::Ran(Ok(next)))
     }
 
     /// Cleans up after an object that is being deleted, or adds the finalizers that another lacks.
@@ -89,10 +89,10 @@ impl<T: Cacheable> Running<T> {
         object: &Object<T>,
         header: &Header,
         context: &Context,
-    ) -> Result<Option<Turn>, BoxError> {
+    ) -> Result<Option<TurnResult>, BoxError> {
         if header.is_deleting() {
             self.finalize(object, header, context).await?;
-            return Ok(Some(Turn::Ran(Ok(Next::Done))));
+            return Ok(Some(TurnResult::Ran(Ok(Next::Done))));
         }
         let ours = &self.finalizers;
         if ours.missing(header).next().is_none() {
@@ -105,7 +105,7 @@ impl<T: Cacheable> Running<T> {
         }}));
         ours.note(header, |old| old.or(Some(Note::Requested)));
         let Some(answer) = self.patch(header, &patch, context).await? else {
-            return Ok(Some(Turn::Ran(Ok(Next::Done))));
+            return Ok(Some(TurnResult::Ran(Ok(Next::Done))));
         };
         match ours.missing(answer.header()).next() {
             Some(name) => Err(format!(
@@ -117,7 +117,11 @@ impl<T: Cacheable> Running<T> {
             None => {
                 // The event that added them may be merged with one that drops them.
                 ours.note(header, |unless_shown| unless_shown.and(Some(Note::Owed)));
-                Ok(self.user.journal.as_ref().map(|_| Turn::PutOff))
+                Ok(self
+                    .component
+                    .pending_writes
+                    .as_ref()
+                    .map(|_| TurnResult::PutOff))
             }
         }
     }
@@ -188,10 +192,12 @@ impl<T: Cacheable> Running<T> {
         }
     }
 
-    /// Runs the errands for the objects of the context's key that have left the cache.
-    async fn run_errands(&self, context: &Context) -> Result<(), BoxError> {
+    /// Runs the follow-ups for the objects of the context's key that have left the cache.
+    async fn run_follow_ups(&self, context: &Context) -> Result<(), BoxError> {
         let key = &context.run.key;
-        while let Some(Departure { header, errand, .. }) = self.first_departure(key)
+        while let Some(Departure {
+            header, follow_up, ..
+        }) = self.first_departure(key)
             && context.permit.covers(&header)
         {
             // A watch reports an object that stops matching its selectors as deleted.
@@ -199,8 +205,8 @@ impl<T: Cacheable> Running<T> {
                 true => live::<T>(&header, context).await?,
                 false => None,
             };
-            match (&errand, live, &self.controller.on_deleted) {
-                (Errand::CallOnDeleted(last), None, Some(gone))
+            match (&follow_up, live, &self.controller.on_deleted) {
+                (FollowUp::CallOnDeleted(last), None, Some(gone))
                     if let Some(object) = last.downcast_ref::<Object<T>>() =>
                 {
                     match gone(object.clone(), context.clone()).await {
@@ -211,10 +217,10 @@ impl<T: Cacheable> Running<T> {
                         outcome => outcome?,
                     }
                 }
-                (Errand::Explain { is_untimely: true }, None, _) => {
+                (FollowUp::CheckFinalizers { is_untimely: true }, None, _) => {
                     self.finalizers.warn(&header, Loss::Skipped);
                 }
-                (Errand::Explain { .. }, Some(live), _) if !self.is_back(&live) => {
+                (FollowUp::CheckFinalizers { .. }, Some(live), _) if !self.is_back(&live) => {
                     self.finalizers.warn(&live, Loss::Stranded("selector"));
                 }
                 _ => {}

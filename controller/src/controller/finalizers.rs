@@ -24,7 +24,7 @@ pub(super) struct Finalizers {
     kind: Arc<Kind>,
     shared: Arc<Shared>,
     cached_uid: UidOf,
-    /// By uid, and only for the few objects whose cached state does not tell the whole story. The
+    /// By uid, and only for the few objects of which we know more than their cached state shows. The
     /// event of an object's leaving the cache removes its note.
     notes: Mutex<HashMap<String, Note>>,
 }

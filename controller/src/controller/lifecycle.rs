@@ -1,4 +1,4 @@
-//! Starts a controller: checks its description, starts its caches and makes its feeds.
+//! Starts a controller: checks its description, starts its caches and makes its sources.
 //!
 //! An optional controller goes through this whenever its kinds are installed, and so does one that
 //! `Context::start` adds to a running manager.
@@ -15,15 +15,15 @@ use kinformer::watch::Cacheable;
 use tokio::sync::oneshot;
 
 use super::Controller;
-use super::feed::{Feed, Role, Rules, Subject, Wiring};
 use super::finalizers::Finalizers;
 use super::ready::Ready;
 use super::running::Running;
-use crate::journal::Journal;
+use super::source::{EventSource, Role, Rules, Subject, Wiring};
+use crate::component::Component;
+use crate::pending_writes::PendingWrites;
 use crate::scheduler::Scheduler;
 use crate::scheme::Kind;
-use crate::shared::{Claim, Shared};
-use crate::user::User;
+use crate::shared::{NameClaim, Shared};
 use crate::{Context, Error, ErrorKind, names};
 
 /// A controller that was started at run time. Dropping this stops it, without waiting.
@@ -31,7 +31,7 @@ use crate::{Context, Error, ErrorKind, names};
 pub struct ControllerHandle {
     stop: oneshot::Sender<()>,
     ended: Option<oneshot::Receiver<Result<(), Error>>>,
-    _claim: Claim,
+    _claim: NameClaim,
 }
 
 /// The kinds of a controller, in the manager that runs it.
@@ -57,17 +57,17 @@ impl Context {
         &self,
         mut controller: Controller<T>,
     ) -> Result<ControllerHandle, Error> {
-        let shared = Arc::clone(&self.user.shared);
+        let shared = Arc::clone(&self.component.shared);
         if self.permit.fence().field().is_some() {
             let message = "a sharded reconcile cannot start a controller; use a replica_task";
             return Err(Error::new(ErrorKind::Config, message));
         }
         controller.is_unsharded |= !self.is_on_every_replica;
         controller.kinds(&shared)?;
-        let (claim, turn) = shared.claim(&controller.name)?;
+        let (claim, lock) = shared.claim(&controller.name)?;
         let ((stop, stopped), (end, ended)) = (oneshot::channel(), oneshot::channel());
-        let job = async move {
-            let _turn = turn.lock().await;
+        let task = async move {
+            let _lock = lock.lock().await;
             let name = controller.name.clone();
             let outcome = controller.run_while_served(shared, stopped.map(drop)).await;
             if let Err(error) = &outcome {
@@ -77,7 +77,11 @@ impl Context {
             Ok(())
         };
         let refused = |_| Error::new(ErrorKind::Config, "the manager has stopped");
-        self.user.shared.jobs.send(job.boxed()).map_err(refused)?;
+        self.component
+            .shared
+            .new_tasks
+            .send(task.boxed())
+            .map_err(refused)?;
         Ok(ControllerHandle {
             stop,
             ended: Some(ended),
@@ -90,7 +94,7 @@ impl ControllerHandle {
     /// Stops the controller, and waits for the reconciles in progress. Caches that nothing else uses
     /// stop too. It returns the error that had ended the controller, if one had.
     ///
-    /// Cancel safety: safe. The controller stops all the same, but its error is not returned.
+    /// Cancel safety: the controller stops all the same, but its error is not returned.
     pub async fn stop(self) -> Result<(), Error> {
         drop(self.stop);
         match self.ended {
@@ -101,8 +105,6 @@ impl ControllerHandle {
 
     /// Waits until the controller fails, as when its kind cannot be listed or a predicate panics.
     /// That is logged, and does not stop the manager.
-    ///
-    /// Cancel safety: safe, since this only waits.
     pub async fn failure(&mut self) -> Error {
         if let Some(ended) = &mut self.ended {
             let outcome = ended.await;
@@ -184,11 +186,12 @@ impl<T: Cacheable> Controller<T> {
     /// Looks up the controller's kinds, and checks its description as far as that needs no server.
     fn kinds(&self, shared: &Shared) -> Result<Kinds, Error> {
         let is_watched = |id| self.dependencies.iter().any(|d| d.watched == id);
-        let is_fed = |id| id == TypeId::of::<T>() || self.outsiders.iter().any(|o| o.watched == id);
+        let is_own_or_external =
+            |id| id == TypeId::of::<T>() || self.external_informers.iter().any(|o| o.watched == id);
         let filtered = self
             .filters
             .iter()
-            .find(|f| !is_fed(f.0) && !is_watched(f.0));
+            .find(|f| !is_own_or_external(f.0) && !is_watched(f.0));
         let optional = self.optional_watches.iter().find(|o| !is_watched(o.0));
         let primary = shared.scheme.kind::<T>(self.kind.as_ref())?;
         let finalizers: Vec<_> = self.finalizers.iter().map(|f| f.0.as_str()).collect();
@@ -241,27 +244,28 @@ impl<T: Cacheable> Controller<T> {
             shared.scheme.until_served(&[]).await;
         }
         let dependencies = kinds.dependencies.iter().map(|(kind, _)| kind);
-        let (own, portions) = self.portions(&shared, &kinds.primary, dependencies);
+        let (own, subsets) = self.subsets(&shared, &kinds.primary, dependencies);
         let scheduler = Arc::new(Scheduler::new(self.policy));
-        let user = Arc::new(User {
+        let component = Arc::new(Component {
             scheduler: Some(Arc::clone(&scheduler)),
-            journal: self.read_your_writes.then(Journal::default),
+            pending_writes: self.read_your_writes.then(PendingWrites::default),
             is_vital,
             optional,
-            portions,
-            ..User::new(&self.name, shared)
+            subsets,
+            ..Component::new(&self.name, shared)
         });
-        let cache = user.warm::<T>(&kinds.primary, own).await?;
-        let api = user.resource::<T>(&kinds.primary).await?;
-        if let Some(mistake) = self.mistake_in_sharded_kind(&user.shared, cache.query(), &api) {
+        let cache = component.warm::<T>(&kinds.primary, own).await?;
+        let api = component.resource::<T>(&kinds.primary).await?;
+        if let Some(mistake) = self.mistake_in_sharded_kind(&component.shared, cache.query(), &api)
+        {
             let message = format!("controller {:?} {mistake}", self.name);
             return Err(Error::new(ErrorKind::Config, message));
         }
         if is_vital {
             for (finalizer, _) in &self.finalizers {
-                (user.shared).claim_finalizer(finalizer, cache.query(), &self.name)?;
+                (component.shared).claim_finalizer(finalizer, cache.query(), &self.name)?;
             }
-            if let Some((elector, shard)) = user
+            if let Some((elector, shard)) = component
                 .shared
                 .elector
                 .as_ref()
@@ -273,48 +277,65 @@ impl<T: Cacheable> Controller<T> {
         let wiring = Wiring {
             rules: Arc::new(Rules {
                 filters: self.filters.clone(),
-                finalizers: Arc::new(Finalizers::new(&self, &kinds.primary, &cache, &user.shared)),
+                finalizers: Arc::new(Finalizers::new(
+                    &self,
+                    &kinds.primary,
+                    &cache,
+                    &component.shared,
+                )),
                 has_on_deleted: self.on_deleted.is_some(),
             }),
             api,
-            fence: self.fence(&user.shared).clone(),
-            user,
+            fence: self.fence(&component.shared).clone(),
+            component,
             primary: cache.informer.store().clone(),
             scheduler,
             missed: Arc::default(),
         };
 
-        let (mut feeds, mut connecting) = (Vec::new(), Vec::new());
+        let (mut sources, mut connecting) = (Vec::new(), Vec::new());
         for (index, (kind, is_optional)) in kinds.dependencies.iter().enumerate() {
             let (wiring, kind) = (wiring.clone(), Arc::clone(kind));
             match is_optional {
-                true => feeds.push(Arc::clone(&self).optional_feed(index, wiring, kind)),
+                true => sources.push(Arc::clone(&self).optional_source(index, wiring, kind)),
                 false => connecting.push(self.dependencies[index].connect(wiring, kind)),
             }
         }
         let connected = try_join_all(connecting).await?.into_iter();
-        let (required, gates): (Vec<_>, Vec<_>) = connected.map(|c| (c.feed, c.gate)).unzip();
-        feeds.extend(required);
-        feeds.extend(
-            self.outsiders
+        let (required, watched_caches): (Vec<_>, Vec<_>) =
+            connected.map(|c| (c.source, c.watched_cache)).unzip();
+        sources.extend(required);
+        sources.extend(
+            self.external_informers
                 .iter()
-                .map(|outsider| (outsider.feed)(wiring.clone())),
+                .map(|external| (external.source)(wiring.clone())),
         );
-        feeds.extend(self.triggers.iter().map(|keys| wiring.trigger(keys)));
-        let shared = &wiring.user.shared;
-        feeds.extend((self.is_sharded(shared) || shared.stands_by()).then(|| wiring.gains()));
+        sources.extend(self.triggers.iter().map(|keys| wiring.trigger(keys)));
+        let shared = &wiring.component.shared;
+        sources.extend((self.is_sharded(shared) || shared.stands_by()).then(|| wiring.gains()));
         let role = Role::Primary(self.resync - (self.resync / 10).mul_f64(fastrand::f64()));
         let own_key = |subject: Subject<'_, T>| Ok([subject.header().key().clone()]);
-        feeds.push(wiring.clone().feed(Arc::clone(&cache), role, own_key));
+        sources.push(wiring.clone().source(Arc::clone(&cache), role, own_key));
 
-        let running = Running::new(self, wiring, Arc::clone(&kinds.primary), cache, gates);
-        Ok(Ready::new(running, feeds))
+        let running = Running::new(
+            self,
+            wiring,
+            Arc::clone(&kinds.primary),
+            cache,
+            watched_caches,
+        );
+        Ok(Ready::new(running, sources))
     }
 
     /// Watches a dependency whenever the server has its kind.
-    fn optional_feed(self: Arc<Self>, index: usize, wiring: Wiring<T>, kind: Arc<Kind>) -> Feed {
+    fn optional_source(
+        self: Arc<Self>,
+        index: usize,
+        wiring: Wiring<T>,
+        kind: Arc<Kind>,
+    ) -> EventSource {
         Box::pin(async move {
-            let (scheme, kinds) = (&wiring.user.shared.scheme, [Arc::clone(&kind)]);
+            let (scheme, kinds) = (&wiring.component.shared.scheme, [Arc::clone(&kind)]);
             // Whenever the kind comes or goes, every owner is queued, since its outcome may change.
             let mut was_absent = scheme.served(&kind).is_err();
             loop {
@@ -329,14 +350,14 @@ impl<T: Cacheable> Controller<T> {
                             if is_new {
                                 wiring.queue_all();
                             }
-                            connected.feed.await
+                            connected.source.await
                         }
                         Err(error) => error,
                     }
                 };
                 tokio::select! {
                     error = watch => return error,
-                    () = scheme.until_changed(&kinds, &served) => wiring.user.release(&kind),
+                    () = scheme.until_changed(&kinds, &served) => wiring.component.release(&kind),
                 }
                 wiring.queue_all();
             }

@@ -1,16 +1,16 @@
 //! `Controller`, the builder with which an author describes a controller.
 //!
 //! The modules below run it. `lifecycle` starts its caches, and `ready` spawns its tasks. Each
-//! `feed` turns a cache's events into keys for the scheduler, and each `worker` takes keys from that.
+//! `source` turns a cache's events into keys for the scheduler, and each `worker` takes keys from that.
 
 mod dependency;
 mod endings;
-mod feed;
 mod finalizers;
 pub(crate) mod lifecycle;
 mod ready;
 mod running;
 mod sharing;
+mod source;
 mod stats;
 mod worker;
 
@@ -28,10 +28,10 @@ use kinformer::watch::{Cacheable, Key};
 use kinformer::{Event, Informer, Object};
 use tokio::sync::Mutex;
 
-use self::dependency::{Dependency, Outsider};
-pub(crate) use self::feed::Feed;
-use self::feed::{Filter, Filters};
-pub(crate) use self::running::Turn;
+use self::dependency::{Dependency, ExternalInformer};
+pub(crate) use self::running::TurnResult;
+pub(crate) use self::source::EventSource;
+use self::source::{Filter, Filters};
 use crate::scheduler::Policy;
 use crate::scheme::KindName;
 use crate::shared::Shared;
@@ -101,7 +101,7 @@ pub struct Controller<T> {
     finalizers: Vec<(String, Handler<T, ()>)>,
     on_deleted: Option<Handler<T, ()>>,
     dependencies: Vec<Dependency<T>>,
-    outsiders: Vec<Outsider<T>>,
+    external_informers: Vec<ExternalInformer<T>>,
     /// Streams of keys. They are shared, since an optional controller reads them again after a
     /// restart.
     triggers: Vec<Arc<Mutex<BoxStream<'static, Key>>>>,
@@ -143,7 +143,7 @@ impl<T: Cacheable> Controller<T> {
             finalizers: Vec::new(),
             on_deleted: None,
             dependencies: Vec::new(),
-            outsiders: Vec::new(),
+            external_informers: Vec::new(),
             triggers: Vec::new(),
             optional_watches: Vec::new(),
             sharded_children: Vec::new(),
@@ -262,7 +262,8 @@ impl<T: Cacheable> Controller<T> {
         informer: &Informer<U>,
         map: impl Fn(&Object<U>, &Store<T>) -> Vec<Key> + Send + Sync + 'static,
     ) -> Self {
-        self.outsiders.push(Outsider::new(informer, map));
+        self.external_informers
+            .push(ExternalInformer::new(informer, map));
         self
     }
 

@@ -1,4 +1,4 @@
-//! The main task of a controller whose caches have synced. It spawns the feeds and the workers,
+//! The main task of a controller whose caches have synced. It spawns the sources and the workers,
 //! keeps the scheduler's time, fails if a task does, and drains the workers at a shutdown.
 
 use std::pin::pin;
@@ -12,9 +12,9 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, MissedTickBehavior, interval};
 
 use super::Controller;
-use super::feed::Feed;
 use super::running::Running;
-use crate::harness::{Report, Unstaffed};
+use super::source::EventSource;
+use crate::harness::{Report, SteppedController};
 use crate::scheduler::Table;
 use crate::shared::Collector;
 use crate::{Error, ErrorKind};
@@ -25,23 +25,23 @@ const ROUND: Duration = Duration::from_secs(15);
 /// A controller whose caches have synced. Dropping it lets go of them, and ends its metrics.
 pub(crate) struct Ready<T> {
     running: Arc<Running<T>>,
-    feeds: Vec<Feed>,
-    /// What it is to the other replicas of a group.
+    sources: Vec<EventSource>,
+    /// Tells the other replicas of a group that this one runs the controller.
     duty: Option<Duty>,
     _metrics: Arc<Collector>,
 }
 
 impl<T: Cacheable> Ready<T> {
-    pub(super) fn new(running: Running<T>, feeds: Vec<Feed>) -> Self {
+    pub(super) fn new(running: Running<T>, sources: Vec<EventSource>) -> Self {
         let running = Arc::new(running);
         let observed = Arc::clone(&running);
         let metrics: Arc<Collector> = Arc::new(move |metrics| {
             let Controller { name, workers, .. } = &*observed.controller;
             let (queue, waiting) = (observed.scheduler).with(|table| table.stats(Instant::now()));
-            let loops = &observed.user.loops;
+            let loops = &observed.component.loops;
             (observed.stats.lock()).export(name, *workers, waiting, &queue, loops, metrics);
         });
-        let (shared, controller) = (&running.user.shared, &running.controller);
+        let (shared, controller) = (&running.component.shared, &running.controller);
         shared.collect(&metrics);
         let duty = (shared.member.as_ref()).map(|member| match controller.is_sharded(shared) {
             true => member.duty(&controller.name),
@@ -50,7 +50,7 @@ impl<T: Cacheable> Ready<T> {
         Self {
             duty,
             running,
-            feeds,
+            sources,
             _metrics: metrics,
         }
     }
@@ -59,7 +59,7 @@ impl<T: Cacheable> Ready<T> {
     pub(crate) async fn run(mut self, stop: impl Future<Output = ()>) -> Result<(), Error> {
         let running = Arc::clone(&self.running);
         let (name, scheduler) = (&running.controller.name, &running.scheduler);
-        let (shared, mut stop) = (&running.user.shared, pin!(stop));
+        let (shared, mut stop) = (&running.component.shared, pin!(stop));
         let is_sharded = running.controller.is_sharded(shared);
         if let Some(member) = shared.member.as_ref().filter(|_| !is_sharded) {
             tokio::select! {
@@ -67,10 +67,13 @@ impl<T: Cacheable> Ready<T> {
                 () = member.admitted() => {}
             }
         }
-        let unstaffed = self.hand_to_harness();
-        let staff = unstaffed.as_ref().map_or(running.controller.workers, |_| 0);
-        let mut workers: JoinSet<_> = (0..staff).map(|_| Arc::clone(&running).work()).collect();
-        let (mut feeds, mut parked) = (JoinSet::from_iter(self.feeds.drain(..)), JoinSet::new());
+        let stepped = self.hand_to_harness();
+        let worker_count = stepped.as_ref().map_or(running.controller.workers, |_| 0);
+        let mut workers: JoinSet<_> = (0..worker_count)
+            .map(|_| Arc::clone(&running).work())
+            .collect();
+        let (mut sources, mut parked) =
+            (JoinSet::from_iter(self.sources.drain(..)), JoinSet::new());
         let mut rounds = interval(ROUND);
         rounds.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
@@ -78,7 +81,7 @@ impl<T: Cacheable> Ready<T> {
                 biased;
                 () = &mut stop => break,
                 // Reconciling from a frozen cache is worse than stopping.
-                Some(ended) = feeds.join_next() => ended.map(Err),
+                Some(ended) = sources.join_next() => ended.map(Err),
                 Some(ended) = workers.join_next() => ended,
                 _ = rounds.tick() => {
                     for (key, time) in scheduler.with(|table| table.tidy(Instant::now())) {
@@ -105,29 +108,29 @@ impl<T: Cacheable> Ready<T> {
         }
         scheduler.with(Table::close);
         while workers.join_next().await.is_some() {}
-        feeds.shutdown().await;
+        sources.shutdown().await;
         parked.shutdown().await;
         Ok(())
     }
 
-    /// Under a test's harness, gives that the feeds and the workers' job, for as long as the result lives.
-    fn hand_to_harness(&mut self) -> Option<Arc<Unstaffed>> {
+    /// Lets a test's harness run the sources and take the keys, for as long as the result lives.
+    fn hand_to_harness(&mut self) -> Option<Arc<SteppedController>> {
         let running = &self.running;
-        let harness = running.user.shared.harness.as_ref()?;
-        let unstaffed = Arc::new(Unstaffed {
+        let harness = running.component.shared.harness.as_ref()?;
+        let stepped = Arc::new(SteppedController {
             name: running.controller.name.clone(),
-            is_vital: running.user.is_vital,
+            is_vital: running.component.is_vital,
             scheduler: Arc::clone(&running.scheduler),
             worker: Arc::clone(running) as _,
-            feeds: Mutex::new(std::mem::take(&mut self.feeds)),
+            sources: Mutex::new(std::mem::take(&mut self.sources)),
         });
-        drop(harness.send(Report::Running(Arc::downgrade(&unstaffed))));
-        Some(unstaffed)
+        drop(harness.send(Report::Running(Arc::downgrade(&stepped))));
+        Some(stepped)
     }
 }
 
 impl<T> Drop for Ready<T> {
     fn drop(&mut self) {
-        self.running.user.release_all();
+        self.running.component.release_all();
     }
 }

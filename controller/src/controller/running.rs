@@ -12,25 +12,25 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::Controller;
-use super::feed::Wiring;
 use super::finalizers::Finalizers;
 use super::sharing::Missed;
+use super::source::Wiring;
 use super::stats::Stats;
 use crate::caches::Cache;
+use crate::component::Component;
 use crate::context::Bindings;
 use crate::harness::Worker;
 use crate::scheduler::{Job, Obstacle, Scheduler};
 use crate::scheme::Kind;
-use crate::user::User;
 use crate::{BoxError, Next};
 
 pub(super) struct Running<T> {
     pub(super) controller: Arc<Controller<T>>,
-    pub(super) user: Arc<User>,
+    pub(super) component: Arc<Component>,
     pub(super) bindings: Bindings,
     pub(super) cache: Arc<Cache<T>>,
     /// One for the controller's own cache, and one for each that it requires and watches.
-    gates: Vec<Gate>,
+    watched_caches: Vec<WatchedCache>,
     pub(super) scheduler: Arc<Scheduler>,
     pub(super) finalizers: Arc<Finalizers>,
     pub(super) missed: Arc<Missed>,
@@ -38,20 +38,20 @@ pub(super) struct Running<T> {
 }
 
 /// A cache for which a key waits, without a worker, until it can be trusted for the key's namespace.
-pub(super) struct Gate {
+pub(super) struct WatchedCache {
     pub(super) monitor: Monitor,
-    /// Otherwise a refusal fails only the reconciles that read the cache.
+    /// Whether keys also wait while the server refuses it. If not, the reconciles that read it fail.
     pub(super) holds_if_refused: bool,
 }
 
-impl Gate {
+impl WatchedCache {
     fn admits(&self, status: &CacheStatus) -> bool {
         status.state.is_readable() || status.state.is_stuck() && !self.holds_if_refused
     }
 }
 
-/// What came of a *turn*, which is all that a worker does with a key that it took.
-pub(crate) enum Turn {
+/// What came of a key's turn with a worker.
+pub(crate) enum TurnResult {
     /// What the reconcile function returned, or the cleanup or `on_deleted` in its place.
     Ran(Result<Next, BoxError>),
     /// The key is to have another turn, once the caches are ready for it. That is also so after a
@@ -67,18 +67,18 @@ impl<T: Cacheable> Running<T> {
         wiring: Wiring<T>,
         kind: Arc<Kind>,
         cache: Arc<Cache<T>>,
-        mut gates: Vec<Gate>,
+        mut watched_caches: Vec<WatchedCache>,
     ) -> Self {
-        gates.push(Gate {
+        watched_caches.push(WatchedCache {
             monitor: cache.monitor().clone(),
             holds_if_refused: true,
         });
         Self {
             controller,
-            user: wiring.user,
+            component: wiring.component,
             bindings: Arc::new([(TypeId::of::<T>(), kind)]),
             cache,
-            gates,
+            watched_caches,
             scheduler: wiring.scheduler,
             finalizers: Arc::clone(&wiring.rules.finalizers),
             missed: wiring.missed,
@@ -88,16 +88,16 @@ impl<T: Cacheable> Running<T> {
 
     /// The resource and the writes of a cache that does not yet show a write for `key`.
     pub(super) fn behind(&self, key: &Key) -> Option<(Resource, ConsistencyStore)> {
-        self.user.journal.as_ref()?.behind(key)
+        self.component.pending_writes.as_ref()?.behind(key)
     }
 
     /// A cache that cannot be trusted for the key's namespace, and its status there.
-    fn untrusted(&self, key: &Key) -> Option<(&Gate, CacheStatus)> {
-        self.gates.iter().find_map(|gate| {
-            let status = gate
+    fn untrusted(&self, key: &Key) -> Option<(&WatchedCache, CacheStatus)> {
+        self.watched_caches.iter().find_map(|watched_cache| {
+            let status = watched_cache
                 .monitor
                 .status_of(key.namespace().unwrap_or_default())?;
-            (!gate.admits(&status)).then_some((gate, status))
+            (!watched_cache.admits(&status)).then_some((watched_cache, status))
         })
     }
 
@@ -125,12 +125,15 @@ impl<T: Cacheable> Running<T> {
                     drop(writes.wait_ready(&key, Duration::MAX).await);
                 }
             }
-            // A cache that has stopped ends the controller through its feed.
+            // A cache that has stopped ends the controller through its source.
             Obstacle::Untrusted => {
                 let namespace = key.namespace().unwrap_or_default();
-                while let Some((gate, _)) = self.untrusted(&key) {
-                    let admits = |status: &CacheStatus| gate.admits(status);
-                    gate.monitor.wait_for_namespace(namespace, admits).await;
+                while let Some((watched_cache, _)) = self.untrusted(&key) {
+                    let admits = |status: &CacheStatus| watched_cache.admits(status);
+                    watched_cache
+                        .monitor
+                        .wait_for_namespace(namespace, admits)
+                        .await;
                 }
             }
         }
@@ -140,7 +143,7 @@ impl<T: Cacheable> Running<T> {
 }
 
 impl<T: Cacheable> Worker for Running<T> {
-    fn take_turn<'a>(&'a self, job: Job<'a>) -> BoxFuture<'a, Turn> {
+    fn take_turn<'a>(&'a self, job: Job<'a>) -> BoxFuture<'a, TurnResult> {
         Box::pin(self.take_turn(job))
     }
 }

@@ -13,15 +13,15 @@ use kinformer_group::{Fence, Member, Turn};
 use parking_lot::Mutex;
 
 use super::Controller;
-use super::feed::{Feed, Wiring};
 use super::running::Running;
+use super::source::{EventSource, Wiring};
 use crate::Cause;
-use crate::caches::Portion;
+use crate::caches::Subset;
+use crate::component::Subsets;
 use crate::context::Conditions;
 use crate::run::Run;
 use crate::scheme::Kind;
 use crate::shared::Shared;
-use crate::user::Portions;
 
 /// The latest keys that changed while they were not this replica's, newest first. A change during a
 /// hand-over is handled by neither replica, so if we gain such a key it is reconciled first.
@@ -79,37 +79,37 @@ impl<T: Cacheable> Controller<T> {
         }
     }
 
-    /// Returns the portion of its own kind that it reconciles, and the portion of each kind that
+    /// Returns the subset of its own kind that it reconciles, and the subset of each kind that
     /// its watches and its `Context` read.
-    pub(super) fn portions<'a>(
+    pub(super) fn subsets<'a>(
         &self,
         shared: &Shared,
         primary: &Arc<Kind>,
         dependencies: impl Iterator<Item = &'a Arc<Kind>>,
-    ) -> (Portion, Portions) {
-        let conditions = |portion| (TypeId::of::<Conditions>(), Arc::clone(primary), portion);
+    ) -> (Subset, Subsets) {
+        let conditions = |subset| (TypeId::of::<Conditions>(), Arc::clone(primary), subset);
         if !self.is_sharded(shared) {
-            let own = self.shard.clone().map_or(Portion::Whole, Portion::Shard);
+            let own = self.shard.clone().map_or(Subset::All, Subset::Shard);
             return (own.clone(), vec![conditions(own)]);
         }
-        let portion_of = |id| match self.sharded_children.iter().any(|child| child.0 == id) {
-            true => Portion::Children,
-            false => Portion::Whole,
+        let subset_of = |id| match self.sharded_children.iter().any(|child| child.0 == id) {
+            true => Subset::Children,
+            false => Subset::All,
         };
         let watched = (self.dependencies.iter().zip(dependencies))
-            .map(|(d, kind)| (d.watched, Arc::clone(kind), portion_of(d.watched)));
+            .map(|(d, kind)| (d.watched, Arc::clone(kind), subset_of(d.watched)));
         // The first match counts, so a controller that also watches its own kind reads all of it.
-        let own = (TypeId::of::<T>(), Arc::clone(primary), Portion::Share);
-        let portions = watched.chain([own, conditions(Portion::Share)]);
-        (Portion::Share, portions.collect())
+        let own = (TypeId::of::<T>(), Arc::clone(primary), Subset::Share);
+        let subsets = watched.chain([own, conditions(Subset::Share)]);
+        (Subset::Share, subsets.collect())
     }
 }
 
 impl<T: Cacheable> Wiring<T> {
     /// Queues the objects of each range that this replica gains, as a first list would, or all of them
     /// when it leads again. Their events came while they were another's, and workers dropped those keys.
-    pub(super) fn gains(&self) -> Feed {
-        // A leader's feeds start in its first term, and their replay covers that.
+    pub(super) fn gains(&self) -> EventSource {
+        // A leader's sources start in its first term, and their replay covers that.
         let early = self.fence.field().map(|_| self.fence.openings());
         let wiring = self.clone();
         Box::pin(async move {
@@ -160,11 +160,11 @@ impl<T: Cacheable> Running<T> {
     /// An object that was deleted and its successor have different uids, and so perhaps different
     /// slots. The deleted one comes first, as `on_deleted` does.
     pub(super) fn enter(&self, run: &Run) -> Option<Turn> {
-        let (key, fence) = (&run.key, self.controller.fence(&self.user.shared));
+        let (key, fence) = (&run.key, self.controller.fence(&self.component.shared));
         while run.has_departures
             && let Some(deleted) = self.first_departure(key)
         {
-            // An errand whose slot is closed waits, and `gains` queues its key again.
+            // A follow-up whose slot is closed waits, and `gains` queues its key again.
             if deleted.reservation.is_valid() {
                 return fence.enter(&deleted.header);
             }

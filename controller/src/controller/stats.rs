@@ -9,7 +9,7 @@ use kinformer::Metrics;
 use kinformer::queue::{Histogram, WorkQueueStats};
 use kinformer::watch::Resource;
 
-use super::Turn;
+use super::TurnResult;
 use crate::Next;
 use crate::error::is_terminal;
 use crate::loops::Loops;
@@ -50,10 +50,10 @@ impl Stats {
         }
     }
 
-    pub(super) fn count(&mut self, turn: &Turn) {
+    pub(super) fn count(&mut self, turn: &TurnResult) {
         match turn {
-            Turn::Ran(Ok(Next::After(_))) => self.requeues += 1,
-            Turn::Ran(Err(error)) => {
+            TurnResult::Ran(Ok(Next::After(_))) => self.requeues += 1,
+            TurnResult::Ran(Err(error)) => {
                 self.errors += 1;
                 self.terminal_errors += u64::from(is_terminal(error));
             }

@@ -13,29 +13,29 @@ use kinformer_group::Permit;
 use tokio::time::{Instant, timeout};
 use tracing::Instrument;
 
-use super::running::{Running, Turn};
+use super::running::{Running, TurnResult};
 use crate::error::{is_terminal, retry_after};
 use crate::run::Run;
 use crate::scheduler::{Ending, Job};
 use crate::{BoxError, Context, Error, Next};
 
-/// How often an errand whose slot is closed looks whether that has gone to another replica.
+/// How often a follow-up that waits for a closed slot checks whether another replica has got it.
 const CLOSED_SLOT_RETRY: Duration = Duration::from_secs(2);
 
 impl<T: Cacheable> Running<T> {
     /// The worker's loop. It fails if a cache that a reconcile has read has stopped.
     pub(super) async fn work(self: Arc<Self>) -> Result<(), Error> {
         while let Some(job) = self.scheduler.next().await
-            && !*self.user.shared.stopping.borrow()
+            && !*self.component.shared.stopping.borrow()
         {
-            if let Turn::Ran(Err(_)) = self.take_turn(job).await {
-                self.user.failure().map_or(Ok(()), Err)?;
+            if let TurnResult::Ran(Err(_)) = self.take_turn(job).await {
+                self.component.failure().map_or(Ok(()), Err)?;
             }
         }
         Ok(())
     }
 
-    pub(super) async fn take_turn(&self, job: Job<'_>) -> Turn {
+    pub(super) async fn take_turn(&self, job: Job<'_>) -> TurnResult {
         let Some(permit) = self.enter(&job) else {
             let key = job.key.clone();
             let ending = match self.first_departure(&key) {
@@ -43,23 +43,23 @@ impl<T: Cacheable> Running<T> {
                 None => Ending::Done,
             };
             job.finish(ending, |table| table.forget_unless(&key, || false));
-            return Turn::Skipped;
+            return TurnResult::Skipped;
         };
         // Checked before anything is read, the object itself included. A cache that shows the key's
         // writes now will still show them during the reconcile.
         if let Some(obstacle) = self.obstacle(&job.key) {
             job.finish(Ending::Parked(obstacle), |_| ());
-            return Turn::PutOff;
+            return TurnResult::PutOff;
         }
         // If the permit lapses and its slot opens again, the key is queued anew.
         let turn = permit.admit(pin!(self.run(&job, &permit))).await;
-        let turn = turn.unwrap_or(Turn::Skipped);
+        let turn = turn.unwrap_or(TurnResult::Skipped);
         self.finish(job, &turn);
         turn
     }
 
     /// Looks the object up, calls the user's functions, and counts the result.
-    async fn run(&self, run: &Arc<Run>, permit: &Permit) -> Turn {
+    async fn run(&self, run: &Arc<Run>, permit: &Permit) -> TurnResult {
         let key = &run.key;
         let object = self.cache.lookup(key.into());
         match &object {
@@ -67,11 +67,11 @@ impl<T: Cacheable> Running<T> {
                 let kind = Arc::clone(&self.bindings[0].1);
                 run.subject.get_or_init(|| (object.header().clone(), kind));
             }
-            Ok(None) if !run.has_departures => return Turn::Skipped,
+            Ok(None) if !run.has_departures => return TurnResult::Skipped,
             _ => {}
         }
         let context = Context {
-            user: Arc::clone(&self.user),
+            component: Arc::clone(&self.component),
             bindings: Arc::clone(&self.bindings),
             run: Arc::clone(run),
             permit: permit.clone(),
@@ -93,17 +93,17 @@ impl<T: Cacheable> Running<T> {
         stats.time.observe(started.elapsed());
         stats.panics += u64::from(outcome.is_err());
         let outcome = outcome.unwrap_or_else(|panic| Err(describe(&*panic)));
-        let turn = outcome.unwrap_or_else(|error| Turn::Ran(Err(error)));
+        let turn = outcome.unwrap_or_else(|error| TurnResult::Ran(Err(error)));
         stats.count(&turn);
         turn
     }
 
     /// Gives the key back to the scheduler, and logs any failure.
-    fn finish(&self, job: Job<'_>, turn: &Turn) {
+    fn finish(&self, job: Job<'_>, turn: &TurnResult) {
         let ending = match turn {
-            Turn::PutOff => Ending::Again,
-            Turn::Ran(Ok(Next::After(delay))) => Ending::After(*delay),
-            Turn::Ran(Err(error)) if !is_terminal(error) => Ending::Failed {
+            TurnResult::PutOff => Ending::Again,
+            TurnResult::Ran(Ok(Next::After(delay))) => Ending::After(*delay),
+            TurnResult::Ran(Err(error)) if !is_terminal(error) => Ending::Failed {
                 asked: self.asked_to_wait(&job, error),
             },
             _ => Ending::Done,
@@ -118,10 +118,10 @@ impl<T: Cacheable> Running<T> {
             self.scheduler.with(|table| table.park(writer));
         }
         match (turn, retry_at.map(|time| time - Instant::now())) {
-            (Turn::Ran(Err(error)), Some(retry_in)) => {
+            (TurnResult::Ran(Err(error)), Some(retry_in)) => {
                 tracing::error!(controller, %key, %error, ?retry_in, "reconcile failed");
             }
-            (Turn::Ran(Err(error)), None) => {
+            (TurnResult::Ran(Err(error)), None) => {
                 tracing::error!(controller, %key, %error, "reconcile failed, and is not retried");
             }
             _ => {}
@@ -132,7 +132,7 @@ impl<T: Cacheable> Running<T> {
     /// `Retry-After`, so the manager's pause counts too.
     fn asked_to_wait(&self, run: &Run, error: &BoxError) -> Duration {
         let in_line = run.resumes_at.get().map(|time| *time - Instant::now());
-        let paused = self.user.shared.pause.remaining(None);
+        let paused = self.component.shared.pause.remaining(None);
         (retry_after(error).max(in_line).max(paused)).unwrap_or_default()
     }
 }

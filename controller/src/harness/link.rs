@@ -11,7 +11,7 @@ use tokio::task::coop::unconstrained;
 
 use super::Written;
 use crate::Error;
-use crate::controller::{Feed, Turn};
+use crate::controller::{EventSource, TurnResult};
 use crate::scheduler::{Job, Scheduler};
 use crate::shared::Shared;
 
@@ -21,41 +21,41 @@ pub(crate) enum Report {
     /// The caches have synced, and this many vital controllers are about to report.
     Started(Weak<Shared>, usize),
     /// A controller runs, until this is dropped.
-    Running(Weak<Unstaffed>),
+    Running(Weak<SteppedController>),
     Wrote(Written),
 }
 
-/// A controller that has started neither its workers nor its feeds, so that the harness knows when
-/// those have nothing left to do.
-pub(crate) struct Unstaffed {
+/// A controller that has started neither its workers nor its sources, since the harness does their
+/// work step by step.
+pub(crate) struct SteppedController {
     pub(crate) name: String,
     /// Whether the manager starts with it.
     pub(crate) is_vital: bool,
     pub(crate) scheduler: Arc<Scheduler>,
     pub(crate) worker: Arc<dyn Worker>,
-    pub(crate) feeds: Mutex<Vec<Feed>>,
+    pub(crate) sources: Mutex<Vec<EventSource>>,
 }
 
 /// What a worker does with a key, whatever the type of its object.
 pub(crate) trait Worker: Send + Sync {
-    fn take_turn<'a>(&'a self, job: Job<'a>) -> BoxFuture<'a, Turn>;
+    fn take_turn<'a>(&'a self, job: Job<'a>) -> BoxFuture<'a, TurnResult>;
 }
 
-impl Unstaffed {
-    /// Polls each feed once. Without tokio's cooperative budget, that takes every event that has come.
-    pub(super) fn poll_feeds(&self) -> Result<(), Error> {
-        let mut feeds = self.feeds.lock();
-        let ended = (feeds.iter_mut()).find_map(|feed| unconstrained(feed).now_or_never());
-        ended.inspect(|_| feeds.clear()).map_or(Ok(()), Err)
+impl SteppedController {
+    /// Polls each source once. Without tokio's cooperative budget, that takes every event that has come.
+    pub(super) fn poll_sources(&self) -> Result<(), Error> {
+        let mut sources = self.sources.lock();
+        let ended = (sources.iter_mut()).find_map(|source| unconstrained(source).now_or_never());
+        ended.inspect(|_| sources.clear()).map_or(Ok(()), Err)
     }
 
     /// Gives a key turns until one is not put off. Returns that one, and its causes.
-    pub(super) async fn run(&self, key: &Key) -> (Turn, String) {
+    pub(super) async fn run(&self, key: &Key) -> (TurnResult, String) {
         loop {
             let job = self.scheduler.take(key).await;
             let causes = job.reasons.to_string();
             match self.worker.take_turn(job).await {
-                Turn::PutOff => {}
+                TurnResult::PutOff => {}
                 turn => return (turn, causes),
             }
         }

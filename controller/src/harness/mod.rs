@@ -1,7 +1,7 @@
 //! The `Harness`, with which a test runs a manager step by step, on any server.
 //!
 //! The manager's caches run as usual, but it has no workers. The harness polls each controller's
-//! feeds and takes keys from its scheduler, so it knows when no work is left.
+//! sources and takes keys from its scheduler, so it knows when no work is left.
 
 mod link;
 mod written;
@@ -16,9 +16,9 @@ use tokio::sync::mpsc::{self, UnboundedReceiver};
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
-pub(crate) use self::link::{Link, Report, Unstaffed, Worker};
+pub(crate) use self::link::{Link, Report, SteppedController, Worker};
 pub use self::written::Written;
-use crate::controller::Turn;
+use crate::controller::TurnResult;
 use crate::error::is_terminal;
 use crate::shared::Shared;
 use crate::{BoxError, Error, ErrorKind, Manager, Next};
@@ -56,7 +56,7 @@ const MAX_KEYS: usize = 100_000;
 /// ```
 pub struct Harness {
     reports: UnboundedReceiver<Report>,
-    controllers: Vec<Weak<Unstaffed>>,
+    controllers: Vec<Weak<SteppedController>>,
     writes: Vec<Written>,
     shared: Arc<Shared>,
     /// `None` once it has failed.
@@ -96,8 +96,8 @@ impl Manager {
             shared,
             manager: Some(manager),
         };
-        // A feed subscribes when it is first polled, and must not miss what the test does next.
-        harness.poll_feeds()?;
+        // A source subscribes when it is first polled, and must not miss what the test does next.
+        harness.poll_sources()?;
         Ok(harness)
     }
 }
@@ -126,11 +126,12 @@ impl Harness {
                     let is_endless = rounds > MAX_ROUNDS || tallies.len() > MAX_KEYS;
                     let tally = tallies.entry((controller.name.clone(), key.clone()));
                     let (runs, failures) = tally.or_default();
-                    let is_retried = matches!(&turn, Turn::Ran(Err(error)) if !is_terminal(error));
+                    let is_retried =
+                        matches!(&turn, TurnResult::Ran(Err(error)) if !is_terminal(error));
                     *runs += 1;
                     *failures = if is_retried { *failures + 1 } else { 0 };
                     let problem = match turn {
-                        Turn::Ran(Err(error)) if *failures == MAX_FAILURES => {
+                        TurnResult::Ran(Err(error)) if *failures == MAX_FAILURES => {
                             format!("keeps failing: {error}")
                         }
                         _ if *runs == MAX_RUNS => {
@@ -174,7 +175,7 @@ impl Harness {
             format!("no controller named {controller:?} runs; there are {names:?}")
         })?;
         match self.run(found, &key).await? {
-            (Turn::Ran(outcome), _) => outcome,
+            (TurnResult::Ran(outcome), _) => outcome,
             _ => Err(format!("controller {controller:?} has no object {key}").into()),
         }
     }
@@ -196,16 +197,20 @@ impl Harness {
         }
     }
 
-    fn controllers(&mut self) -> Vec<Arc<Unstaffed>> {
+    fn controllers(&mut self) -> Vec<Arc<SteppedController>> {
         self.read_reports();
         self.controllers.iter().filter_map(Weak::upgrade).collect()
     }
 
-    fn poll_feeds(&mut self) -> Result<(), Error> {
-        (self.controllers().iter()).try_for_each(|controller| controller.poll_feeds())
+    fn poll_sources(&mut self) -> Result<(), Error> {
+        (self.controllers().iter()).try_for_each(|controller| controller.poll_sources())
     }
 
-    async fn run(&self, controller: &Unstaffed, key: &Key) -> Result<(Turn, String), Error> {
+    async fn run(
+        &self,
+        controller: &SteppedController,
+        key: &Key,
+    ) -> Result<(TurnResult, String), Error> {
         let (name, limit) = (&controller.name, self.shared.sync_timeout);
         timeout(limit, controller.run(key)).await.map_err(|_| {
             let message = format!("controller {name:?}: {key} has not returned within {limit:?}");
@@ -230,7 +235,7 @@ impl Harness {
             (self.patiently(&what, cache.catch_up()).await?).map_err(failed)?;
             was_behind |= received() != before;
         }
-        self.poll_feeds()?;
+        self.poll_sources()?;
         Ok(was_behind)
     }
 

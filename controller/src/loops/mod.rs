@@ -5,7 +5,7 @@
 //! another writer keeps undoing it. The guard calls `before` and `after` around each write.
 //!
 //! Counting needs only the headers of answers. An object's content is kept and compared only once
-//! a count is about to reach its threshold, which costs a fight one read.
+//! a count is about to reach its threshold, which for a fight takes one read from the server.
 
 mod diagnosis;
 

@@ -13,7 +13,7 @@ use tokio::task::JoinSet;
 use crate::shared::Shared;
 use crate::{Error, ErrorKind};
 
-/// Dropping it is like a crash.
+/// Dropping it aborts both tasks, so the Leases are left to expire, as after a crash.
 pub(super) struct Leases {
     member: Task,
     elector: Task,

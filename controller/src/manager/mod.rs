@@ -2,10 +2,10 @@
 //! is to run, and `run` runs it.
 
 mod leases;
-mod parts;
 mod probes;
 mod run;
 mod signals;
+mod start;
 mod terms;
 #[cfg(feature = "webhook")]
 mod webhooks;
@@ -23,12 +23,12 @@ use kinformer::{Client, Informer, Metrics, Object, Query, Recorder};
 use tokio::net::TcpListener;
 use tokio::sync::mpsc;
 
-use self::parts::{Part, Start, start_task, warm};
 use self::probes::Probes;
+use self::start::{Prepared, Start, start_task, warm};
 use self::terms::{in_each_term, in_one_term};
-use crate::caches::{Cache, Namespaces, Portion};
+use crate::caches::{Cache, Namespaces, Subset};
 use crate::harness::Link;
-use crate::shared::{Job, Shared};
+use crate::shared::{Shared, TaskFuture};
 use crate::{BoxError, Context, Controller, Error, LeaderElection, Settings, ShardGroup};
 
 /// Runs controllers and other tasks on one set of caches, under one Lease.
@@ -51,15 +51,15 @@ use crate::{BoxError, Context, Controller, Error, LeaderElection, Settings, Shar
 #[must_use = "a manager does nothing until it is run"]
 pub struct Manager {
     shared: Shared,
-    jobs: mpsc::UnboundedReceiver<Job>,
+    new_tasks: mpsc::UnboundedReceiver<TaskFuture>,
     event_sender: BoxFuture<'static, Result<(), watch::Error>>,
     mistake: Option<Error>,
     /// Each controller's name, whether `*` enables it, and how to start it.
-    controllers: Vec<(String, bool, Start<Part>)>,
+    controllers: Vec<(String, bool, Start<Prepared>)>,
     enabled: String,
     /// Indexes, outside informers and `metrics_from`, whose caches must also sync before any work
     /// starts.
-    exports: Vec<Start<Part>>,
+    exports: Vec<Start<Prepared>>,
     leader_tasks: Vec<Start<()>>,
     replica_tasks: Vec<Start<()>>,
     election: Option<LeaderElection>,
@@ -75,11 +75,11 @@ impl Manager {
     /// Makes an empty manager. Its name, such as `flock-operator`, is the field manager of
     /// [`Context::api`] and the reporter of its Events. So it has the form of a label's key.
     pub fn new(client: &Client, name: &str) -> Self {
-        let (sender, jobs) = mpsc::unbounded_channel();
+        let (sender, new_tasks) = mpsc::unbounded_channel();
         let (recorder, event_sender) = Recorder::new(client, name);
         Self {
             shared: Shared::new(client, name, recorder, sender),
-            jobs,
+            new_tasks,
             event_sender: event_sender.boxed(),
             mistake: None,
             controllers: Vec::new(),
@@ -160,17 +160,17 @@ impl Manager {
             async move {
                 controller.adjust(&shared);
                 if controller.is_optional {
-                    let job = controller.run_while_served(Arc::clone(&shared), pending());
-                    drop(shared.jobs.send(job.boxed()));
-                    return Ok(Part::Done);
+                    let task = controller.run_while_served(Arc::clone(&shared), pending());
+                    drop(shared.new_tasks.send(task.boxed()));
+                    return Ok(Prepared::Done);
                 }
-                let is_shared = controller.is_sharded(&shared);
+                let is_sharded = controller.is_sharded(&shared);
                 let ready = controller.prepare(Arc::clone(&shared)).await?;
-                let job = async move { ready.run(shared.stopped()).await }.boxed();
-                Ok(if is_shared {
-                    Part::SharedWork(job)
+                let task = async move { ready.run(shared.stopped()).await }.boxed();
+                Ok(if is_sharded {
+                    Prepared::ShardedWork(task)
                 } else {
-                    Part::Work(job)
+                    Prepared::Work(task)
                 })
             }
             .boxed()
@@ -196,9 +196,9 @@ impl Manager {
         let name = name.to_owned();
         self.exports.push(Box::new(|shared| {
             Box::pin(async move {
-                let cache = warm::<T>(&shared, Portion::Whole).await?;
+                let cache = warm::<T>(&shared, Subset::All).await?;
                 shared.indexes.declared::<T>(&name)?.build(&cache);
-                Ok(Part::Done)
+                Ok(Prepared::Done)
             })
         }));
         self
@@ -212,7 +212,12 @@ impl Manager {
         let cache = Cache::outside(informer);
         self.shared.outside.push((name.into(), cache.any.clone()));
         self.exports.push(Box::new(|shared| {
-            Box::pin(async move { cache.warmed(shared.sync_timeout).await.map(|()| Part::Done) })
+            Box::pin(async move {
+                cache
+                    .warmed(shared.sync_timeout)
+                    .await
+                    .map(|()| Prepared::Done)
+            })
         }));
         self
     }
@@ -385,8 +390,8 @@ impl Manager {
     ) -> Self {
         self.exports.push(Box::new(|shared| {
             Box::pin(async move {
-                let cache = warm::<T>(&shared, Portion::Share).await?;
-                Ok(Part::Export(Arc::new(move |metrics| {
+                let cache = warm::<T>(&shared, Subset::Share).await?;
+                Ok(Prepared::Export(Arc::new(move |metrics| {
                     collect(cache.informer.store(), metrics)
                 })))
             })

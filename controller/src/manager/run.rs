@@ -14,11 +14,11 @@ use tokio::time::{Instant, timeout};
 
 use super::Manager;
 use super::leases::{self, Leases};
-use super::parts::{Part, Start};
 use super::signals::Signals;
+use super::start::{Prepared, Start};
 use crate::caches::{Namespaces, not_synced};
 use crate::harness::Report;
-use crate::shared::{Collector, Job, Shared};
+use crate::shared::{Collector, Shared, TaskFuture};
 use crate::{Error, ErrorKind, LeaderElection, names};
 
 const EVENT_FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
@@ -81,8 +81,8 @@ impl Manager {
             .iter()
             .map(|controller| self.shared.claim(&controller.0));
         let _names = names.collect::<Result<Vec<_>, _>>()?;
-        let mut parts = select(self.controllers, &self.enabled)?;
-        parts.extend(self.exports);
+        let mut preparations = select(self.controllers, &self.enabled)?;
+        preparations.extend(self.exports);
 
         let shared = Arc::new(self.shared);
         let _halt = HaltOnDrop(&shared);
@@ -94,7 +94,7 @@ impl Manager {
         if let Some(listener) = self.listener {
             background.spawn(probes.serve(listener));
         }
-        // It fails only for a name that has been checked.
+        // The sender fails only for an invalid name, which `check_manager` has ruled out.
         background.spawn(self.event_sender.map(drop));
         let discovery = Arc::clone(&shared);
         background.spawn(async move { discovery.scheme.follow_discovery(&discovery.client).await });
@@ -105,17 +105,17 @@ impl Manager {
 
         let (member, elector) = leases.tasks();
         let mut exports = Vec::new();
-        let plan = Plan {
+        let startup = Startup {
             shared: &shared,
             exports: &mut exports,
-            jobs: self.jobs,
-            parts,
+            new_tasks: self.new_tasks,
+            preparations,
             leader_tasks: self.leader_tasks,
         };
         let work = async {
             let outcome = tokio::select! {
                 () = stop => Ok(()),
-                outcome = plan.carry_out(&mut tasks) => outcome,
+                outcome = startup.run(&mut tasks) => outcome,
                 error = shared.informers.failure() => Err(not_synced(error)),
                 error = member.failure() => Err(error),
             };
@@ -187,21 +187,21 @@ impl Manager {
 }
 
 /// What a manager has yet to start.
-struct Plan<'a> {
+struct Startup<'a> {
     shared: &'a Arc<Shared>,
     /// Each adds to the metrics for as long as it is in here.
     exports: &'a mut Vec<Arc<Collector>>,
-    jobs: mpsc::UnboundedReceiver<Job>,
-    parts: Vec<Start<Part>>,
+    new_tasks: mpsc::UnboundedReceiver<TaskFuture>,
+    preparations: Vec<Start<Prepared>>,
     leader_tasks: Vec<Start<()>>,
 }
 
-impl Plan<'_> {
+impl Startup<'_> {
     /// Starts everything in its turn. Returns only with a failure.
-    async fn carry_out(mut self, tasks: &mut Tasks) -> Result<(), Error> {
+    async fn run(mut self, tasks: &mut Tasks) -> Result<(), Error> {
         let shared = self.shared;
-        let parts: Vec<_> = self
-            .parts
+        let preparations: Vec<_> = self
+            .preparations
             .into_iter()
             .map(|start| start(Arc::clone(shared)))
             .collect();
@@ -210,22 +210,22 @@ impl Plan<'_> {
             // this fails, the first request reports it.
             drop(shared.client.sign_in().await);
             let (mut everywhere, mut on_leader) = (Vec::new(), Vec::new());
-            for part in try_join_all(parts).await? {
-                match part {
-                    Part::Work(work) => on_leader.push(work),
-                    Part::SharedWork(work) => everywhere.push(work),
-                    Part::Export(collector) => {
+            for prepared in try_join_all(preparations).await? {
+                match prepared {
+                    Prepared::Work(work) => on_leader.push(work),
+                    Prepared::ShardedWork(work) => everywhere.push(work),
+                    Prepared::Export(collector) => {
                         shared.collect(&collector);
                         self.exports.push(collector);
                     }
-                    Part::Done => {}
+                    Prepared::Done => {}
                 }
             }
             Ok((everywhere, on_leader))
         };
         let (everywhere, controllers) = tokio::select! {
             controllers = ready => controllers?,
-            error = first_failure(tasks, &mut self.jobs) => return Err(error),
+            error = first_failure(tasks, &mut self.new_tasks) => return Err(error),
         };
         for controller in everywhere {
             tasks.spawn(controller);
@@ -233,7 +233,7 @@ impl Plan<'_> {
         shared.synced.send_replace(true);
         tokio::select! {
             _ = shared.fence.opened() => {}
-            error = first_failure(tasks, &mut self.jobs) => return Err(error),
+            error = first_failure(tasks, &mut self.new_tasks) => return Err(error),
         }
         if let Some(harness) = &shared.harness {
             drop(harness.send(Report::Started(Arc::downgrade(shared), controllers.len())));
@@ -244,16 +244,19 @@ impl Plan<'_> {
         for start in self.leader_tasks {
             tasks.spawn(start(Arc::clone(shared)));
         }
-        Err(first_failure(tasks, &mut self.jobs).await)
+        Err(first_failure(tasks, &mut self.new_tasks).await)
     }
 }
 
-/// Waits until a task fails. Meanwhile it spawns the jobs that arrive, such as optional
+/// Waits until a task fails. Meanwhile it spawns the tasks that arrive, such as optional
 /// controllers.
-async fn first_failure(tasks: &mut Tasks, jobs: &mut mpsc::UnboundedReceiver<Job>) -> Error {
+async fn first_failure(
+    tasks: &mut Tasks,
+    new_tasks: &mut mpsc::UnboundedReceiver<TaskFuture>,
+) -> Error {
     loop {
         tokio::select! {
-            Some(job) = jobs.recv() => drop(tasks.spawn(job)),
+            Some(task) = new_tasks.recv() => drop(tasks.spawn(task)),
             Some(ended) = tasks.join_next() => if let Err(error) = flatten(ended) {
                 return error;
             },

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::parts::{Start, start_task};
+use super::start::{Start, start_task};
 use crate::{BoxError, Context, Error, ErrorKind};
 
 pub(super) fn in_one_term<F>(

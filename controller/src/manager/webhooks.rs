@@ -4,7 +4,7 @@ use kinformer_webhook::{Certificates, Webhooks};
 use tokio::net::TcpListener;
 
 use super::Manager;
-use super::parts::start_task;
+use super::start::start_task;
 
 impl Manager {
     /// Serves webhooks on every replica, from the start and so before any cache has synced.

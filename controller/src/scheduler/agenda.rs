@@ -10,7 +10,7 @@ use kinformer::watch::Key;
 use tokio::time::Instant;
 
 use super::Obstacle;
-use super::lanes::{Lanes, Place};
+use super::priority_queue::{Place, PriorityQueue};
 use super::record::{Record, State, Want};
 use crate::cause::{Reason, Reasons};
 use crate::run::Run;
@@ -20,7 +20,7 @@ pub(super) const FIRST_WARNING: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
 pub(super) struct Agenda {
-    pub(super) lanes: Lanes,
+    pub(super) queue: PriorityQueue,
     pub(super) alarms: BTreeSet<(Instant, Key, Alarm)>,
     /// The parked keys that nobody waits for yet.
     pub(super) parked: Vec<(Key, Obstacle)>,
@@ -89,7 +89,7 @@ impl Agenda {
 
     fn enqueue(&mut self, key: Key, want: &Want) {
         let (ticket, since) = (want.ticket, want.due);
-        self.lanes.push(Place { key, ticket, since }, want.priority);
+        self.queue.push(Place { key, ticket, since }, want.priority);
     }
 
     /// Takes a record that is neither running nor parked out of its state, for the caller to give it another.

@@ -2,13 +2,13 @@
 //! queue, and also keeps all else that is known of a key, so that one removal forgets it.
 //!
 //! [`table`] has a [`record`] for each key and all the rules, without I/O, locks or a clock. This
-//! file adds the lock, the time and the wake-ups. Feeds add keys, and workers or a test's harness take
+//! file adds the lock, the time and the wake-ups. Sources add keys, and workers or a test's harness take
 //! them.
 
 mod agenda;
 mod echoes;
-mod lanes;
 mod policy;
+mod priority_queue;
 mod record;
 mod table;
 #[cfg(test)]
@@ -25,7 +25,7 @@ use tokio::time::{Instant, timeout_at};
 
 pub(crate) use self::echoes::Echo;
 pub(crate) use self::policy::Policy;
-pub(crate) use self::record::{Departure, Errand, Obstacle};
+pub(crate) use self::record::{Departure, FollowUp, Obstacle};
 pub(crate) use self::table::{Ending, Table};
 use crate::Cause;
 use crate::cause::Reason;
@@ -33,9 +33,9 @@ use crate::run::Run;
 
 pub(crate) struct Scheduler {
     table: Mutex<Table>,
-    /// Rung when a key can be taken, or the table has closed.
+    /// Notified when a key can be taken, or the table has closed.
     workers: Notify,
-    /// Rung when a key is parked or unparked, or the next alarm has become earlier.
+    /// Notified when a key is parked or unparked, or the next alarm has become earlier.
     keeper: Notify,
 }
 

@@ -73,18 +73,19 @@ pub(super) struct Want {
 #[derive(Clone)]
 pub(crate) struct Departure {
     pub(crate) header: Header,
-    pub(crate) errand: Errand,
-    /// Keeps the object's slot on this replica until the errand is done.
+    pub(crate) follow_up: FollowUp,
+    /// Keeps the object's slot on this replica until the follow-up is done.
     pub(crate) reservation: Arc<Reservation>,
 }
 
+/// What a worker must do for an object that has left the cache.
 #[derive(Clone)]
-pub(crate) enum Errand {
+pub(crate) enum FollowUp {
     /// With the `Object`, of the controller's type.
     CallOnDeleted(Arc<dyn Any + Send + Sync>),
     /// Find out whether a finalizer's cleanup is lost, and say so. It is `untimely` if the object was
     /// not being deleted, or its cleanup had failed.
-    Explain { is_untimely: bool },
+    CheckFinalizers { is_untimely: bool },
 }
 
 impl Record {

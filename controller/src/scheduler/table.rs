@@ -19,7 +19,7 @@ use kinformer::watch::{Key, Resource};
 use tokio::time::Instant;
 
 use super::agenda::{Agenda, Alarm, FIRST_WARNING};
-use super::lanes::Place;
+use super::priority_queue::Place;
 use super::record::{Record, State};
 use super::{Departure, Echo, Obstacle, Policy};
 use crate::Cause;
@@ -47,6 +47,7 @@ pub(crate) enum Ending {
 
 pub(crate) struct Table {
     policy: Policy,
+    /// foldhash seeds each map at random, so the cluster's users cannot choose names that collide.
     records: HashMap<Key, Record>,
     agenda: Agenda,
     /// Keys that have written, and may be ahead of the caches. The caches usually catch up at once, so
@@ -103,7 +104,7 @@ impl Table {
 
     pub(crate) fn has_work(&self) -> bool {
         !self.is_closed
-            && !self.agenda.lanes.is_empty()
+            && !self.agenda.queue.is_empty()
             && self.agenda.waiting < self.policy.max_waiting
     }
 
@@ -112,7 +113,7 @@ impl Table {
             return None;
         }
         loop {
-            let Place { key, ticket, .. } = self.agenda.lanes.pop(now)?;
+            let Place { key, ticket, .. } = self.agenda.queue.pop(now)?;
             if let Some(record) = self.records.get_mut(&key)
                 && record.state == State::Queued
                 && (record.want.as_ref()).is_some_and(|want| want.ticket == ticket)
@@ -285,7 +286,7 @@ impl Table {
         writers.map(|(key, _)| key.clone()).collect()
     }
 
-    /// Saves an errand for the key's next turn, which the caller is to ask for.
+    /// Saves a follow-up for the key's next turn, which the caller is to ask for.
     pub(crate) fn push_departure(&mut self, departure: Departure) {
         let key = departure.header.key().clone();
         (self.records.entry(key).or_default().departures).push_back(departure);
@@ -345,7 +346,7 @@ impl Table {
         });
         self.unchecked.retain(|key| self.records.contains_key(key));
         self.records.shrink_to(4 * self.records.len());
-        self.agenda.lanes.shrink();
+        self.agenda.queue.shrink();
         slow
     }
 

@@ -124,7 +124,7 @@ impl<T: 'static> Claim<'_, T> {
         let cached = cache.informer.store().get(self.child);
         let cached = cached.filter(|cached| cached.header() == header);
         let writers = cached.and_then(|cached| PATH.get::<Vec<Writer>>(&cached).ok()?);
-        let manager = &self.context.user.shared.name;
+        let manager = &self.context.component.shared.name;
         writers.is_some_and(|all| !all.iter().any(|writer| writer.has_applied_as(manager)))
     }
 
@@ -134,7 +134,7 @@ impl<T: 'static> Claim<'_, T> {
         let Some(child) = self.context.live::<U, Child>(self.child).await? else {
             return Ok(Basis::Absent);
         };
-        let (header, user) = (child.header(), &self.context.user);
+        let (header, component) = (child.header(), &self.context.component);
         let entries = child.metadata.managed_fields.as_deref().unwrap_or_default();
         let control = self.control_of(header);
         match control {
@@ -146,7 +146,8 @@ impl<T: 'static> Claim<'_, T> {
                 )));
             }
             Control::Nobody
-                if self.reach == Reach::Ours && !ownership::is_ours(entries, &user.shared.name) =>
+                if self.reach == Reach::Ours
+                    && !ownership::is_ours(entries, &component.shared.name) =>
             {
                 return Err(self.refuse(
                     "already exists, and someone else made it; delete it, or choose another name",
@@ -172,7 +173,9 @@ impl<T: 'static> Claim<'_, T> {
         }
 
         let mut metadata = json!({});
-        if let Some(entries) = ownership::inherit(entries, &user.shared.name, &user.field_manager) {
+        if let Some(entries) =
+            ownership::inherit(entries, &component.shared.name, &component.field_manager)
+        {
             metadata["managedFields"] = entries.into();
         }
         // An apply cannot remove a reference that another field manager has written, and the

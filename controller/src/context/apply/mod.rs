@@ -98,7 +98,7 @@ impl Context {
         body: &impl Serialize,
     ) -> Result<Object<U>, Error> {
         let kind = self.kind::<U>()?;
-        let found = self.user.resource::<U>(&kind).await?;
+        let found = self.component.resource::<U>(&kind).await?;
         let reference = self.controller_reference(owner)?;
         let doing = format!("apply a {} for {}", kind.name, owner.key());
         let (key, body) = body::complete(body, &found, owner.key(), &reference)
@@ -114,12 +114,12 @@ impl Context {
         };
         claim.check_owner(Some(owner.header()))?;
 
-        let (run, shared) = (&self.run, &self.user.shared);
-        let cache = self.user.cache::<U>(&kind).await?;
+        let (run, shared) = (&self.run, &self.component.shared);
+        let cache = self.component.cache::<U>(&kind).await?;
         cache.trusted(key.namespace(), shared.sync_timeout).await?;
         let histories = Histories::of(shared, found.resource(), &key);
         let child = (found.resource().clone(), key.clone());
-        let digest = self.user.hasher.hash_one(&body);
+        let digest = self.component.hasher.hash_one(&body);
         // The entry is taken out, so that none is left if the apply below gets no answer.
         let last = run.remember(|memory| memory.take_applied(&child, &histories));
         if let Some(last) = last.as_ref().filter(|last| last.body == digest)
@@ -185,7 +185,7 @@ impl<T: 'static> Claim<'_, T> {
                 if let Some(uid) = uid {
                     body["metadata"]["uid"] = uid.into();
                 }
-                let patch = Patch::force_apply(&self.context.user.field_manager, &body);
+                let patch = Patch::force_apply(&self.context.component.field_manager, &body);
                 (api.patch(self.child.name(), &patch).await).map_err(Error::request)
             };
             match attempt.await {

@@ -1,7 +1,7 @@
 //! The one place that decides which of a kind's objects a cache holds: in which namespaces, and whether
 //! all, a fixed shard, or this replica's share of a group.
 //!
-//! A controller asks for a `Portion`. A cache of a share keeps a `Share`, which tells it whether a
+//! A controller asks for a `Subset`. A cache of a share keeps a `Share`, which tells it whether a
 //! read that finds nothing can be trusted.
 
 use kinformer::client::ApiResource;
@@ -22,8 +22,8 @@ pub(crate) enum Namespaces {
 
 /// What a controller asks for.
 #[derive(Clone)]
-pub(crate) enum Portion {
-    Whole,
+pub(crate) enum Subset {
+    All,
     Shard(ShardSelector),
     /// The objects that this replica owns in its group.
     Share,
@@ -37,7 +37,7 @@ pub(super) struct Share {
     by_controller: bool,
 }
 
-impl Portion {
+impl Subset {
     /// What to ask the manager's factory for. Outside a group, a share is everything.
     pub(super) fn spec(
         self,
@@ -59,11 +59,11 @@ impl Portion {
                 query = query.shard(shard);
                 None
             }
-            (Self::Whole, _) | (_, None) => None,
-            (portion, Some(member)) => Some(Share {
+            (Self::All, _) | (_, None) => None,
+            (subset, Some(member)) => Some(Share {
                 fence: member.fence().clone(),
                 // By namespace, children are already with their owner.
-                by_controller: matches!(portion, Self::Children)
+                by_controller: matches!(subset, Self::Children)
                     && member.fence().field() != Some(ShardField::Namespace),
             }),
         };

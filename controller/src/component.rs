@@ -1,7 +1,7 @@
-//! The state of one controller or task, as a *user* of the manager's caches.
+//! The state of one component of a manager: a controller or a task.
 //!
-//! All the `Context`s of that controller or task share one `User`. It keeps the caches that they
-//! have read running, and has the journal of their writes.
+//! All the `Context`s of that controller or task share one `Component`. It keeps the caches that they
+//! have read running, and records their writes.
 
 use std::any::{Any, TypeId};
 use std::hash::RandomState;
@@ -14,20 +14,20 @@ use kinformer::{AnyInformer, Need};
 use parking_lot::RwLock;
 use tokio::time::{Instant, sleep};
 
-use crate::caches::{Cache, Portion, not_synced};
-use crate::journal::Journal;
+use crate::caches::{Cache, Subset, not_synced};
 use crate::loops::Loops;
+use crate::pending_writes::PendingWrites;
 use crate::scheduler::Scheduler;
 use crate::scheme::Kind;
 use crate::shared::Shared;
 use crate::{Error, ErrorKind, names};
 
-pub(crate) struct User {
+pub(crate) struct Component {
     pub(crate) shared: Arc<Shared>,
     /// Its name in the `managedFields` of what it applies.
     pub(crate) field_manager: String,
     /// Its writes. `None` if read-your-writes is off.
-    pub(crate) journal: Option<Journal>,
+    pub(crate) pending_writes: Option<PendingWrites>,
     /// A task has none.
     pub(crate) scheduler: Option<Arc<Scheduler>>,
     /// For the bodies that it applies.
@@ -38,13 +38,13 @@ pub(crate) struct User {
     /// The kinds of its optional watches.
     pub(crate) optional: Vec<Arc<Kind>>,
     /// How much it caches of each type and kind. One that is not listed is cached whole.
-    pub(crate) portions: Portions,
+    pub(crate) subsets: Subsets,
     /// The resources and caches that it has used. `None` once it has stopped, so that a `Context`
     /// which outlives it keeps no cache alive.
     pub(crate) held: RwLock<Option<Vec<Held>>>,
 }
 
-pub(crate) type Portions = Vec<(TypeId, Arc<Kind>, Portion)>;
+pub(crate) type Subsets = Vec<(TypeId, Arc<Kind>, Subset)>;
 
 pub(crate) struct Held {
     of: (TypeId, Arc<Kind>),
@@ -55,19 +55,19 @@ pub(crate) struct Held {
 /// A `Cache` of some type, and its informer.
 type AnyCache = (Arc<dyn Any + Send + Sync>, AnyInformer);
 
-impl User {
-    /// That of a task. A controller overrides some fields.
+impl Component {
+    /// Makes a task's. A controller overrides some fields.
     pub(crate) fn new(name: &str, shared: Arc<Shared>) -> Self {
         Self {
             field_manager: names::field_manager(&shared.name, name),
             shared,
-            journal: Some(Journal::default()),
+            pending_writes: Some(PendingWrites::default()),
             scheduler: None,
             hasher: RandomState::new(),
             loops: Loops::of(name),
             is_vital: true,
             optional: Vec::new(),
-            portions: Portions::new(),
+            subsets: Subsets::new(),
             held: RwLock::new(Some(Vec::new())),
         }
     }
@@ -108,7 +108,7 @@ impl User {
         let cache = Cache::open(
             &self.shared,
             (kind, &api),
-            self.portion::<T>(kind),
+            self.subset::<T>(kind),
             need(is_needed),
         );
         // A task may keep the `Store` and drop its context, so the manager keeps this cache.
@@ -126,7 +126,7 @@ impl User {
     pub(crate) async fn warm<T: Cacheable>(
         &self,
         kind: &Arc<Kind>,
-        portion: Portion,
+        subset: Subset,
     ) -> Result<Arc<Cache<T>>, Error> {
         let patience = if self.needs(kind) {
             self.shared.sync_timeout
@@ -145,16 +145,16 @@ impl User {
                 api => break api?,
             }
         };
-        let cache = Cache::open(&self.shared, (kind, &api), portion, need(self.needs(kind)));
+        let cache = Cache::open(&self.shared, (kind, &api), subset, need(self.needs(kind)));
         cache.warmed(patience).await?;
         Ok(cache)
     }
 
     /// How much of a kind it reads as `T`.
-    pub(crate) fn portion<T: 'static>(&self, kind: &Kind) -> Portion {
-        let mut portions = self.portions.iter();
-        let found = portions.find(|(id, other, _)| *id == TypeId::of::<T>() && other.is(kind));
-        found.map_or(Portion::Whole, |found| found.2.clone())
+    pub(crate) fn subset<T: 'static>(&self, kind: &Kind) -> Subset {
+        let mut subsets = self.subsets.iter();
+        let found = subsets.find(|(id, other, _)| *id == TypeId::of::<T>() && other.is(kind));
+        found.map_or(Subset::All, |found| found.2.clone())
     }
 
     /// Why a cache that it has read has stopped, if one has.

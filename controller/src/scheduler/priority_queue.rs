@@ -11,10 +11,10 @@ use tokio::time::Instant;
 /// them still leaves half of the turns to changes.
 const AGEING: Duration = Duration::from_secs(5);
 
-/// A key that leaves the queue out of turn, or rises in priority, leaves its place behind. The table
-/// knows by the ticket whether a place is still good.
+/// Nothing is removed from the middle. A key that is taken out of turn, or rises in priority, leaves
+/// an outdated place behind, which the table recognises by its ticket and skips.
 #[derive(Default)]
-pub(super) struct Lanes {
+pub(super) struct PriorityQueue {
     normal: VecDeque<Place>,
     low: VecDeque<Place>,
     low_had_last_turn: bool,
@@ -26,7 +26,7 @@ pub(super) struct Place {
     pub(super) since: Instant,
 }
 
-impl Lanes {
+impl PriorityQueue {
     pub(super) fn push(&mut self, place: Place, priority: Priority) {
         match priority {
             Priority::Low => self.low.push_back(place),
@@ -48,8 +48,8 @@ impl Lanes {
     }
 
     pub(super) fn shrink(&mut self) {
-        for lane in [&mut self.normal, &mut self.low] {
-            lane.shrink_to(4 * lane.len());
+        for queue in [&mut self.normal, &mut self.low] {
+            queue.shrink_to(4 * queue.len());
         }
     }
 }

@@ -6,22 +6,22 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 use kinformer::watch::{Cacheable, Key};
 
-use crate::caches::{Cache, Portion};
+use crate::caches::{Cache, Subset};
+use crate::component::Component;
 use crate::run::Run;
-use crate::shared::{Collector, Job, Shared};
-use crate::user::User;
+use crate::shared::{Collector, Shared, TaskFuture};
 use crate::{BoxError, Context, Error, ErrorKind};
 
-/// Starts one part of a manager.
+/// Starts a controller, an index, an export or a task.
 pub(super) type Start<T> =
     Box<dyn FnOnce(Arc<Shared>) -> BoxFuture<'static, Result<T, Error>> + Send>;
 
-/// What is left to do for a part of the manager, once its caches have synced.
-pub(super) enum Part {
+/// What is left to do for one of those, once its caches have synced.
+pub(super) enum Prepared {
     /// What a controller does on the leader.
-    Work(Job),
+    Work(TaskFuture),
     /// What a sharded controller does on every replica.
-    SharedWork(Job),
+    ShardedWork(TaskFuture),
     Export(Arc<Collector>),
     /// Nothing more is to be done for it, as for an optional controller, which looks after itself.
     Done,
@@ -30,10 +30,11 @@ pub(super) enum Part {
 /// Starts the cache of a type that the manager itself needs, and waits for it.
 pub(super) async fn warm<T: Cacheable>(
     shared: &Arc<Shared>,
-    portion: Portion,
+    subset: Subset,
 ) -> Result<Arc<Cache<T>>, Error> {
-    let user = User::new(&shared.name, Arc::clone(shared));
-    user.warm::<T>(&shared.scheme.kind::<T>(None)?, portion)
+    let component = Component::new(&shared.name, Arc::clone(shared));
+    component
+        .warm::<T>(&shared.scheme.kind::<T>(None)?, subset)
         .await
 }
 
@@ -50,7 +51,7 @@ where
         Box::pin(async move {
             let context = Context {
                 permit: shared.fence.permit(),
-                user: Arc::new(User::new(&name, shared)),
+                component: Arc::new(Component::new(&name, shared)),
                 bindings: Arc::new([]),
                 run: Arc::new(Run::new(Key::new("", &name), 0, None)),
                 is_on_every_replica,

@@ -1,4 +1,4 @@
-//! Read-your-writes: a controller's journal of the writes that its caches may not show yet.
+//! Read-your-writes: the writes of one controller or task that its caches may not show yet.
 //!
 //! The guard records each write under its *owner*, the key that was being reconciled. That key's
 //! next reconcile, and its cached reads, wait until the caches show the write. All the rules for
@@ -14,22 +14,22 @@ use parking_lot::RwLock;
 const ANY_UID: &str = "";
 
 #[derive(Default)]
-pub(crate) struct Journal {
+pub(crate) struct PendingWrites {
     /// The writes for each cache, apart, so that a read waits for no other cache than its own. A
     /// write does not keep a cache running which nothing reads.
-    accounts: RwLock<Vec<Account>>,
+    by_cache: RwLock<Vec<CacheWrites>>,
 }
 
-struct Account {
+struct CacheWrites {
     /// The id of the cache's informer.
     informer: u64,
     monitor: Monitor,
     writes: ConsistencyStore,
 }
 
-impl Journal {
+impl PendingWrites {
     pub(crate) fn record(&self, owner: &Key, cache: &AnyInformer, write: Write) {
-        let writes = self.account(cache).unwrap_or_else(|| self.open(cache));
+        let writes = self.of_cache(cache).unwrap_or_else(|| self.open(cache));
         if let Err(error) = writes.wrote_at(owner, ANY_UID, cache.query().resource(), write) {
             tracing::error!(%owner, %error, "a write will not be waited for");
         }
@@ -40,27 +40,27 @@ impl Journal {
     /// A cache that is refused, or has never synced, may never show it. That holds up only the
     /// reconciles that read it.
     pub(crate) fn behind(&self, owner: &Key) -> Option<(Resource, ConsistencyStore)> {
-        self.accounts
+        self.by_cache
             .read()
             .iter()
-            .find_map(|Account { writes, .. }| {
+            .find_map(|CacheWrites { writes, .. }| {
                 let lag = writes.ensure_ready(owner).err()?;
                 (lag.kind() == ErrorKind::Stale && lag.status()?.state != CacheState::Listing)
                     .then(|| (lag.resource().clone(), writes.clone()))
             })
     }
 
-    pub(crate) fn account(&self, cache: &AnyInformer) -> Option<ConsistencyStore> {
-        find(&self.accounts.read(), cache)
+    pub(crate) fn of_cache(&self, cache: &AnyInformer) -> Option<ConsistencyStore> {
+        find(&self.by_cache.read(), cache)
     }
 
     fn open(&self, cache: &AnyInformer) -> ConsistencyStore {
-        let mut accounts = self.accounts.write();
-        accounts.retain(|account| account.monitor.status().state != CacheState::Stopped);
-        find(&accounts, cache).unwrap_or_else(|| {
+        let mut by_cache = self.by_cache.write();
+        by_cache.retain(|entry| entry.monitor.status().state != CacheState::Stopped);
+        find(&by_cache, cache).unwrap_or_else(|| {
             let writes = ConsistencyStore::new();
             cache.track_in(&writes);
-            accounts.push(Account {
+            by_cache.push(CacheWrites {
                 informer: cache.id(),
                 monitor: cache.monitor().clone(),
                 writes: writes.clone(),
@@ -70,7 +70,7 @@ impl Journal {
     }
 }
 
-fn find(accounts: &[Account], cache: &AnyInformer) -> Option<ConsistencyStore> {
-    let found = (accounts.iter()).find(|account| account.informer == cache.id());
-    found.map(|account| account.writes.clone())
+fn find(by_cache: &[CacheWrites], cache: &AnyInformer) -> Option<ConsistencyStore> {
+    let found = (by_cache.iter()).find(|entry| entry.informer == cache.id());
+    found.map(|entry| entry.writes.clone())
 }

@@ -1,4 +1,4 @@
-//! A *feed* is a task that turns one cache's events into keys for the scheduler. It does the job of
+//! The tasks that turn one cache's events into keys for the scheduler. Each does the job of
 //! controller-runtime's source, predicates and event handler. A controller has one for each watch.
 
 use std::any::{Any, TypeId};
@@ -19,17 +19,17 @@ use super::finalizers::{Exit, Finalizers, Loss};
 use super::sharing::Missed;
 use crate::caches::{Cache, not_synced};
 use crate::cause::{Reason, Revision};
-use crate::scheduler::{Departure, Errand, Scheduler};
-use crate::user::User;
+use crate::component::Component;
+use crate::scheduler::{Departure, FollowUp, Scheduler};
 use crate::{Cause, Error, ErrorKind};
 
 pub(super) type Filter<U> = Arc<dyn Fn(&Event<U>) -> bool + Send + Sync>;
 /// Each is a `Filter<U>`, with the id and the name of `U`.
 pub(super) type Filters = Vec<(TypeId, &'static str, Arc<dyn Any + Send + Sync>)>;
 
-/// Fills a queue until its informer stops, and keeps that alive. It subscribes when first polled, so
-/// nothing piles up on a standby.
-pub(crate) type Feed = BoxFuture<'static, Error>;
+/// Queues keys until its informer stops, and keeps that informer alive. It subscribes when first
+/// polled, so nothing piles up on a standby.
+pub(crate) type EventSource = BoxFuture<'static, Error>;
 
 /// The controller's options that decide which events queue a key.
 pub(super) struct Rules {
@@ -38,10 +38,10 @@ pub(super) struct Rules {
     pub(super) has_on_deleted: bool,
 }
 
-/// The parts of a controller that its feeds work with.
+/// The parts of a controller that its sources work with.
 pub(super) struct Wiring<T> {
     pub(super) rules: Arc<Rules>,
-    pub(super) user: Arc<User>,
+    pub(super) component: Arc<Component>,
     pub(super) api: Arc<ApiResource>,
     pub(super) primary: Store<T>,
     pub(super) scheduler: Arc<Scheduler>,
@@ -87,12 +87,12 @@ impl<U> Subject<'_, U> {
 }
 
 impl<T: Cacheable> Wiring<T> {
-    pub(super) fn feed<U: Cacheable, K: IntoIterator<Item = Key>>(
+    pub(super) fn source<U: Cacheable, K: IntoIterator<Item = Key>>(
         self,
         cache: Arc<Cache<U>>,
         role: Role,
         keys_of: impl Fn(Subject<'_, U>) -> Result<K, Error> + Send + Sync + 'static,
-    ) -> Feed {
+    ) -> EventSource {
         Box::pin(async move {
             let failure = self.follow(&cache, role, keys_of).await.err();
             (failure.or_else(|| cache.any.failure().map(not_synced)))
@@ -101,7 +101,7 @@ impl<T: Cacheable> Wiring<T> {
     }
 
     /// Queues the keys of a stream. One that ends does not end the controller.
-    pub(super) fn trigger(&self, keys: &Arc<Mutex<BoxStream<'static, Key>>>) -> Feed {
+    pub(super) fn trigger(&self, keys: &Arc<Mutex<BoxStream<'static, Key>>>) -> EventSource {
         let (scheduler, keys) = (Arc::clone(&self.scheduler), Arc::clone(keys));
         Box::pin(async move {
             let mut keys = keys.lock().await;
@@ -235,7 +235,7 @@ impl<T: Cacheable> Wiring<T> {
             .collect()
     }
 
-    /// For an event of the controller's own kind: saves the errands for an object that has left the
+    /// For an event of the controller's own kind: saves the follow-ups for an object that has left the
     /// cache, and returns whether the key is to be queued. `passes` is what the predicates say, and
     /// they have no say over finalizers.
     fn note_ending<U: Cacheable>(
@@ -255,16 +255,16 @@ impl<T: Cacheable> Wiring<T> {
         }
         let exit = rules.finalizers.left(header);
         let exit = exit.filter(|exit| *exit == Exit::Untimely || cache.has_selectors());
-        let explain = exit.map(|exit| Errand::Explain {
+        let check = exit.map(|exit| FollowUp::CheckFinalizers {
             is_untimely: exit == Exit::Untimely,
         });
         let call = (passes && rules.has_on_deleted)
-            .then(|| Errand::CallOnDeleted(Arc::new(Object::undecoded(object))));
-        for errand in explain.into_iter().chain(call) {
+            .then(|| FollowUp::CallOnDeleted(Arc::new(Object::undecoded(object))));
+        for follow_up in check.into_iter().chain(call) {
             if let Some(reservation) = self.fence.reserve(header) {
                 let departure = Departure {
                     header: header.clone(),
-                    errand,
+                    follow_up,
                     reservation: Arc::new(reservation),
                 };
                 self.scheduler.with(|table| table.push_departure(departure));
@@ -281,10 +281,10 @@ impl<T: Cacheable> Wiring<T> {
     }
 
     /// After a relist, queues the owners that have written to `resource`. A child that was created
-    /// and deleted during the gap leaves no event, and its owner may be waiting for one. Without a
-    /// journal, every owner is queued.
+    /// and deleted during the gap leaves no event, and its owner may be waiting for one. Without
+    /// read-your-writes no write is recorded, so every owner is queued.
     fn queue_writers(&self, resource: &Resource, namespace: Option<&str>) {
-        if self.user.journal.is_none() {
+        if self.component.pending_writes.is_none() {
             return self.queue_all();
         }
         let writers = (self.scheduler).with(|table| table.writers_to(resource, namespace));
@@ -302,7 +302,7 @@ impl<T: Cacheable> Wiring<T> {
 impl<T> Clone for Wiring<T> {
     fn clone(&self) -> Self {
         Self {
-            user: Arc::clone(&self.user),
+            component: Arc::clone(&self.component),
             api: Arc::clone(&self.api),
             primary: self.primary.clone(),
             scheduler: Arc::clone(&self.scheduler),
