@@ -37,7 +37,7 @@ impl Duty {
 
 /// Works out the [`Condition`].
 #[derive(Default)]
-pub(crate) struct Checkup {
+pub(crate) struct SelfCheck {
     duties: Vec<Weak<State>>,
     /// Whether a duty was added since `last`.
     is_outdated: bool,
@@ -46,7 +46,7 @@ pub(crate) struct Checkup {
     failures: HashMap<u64, Cause>,
 }
 
-impl Checkup {
+impl SelfCheck {
     pub(crate) fn add_duty(&mut self, name: &str, is_shared: bool) -> Duty {
         let state = Arc::new(State {
             name: name.into(),
@@ -99,8 +99,8 @@ impl Checkup {
     }
 }
 
-/// The status of a cache that follows the server in none of its namespaces. One that is forbidden among
-/// several is so to every replica.
+/// The status of a cache that follows the server in none of its namespaces. One forbidden namespace
+/// among several does not count, since every other replica is refused there too.
 fn trouble(informer: &AnyInformer) -> Option<CacheStatus> {
     let follows =
         |status: &CacheStatus| matches!(status.state, CacheState::Live | CacheState::Unverified);

@@ -15,7 +15,7 @@ pub(crate) struct Health {
     pub(crate) has_handed_over: bool,
     pub(crate) is_admitted: bool,
     pub(crate) is_standing_by: bool,
-    ailment: Option<&'static str>,
+    unfit_reason: Option<&'static str>,
     /// The gate's open slots, while it is live.
     share: SlotSet,
     openings: u64,
@@ -44,7 +44,7 @@ impl Default for Health {
             has_handed_over: true,
             is_admitted: false,
             is_standing_by: false,
-            ailment: None,
+            unfit_reason: None,
             share: SlotSet::default(),
             openings: 0,
             is_live: false,
@@ -91,8 +91,8 @@ impl Health {
                 "standing by, since a leader may be doing work that this replica would share, or the reverse"
             );
         }
-        if replace(&mut self.ailment, replica.ailment()) != self.ailment
-            && let Some(cause) = self.ailment
+        if replace(&mut self.unfit_reason, replica.unfit_reason()) != self.unfit_reason
+            && let Some(cause) = self.unfit_reason
         {
             tracing::warn!(group, cause, "asking others to take this replica's share");
         }

@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};
 
 use crate::config::ShardGroup;
-use crate::duty::{Checkup, Duty};
+use crate::duty::{Duty, SelfCheck};
 use crate::election::{Elector, note_of};
 use crate::error::{Error, ErrorKind};
 use crate::fence::{Fence, now};
@@ -42,8 +42,8 @@ struct Inner {
     replica: Mutex<Replica>,
     fence: Fence,
     health: Mutex<Health>,
-    checkup: Mutex<Checkup>,
-    /// That of the election that the group is tied to.
+    self_check: Mutex<SelfCheck>,
+    /// Set if the group is tied to an election.
     elector: OnceLock<Elector>,
 }
 
@@ -73,7 +73,7 @@ impl Member {
             replica: Mutex::new(Replica::new(field, timing, fastrand::u64(..), now())),
             fence: Fence::new(Some(field), timing.margin()),
             health: Mutex::default(),
-            checkup: Mutex::default(),
+            self_check: Mutex::default(),
             elector: OnceLock::new(),
         })))
     }
@@ -100,7 +100,7 @@ impl Member {
 
     /// Tells the other replicas that this one does the work called `name`, for its share.
     pub fn duty(&self, name: &str) -> Duty {
-        self.0.checkup.lock().add_duty(name, true)
+        self.0.self_check.lock().add_duty(name, true)
     }
 
     /// Tells them that it does that work for every object, if it is the leader. Call it before the
@@ -109,11 +109,11 @@ impl Member {
     /// A replica that would share the same work stands by until those that leave it to a leader have
     /// stopped, and the other way round.
     pub fn leader_duty(&self, name: &str) -> Duty {
-        self.0.checkup.lock().add_duty(name, false)
+        self.0.self_check.lock().add_duty(name, false)
     }
 
     /// Waits until this replica is in the group, and so no other shares one of its
-    /// [leader's duties](Self::leader_duty). This is cancel-safe.
+    /// [leader's duties](Self::leader_duty).
     pub async fn admitted(&self) {
         (self.0.fence)
             .until(|| self.0.health.lock().is_admitted)
@@ -214,7 +214,7 @@ impl Member {
             }
             // Asking for the informers also lets go of attached ones that have stopped.
             let all = informers.informers();
-            let condition = self.0.checkup.lock().condition(&all);
+            let condition = self.0.self_check.lock().condition(&all);
             drop(all);
             let election = self.0.elector.get().map(Elector::election);
             let (actions, has_stopped) = self.advance(|replica, gate| {
@@ -270,7 +270,8 @@ impl Member {
                 .unwrap_or(Goal::Listed)
         };
         informers.catch_up(goal_of).await;
-        // A leader is all that there is, but here another replica may be able to serve the slots.
+        // A leader goes on beside a cache that cannot be read, since nobody else would act. Here
+        // another replica may be able to serve the slots, so we wait.
         let needed = (informers.informers().into_iter()).filter(|any| any.need() > Need::Optional);
         for monitor in Vec::from_iter(needed.map(|informer| informer.monitor().clone())) {
             monitor.partly_readable().await;
@@ -285,7 +286,7 @@ impl Member {
         let has_changed = (self.0.health.lock()).update(&leases.group.name, &replica, &gate, now());
         drop((gate, replica));
         if has_changed {
-            fence.ring();
+            fence.notify();
         }
         result
     }

@@ -14,7 +14,7 @@ use kinformer::sharding::ShardField;
 use crate::config::ShardGroup;
 use crate::leases::Leases;
 use crate::record::{Slot, field_name};
-use crate::report::all_duties;
+use crate::report::served_by;
 
 /// A group at one moment.
 #[derive(Debug)]
@@ -42,7 +42,7 @@ pub struct Holder {
 }
 
 impl Overview {
-    /// Reads the group with this name. This is cancel-safe.
+    /// Reads the group with this name.
     pub async fn read(
         client: &Client,
         name: &str,
@@ -84,7 +84,7 @@ impl Overview {
                 _ if silence.is_none() || silence > lease.duration() => "expired",
                 status if status.record.as_ref() != Some(&uid) => "joining",
                 status => {
-                    working.insert(*id, (replicas.len(), status));
+                    working.insert(*id, status);
                     match () {
                         () if status.is_leaving => "leaving",
                         () if status.is_unfit => "unfit",
@@ -102,11 +102,8 @@ impl Overview {
                 silence,
             });
         }
-        let duties = all_duties(working.values().map(|(_, status)| *status));
-        let slots = record.slots.iter().enumerate().map(|(index, slot)| {
-            let &(position, status) = working.get(&slot.owner?)?;
-            (status.serves(index, slot) && status.does_all(&duties)).then_some(position)
-        });
+        let position = |id| members.iter().position(|member| member.0 == id);
+        let slots = served_by(&record, working).map(|replica| position(replica?));
         Ok(Self {
             field: field_name(record.field),
             slots: slots.collect(),

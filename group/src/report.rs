@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::marks::Marks;
-use crate::record::{ReplicaId, Slot, VERSION};
+use crate::record::{Record, ReplicaId, Slot, VERSION};
 use crate::slots::SlotSet;
 
 /// Release 0.1 takes any other `version` for an empty report, and skips the fields that it does not
@@ -79,10 +79,19 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 
-/// The duties that any of these replicas has.
-pub(crate) fn all_duties<'a>(statuses: impl Iterator<Item = &'a Status>) -> BTreeSet<&'a String> {
-    let each = statuses.filter_map(|status| status.duties.as_deref());
-    each.flatten().collect()
+/// For each slot in order, its owner if that does all the work in it. `working` has the replicas that
+/// are alive and follow `record`. One that is unfit, or lacks a duty of another, serves nothing.
+pub(crate) fn served_by(
+    record: &Record,
+    mut working: BTreeMap<ReplicaId, &Status>,
+) -> impl Iterator<Item = Option<ReplicaId>> {
+    let each = (working.values()).filter_map(|&status| status.duties.as_deref());
+    let duties: BTreeSet<_> = each.flatten().collect();
+    working.retain(|_, status| status.does_all(&duties));
+    (record.slots.iter().enumerate()).map(move |(index, slot)| {
+        let serves = |id: &ReplicaId| working.get(id).is_some_and(|s| s.serves(index, slot));
+        slot.owner.filter(serves)
+    })
 }
 
 impl Report {
@@ -119,7 +128,7 @@ impl Status {
     }
 
     /// Whether it does these duties, which include its own. Release 0.1 does not say, and is believed.
-    pub(crate) fn does_all(&self, duties: &BTreeSet<&String>) -> bool {
+    fn does_all(&self, duties: &BTreeSet<&String>) -> bool {
         !self.is_unfit && (self.duties.as_ref()).is_none_or(|own| own.len() == duties.len())
     }
 

@@ -192,13 +192,13 @@ impl Elector {
                 error = self.hold(lease) => error,
                 never = self.open_once_caught_up() => match never {},
             };
-            let is_over = self.0.fence.gate().is_over();
-            if !self.0.stands_by || is_over || error.kind() != ErrorKind::LeadershipLost {
+            let is_shut_for_good = self.0.fence.gate().is_shut_for_good();
+            if !self.0.stands_by || is_shut_for_good || error.kind() != ErrorKind::LeadershipLost {
                 return error;
             }
             tracing::warn!(%error, "standing by");
             self.0.fence.gate().shut();
-            self.0.fence.ring();
+            self.0.fence.notify();
         }
     }
 
@@ -212,7 +212,7 @@ impl Elector {
         fence.until(|| fence.gate().deadline().is_some()).await;
         informers.catch_up(|_| Goal::Present).await;
         fence.gate().open_whole();
-        fence.ring();
+        fence.notify();
         tracing::info!(lease = name, "leading");
         pending().await
     }
@@ -225,7 +225,8 @@ impl Elector {
             fence,
             ..
         } = &*self.0;
-        let (mut deadline, mut misfit_since): (Option<Instant>, Option<Instant>) = (None, None);
+        let (mut deadline, mut other_shard_since): (Option<Instant>, Option<Instant>) =
+            (None, None);
         loop {
             // Other replicas time the lease from when they see our write. We time it from before
             // the write is sent, so our deadline comes first.
@@ -253,7 +254,7 @@ impl Elector {
                     if !fence.gate().lead_until(until.into_std(), now()) {
                         return self.lost("the renewal came too late");
                     } else if deadline.replace(until).is_none() {
-                        fence.ring();
+                        fence.notify();
                     }
                 }
                 Ok(_) if deadline.is_some() => return self.lost("another replica holds it"),
@@ -262,7 +263,7 @@ impl Elector {
                     tracing::info!(lease = name, "waiting for a shard group's replicas to stop");
                 }
                 Ok(Outcome::OfAnotherShard) => {
-                    let waited = misfit_since.get_or_insert(started).elapsed();
+                    let waited = other_shard_since.get_or_insert(started).elapsed();
                     if waited >= timing.lease_duration * OTHER_SHARD_PATIENCE {
                         let message = format!(
                             "a replica with another shard holds the lease {name:?}, so this one's shard \

@@ -42,7 +42,7 @@ struct Inner {
     /// From the gate's deadline to the end of our Lease.
     margin: Duration,
     gate: Mutex<Gate>,
-    /// Rung when a slot opens or closes, and when our Lease lapses.
+    /// Notified when a slot opens or closes, and when our Lease lapses.
     changed: Notify,
 }
 
@@ -174,19 +174,19 @@ impl Fence {
     /// Makes every permit lapse, which cancels the work under it. The fence stays shut.
     pub fn shut(&self) {
         self.gate().shut_for_good();
-        self.ring();
+        self.notify();
     }
 
     pub(crate) fn gate(&self) -> MutexGuard<'_, Gate> {
         self.0.gate.lock()
     }
 
-    /// Call after a change to the gate.
-    pub(crate) fn ring(&self) {
+    /// Wakes whoever waits on the fence. Call it after a change to the gate.
+    pub(crate) fn notify(&self) {
         self.0.changed.notify_waiters();
     }
 
-    /// Waits for a condition that only a ring makes true.
+    /// Waits for a condition whose change is followed by a [`notify`](Self::notify).
     pub(crate) async fn until(&self, mut is_met: impl FnMut() -> bool) {
         loop {
             let changed = self.0.changed.notified();
@@ -229,8 +229,8 @@ impl Permit {
     /// Runs `work`, and checks the permit before each poll. Once it is not valid, this drops `work` and
     /// returns `None`.
     pub async fn admit<F: Future>(&self, work: F) -> Option<F::Output> {
-        let bell = &self.fence.0.changed;
-        let (mut work, mut changed) = (pin!(work), pin!(bell.notified()));
+        let changes = &self.fence.0.changed;
+        let (mut work, mut changed) = (pin!(work), pin!(changes.notified()));
         poll_fn(|cx| {
             loop {
                 if !self.is_valid() {
@@ -240,7 +240,7 @@ impl Permit {
                 } else if changed.as_mut().poll(cx).is_pending() {
                     return Poll::Pending;
                 }
-                changed.set(bell.notified());
+                changed.set(changes.notified());
             }
         })
         .await

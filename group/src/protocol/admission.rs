@@ -44,12 +44,12 @@ impl Admission {
         }
     }
 
-    /// Whether the whole group must stop, since it has been overlooked.
+    /// Whether the whole group must stop, since a leader that does not know of it may be at work.
     pub(super) fn has_outsider(&self) -> bool {
         matches!(self.election, Election::Outsider(seen) if Some(seen) > self.first_release_seen)
     }
 
-    /// It holds only if the snapshot has our Lease. Whoever looks later will then find us.
+    /// Act on `Admitted` only once the snapshot has our Lease, so that a rival who looks later sees us.
     pub(super) fn verdict(
         &self,
         me: ReplicaId,

@@ -63,12 +63,12 @@ impl Fitness {
         }
     }
 
-    /// Whether it can do the work that it has, although it may lack some.
+    /// Whether its own duties make progress. It may still lack a duty of another replica.
     pub(super) fn can_work(&self) -> bool {
         self.caches != Symptom::Confirmed && !self.condition.is_blocked
     }
 
-    pub(super) fn ailment(&self) -> Option<&'static str> {
+    pub(super) fn unfit_reason(&self) -> Option<&'static str> {
         if self.caches == Symptom::Confirmed {
             Some("a cache cannot follow the server")
         } else if self.condition.is_blocked {

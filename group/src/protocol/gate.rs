@@ -17,8 +17,7 @@ pub(crate) struct Gate {
     open: SlotSet,
     /// The slots that are ours, or on their way to us. Work can be reserved in them.
     expected: SlotSet,
-    /// Whether it is shut for good.
-    is_over: bool,
+    is_shut_for_good: bool,
     /// When our Lease stops covering us. Every check reads the clock, so the gate also shuts in a
     /// process that was frozen past this time.
     deadline: Option<Instant>,
@@ -64,7 +63,7 @@ impl Default for Gate {
             slots: vec![SlotState::default(); SLOTS],
             open: SlotSet::default(),
             expected: SlotSet::default(),
-            is_over: false,
+            is_shut_for_good: false,
             deadline: None,
             openings: 0,
             ended_reservations: 0,
@@ -170,7 +169,7 @@ impl Gate {
 
     /// Notes a renewal. It fails if the gate is shut for good, or this term's deadline has passed.
     pub(crate) fn lead_until(&mut self, deadline: Instant, now: Instant) -> bool {
-        let goes_on = !self.is_over && (self.deadline.is_none() || self.is_live(now));
+        let goes_on = !self.is_shut_for_good && (self.deadline.is_none() || self.is_live(now));
         if goes_on {
             self.deadline = Some(deadline);
             self.set_expected(SlotSet::from_iter([Self::WHOLE]));
@@ -202,7 +201,7 @@ impl Gate {
     /// Notes a renewal. If the gate had shut meanwhile, the work from before stays cancelled, and
     /// every open slot counts as newly opened, since its keys were dropped.
     pub(super) fn extend(&mut self, deadline: Instant, now: Instant) {
-        if self.is_over || now >= deadline {
+        if self.is_shut_for_good || now >= deadline {
             return;
         } else if !self.is_live(now) {
             let open = self.open;
@@ -218,12 +217,12 @@ impl Gate {
         self.slots.iter_mut().for_each(|state| state.term += 1);
     }
 
-    pub(crate) fn is_over(&self) -> bool {
-        self.is_over
+    pub(crate) fn is_shut_for_good(&self) -> bool {
+        self.is_shut_for_good
     }
 
     pub(crate) fn shut_for_good(&mut self) {
-        self.is_over = true;
+        self.is_shut_for_good = true;
         self.shut();
     }
 

@@ -2,7 +2,7 @@
 //!
 //! A slot changes owner in only two ways. Its owner has reported that it has drained the slot, or
 //! its owner is dead. Any replica may therefore write the next revision, however stale its view. Either
-//! way, the slot goes to a replica that has listed it.
+//! way, the slot goes to a replica that has listed it. Only a slot without an owner is granted unlisted.
 
 use super::balance::destinations;
 use super::safeguard::{Safeguard, keeps};

@@ -270,7 +270,7 @@ impl Replica {
                 true => Some(gate.served_slots(now)),
                 false => self.holding.status.open,
             },
-            is_unfit: self.ailment().is_some(),
+            is_unfit: self.unfit_reason().is_some(),
             is_wary: !is_blind
                 && (self.view.living(now)).any(|(id, _)| self.view.is_missing(id))
                 && keeps(Safeguard::SpeakForTheMissing),
@@ -296,8 +296,8 @@ impl Replica {
     }
 
     /// Why we cannot do all the work in our slots, if we cannot.
-    pub(crate) fn ailment(&self) -> Option<&'static str> {
-        self.fitness.ailment()
+    pub(crate) fn unfit_reason(&self) -> Option<&'static str> {
+        self.fitness.unfit_reason()
     }
 
     /// Whether we wait, without a Lease, for a leader to give way.

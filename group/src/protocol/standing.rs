@@ -42,9 +42,9 @@ pub(super) fn roster(view: &View, timing: Timing, now: Instant) -> Roster<'_> {
     };
     let follows_crash = view.peers.values().any(has_crashed) && keeps(Safeguard::TryNewcomers);
     // After a failure that they all had, the first to recover must not take every slot from those that
-    // still wait out a backoff.
+    // still wait out a backoff. So it counts as unfit for two more lease durations.
     let has_unfit = view.living(now).any(|(_, peer)| peer.status().is_unfit);
-    let is_convalescent = |peer: &Peer| {
+    let has_just_recovered = |peer: &Peer| {
         has_unfit && (peer.recovered).is_some_and(|at| now < at + 2 * timing.lease_duration)
     };
     let by_report = |peer: &Peer| {
@@ -55,7 +55,7 @@ pub(super) fn roster(view: &View, timing: Timing, now: Instant) -> Roster<'_> {
             Standing::Unresponsive
         } else if status.is_leaving {
             Standing::Leaving
-        } else if (status.is_unfit || is_convalescent(peer)) && keeps(Safeguard::RelieveUnfit) {
+        } else if (status.is_unfit || has_just_recovered(peer)) && keeps(Safeguard::RelieveUnfit) {
             Standing::Unfit
         } else if follows_crash && peer.lease.report.is_new {
             Standing::Untried

@@ -191,7 +191,7 @@ fn is_following(view: &View, peer: &Peer) -> bool {
 /// Whether a replica may still work by an earlier record, which someone has deleted.
 fn may_follow_old_record(view: &View, now: Instant) -> bool {
     let mut statuses = view.living(now).map(|(_, peer)| peer.status());
-    statuses.any(|status| view.is_astray(status) || status.is_wary)
+    statuses.any(|status| view.follows_deleted_record(status) || status.is_wary)
         && keeps(Safeguard::WaitOutOldRecord)
 }
 
@@ -204,6 +204,6 @@ fn is_in_the_way(view: &View, id: ReplicaId, peer: &Peer) -> bool {
         own.any(|index| status.is_unfit || !status.serves(index, &record.slots[index]))
     };
     status.is_blind
-        && (view.is_astray(status)
+        && (view.follows_deleted_record(status)
             || (view.record.as_ref()).is_some_and(|lease| neglects_slots(&lease.record)))
 }

@@ -10,8 +10,8 @@ use std::time::{Duration, Instant};
 use super::messages::{RecordLease, ReplicaLease, Seal, Snapshot, Timing};
 use super::safeguard::{Safeguard, keeps};
 use crate::record::{ReplicaId, Slot};
-use crate::report::{Status, all_duties};
-use crate::slots::{SLOTS, SlotSet};
+use crate::report::{Status, served_by};
+use crate::slots::SlotSet;
 
 #[derive(Debug)]
 pub(crate) struct View {
@@ -134,13 +134,14 @@ impl View {
     }
 
     /// Whether a replica works by a record that has since been deleted.
-    pub(super) fn is_astray(&self, status: &Status) -> bool {
+    pub(super) fn follows_deleted_record(&self, status: &Status) -> bool {
         status.record.is_some() && !self.is_current(status)
     }
 
     /// Whether a replica's Lease was deleted, and so was the record that it worked by.
     pub(super) fn is_missing(&self, id: ReplicaId) -> bool {
-        (self.peers.get(&id)).is_some_and(|peer| !peer.exists && self.is_astray(peer.status()))
+        (self.peers.get(&id))
+            .is_some_and(|peer| !peer.exists && self.follows_deleted_record(peer.status()))
     }
 
     /// Whether a replica of release 0.1 has a Lease. It writes the record without a seal.
@@ -172,15 +173,11 @@ impl View {
                 && peer.silence(now) < self.timing.renew_deadline
                 && self.is_current(peer.status())
         };
-        let working = || self.living(now).filter(|(_, peer)| is_working(peer));
-        let duties = all_duties(working().map(|(_, peer)| peer.status()));
-        let whole = working().map(|(id, peer)| (id, peer.status()));
-        let whole = BTreeMap::from_iter(whole.filter(|(_, status)| status.does_all(&duties)));
-        let is_served = |index: usize| {
-            let slot = &lease.record.slots[index];
-            (slot.owner.and_then(|id| whole.get(&id))).is_some_and(|s| s.serves(index, slot))
-        };
-        (0..SLOTS).filter(|&index| !is_served(index)).collect()
+        let working = self.living(now).filter(|(_, peer)| is_working(peer));
+        let working = working.map(|(id, peer)| (id, peer.status())).collect();
+        (served_by(&lease.record, working).enumerate())
+            .filter_map(|(index, replica)| replica.is_none().then_some(index))
+            .collect()
     }
 }
 
