@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use kinformer::client::KindEvent;
 use kinformer::watch::Key;
 use kinformer::{Event, Metadata};
+use kinformer_testkit::until;
 
 use super::*;
 
@@ -340,11 +341,11 @@ async fn a_mapping_function_that_is_stuck_leaves_a_bounded_backlog() {
         lag.lines().next().unwrap().parse::<usize>().unwrap() < 4200,
         "{lag}"
     );
-    assert_eq!(log.take().await, ["a/idle"]);
+    until("it has run", async || !log.with("a/idle").is_empty()).await;
+    assert_eq!(log.take_now(), ["a/idle"]);
     drop(release);
     // It may have read an object whose events were merged away.
-    let woken = async { while log.take().await != ["a/idle"] {} };
-    tokio::time::timeout(MINUTE, woken).await.unwrap();
+    until("it runs again", async || log.take_now() == ["a/idle"]).await;
 }
 
 #[tokio::test(start_paused = true)]

@@ -126,6 +126,10 @@ impl Log {
     /// What has been logged once a second has passed, sorted.
     async fn take(&self) -> Vec<String> {
         sleep(SECOND).await;
+        self.take_now()
+    }
+
+    fn take_now(&self) -> Vec<String> {
         let mut lines = std::mem::take(&mut *self.0.lock());
         lines.sort();
         lines
