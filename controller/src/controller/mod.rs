@@ -436,9 +436,10 @@ impl<T: Cacheable> Controller<T> {
     /// [`ConsistencyStore`](kinformer::store::ConsistencyStore): a write counts as seen only on
     /// evidence, so the object waits for as long as its cache cannot show the write.
     ///
-    /// A write that got no answer, or a 5xx, holds the object until it can no longer land: up to
-    /// 35 s, or under a Lease up to the lease duration. If the cache is refused, the wait ends, and
-    /// a read from that cache fails with the cause.
+    /// A write that got no answer, or a 5xx, holds the object until it can no longer land. With an
+    /// `Api`'s default timeout that is up to 35 s, and under a Lease no more than the lease
+    /// duration. If the cache is refused, the wait ends, and a read from that cache fails with the
+    /// cause.
     pub fn read_your_writes(mut self, enabled: bool) -> Self {
         self.read_your_writes = enabled;
         self
