@@ -13,8 +13,9 @@ use crate::protocol::{Caches, Condition};
 /// One kind of work that this replica does, such as a controller. It ends when this is dropped. Made
 /// by [`Member::duty`](crate::Member::duty) or [`Member::leader_duty`](crate::Member::leader_duty).
 ///
-/// The share of a replica that lacks a duty of another counts as unserved. Once the same replicas have
-/// run for four lease durations, so that no rollout is under way, or after 20 in any case, it moves to those that lack nothing.
+/// The share of a replica that lacks a duty of another counts as unserved. If that other has all
+/// its duties too, the share moves once the same replicas have run for four lease durations, so
+/// that no rollout is under way, or after 20 in any case.
 #[derive(Debug)]
 #[must_use = "the duty ends when this is dropped"]
 pub struct Duty(Arc<State>);
@@ -36,7 +37,7 @@ impl Duty {
 
 /// Works out the [`Condition`].
 #[derive(Default)]
-pub(crate) struct Checkup {
+pub(crate) struct SelfCheck {
     duties: Vec<Weak<State>>,
     /// Whether a duty was added since `last`.
     is_outdated: bool,
@@ -45,7 +46,7 @@ pub(crate) struct Checkup {
     failures: HashMap<u64, Cause>,
 }
 
-impl Checkup {
+impl SelfCheck {
     pub(crate) fn add_duty(&mut self, name: &str, is_shared: bool) -> Duty {
         let state = Arc::new(State {
             name: name.into(),
@@ -98,8 +99,8 @@ impl Checkup {
     }
 }
 
-/// The status of a cache that follows the server in none of its namespaces. One that is forbidden among
-/// several is so to every replica.
+/// The status of a cache that follows the server in none of its namespaces. One forbidden namespace
+/// among several does not count, since every other replica is refused there too.
 fn trouble(informer: &AnyInformer) -> Option<CacheStatus> {
     let follows =
         |status: &CacheStatus| matches!(status.state, CacheState::Live | CacheState::Unverified);

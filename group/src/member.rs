@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};
 
 use crate::config::ShardGroup;
-use crate::duty::{Checkup, Duty};
+use crate::duty::{Duty, SelfCheck};
 use crate::election::{Elector, note_of};
 use crate::error::{Error, ErrorKind};
 use crate::fence::{Fence, now};
@@ -42,8 +42,8 @@ struct Inner {
     replica: Mutex<Replica>,
     fence: Fence,
     health: Mutex<Health>,
-    checkup: Mutex<Checkup>,
-    /// That of the election that the group is tied to.
+    self_check: Mutex<SelfCheck>,
+    /// Set if the group is tied to an election.
     elector: OnceLock<Elector>,
 }
 
@@ -55,10 +55,13 @@ impl Member {
 
     /// Like [`new`](Self::new), for a program whose informers come from a factory.
     ///
-    /// Those that ask for [a share](kinformer::CacheSpec::share) follow this replica's, so call this
-    /// before the factory starts. A range becomes ours only when all its informers have
-    /// [caught up](Factory::catch_up) with the last owner's writes, and those that are not optional
-    /// can be read.
+    /// Those that ask for [a share](kinformer::CacheSpec::share) follow this replica's, so call
+    /// this before the factory starts. For children that follow their owner, also give the query
+    /// [`shard_by_controller`](kinformer::Query::shard_by_controller).
+    ///
+    /// A slot becomes ours only when all the factory's informers have [caught
+    /// up](Factory::catch_up) with the last owner's writes, and those that are not optional can be
+    /// read.
     pub fn with_factory(informers: &Factory, group: ShardGroup) -> Result<Self, Error> {
         let (field, timing) = (group.field, group.timing);
         let leases = Leases::new(informers.client(), group)?;
@@ -70,7 +73,7 @@ impl Member {
             replica: Mutex::new(Replica::new(field, timing, fastrand::u64(..), now())),
             fence: Fence::new(Some(field), timing.margin()),
             health: Mutex::default(),
-            checkup: Mutex::default(),
+            self_check: Mutex::default(),
             elector: OnceLock::new(),
         })))
     }
@@ -78,7 +81,7 @@ impl Member {
     /// Has an informer cache this replica's share, in place of any shard that it has. Attach it
     /// before you run its driver, or its first list holds every object.
     ///
-    /// A range becomes ours only after every attached informer has listed it. Around a hand-over the
+    /// A slot becomes ours only after every attached informer has listed it. Around a hand-over the
     /// cache also holds objects that are about to be ours, or just were.
     pub fn attach<T: Send + Sync + 'static>(&self, informer: &Informer<T>) {
         self.0.informers.adopt(informer, true);
@@ -97,7 +100,7 @@ impl Member {
 
     /// Tells the other replicas that this one does the work called `name`, for its share.
     pub fn duty(&self, name: &str) -> Duty {
-        self.0.checkup.lock().add_duty(name, true)
+        self.0.self_check.lock().add_duty(name, true)
     }
 
     /// Tells them that it does that work for every object, if it is the leader. Call it before the
@@ -106,11 +109,11 @@ impl Member {
     /// A replica that would share the same work stands by until those that leave it to a leader have
     /// stopped, and the other way round.
     pub fn leader_duty(&self, name: &str) -> Duty {
-        self.0.checkup.lock().add_duty(name, false)
+        self.0.self_check.lock().add_duty(name, false)
     }
 
     /// Waits until this replica is in the group, and so no other shares one of its
-    /// [leader's duties](Self::leader_duty). This is cancel-safe.
+    /// [leader's duties](Self::leader_duty).
     pub async fn admitted(&self) {
         (self.0.fence)
             .until(|| self.0.health.lock().is_admitted)
@@ -126,7 +129,7 @@ impl Member {
     }
 
     /// Whether this replica holds a fresh Lease, and its informers have synced, so that it can be
-    /// given ranges. Use it for readiness, so that a rolling update stops an old pod only when a new
+    /// given slots. Use it for readiness, so that a rolling update stops an old pod only when a new
     /// one can take its share. One that waits to win [an election](Self::tie_to) needs no Lease.
     pub fn is_ready(&self) -> bool {
         let is_live = self.0.fence.gate().is_live(now());
@@ -140,14 +143,19 @@ impl Member {
     }
 
     /// Adds the `shard_group_` metrics: this replica's share, its hand-overs, and any gap.
+    ///
+    /// `shard_group_unowned_fraction` counts the slots that no replica serves, or only one that is
+    /// unfit or lacks another's [duty](Self::duty). A crashed replica's share counts once it has
+    /// been silent for the renew deadline.
     pub fn export(&self, metrics: &mut Metrics) {
         (self.0.health.lock()).export(&self.0.leases.group.name, metrics, now());
     }
 
-    /// Takes part in the group until `stop` resolves, and then hands the share over, which it gives
-    /// up to a lease duration. A member runs once.
+    /// Takes part in the group until `stop` resolves, and then spends up to a lease duration on
+    /// handing the share over. A member runs once.
     ///
-    /// It fails if the group's record cannot be used. It outlasts any failure of the server.
+    /// It outlasts any failure of the server. It fails with [`ErrorKind::Record`] if the group's
+    /// record is damaged, of a newer version or made for another field.
     ///
     /// Cancel safety: not safe. Dropping the future is like a crash: this replica owns nothing from
     /// then on, and the others wait for its Lease to expire.
@@ -206,7 +214,7 @@ impl Member {
             }
             // Asking for the informers also lets go of attached ones that have stopped.
             let all = informers.informers();
-            let condition = self.0.checkup.lock().condition(&all);
+            let condition = self.0.self_check.lock().condition(&all);
             drop(all);
             let election = self.0.elector.get().map(Elector::election);
             let (actions, has_stopped) = self.advance(|replica, gate| {
@@ -262,7 +270,8 @@ impl Member {
                 .unwrap_or(Goal::Listed)
         };
         informers.catch_up(goal_of).await;
-        // A leader is all that there is, but here another replica may be able to serve the slots.
+        // A leader goes on beside a cache that cannot be read, since nobody else would act. Here
+        // another replica may be able to serve the slots, so we wait.
         let needed = (informers.informers().into_iter()).filter(|any| any.need() > Need::Optional);
         for monitor in Vec::from_iter(needed.map(|informer| informer.monitor().clone())) {
             monitor.partly_readable().await;
@@ -277,7 +286,7 @@ impl Member {
         let has_changed = (self.0.health.lock()).update(&leases.group.name, &replica, &gate, now());
         drop((gate, replica));
         if has_changed {
-            fence.ring();
+            fence.notify();
         }
         result
     }

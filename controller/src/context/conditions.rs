@@ -51,16 +51,19 @@ impl WithStatus {
 
 impl Context {
     /// Sets the condition of this `type`, such as `Ready`, to true, false or (with `None`) unknown.
-    /// The `reason` is in UpperCamelCase, and the `message` is for people.
+    /// The `reason` is in UpperCamelCase. The `message` is for people, and is cut at 32 KiB.
     ///
     /// `lastTransitionTime` moves only with the status, and `observedGeneration` is that of
     /// `object`. Other conditions stay as they are, whoever changes them meanwhile. If nothing
     /// differs, nothing is written.
     ///
-    /// It needs `patch` on the `status` subresource, and `get`: it reads the object from the server
-    /// after a conflict, or if no cache shows its conditions. Those of the reconciled object come from
-    /// the controller's cache if that is [packed](crate::Manager::packed). If not, the first call
-    /// starts a packed one beside it, unless only metadata is cached.
+    /// A CRD needs the status subresource, and `status.conditions` in its schema. The call needs
+    /// `patch` on that subresource, and `get` to read the object after a conflict.
+    ///
+    /// The present conditions come from `object` if its cache is [packed](crate::Manager::packed).
+    /// If the controller's own cache is not, the first call starts a packed one beside it, which
+    /// costs a second watch. For any other object, or if only metadata is cached, they are read
+    /// from the server once for each version.
     ///
     /// Cancel safety: the write may still be applied. Where read-your-writes is on, later reads
     /// wait until its outcome is known.
@@ -86,8 +89,8 @@ impl Context {
             let message = format!("set the condition {type:?} of {}: {cause}", header.key());
             Error::new(ErrorKind::Config, message)
         };
-        let found = self.user.resource::<T>(&context.kind::<T>()?).await?;
-        let histories = || Histories::of(&self.user.shared, found.resource(), header.key());
+        let found = self.component.resource::<T>(&context.kind::<T>()?).await?;
+        let histories = || Histories::of(&self.component.shared, found.resource(), header.key());
         let last = (self.run).remember(|memory| memory.snapshot(header.uid(), &histories()));
         let drops_generation = last.as_ref().is_some_and(|last| last.drops_generation);
         let order = |last: &Snapshot| last.object.version.compare(header.resource_version());
@@ -96,7 +99,7 @@ impl Context {
             None => context.cached_conditions(object).await,
             Some(_) => None,
         };
-        // Taken now, since that may have started a cache.
+        // Read only now, since `cached_conditions` may have started a cache.
         let histories = histories();
         let snapshot = |header: &Header, list: Vec<Value>| Snapshot {
             object: Known::new(header, &histories),
@@ -175,8 +178,8 @@ impl Context {
         }
         let (header, key) = (object.header(), object.key());
         let kind = (self.run.kind_of(header)).filter(|kind| !kind.is_metadata_only())?;
-        let twin = self.user.cache::<Conditions>(kind).await.ok()?;
-        let patience = self.user.shared.sync_timeout;
+        let twin = self.component.cache::<Conditions>(kind).await.ok()?;
+        let patience = self.component.shared.sync_timeout;
         twin.trusted(key.namespace(), patience).await.ok()?;
 
         let (resource, store) = (twin.query().resource(), twin.informer.store());

@@ -22,10 +22,10 @@ use serde_json::Value;
 
 pub(crate) use self::conditions::Conditions;
 use crate::caches::Cache;
+use crate::component::Component;
 use crate::guard::Guard;
 use crate::run::Run;
 use crate::scheme::Kind;
-use crate::user::User;
 use crate::{Cause, Error, ErrorKind};
 
 /// Reads from the manager's caches, and writes to the server, on behalf of one object or task.
@@ -35,14 +35,18 @@ use crate::{Cause, Error, ErrorKind};
 /// [`sync_timeout`](crate::Manager::sync_timeout). If the server refuses to fill the cache, as with
 /// a 403, it fails at once. The second wait is left out where
 /// [`read_your_writes`](crate::Controller::read_your_writes) is off. Clones are cheap.
+///
+/// A cache of a registered type that a task or an ordinary controller has read stays until the
+/// manager stops. Any other cache stops when its last reader does, and its memory and its metrics
+/// go with it.
 #[derive(Clone)]
 pub struct Context {
-    pub(crate) user: Arc<User>,
+    pub(crate) component: Arc<Component>,
     pub(crate) bindings: Bindings,
     pub(crate) run: Arc<Run>,
     /// Its right to write: for the reconciled object, or in a task the leader's.
     pub(crate) permit: Permit,
-    /// Whether it is a `replica_task`'s, whose twin runs on each of the other replicas.
+    /// Whether it is a `replica_task`'s, and so has a counterpart on each other replica.
     pub(crate) is_on_every_replica: bool,
 }
 
@@ -55,7 +59,7 @@ impl Context {
     /// A cache that it starts runs until the controller stops, or the task's contexts are dropped.
     #[must_use]
     pub fn with_kind<T: Cacheable>(&self, api_version: &str, kind: &str) -> Self {
-        let kind = (self.user.shared.scheme).chosen::<T>(&(api_version.into(), kind.into()));
+        let kind = (self.component.shared.scheme).chosen::<T>(&(api_version.into(), kind.into()));
         self.binding::<T>(kind)
     }
 
@@ -79,8 +83,12 @@ impl Context {
         }
     }
 
-    /// Why this reconcile runs: the first eight reasons since the last one began. Its tracing span
-    /// has them as `cause`. There are none in a task.
+    /// Why this reconcile runs: the first eight reasons since the last one began. There are none in
+    /// a task. Its tracing span has them as `cause`:
+    ///
+    /// ```text
+    /// reconcile{controller="website" key=shop/hello cause=Secret shop/hello changed}
+    /// ```
     pub fn causes(&self) -> impl Iterator<Item = &Cause> {
         self.run.reasons.causes()
     }
@@ -92,8 +100,6 @@ impl Context {
     /// [share](crate::Manager::sharded), or it is sharded by uid and lacks the key. It is also an
     /// error if the object does not fit `T`, or if the key lacks a namespace that the kind needs,
     /// or has one that it does not.
-    ///
-    /// Cancel safety: safe, since this only reads. A cache that it has started keeps running.
     pub async fn get<'a, T: Cacheable>(
         &self,
         key: impl Into<KeyRef<'a>>,
@@ -104,16 +110,12 @@ impl Context {
 
     /// Reads every cached object, in no particular order. One that does not fit `T` is an error, as
     /// is a cache that holds only this replica's [share](crate::Manager::sharded).
-    ///
-    /// Cancel safety: safe, since this only reads. A cache that it has started keeps running.
     pub async fn list<T: Cacheable>(&self) -> Result<Vec<Object<T>>, Error> {
         self.cache::<T>(None).await?.list()
     }
 
     /// Like [`list`](Self::list), but an object that does not fit `T` is left out of the first list,
     /// and named in the second.
-    ///
-    /// Cancel safety: safe, since this only reads. A cache that it has started keeps running.
     pub async fn list_decodable<T: Cacheable>(
         &self,
     ) -> Result<(Vec<Object<T>>, Vec<Undecodable>), Error> {
@@ -129,8 +131,6 @@ impl Context {
     /// of key. It goes by uid, through an index. One that does not fit `T` is an error, as is a
     /// shard that may lack some. Objects outside the cache's selectors are left out, and for a
     /// cluster-scoped owner also those outside its namespaces.
-    ///
-    /// Cancel safety: safe, since this only reads. A cache that it has started keeps running.
     pub async fn owned<T: Cacheable>(
         &self,
         owner: &Object<impl Sized>,
@@ -143,15 +143,13 @@ impl Context {
     /// Reads the cached objects that have `value` in an [index](crate::Manager::index) of `T`, in
     /// order of key. Any object that does not fit `T` is an error, since it might have the value.
     /// So is a cache that holds only this replica's [share](crate::Manager::sharded).
-    ///
-    /// Cancel safety: safe, since this only reads. A cache that it has started keeps running.
     #[doc(alias = "MatchingFields")]
     pub async fn find<T: Cacheable>(
         &self,
         index: &str,
         value: &str,
     ) -> Result<Vec<Object<T>>, Error> {
-        let shared = &self.user.shared;
+        let shared = &self.component.shared;
         let declared = shared.indexes.declared::<T>(index)?;
         let (indexed, wanted) = (shared.scheme.kind::<T>(None)?, self.kind::<T>()?);
         if !wanted.is(&indexed) {
@@ -172,7 +170,8 @@ impl Context {
     ///
     /// In a controller that can stop before the manager does, it is current only while that runs.
     ///
-    /// Cancel safety: safe, since this only reads. A cache that it has started keeps running.
+    /// In a [sharded](crate::Manager::sharded) controller, the store of its own kind, or of its
+    /// sharded children, has only this replica's share.
     pub async fn store<T: Cacheable>(&self) -> Result<Store<T>, Error> {
         Ok(self.cache::<T>(None).await?.informer.store().clone())
     }
@@ -193,18 +192,28 @@ impl Context {
     ///
     /// It records its writes. Unless this replica leads, or in a sharded controller still owns the
     /// reconciled object, it refuses them as `Forbidden`.
-    /// After a 429 with `Retry-After`, it gives that answer itself until the time is up.
+    ///
+    /// # A busy server
+    ///
+    /// After a 429 with `Retry-After`, no context of the manager asks about that resource until the
+    /// time is up, for 5 minutes at most. If Priority and Fairness sent it, that goes for all
+    /// resources. An eviction's 429 concerns one pod, and pauses nothing. Informers, Events and
+    /// Leases ignore these pauses.
+    ///
+    /// A call of an [`Api`] waits out a pause of up to 30 s by itself, so the number of workers
+    /// bounds the requests that follow. A longer pause fails the reconciles. Those come back at 20
+    /// a second, and 10 more in each further second.
     pub fn client(&self) -> Client {
-        self.user.shared.client.wrapped(Guard {
-            user: Arc::clone(&self.user),
+        self.component.shared.client.wrapped(Guard {
+            component: Arc::clone(&self.component),
             run: Arc::clone(&self.run),
             permit: (!self.is_on_every_replica).then(|| self.permit.clone()),
         })
     }
 
     async fn api_in<T: 'static>(&self, namespace: Option<&str>) -> Result<Api<T>, Error> {
-        let found = self.user.resource::<T>(&self.kind::<T>()?).await?;
-        let api = (self.client().api_of(&found)).field_manager(&self.user.shared.name);
+        let found = self.component.resource::<T>(&self.kind::<T>()?).await?;
+        let api = (self.client().api_of(&found)).field_manager(&self.component.shared.name);
         Ok(match namespace {
             Some(namespace) if found.is_namespaced() => api.namespace(namespace),
             _ => api,
@@ -237,9 +246,8 @@ impl Context {
 
     /// Records a Kubernetes Event of type `Normal`, with a reason in UpperCamelCase.
     ///
-    /// This never waits. Repeats are merged into one Event, and failures are logged. An object gets
-    /// 25 Events of a type, and then one in 5 minutes; others are dropped, and counted in a
-    /// metric. Events are the one write that needs no lease.
+    /// This never waits. Repeats are merged into one Event, and those past the limits of a
+    /// [`Recorder`] are dropped and counted. Events are the one write that needs no Lease.
     #[doc(alias("EventRecorder", "Eventf"))]
     pub fn event<T: 'static>(&self, regarding: &Object<T>, reason: &str, note: impl fmt::Display) {
         self.emit::<T>(regarding.header(), |events, object| {
@@ -247,8 +255,7 @@ impl Context {
         });
     }
 
-    /// Like [`event`](Self::event), with the type `Warning`. Of warnings with one reason that
-    /// follow each other within 10 s, only the first ten notes are recorded.
+    /// Like [`event`](Self::event), with the type `Warning`.
     pub fn warning<T: 'static>(
         &self,
         regarding: &Object<T>,
@@ -261,10 +268,8 @@ impl Context {
     }
 
     /// Resolves once the manager begins to shut down. A long task should then return.
-    ///
-    /// Cancel safety: safe, since this only waits.
     pub async fn stopping(&self) {
-        self.user.shared.stopped().await;
+        self.component.shared.stopped().await;
     }
 
     pub(crate) fn kind<T: 'static>(&self) -> Result<Arc<Kind>, Error> {
@@ -274,7 +279,7 @@ impl Context {
             .find(|bound| bound.0 == TypeId::of::<T>())
         {
             Some((_, kind)) => Ok(Arc::clone(kind)),
-            None => self.user.shared.scheme.kind::<T>(None),
+            None => self.component.shared.scheme.kind::<T>(None),
         }
     }
 
@@ -289,14 +294,14 @@ impl Context {
         kind: &Arc<Kind>,
         namespace: Option<&str>,
     ) -> Result<Arc<Cache<T>>, Error> {
-        let cache = self.user.cache::<T>(kind).await?;
-        let patience = self.user.shared.sync_timeout;
+        let cache = self.component.cache::<T>(kind).await?;
+        let patience = self.component.shared.sync_timeout;
         cache.trusted(namespace, patience).await?;
         if let Some(writes) = self
-            .user
-            .journal
+            .component
+            .pending_writes
             .as_ref()
-            .and_then(|j| j.account(&cache.any))
+            .and_then(|all| all.of_cache(&cache.any))
         {
             let stale = |lag| Error::new(ErrorKind::Stale, format!("for {}, {lag}", self.run.key));
             (writes.wait_ready(&self.run.key, patience).await).map_err(stale)?;
@@ -312,7 +317,7 @@ impl Context {
         record: impl FnOnce(&Recorder, &Reference),
     ) {
         match self.about::<T>(regarding).kind::<T>() {
-            Ok(kind) => record(&self.user.shared.recorder, &kind.reference(regarding)),
+            Ok(kind) => record(&self.component.shared.recorder, &kind.reference(regarding)),
             Err(error) => tracing::error!(%error, "cannot record an event"),
         }
     }

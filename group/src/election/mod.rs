@@ -49,6 +49,18 @@ const OTHER_SHARD_PATIENCE: u32 = 3;
 /// elector.run_until(lead).await?;
 /// # Ok(()) }
 /// ```
+///
+/// # Differences from client-go
+///
+/// | Case | client-go | kinformer |
+/// |---|---|---|
+/// | A leader's work | Starts in a callback, whatever its caches show | Waits for [`Fence::opened`], which comes once the caches have caught up |
+/// | The right to write | The write gate closes when the elector finds that it has stopped leading | Each check of a [`Permit`](crate::Permit) reads the clock, so a process that was frozen writes nothing when it wakes |
+/// | A write that is on its way | Is cancelled when the gate closes | Also has a `timeout=`, which ends before another replica may take over |
+/// | At a stop, the Lease | Is released if `ReleaseOnCancel` is set | Is released, unless work is left or a write can still land |
+/// | After a lost Lease | `Recovery` only renews the Lease that it held, and ends if another takes it | [`stand_by`](LeaderElection::stand_by) contends like any other replica |
+/// | The identity | Is used as given | Gets a random suffix |
+/// | Coordinated leader election | Alpha | Not supported |
 #[derive(Clone)]
 #[doc(alias = "LeaderElector")]
 pub struct Elector(Arc<Inner>);
@@ -180,13 +192,13 @@ impl Elector {
                 error = self.hold(lease) => error,
                 never = self.open_once_caught_up() => match never {},
             };
-            let is_over = self.0.fence.gate().is_over();
-            if !self.0.stands_by || is_over || error.kind() != ErrorKind::LeadershipLost {
+            let is_shut_for_good = self.0.fence.gate().is_shut_for_good();
+            if !self.0.stands_by || is_shut_for_good || error.kind() != ErrorKind::LeadershipLost {
                 return error;
             }
             tracing::warn!(%error, "standing by");
             self.0.fence.gate().shut();
-            self.0.fence.ring();
+            self.0.fence.notify();
         }
     }
 
@@ -200,7 +212,7 @@ impl Elector {
         fence.until(|| fence.gate().deadline().is_some()).await;
         informers.catch_up(|_| Goal::Present).await;
         fence.gate().open_whole();
-        fence.ring();
+        fence.notify();
         tracing::info!(lease = name, "leading");
         pending().await
     }
@@ -213,7 +225,8 @@ impl Elector {
             fence,
             ..
         } = &*self.0;
-        let (mut deadline, mut misfit_since): (Option<Instant>, Option<Instant>) = (None, None);
+        let (mut deadline, mut other_shard_since): (Option<Instant>, Option<Instant>) =
+            (None, None);
         loop {
             // Other replicas time the lease from when they see our write. We time it from before
             // the write is sent, so our deadline comes first.
@@ -241,7 +254,7 @@ impl Elector {
                     if !fence.gate().lead_until(until.into_std(), now()) {
                         return self.lost("the renewal came too late");
                     } else if deadline.replace(until).is_none() {
-                        fence.ring();
+                        fence.notify();
                     }
                 }
                 Ok(_) if deadline.is_some() => return self.lost("another replica holds it"),
@@ -250,7 +263,7 @@ impl Elector {
                     tracing::info!(lease = name, "waiting for a shard group's replicas to stop");
                 }
                 Ok(Outcome::OfAnotherShard) => {
-                    let waited = misfit_since.get_or_insert(started).elapsed();
+                    let waited = other_shard_since.get_or_insert(started).elapsed();
                     if waited >= timing.lease_duration * OTHER_SHARD_PATIENCE {
                         let message = format!(
                             "a replica with another shard holds the lease {name:?}, so this one's shard \
