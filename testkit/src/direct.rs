@@ -15,10 +15,13 @@ use crate::{Error, Server};
 
 /// Direct access. It meets no faults and no size limit, and watches see its writes.
 ///
-/// A resource is named by its plural, with its group if need be: `pods`, `widgets.example.com`. A
-/// key is `namespace/name`, or `name` for a cluster-scoped object or one in `default`. Unlike a
-/// request, a direct write sets `status` along with the rest. Its field manager is `test`. It is not
-/// validated against a CRD's schema, so it can plant an object that an earlier schema let in.
+/// A resource is named by its plural, with its group if need be: `pods`, `widgets.example.com`.
+/// `events` are those of events.k8s.io. A key is `namespace/name`, or `name` for a cluster-scoped
+/// object or one in `default`.
+///
+/// Unlike a request, a direct write sets `status` along with the rest. Its field manager is `test`.
+/// It is not validated against a CRD's schema, so it can plant an object that an earlier schema let
+/// in, or one that does not fit your type.
 impl Server {
     /// Creates an object, and returns it with its new uid and version.
     ///

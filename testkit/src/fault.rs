@@ -13,7 +13,8 @@ use crate::{Error, Request};
 /// [`Server::disrupt_watches`](crate::Server::disrupt_watches).
 ///
 /// A fault that replaces the reply stops a write from happening. One that damages the body does
-/// not: `Fault::reset_after(0)` on a create makes the object and loses the answer.
+/// not: `Fault::reset_after(0)` on a create makes the object and loses the answer. For a server
+/// that always behaves in another way, see [`Quirk`](crate::Quirk).
 #[derive(Clone, Debug)]
 #[must_use = "a fault does nothing until it is injected"]
 pub struct Fault {

@@ -24,11 +24,9 @@
 //! # }
 //! ```
 //!
-//! It has every built-in kind, server-side apply, a CRD's defaults, pruning and validation, protobuf
-//! and a garbage collector. It has no authentication or admission, so a namespace need not exist to
-//! hold objects. With the feature `real`, `RealServer` starts kube-apiserver and etcd for the same
-//! tests. [`until()`] waits for a condition on either. With the feature `explorer`, which is on by
-//! default, `Explorer` tries an operator with a fault at each point.
+//! [`Server`] lists where it differs from kube-apiserver. With the feature `real`, `RealServer` starts
+//! kube-apiserver and etcd for the same tests. [`until()`] waits for a condition on either. With the
+//! feature `explorer`, which is on by default, `Explorer` tries an operator with a fault at each point.
 
 mod api;
 mod body;

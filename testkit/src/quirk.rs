@@ -31,6 +31,7 @@ pub enum Quirk {
     /// A `DELETED` event has the version of the object's last write, as with Calico.
     DeletesKeepVersion,
     /// A request that prefers protobuf gets 406, though it accepts JSON too, as with Karmada.
+    /// An informer then uses JSON, as it does with `Query::encoding(Encoding::Json)`.
     RefusesProtobuf,
     /// etcd cannot report its progress, as before 3.4.31 and 3.5.13. The watch cache stays at the
     /// resource's last write: a quiet watch gets no bookmarks, and a read "not older than" a list's

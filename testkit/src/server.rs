@@ -19,6 +19,38 @@ use crate::{Body, Fault, Quirk, Request, Verb, WatchList, api};
 const FIXED_EPOCH: Timestamp = Timestamp::constant(1_767_225_600, 0);
 
 /// An API server. It starts empty, and stops when the last of its clones is dropped.
+///
+/// It has the built-in kinds, `managedFields`, server-side apply, strategic merge patches, protobuf
+/// and a [garbage collector](Self::set_garbage_collection). Create a CRD in
+/// `customresourcedefinitions`, and each of its served versions is served at once, with its defaults,
+/// pruning and validation.
+///
+/// # Where it differs from kube-apiserver
+///
+/// | Topic | In testkit |
+/// |---|---|
+/// | Security | No TLS, authentication or RBAC. Inject 401 or 403 |
+/// | Validation of built-in kinds | Types and owner references are checked, and that a name fits in a path. Required and immutable fields are not, and there is no admission. A namespace need not exist to hold objects |
+/// | Validation of custom resources | Types, `required`, `enum`, bounds, `pattern`, `oneOf` and its kin, and list keys are checked, and an update may keep a wrong value that it does not change. `format`, CEL rules, patterns with Unicode classes, and the CRD's schema itself are not checked |
+/// | Defaults of built-in kinds | Only those that OpenAPI states, such as a port's `protocol`, and a namespace's label `kubernetes.io/metadata.name`. So no `replicas`, `strategy`, `targetPort` or `clusterIP`, and no manager owns them. Quantities are not made canonical |
+/// | Kinds | Those that 1.34 can watch by default, each in its preferred version. No reviews. The two kinds of Event do not mirror each other |
+/// | Habits of single kinds | Field selectors beyond name and namespace, and the answer to a delete, are right for pods, nodes, namespaces, Services, Secrets, ConfigMaps, ServiceAccounts, Leases, the Events of events.k8s.io, CRDs, Jobs and the four workloads of `apps`. Others follow the general rule |
+/// | Controllers | None but the garbage collector, which gives pods no grace period. Nothing schedules or runs pods, so the test writes their status |
+/// | `managedFields` | Ownership is not converted between API versions. kubectl's `last-applied-configuration` gets no special treatment |
+/// | Subresources | `status`, and a pod's `eviction`, which ignores disruption budgets |
+/// | Custom resources | No conversion but the `apiVersion`, no `selectableFields`, and no 429 while a cache starts. A new default reaches an object when it is next written, or by [`amend`](Self::amend) |
+/// | Deleting a definition | Its objects go at once, whatever their finalizers |
+/// | Encodings | No CBOR. Errors, CRDs and APIServices are never in protobuf |
+/// | Discovery | The legacy form. No OpenAPI and no tables |
+/// | Error messages | Codes and reasons match; the wording may not |
+///
+/// These surprises are kube-apiserver's own, and so are kept:
+///
+/// - Applying empty metadata, such as `labels: {}`, to a custom resource moves its version every time.
+/// - In a custom resource, a create or an update drops a `null` that the schema does not allow, but an apply gets 422 for it.
+///   So does an apply that leaves an object of its own without any member, as `spec: {}` after `spec: {size: 1}` does.
+/// - In a built-in object, a `null` in a map or a list is stored as `""` or zero.
+/// - An apply with a repeated list key, or a value of the wrong type, gets 500.
 #[derive(Clone)]
 pub struct Server(Arc<Running>);
 
@@ -32,10 +64,11 @@ struct Running {
 pub struct Backup(Storage);
 
 impl Server {
-    /// A server without a socket, reached through [`handle`](Self::handle).
+    /// A server without a socket, reached through [`client`](Self::client) or [`handle`](Self::handle).
     ///
-    /// It spawns no task, takes its time from tokio and its uids from a seed, and its clock starts
-    /// on 2026-01-01. With tokio's clock paused, the same calls always give the same bytes.
+    /// It takes its time from tokio and its uids from a seed, and its clock starts on 2026-01-01. With
+    /// tokio's clock paused, the same calls always give the same bytes. It spawns a task only for
+    /// [`Fault::lands_after`].
     pub fn new() -> Self {
         let state = Arc::new(Mutex::new(State::new(FIXED_EPOCH)));
         Self(Arc::new(Running {
@@ -46,7 +79,8 @@ impl Server {
 
     /// A server that also speaks HTTP/1.1 and HTTP/2, without TLS, on a free port of 127.0.0.1.
     ///
-    /// Cancel safety: safe. Dropping the future leaves nothing running.
+    /// Do not pause tokio's clock with it: tokio would skip ahead to your timeouts while bytes are in
+    /// the socket.
     ///
     /// # Panics
     /// If it cannot listen.
@@ -92,8 +126,8 @@ impl Server {
 
     /// Answers one request, with no socket. The scheme and host of its URI are ignored.
     ///
-    /// Cancel safety: cancelling is like a client that hangs up. A write has then happened either
-    /// fully or not at all.
+    /// Dropping the future is like a client that hangs up. A write has then happened either fully or
+    /// not at all.
     pub fn handle(
         &self,
         request: http::Request<Bytes>,
@@ -139,8 +173,12 @@ impl Server {
     }
 
     /// Chooses whether objects are deleted with their owners and with their namespace, as
-    /// kube-controller-manager would do. It is on by default, and they are then collected before
-    /// the delete returns. So is an object that is written with an owner that does not exist.
+    /// kube-controller-manager would do. It is on by default. Turn it off to test what happens before
+    /// the collector acts.
+    ///
+    /// Dependents go with their last owner, `Orphan` and `Foreground` deletes work, and a deleted
+    /// namespace is emptied, all before the delete returns. An object whose owners do not exist is
+    /// collected as soon as it is written, so create the owner first, and use its uid.
     pub fn set_garbage_collection(&self, enabled: bool) {
         let mut state = self.state();
         state.settings.collects_garbage = enabled;
@@ -165,17 +203,19 @@ impl Server {
         state.each_watcher(|_| {});
     }
 
-    /// Keeps this many changes of each resource for watches and pages to resume from (10,000).
+    /// Keeps this many changes of each resource for watches and pages to resume from. The default is
+    /// 10,000.
     pub fn set_history_limit(&self, changes: usize) {
         self.state().settings.history_limit = changes;
     }
 
-    /// Lets a watch fall this many events behind (10,000). Then it gets those, and a clean end.
+    /// Lets a watch fall this many events behind. Then it gets those, and a clean end. The default is
+    /// 10,000.
     pub fn set_watch_buffer(&self, events: usize) {
         self.state().settings.watch_buffer = events;
     }
 
-    /// Reseeds the source of uids and generated names (0).
+    /// Reseeds the source of uids and generated names. The default seed is 0.
     pub fn set_seed(&self, seed: u64) {
         self.state().rng.seed(seed);
     }
@@ -184,6 +224,10 @@ impl Server {
 /// Faults, restarts and restores.
 impl Server {
     /// Aims a fault at the next request of a verb. A request meets only the oldest fault that fits.
+    ///
+    /// An informer starts with a watch-list, which is a [`Verb::Watch`]. To stand in for narrow RBAC,
+    /// inject `Fault::status(403).times(usize::MAX)`. An informer syncs with either `List` or `Watch`
+    /// alone, so forbid both to keep it from syncing.
     pub fn inject(&self, verb: Verb, fault: Fault) {
         if fault.times > 0 {
             self.state().faults.push((verb, fault));
@@ -212,6 +256,8 @@ impl Server {
     }
 
     /// Sends a bookmark now to each watch that allows them and started below the current version.
+    ///
+    /// Such watches also get one each minute, and 2 s before their timeout.
     pub fn bookmark(&self) {
         let mut state = self.state();
         let revision = state.storage.revision;
@@ -219,6 +265,8 @@ impl Server {
     }
 
     /// Drops all history: a new watch or page from any version but the current one gets 410.
+    ///
+    /// Write something first, to leave the client behind.
     pub fn compact(&self) {
         self.state().storage.compact();
     }

@@ -31,11 +31,9 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 /// # }
 /// ```
 ///
-/// Cancel safety: as safe as cancelling `check`.
-///
 /// # Panics
-/// After five minutes, also if `check` itself hangs. The message has `what`, the caller's line and
-/// the last `Err`.
+/// After five minutes on tokio's clock, paused or not, also if `check` itself hangs. The message
+/// has `what`, the caller's line and the last `Err`.
 #[track_caller]
 #[doc(alias = "Eventually")]
 pub fn until<O: Outcome>(

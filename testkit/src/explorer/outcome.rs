@@ -33,11 +33,15 @@ pub struct Failure {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum FailureKind {
-    /// A step ended in another state than it did undisturbed. Either of the two may be the wrong one.
+    /// A step ended in another state than it did undisturbed. Either of the two may be the wrong one:
+    /// with a forgotten watch, it is a restart that gets it right.
     Differs,
-    /// An object was created and deleted more often than it was undisturbed.
+    /// An object was created and deleted more often than it was undisturbed, and more than once.
     Repeats,
-    /// The operator never settled, or kept exiting.
+    /// The operator sent one request, other than a create, 500 times in 10 s, sent 5,000 in a step, or
+    /// exited ten times. Or it still changed things after about nine times the
+    /// [patience](super::Explorer::patience), which is an hour by default, or the run took two minutes
+    /// of real time.
     Unsettled,
     /// An [invariant](super::Explorer::invariant) did not hold.
     Invariant,

@@ -30,7 +30,7 @@ impl RealServer {
     /// `manifests` is the text of YAML documents, or a `serde_json::Value`. Other kinds in it are
     /// skipped. A conversion webhook is redirected as by [`install_webhooks`](Self::install_webhooks).
     ///
-    /// Cancel safety: some definitions may have been created.
+    /// If the future is dropped, some definitions may have been created.
     #[doc(alias = "InstallCRDs")]
     pub async fn install_crds(&self, manifests: impl Display) -> io::Result<()> {
         let (client, definitions) = (self.client(), parse(manifests, &[DEFINITION])?);
@@ -55,7 +55,7 @@ impl RealServer {
     /// [`webhook_address`](Self::webhook_address) instead, with the same path, and must show the
     /// [`webhook_certificates`](Self::webhook_certificates). One with a `url` is left as it is.
     ///
-    /// Cancel safety: some configurations may have been created.
+    /// If the future is dropped, some configurations may have been created.
     pub async fn install_webhooks(&self, manifests: impl Display) -> io::Result<()> {
         let (client, mut all) = (self.client(), parse(manifests, &CONFIGURATIONS)?);
         for kind in CONFIGURATIONS {
@@ -90,8 +90,8 @@ impl RealServer {
 
     /// Waits until admission has loaded every configuration that `api` has created.
     ///
-    /// It loads them through a watch, and tells nobody. So this creates one more, a marker, and
-    /// waits until that refuses a dry run. The marker's condition fails, so nothing is called.
+    /// It loads them through a watch, and no API shows when. So this creates one more, a marker,
+    /// and waits until that refuses a dry run. The marker's condition fails, so nothing is called.
     async fn await_admission(&self, api: &Api<Value>) -> io::Result<()> {
         let token = format!("marker{}", fastrand::u64(..));
         let marker = json!({

@@ -131,7 +131,7 @@ impl ControlPlane {
         self.ports[1].address()
     }
 
-    /// Starts etcd, and waits until it is ready. Cancelling it ends only the wait.
+    /// Starts etcd, and waits until it is ready. It runs on if the future is dropped.
     pub async fn start_etcd(&mut self) -> io::Result<()> {
         let (client, peer) = (self.etcd_address(), self.ports[2].address());
         let args = [
@@ -157,7 +157,8 @@ impl ControlPlane {
     }
 
     /// Starts or restarts the API server, and waits until it is ready. It reaches etcd at `etcd`,
-    /// which is [`etcd_address`](Self::etcd_address) or a proxy of yours. Cancelling it ends only the wait.
+    /// which is [`etcd_address`](Self::etcd_address) or a proxy of yours. It runs on if the future is
+    /// dropped.
     pub async fn start_api_server(&mut self, etcd: SocketAddr) -> io::Result<()> {
         let program = self.api_server_program.clone();
         let program = program.map_or_else(|| asset("kube-apiserver"), Ok)?;
@@ -203,7 +204,7 @@ impl ControlPlane {
     }
 
     /// Restarts etcd from a backup, which takes resourceVersions back too. An API server that is
-    /// left running goes on serving the lost data from its cache. Cancelling it ends only the wait.
+    /// left running goes on serving the lost data from its cache.
     pub async fn restore_etcd(&mut self, backup: &EtcdBackup) -> io::Result<()> {
         self.etcd = None;
         fs::remove_dir_all(self.dir().join(ETCD_DATA))?;

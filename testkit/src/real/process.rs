@@ -50,8 +50,8 @@ impl Process {
         run(Command::new("sh").args(["-c", "kill -$0 $1", name, &self.child.id().to_string()]))
     }
 
-    /// Polls until `ready` holds. Fails with the end of the log if the server exits or is too slow.
-    /// Cancelling it ends only the wait.
+    /// Polls until `ready` holds. Fails with the end of the log if the server exits or takes more
+    /// than five minutes.
     pub async fn wait_until<F: Future<Output = bool>>(
         &mut self,
         ready: impl Fn() -> F,
