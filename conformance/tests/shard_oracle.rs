@@ -200,7 +200,10 @@ fn we_accept_no_damaged_selector_that_upstream_refuses() {
     assert!(accepted > 2000, "{accepted}");
 }
 
-/// The table in docs/sharding.md.
+/// The server reads a selector with a CEL parser, so it takes more spellings than kinformer does. This
+/// list is the record of them: extra parentheses, comments, spaces or backquotes in the field, raw and
+/// triple-quoted strings, escapes, a receiver, operators that cancel out, unusual whitespace at either
+/// end, and more than 1,000 ranges.
 #[test]
 #[ignore = "needs Go: run conformance/run"]
 fn these_cel_spellings_are_accepted_upstream_and_refused_here() {

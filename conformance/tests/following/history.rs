@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use kinformer_conformance::{Cluster, Collection, Flavor, Watch};
+use kinformer_testkit::until;
 use serde_json::json;
-use tokio::time::sleep;
 
 #[tokio::test]
 #[ignore = "needs conformance/run"]
@@ -78,7 +78,11 @@ pub(crate) async fn a_new_default_reaches_every_object(cluster: &Cluster) {
         json!({"colour": {"type": "string", "default": "red"}});
     let path = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/defaulteds.example.com";
     cluster.api().patch(path, &definition).await;
-    sleep(Duration::from_millis(500)).await;
+    let object = "/apis/example.com/v1/namespaces/north/defaulteds/object-0";
+    until("the server gives the default", async || {
+        cluster.api().get(object).await["colour"] == "red"
+    })
+    .await;
     objects.relabel("north/object-0", "db").await;
 
     let (start, mut red) = (Instant::now(), BTreeSet::new());

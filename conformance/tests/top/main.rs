@@ -1,6 +1,7 @@
 //! `kinformer top` and `kinformer size` on a real server, with every kind that it has.
 //!
-//! CI runs the short form. The long one is in `docs/command.md`, and prints the figures given there.
+//! CI runs the short form. The long one is in `conformance/README.md`, and prints the figures given
+//! there.
 #![cfg(target_os = "linux")]
 
 mod pods;
