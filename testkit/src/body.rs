@@ -12,7 +12,7 @@ use tokio::time::Sleep;
 
 use crate::resource::is_named;
 use crate::state::{Shared, State};
-use crate::stream::{Step, Stream};
+use crate::stream::{Output, Stream};
 
 /// The body of a response from [`Server::handle`](crate::Server::handle).
 ///
@@ -69,7 +69,7 @@ impl Body {
         .await;
     }
 
-    fn step(&self, waker: &Waker) -> Option<Step> {
+    fn next_output(&self, waker: &Waker) -> Option<Output> {
         let State {
             streams,
             storage,
@@ -84,11 +84,11 @@ impl Body {
                 .find(|(name, _)| is_named(&watcher.resource.id, name))
                 .map(|(_, delay)| *delay)
         });
-        let step = stream.step(storage.revision, delay.unwrap_or_default());
-        if matches!(step, Step::Reset | Step::End) {
+        let output = stream.next_output(storage.revision, delay.unwrap_or_default());
+        if matches!(output, Output::Reset | Output::End) {
             streams.remove(&self.id);
         }
-        Some(step)
+        Some(output)
     }
 }
 
@@ -104,24 +104,24 @@ impl http_body::Body for Body {
             return Poll::Ready(Some(frame));
         }
         while !self.ended {
-            match self.step(cx.waker()) {
-                Some(Step::Data(data)) => {
+            match self.next_output(cx.waker()) {
+                Some(Output::Data(data)) => {
                     self.length = self.length.map(|length| length - data.len());
                     return Poll::Ready(Some(Ok(Frame::data(data))));
                 }
-                Some(Step::Wait(None)) => return Poll::Pending,
-                Some(Step::Wait(Some(until))) => {
+                Some(Output::Wait(None)) => return Poll::Pending,
+                Some(Output::Wait(Some(until))) => {
                     let sleep = || Box::pin(tokio::time::sleep_until(until));
                     let timer = self.timer.get_or_insert_with(sleep);
                     timer.as_mut().reset(until);
                     ready!(timer.as_mut().poll(cx));
                 }
                 // hyper discards what it has buffered when a body fails, so let it flush first.
-                Some(Step::Reset) => {
+                Some(Output::Reset) => {
                     cx.waker().wake_by_ref();
                     return Poll::Pending;
                 }
-                Some(Step::End) => self.ended = true,
+                Some(Output::End) => self.ended = true,
                 None => {
                     self.ended = true;
                     return Poll::Ready(Some(Err(io::ErrorKind::ConnectionReset.into())));

@@ -50,7 +50,7 @@ static ALL: LazyLock<Vec<Arc<Resource>>> = LazyLock::new(|| {
     all
 });
 
-/// The kinds with habits of their own. The catalog gives their scope, short names and status.
+/// The kinds with rules of their own. The catalog gives their scope, short names and status.
 static COMMON: LazyLock<Vec<Resource>> = LazyLock::new(|| {
     let core = |plural, kind| Resource::new("", "v1", plural, kind);
     let workload = |group, plural, kind| Resource {

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use http::StatusCode;
 use serde_json::Value;
 
-use crate::intent::{DeleteOptions, Write};
 use crate::json::text;
 use crate::object::{Object, key};
+use crate::options::{DeleteOptions, Write};
 use crate::resource::{CRDS, Resource, is_named};
 use crate::state::State;
 use crate::{Error, Server};

@@ -9,10 +9,10 @@ use crate::json::to_json;
 
 /// Why the server refused an operation. Over HTTP, the same refusal is a `Status`.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Error(Box<Failure>);
+pub struct Error(Box<Refusal>);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-struct Failure {
+struct Refusal {
     code: StatusCode,
     reason: &'static str,
     message: String,
@@ -52,7 +52,7 @@ impl Error {
             _ => "",
         };
         let message = message.into();
-        Self(Box::new(Failure {
+        Self(Box::new(Refusal {
             code,
             reason,
             message,
@@ -86,14 +86,14 @@ impl Error {
         .with_details(json!({}))
     }
 
-    /// `why` starts with the class of fault, as in `Forbidden: no new finalizers`.
+    /// `why` starts with the type of error, as in `Forbidden: no new finalizers`.
     pub(crate) fn invalid(kind: &str, name: &str, field: &str, why: &str) -> Self {
         Self::invalid_fields(kind, name, &[(field.into(), why.into())])
     }
 
     /// The same for several fields, each with its `why`.
-    pub(crate) fn invalid_fields(kind: &str, name: &str, faults: &[(String, String)]) -> Self {
-        let causes = faults.iter().map(|(field, why)| {
+    pub(crate) fn invalid_fields(kind: &str, name: &str, errors: &[(String, String)]) -> Self {
+        let causes = errors.iter().map(|(field, why)| {
             let reason = match why.split(':').next() {
                 _ if why.contains("must be of type") => "FieldValueTypeInvalid",
                 Some("Duplicate value") => "FieldValueDuplicate",
@@ -106,7 +106,7 @@ impl Error {
             };
             json!({"reason": reason, "message": why, "field": field})
         });
-        let lines = Vec::from_iter(faults.iter().map(|(field, why)| format!("{field}: {why}")));
+        let lines = Vec::from_iter(errors.iter().map(|(field, why)| format!("{field}: {why}")));
         let message = format!("{kind} {name:?} is invalid: {}", lines.join(", "));
         Self::new(StatusCode::UNPROCESSABLE_ENTITY, message)
             .with_details(json!({"causes": Vec::from_iter(causes)}))
@@ -149,7 +149,7 @@ impl Error {
     }
 
     pub(crate) fn to_status(&self) -> String {
-        let Failure {
+        let Refusal {
             code,
             reason,
             message,

@@ -8,9 +8,9 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use crate::intent::{DeleteOptions, FOREGROUND, ORPHAN, Write};
 use crate::json::text;
 use crate::object::{Object, key};
+use crate::options::{DeleteOptions, FOREGROUND, ORPHAN, Write};
 use crate::resource::{NAMESPACES, Resource};
 use crate::state::State;
 use crate::storage::{Address, Change};
@@ -18,42 +18,43 @@ use crate::storage::{Address, Change};
 type Stored = (Arc<Resource>, Arc<Object>);
 
 impl State {
-    /// Notes each object whose fate a change may have decided.
-    pub(crate) fn suspect_around(&mut self, id: &str, change: &Change) {
+    /// Queues each object that a change may have turned into garbage, or whose deletion it may have
+    /// unblocked.
+    pub(crate) fn queue_for_collection(&mut self, id: &str, change: &Change) {
         let Some(object) = change.new.as_ref().or(change.old.as_ref()) else {
             return;
         };
-        let mut suspects = Vec::new();
+        let mut affected = Vec::new();
         if object.is_deleting || !object.owners.is_empty() {
-            suspects.push((id.to_owned(), change.key.clone()));
+            affected.push((id.to_owned(), change.key.clone()));
         }
         if object.is_deleting || change.new.is_none() {
-            suspects.extend(self.storage.dependents(&object.uid).cloned());
+            affected.extend(self.storage.dependents(&object.uid).cloned());
         }
         if object.is_deleting && id == NAMESPACES {
-            suspects.extend(self.storage.addresses(&object.name));
+            affected.extend(self.storage.addresses(&object.name));
         }
         // A namespace, or an owner in a foreground delete, may have waited for this object.
         if self.is_terminating(&object.namespace) {
-            suspects.push((NAMESPACES.into(), object.namespace.clone()));
+            affected.push((NAMESPACES.into(), object.namespace.clone()));
         }
         if let Some(old) = &change.old {
             let owners = old.owners.iter();
-            suspects.extend(owners.filter_map(|reference| self.address_of(old, reference)));
+            affected.extend(owners.filter_map(|reference| self.address_of(old, reference)));
         }
-        self.suspects.extend(suspects);
+        self.gc_queue.extend(affected);
     }
 
-    pub(crate) fn suspect_everything(&mut self) {
-        self.suspects.extend(self.storage.addresses(""));
+    pub(crate) fn queue_all_for_collection(&mut self) {
+        self.gc_queue.extend(self.storage.addresses(""));
     }
 
     pub(crate) fn collect_garbage(&mut self) {
         if !self.settings.collects_garbage {
-            self.suspects.clear();
+            self.gc_queue.clear();
         }
-        while !self.suspects.is_empty() {
-            for address in std::mem::take(&mut self.suspects) {
+        while !self.gc_queue.is_empty() {
+            for address in std::mem::take(&mut self.gc_queue) {
                 // An earlier step may have changed or removed it.
                 if let Some((resource, object)) = self.stored(&address) {
                     self.collect(&resource, &object);

@@ -40,10 +40,10 @@ mod fault;
 mod fields;
 mod filter;
 mod garbage;
-mod intent;
 mod json;
 mod listener;
 mod object;
+mod options;
 mod pods;
 mod quirk;
 #[cfg(all(unix, feature = "real"))]

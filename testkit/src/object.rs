@@ -41,8 +41,8 @@ pub(crate) struct Object {
     pub(crate) owners: Vec<Value>,
     pub(crate) finalizers: Vec<Value>,
     pub(crate) is_deleting: bool,
-    /// See `Write::leaves_residue`.
-    pub(crate) has_residue: bool,
+    /// See `Write::stores_empty_metadata`.
+    pub(crate) has_empty_metadata: bool,
     /// The values of `Resource::fields`, in that order.
     pub(crate) fields: Vec<String>,
     /// The JSON between the outer braces, without `apiVersion` and a built-in object's `kind`.
@@ -108,7 +108,7 @@ impl Object {
                 .unwrap_or_default(),
             finalizers: meta["finalizers"].as_array().cloned().unwrap_or_default(),
             is_deleting: meta.get("deletionTimestamp").is_some(),
-            has_residue: false,
+            has_empty_metadata: false,
             fields: resource
                 .fields
                 .iter()

@@ -2,9 +2,9 @@
 
 use serde_json::{Value, json};
 
-use crate::intent::{DeleteOptions, Write};
 use crate::json::text;
 use crate::object::key;
+use crate::options::{DeleteOptions, Write};
 use crate::resource::PODS;
 use crate::state::{NAME_ALPHABET, name_suffix, uid};
 use crate::{Error, Server};

@@ -19,12 +19,14 @@ pub(crate) struct Schema<'a> {
     is_resource: bool,
 }
 
-/// How the items of a list are told apart.
-pub(crate) enum Identity<'a> {
+/// How the items of a list are told apart, as in `x-kubernetes-list-type`.
+pub(crate) enum ListType<'a> {
     /// They are not: the list is one value.
-    None,
-    Value,
-    Keys(Vec<&'a str>),
+    Atomic,
+    /// By their value.
+    Set,
+    /// By these members.
+    Map(Vec<&'a str>),
 }
 
 impl<'a> Schema<'a> {
@@ -96,23 +98,23 @@ impl<'a> Schema<'a> {
     }
 
     /// How server-side apply tells items apart.
-    pub(crate) fn identity(self) -> Identity<'a> {
+    pub(crate) fn list_type(self) -> ListType<'a> {
         let keys = self.get("x-kubernetes-list-map-keys").as_array();
         match text(self.get("x-kubernetes-list-type")) {
-            "map" => Identity::Keys(keys.into_iter().flatten().map(text).collect()),
-            "set" => Identity::Value,
-            "atomic" => Identity::None,
-            _ => self.patch_identity(),
+            "map" => ListType::Map(keys.into_iter().flatten().map(text).collect()),
+            "set" => ListType::Set,
+            "atomic" => ListType::Atomic,
+            _ => self.patch_list_type(),
         }
     }
 
     /// How a strategic merge patch tells items apart. Unlike an apply, it uses at most one key.
-    pub(crate) fn patch_identity(self) -> Identity<'a> {
+    pub(crate) fn patch_list_type(self) -> ListType<'a> {
         let merges = text(self.get("x-kubernetes-patch-strategy")).contains("merge");
         match self.get("x-kubernetes-patch-merge-key").as_str() {
-            _ if !merges => Identity::None,
-            Some(key) => Identity::Keys(vec![key]),
-            None => Identity::Value,
+            _ if !merges => ListType::Atomic,
+            Some(key) => ListType::Map(vec![key]),
+            None => ListType::Set,
         }
     }
 

@@ -182,7 +182,7 @@ impl Server {
     pub fn set_garbage_collection(&self, enabled: bool) {
         let mut state = self.state();
         state.settings.collects_garbage = enabled;
-        state.suspect_everything();
+        state.queue_all_for_collection();
         state.collect_garbage();
     }
 

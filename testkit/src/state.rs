@@ -9,8 +9,8 @@ use jiff::{SignedDuration, Timestamp};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use crate::intent::Write;
 use crate::object::Object;
+use crate::options::Write;
 use crate::quirk::Quirks;
 use crate::storage::{Address, Storage};
 use crate::stream::Stream;
@@ -31,7 +31,7 @@ pub(crate) struct State {
     pub(crate) streams: BTreeMap<u64, Stream>,
     pub(crate) next_stream: u64,
     /// The objects that the garbage collector must look at, because of writes since it last ran.
-    pub(crate) suspects: BTreeSet<Address>,
+    pub(crate) gc_queue: BTreeSet<Address>,
     /// For the `Warning` headers of the request that is being answered.
     pub(crate) warnings: Vec<String>,
     pub(crate) faults: Vec<(Verb, Fault)>,
@@ -61,7 +61,7 @@ impl State {
             restarted_at: 0,
             streams: BTreeMap::new(),
             next_stream: 0,
-            suspects: BTreeSet::new(),
+            gc_queue: BTreeSet::new(),
             warnings: Vec::new(),
             faults: Vec::new(),
             requests: VecDeque::new(),
@@ -104,7 +104,7 @@ impl State {
         let change = self
             .storage
             .commit(id, key, new, self.settings.history_limit);
-        self.suspect_around(id, &change);
+        self.queue_for_collection(id, &change);
         let buffer = self.settings.watch_buffer;
         self.each_watcher(|watcher| {
             if watcher.resource.id == id {
@@ -117,7 +117,7 @@ impl State {
     pub(crate) fn put(&mut self, write: &Write, value: serde_json::Value) -> Arc<Object> {
         let resource = &write.resource;
         let mut object = Object::new(resource, value, self.storage.revision + 1);
-        object.has_residue = write.leaves_residue;
+        object.has_empty_metadata = write.stores_empty_metadata;
         let object = Arc::new(object);
         self.commit(&resource.id, object.key(), Some(Arc::clone(&object)));
         object

@@ -34,7 +34,7 @@ pub(crate) struct Stream {
     waker: Option<Waker>,
 }
 
-pub(crate) enum Step {
+pub(crate) enum Output {
     Data(Bytes),
     Wait(Option<Instant>),
     Reset,
@@ -116,17 +116,17 @@ impl Stream {
         }
     }
 
-    pub(crate) fn step(&mut self, revision: u64, delay: Duration) -> Step {
+    pub(crate) fn next_output(&mut self, revision: u64, delay: Duration) -> Output {
         match self
             .damage
             .take_if(|(left, damage)| *left == 0 && !matches!(damage, Damage::Stall))
         {
-            Some((_, Damage::Close)) => return Step::End,
-            Some((_, Damage::Reset)) => return Step::Reset,
+            Some((_, Damage::Close)) => return Output::End,
+            Some((_, Damage::Reset)) => return Output::Reset,
             Some((_, Damage::Insert(garbage))) => {
                 self.pending = [garbage, self.pending.clone()].concat().into();
             }
-            _ if matches!(self.damage, Some((0, _))) => return Step::Wait(None),
+            _ if matches!(self.damage, Some((0, _))) => return Output::Wait(None),
             _ => {}
         }
         while self.pending.is_empty() {
@@ -146,10 +146,10 @@ impl Stream {
                         }
                     };
                 }
-                Some(Next::WaitUntil(until)) => return Step::Wait(Some(until)),
+                Some(Next::WaitUntil(until)) => return Output::Wait(Some(until)),
                 Some(Next::End) | None => match self.held.take() {
                     Some(rest) => self.pending = rest.into(),
-                    None => return Step::End,
+                    None => return Output::End,
                 },
             }
         }
@@ -158,7 +158,7 @@ impl Stream {
             length = length.min(*left);
             *left -= length;
         }
-        Step::Data(self.pending.split_to(length))
+        Output::Data(self.pending.split_to(length))
     }
 }
 

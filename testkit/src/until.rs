@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep, timeout};
 
 /// Enough for a real server on a busy machine.
-const PATIENCE: Duration = Duration::from_secs(300);
+const TIMEOUT: Duration = Duration::from_secs(300);
 const SHORTEST_PAUSE: Duration = Duration::from_millis(1);
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 
@@ -43,7 +43,7 @@ pub fn until<O: Outcome>(
     let caller = Location::caller();
     async move {
         let (started, mut last) = (Instant::now(), None);
-        while let Some(left) = PATIENCE.checked_sub(started.elapsed()) {
+        while let Some(left) = TIMEOUT.checked_sub(started.elapsed()) {
             match timeout(left, check()).await.map(O::into_result) {
                 Ok(Ok(value)) => return value,
                 Ok(Err(why)) => last = why,
@@ -52,7 +52,7 @@ pub fn until<O: Outcome>(
             sleep((started.elapsed() / 4).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)).await;
         }
         let last = last.map(|why| format!(": {why}")).unwrap_or_default();
-        panic!("{caller}: waited {PATIENCE:?} in vain until {what}{last}");
+        panic!("{caller}: waited {TIMEOUT:?} in vain until {what}{last}");
     }
 }
 

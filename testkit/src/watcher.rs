@@ -28,7 +28,7 @@ pub(crate) struct Watcher {
     queue: VecDeque<(Option<Instant>, Event)>,
     /// How many events at the front of `queue` were queued when the watch opened. They do not count
     /// against the watch buffer.
-    backlog: usize,
+    queued_at_open: usize,
     /// Nothing more is queued, and the watch ends once the queue is empty.
     closing: bool,
     deadline: Instant,
@@ -75,7 +75,7 @@ impl Watcher {
             form,
             start,
             queue: VecDeque::new(),
-            backlog: 0,
+            queued_at_open: 0,
             closing: false,
             deadline: now
                 + if quirks.has(Quirk::IgnoresTimeout) {
@@ -107,13 +107,13 @@ impl Watcher {
             };
             self.queue.push_back((None, end));
         }
-        self.backlog = self.queue.len();
+        self.queued_at_open = self.queue.len();
     }
 
     /// Queues a change from before the watch was opened.
     pub(crate) fn replay(&mut self, change: &Change) {
         self.offer(change, usize::MAX);
-        self.backlog = self.queue.len();
+        self.queued_at_open = self.queue.len();
     }
 
     /// Queues the event for a change. An object that starts or stops matching the selectors is
@@ -140,7 +140,7 @@ impl Watcher {
         };
         if self.losses > 0 {
             self.losses -= 1;
-        } else if self.queue.len() - self.backlog >= buffer {
+        } else if self.queue.len() - self.queued_at_open >= buffer {
             self.close();
         } else {
             self.queue.push_back((Some(change.at), event));
@@ -185,7 +185,7 @@ impl Watcher {
             None => now,
         };
         if let Some((_, event)) = self.queue.pop_front_if(|(since, _)| due(*since) <= now) {
-            self.backlog = self.backlog.saturating_sub(1);
+            self.queued_at_open = self.queued_at_open.saturating_sub(1);
             return Next::Line(self.line(&event));
         }
         let next_event = self

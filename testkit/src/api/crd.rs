@@ -36,7 +36,7 @@ impl State {
     pub(super) fn redefine(&mut self, id: &str, versions: Vec<Arc<Resource>>) {
         self.storage.define(id, versions);
         // References to this kind can now be resolved.
-        self.suspect_everything();
+        self.queue_all_for_collection();
         self.each_watcher(|watcher| {
             if watcher.resource.id == id {
                 watcher.close();

@@ -6,11 +6,11 @@ use serde_json::Value;
 
 use super::write::finalizers;
 use crate::Error;
-use crate::intent::{
-    DeleteOptions, FOREGROUND, ORPHAN, Preconditions, Write, advance_generation, check_precondition,
-};
 use crate::json::text;
 use crate::object::Object;
+use crate::options::{
+    DeleteOptions, FOREGROUND, ORPHAN, Preconditions, Write, advance_generation, check_precondition,
+};
 use crate::resource::{CRDS, PODS};
 use crate::state::State;
 

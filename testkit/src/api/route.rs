@@ -15,9 +15,9 @@ use crate::built_in::built_in;
 use crate::error::malformed;
 use crate::fault::Effect;
 use crate::filter::Filter;
-use crate::intent::{DeleteOptions, Scope, Write};
 use crate::json::{text, to_json};
 use crate::object::{Object, key};
+use crate::options::{DeleteOptions, Write, WriteScope};
 use crate::request::Target;
 use crate::resource::{PODS, Resource};
 use crate::state::State;
@@ -70,9 +70,9 @@ impl State {
             return Err(Error::no_such_path());
         }
         let scope = match subresource.as_str() {
-            "" => Scope::Object,
-            "status" if resource.has_status => Scope::Status,
-            "eviction" if resource.id == PODS => Scope::Object,
+            "" => WriteScope::Object,
+            "status" if resource.has_status => WriteScope::Status,
+            "eviction" if resource.id == PODS => WriteScope::Object,
             _ => return Err(Error::no_such_path()),
         };
         let (accept, is_protobuf) = Accept::negotiate(request, &resource)?;

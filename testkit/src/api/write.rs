@@ -8,9 +8,9 @@ use serde_json::{Value, json};
 use super::crd;
 use crate::Error;
 use crate::fields::is_unchanged;
-use crate::intent::{SERVER_OWNED, Scope, Write, check_precondition, is_empty};
 use crate::json::{remove, text};
 use crate::object::{Object, key};
+use crate::options::{SERVER_OWNED, Write, WriteScope, check_precondition, is_empty};
 use crate::resource::{CRDS, PODS};
 use crate::state::{State, name_suffix, uid};
 use crate::validation::{check_mergeable, validate};
@@ -34,7 +34,7 @@ impl State {
         }
         self.track(write, None, &mut new)?;
         let meta = &mut new["metadata"];
-        if write.scope != Scope::Direct && meta.get("resourceVersion").is_some() {
+        if write.scope != WriteScope::Direct && meta.get("resourceVersion").is_some() {
             return Err(Error::unclassified(
                 "resourceVersion should not be set on objects to be created",
             ));
@@ -47,7 +47,7 @@ impl State {
         if resource.has_generation {
             meta["generation"] = 1.into();
         }
-        if resource.has_status && write.scope != Scope::Direct {
+        if resource.has_status && write.scope != WriteScope::Direct {
             match resource.id.as_str() {
                 "nodes" => {}
                 PODS => new["status"] = json!({"phase": "Pending"}),
@@ -75,7 +75,7 @@ impl State {
         self.admit(write, &mut new)?;
         check_name(text(&new["metadata"]["name"]), name)?;
         let stored = match self.existing(write, name) {
-            Err(_) if resource.creates_on_update && write.scope == Scope::Object => {
+            Err(_) if resource.creates_on_update && write.scope == WriteScope::Object => {
                 check_precondition(resource, name, "UID", new["metadata"]["uid"].as_str(), "")?;
                 remove(&mut new["metadata"], "resourceVersion");
                 return self.create(write, new);
@@ -145,7 +145,7 @@ impl State {
             Error::unclassified(format!("failed to create typed patch object: {why}"))
         })?;
         let old = match self.existing(write, name) {
-            Err(error) if write.scope == Scope::Status => return Err(error),
+            Err(error) if write.scope == WriteScope::Status => return Err(error),
             found => found.ok().map(|old| old.value(resource)),
         };
         if let Some(old) = &old {
@@ -157,8 +157,8 @@ impl State {
         let mut metadata = new["metadata"].as_object().into_iter().flatten();
         let write = &Write {
             is_applied: true,
-            leaves_residue: resource.custom
-                && write.scope == Scope::Object
+            stores_empty_metadata: resource.custom
+                && write.scope == WriteScope::Object
                 && metadata.any(|(_, value)| is_empty(value)),
             ..write.clone()
         };
@@ -213,7 +213,7 @@ impl State {
         mut new: Value,
     ) -> Result<Arc<Object>, Error> {
         let resource = &*write.resource;
-        if write.scope != Scope::Direct && new.to_string().len() > MAX_STORED_BYTES {
+        if write.scope != WriteScope::Direct && new.to_string().len() > MAX_STORED_BYTES {
             return Err(Error::unclassified("etcdserver: request is too large"));
         }
         let defined = if resource.id == CRDS {
@@ -222,7 +222,7 @@ impl State {
             None
         };
         let is_same = |(stored, old): &(&Object, &Value)| {
-            !stored.has_residue && !write.leaves_residue && is_unchanged(old, &new)
+            !stored.has_empty_metadata && !write.stores_empty_metadata && is_unchanged(old, &new)
         };
         let same = old.filter(is_same).map(|(_, old)| old.clone());
         if write.dry_run || same.is_some() {

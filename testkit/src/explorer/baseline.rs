@@ -3,16 +3,16 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use super::facts::{Facts, Members, Shapes, at, differences};
-use super::outcome::{FailureKind, Problem};
-use super::trial::{Stage, Trial};
-use super::world::{Effect, Name, World};
+use super::facts::{Facts, Members, Paths, at, differences};
+use super::report::{FailureKind, Problem};
+use super::run::{Run, StepResult};
+use super::snapshot::{Name, Snapshot, StepEffect};
 
 /// How many differences a failure shows.
 const MAX_SHOWN: usize = 8;
 
 pub(super) struct Baseline {
-    pub(super) shapes: Shapes,
+    pub(super) paths: Paths,
     /// The paths whose values vary.
     pub(super) masks: BTreeMap<String, Mask>,
     /// One for the operator's start, and one for each step.
@@ -27,7 +27,7 @@ pub(super) enum Mask {
     Unique,
     /// Values may be equal by chance, as those of the real clock are. Only their number is compared.
     Coarse,
-    /// Even that varies.
+    /// Even the number of values varies, so nothing is compared.
     Everything,
 }
 
@@ -46,11 +46,11 @@ pub(super) struct Expected {
     pub(super) requests: usize,
 }
 
-/// What of a run so far bears on how its step is judged.
+/// What happened earlier in a run, and changes which state a step may end in.
 #[derive(Clone, Default)]
 pub(super) struct Past {
     /// The state in which the last step ended, unless this one was early.
-    pub(super) settled: Option<World>,
+    pub(super) settled: Option<Snapshot>,
     /// The steps that a later one undid or overwrote before the operator had settled. What the operator
     /// would have kept of them, such as a retained volume, may be missing.
     pub(super) overtaken: Vec<usize>,
@@ -61,26 +61,24 @@ pub(super) struct Past {
 
 impl Baseline {
     /// `runs` is not empty, and each has passed every step.
-    pub(super) fn learn(runs: &[Trial], ignored: &[String]) -> Self {
-        let mut shapes = Shapes::new(ignored);
-        while shapes.learn(&Vec::from_iter(
-            runs.iter().map(|run| members(run, &shapes)),
-        )) {}
+    pub(super) fn learn(runs: &[Run], ignored: &[String]) -> Self {
+        let mut paths = Paths::new(ignored);
+        while paths.learn(&Vec::from_iter(runs.iter().map(|run| members(run, &paths)))) {}
         let mut baseline = Self {
-            shapes,
+            paths,
             masks: BTreeMap::new(),
             steps: Vec::new(),
             lease: runs[0].lease,
         };
         let mut before = Vec::new();
-        for step in 0..runs[0].stages.len() {
-            let stages = Vec::from_iter(runs.iter().map(|run| &run.stages[step]));
-            let facts = stages
+        for step in 0..runs[0].results.len() {
+            let results = Vec::from_iter(runs.iter().map(|run| &run.results[step]));
+            let facts = results
                 .iter()
-                .map(|stage| baseline.shapes.facts(&stage.world, None));
+                .map(|result| baseline.paths.facts(&result.snapshot, None));
             let facts = Vec::from_iter(facts);
             baseline.mask(&facts);
-            let expected = baseline.expect(&stages, &before, &facts);
+            let expected = baseline.expect(&results, &before, &facts);
             baseline.steps.push(expected);
             before = facts;
         }
@@ -107,9 +105,12 @@ impl Baseline {
     }
 
     /// `before` and `after` have each run's state around the step. Before the start there is none.
-    fn expect(&self, stages: &[&Stage], before: &[Facts], after: &[Facts]) -> Expected {
+    fn expect(&self, results: &[&StepResult], before: &[Facts], after: &[Facts]) -> Expected {
         let mut created = BTreeMap::new();
-        for (path, count) in stages.iter().flat_map(|stage| self.tally(&stage.created)) {
+        for (path, count) in results
+            .iter()
+            .flat_map(|result| self.tally(&result.created))
+        {
             let most = created.entry(path).or_default();
             *most = count.max(*most);
         }
@@ -121,7 +122,7 @@ impl Baseline {
                 .all(|other| other == first)
                 .then(|| (path.clone(), first))
         });
-        let effect = &stages[0].effect;
+        let effect = &results[0].effect;
         let touched = effect
             .deleted
             .iter()
@@ -131,22 +132,22 @@ impl Baseline {
             moves: moves.collect(),
             created,
             effect: self.changes(effect),
-            touched: touched.filter_map(|name| self.shapes.path(name)).collect(),
-            pause: stages
+            touched: touched.filter_map(|name| self.paths.path(name)).collect(),
+            pause: results
                 .iter()
-                .map(|stage| stage.pause)
+                .map(|result| result.pause)
                 .max()
                 .unwrap_or_default(),
-            requests: stages
+            requests: results
                 .iter()
-                .map(|stage| stage.requests.len())
+                .map(|result| result.requests.len())
                 .min()
                 .unwrap_or_default(),
         }
     }
 
     /// Whether a step has done what it does undisturbed.
-    pub(super) fn is_usual(&self, step: usize, effect: &Effect) -> bool {
+    pub(super) fn is_usual(&self, step: usize, effect: &StepEffect) -> bool {
         let changes = self.changes(effect);
         self.departures(&changes, &self.steps[step].effect)
             .next()
@@ -186,7 +187,7 @@ impl Baseline {
             && lines.is_empty()
             && !self.steps[step].moves.is_empty()
         {
-            let before = self.shapes.facts(settled, None);
+            let before = self.paths.facts(settled, None);
             for (path, moves) in &self.steps[step].moves {
                 match (at(&before, path), at(facts, path)) {
                     _ if self.masks[path] != Mask::Unique => {}
@@ -264,9 +265,9 @@ impl Baseline {
     }
 
     /// The new values that an effect brings, and the objects that it deletes.
-    fn changes(&self, effect: &Effect) -> Facts {
+    fn changes(&self, effect: &StepEffect) -> Facts {
         let [before, after] =
-            [&effect.before, &effect.after].map(|world| self.shapes.facts(world, None));
+            [&effect.before, &effect.after].map(|snapshot| self.paths.facts(snapshot, None));
         let changed = differences(&before, &after).map(|(path, _, new)| match new {
             [] => (path.to_owned(), vec!["removed".into()]),
             _ => (path.to_owned(), new.to_vec()),
@@ -281,18 +282,18 @@ impl Baseline {
 
     fn tally(&self, names: &[Name]) -> BTreeMap<String, usize> {
         let mut counts = BTreeMap::new();
-        for path in names.iter().filter_map(|name| self.shapes.path(name)) {
+        for path in names.iter().filter_map(|name| self.paths.path(name)) {
             *counts.entry(path).or_default() += 1;
         }
         counts
     }
 }
 
-fn members(run: &Trial, shapes: &Shapes) -> Members {
+fn members(run: &Run, paths: &Paths) -> Members {
     let mut members = Members::new();
-    for stage in &run.stages {
-        shapes.facts(&stage.world, Some(&mut members));
-        for Name { resource, key } in &stage.created {
+    for result in &run.results {
+        paths.facts(&result.snapshot, Some(&mut members));
+        for Name { resource, key } in &result.created {
             members
                 .entry(resource.clone())
                 .or_default()

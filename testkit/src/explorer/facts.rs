@@ -1,4 +1,4 @@
-//! Flattens a world into *facts*, which can be compared and masked one by one: the values at each path.
+//! Flattens a snapshot into *facts*, which can be compared and masked one by one: the values at each path.
 //!
 //! A path is such as `websites.example.com default/hello: status.conditions[type=Ready].reason`. The order
 //! of a list is not kept, since that of conditions or finalizers depends on timing.
@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use serde_json::Value;
 
-use super::world::{Name, TWIN, World};
+use super::snapshot::{DUPLICATE_MARK, Name, Snapshot};
 
 /// The sorted values at each path. An object's own path has an empty one for each such object.
 pub(super) type Facts = BTreeMap<String, Vec<String>>;
@@ -15,15 +15,16 @@ pub(super) type Facts = BTreeMap<String, Vec<String>>;
 /// The names of members, or the keys of objects, that were seen under each path.
 pub(super) type Members = HashMap<String, BTreeSet<String>>;
 
-/// Knows where an operator makes up names of its own, which then differ between runs.
+/// Gives the path of an object or a field. Names that the operator makes up, and that so differ between
+/// runs, become `*`, and ignored paths are left out.
 #[derive(Default)]
-pub(super) struct Shapes {
+pub(super) struct Paths {
     /// For each such place, the names that all runs have. Any other there counts as `*`.
     steady: Members,
     ignored: Vec<String>,
 }
 
-impl Shapes {
+impl Paths {
     pub(super) fn new(ignored: &[String]) -> Self {
         Self {
             steady: Members::new(),
@@ -62,13 +63,13 @@ impl Shapes {
         Some(format!("{resource} {}", self.key(resource, key))).filter(|path| !self.ignores(path))
     }
 
-    pub(super) fn facts(&self, world: &World, members: Option<&mut Members>) -> Facts {
+    pub(super) fn facts(&self, snapshot: &Snapshot, members: Option<&mut Members>) -> Facts {
         let mut walk = Walk {
-            shapes: self,
+            paths: self,
             facts: Facts::new(),
             members,
         };
-        for (name, value) in world {
+        for (name, value) in snapshot {
             walk.saw(&name.resource, &name.key);
             if let Some(path) = self.path(name) {
                 walk.value(format!("{path}: "), value);
@@ -91,7 +92,7 @@ impl Shapes {
 }
 
 struct Walk<'a> {
-    shapes: &'a Shapes,
+    paths: &'a Paths,
     facts: Facts,
     members: Option<&'a mut Members>,
 }
@@ -99,12 +100,12 @@ struct Walk<'a> {
 impl Walk<'_> {
     fn value(&mut self, path: String, value: &Value) {
         match value {
-            _ if self.shapes.ignores(&path) => {}
+            _ if self.paths.ignores(&path) => {}
             Value::Null => {}
             Value::Object(members) => {
                 let dot = if path.ends_with(": ") { "" } else { "." };
                 for (name, member) in members {
-                    let name = self.name(&path, name.trim_end_matches(TWIN));
+                    let name = self.name(&path, name.trim_end_matches(DUPLICATE_MARK));
                     self.value(format!("{path}{dot}{name}"), member);
                 }
             }
@@ -122,7 +123,7 @@ impl Walk<'_> {
 
     fn name<'n>(&mut self, path: &str, name: &'n str) -> &'n str {
         self.saw(path, name);
-        self.shapes.key(path, name)
+        self.paths.key(path, name)
     }
 
     fn saw(&mut self, path: &str, name: &str) {

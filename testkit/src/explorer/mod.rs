@@ -1,22 +1,23 @@
 //! [`Explorer`], which runs an operator through a test's steps again and again, with a fault at each
 //! point, and compares each run with undisturbed ones.
 //!
-//! [`search`] chooses the [`schedule`]s of faults, and a [`player`] runs each as a [`trial`]. There, each [`process`]
-//! of the operator reaches the server through a [`wire`], which brings the faults about and writes the
-//! [`story`]. A [`world`] is the state that a step has led to, and the [`baseline`] says what it should be.
+//! [`search`] chooses the [`schedule`]s of faults, and the [`runner`] makes a [`run`] of each. There, each
+//! [`process`] of the operator reaches the server through a [`transport`], which brings the faults about and
+//! writes the [`story`]. A [`snapshot`] is the state that a step has led to, and the [`baseline`] says what it
+//! should be.
 
 mod baseline;
+mod context;
 mod facts;
-mod outcome;
-mod player;
 mod process;
-mod scene;
+mod report;
+mod run;
+mod runner;
 mod schedule;
 mod search;
+mod snapshot;
 mod story;
-mod trial;
-mod wire;
-mod world;
+mod transport;
 
 use std::fmt;
 use std::pin::Pin;
@@ -26,7 +27,7 @@ use std::time::Duration;
 use kinformer_client::Client;
 use serde_json::Value;
 
-pub use self::outcome::{Failure, FailureKind, Report};
+pub use self::report::{Failure, FailureKind, Report};
 use self::search::Search;
 use crate::{Error, Outcome, Server};
 

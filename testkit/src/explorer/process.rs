@@ -1,4 +1,4 @@
-//! One process of the operator: a tokio runtime of its own, whose paused clock the trial moves on.
+//! One process of the operator: a tokio runtime of its own, whose paused clock the runner moves on.
 //! Dropping it is a crash, which also ends every task that the operator has spawned.
 
 use std::io;
@@ -9,12 +9,12 @@ use tokio::runtime::{Builder, Runtime};
 use tokio::task::{JoinHandle, LocalSet};
 use tokio::time::{Instant, advance, sleep_until};
 
-use super::scene::{Life, Scene};
-use super::wire::Wire;
+use super::context::{Liveness, RunContext};
+use super::transport::FaultyTransport;
 use crate::Server;
 
-pub(super) struct Process {
-    life: Arc<Life>,
+pub(super) struct OperatorProcess {
+    liveness: Arc<Liveness>,
     program: JoinHandle<String>,
     /// Only `None` while it is dropped.
     tasks: Option<LocalSet>,
@@ -31,20 +31,24 @@ pub(super) enum End {
     Killed,
 }
 
-impl Process {
-    pub(super) fn start(scene: &Arc<Scene>, server: &Server, now: Instant) -> io::Result<Self> {
-        let (clock, tasks, life) = (Clock::new()?, LocalSet::new(), scene.new_life());
-        let client = Client::with_transport(Wire {
-            scene: Arc::clone(scene),
+impl OperatorProcess {
+    pub(super) fn start(
+        context: &Arc<RunContext>,
+        server: &Server,
+        now: Instant,
+    ) -> io::Result<Self> {
+        let (clock, tasks, liveness) = (Clock::new()?, LocalSet::new(), context.register_process());
+        let client = Client::with_transport(FaultyTransport {
+            context: Arc::clone(context),
             server: server.clone(),
-            life: Arc::clone(&life),
+            liveness: Arc::clone(&liveness),
         });
-        let scenario = Arc::clone(&scene.scenario);
+        let scenario = Arc::clone(&context.scenario);
         let program = clock.at(now, || {
             tasks.spawn_local(async move { (scenario.operator)(client).await })
         });
         Ok(Self {
-            life,
+            liveness,
             program,
             tasks: Some(tasks),
             clock,
@@ -56,7 +60,7 @@ impl Process {
         self.tasks.as_ref()?.block_on(&self.clock.0, async {
             tokio::select! {
                 biased;
-                () = self.life.ended() => Some(End::Killed),
+                () = self.liveness.ended() => Some(End::Killed),
                 result = &mut self.program => {
                     Some(End::Exited(result.unwrap_or_else(|panic| panic.to_string())))
                 }
@@ -66,10 +70,10 @@ impl Process {
     }
 }
 
-impl Drop for Process {
+impl Drop for OperatorProcess {
     fn drop(&mut self) {
         // A real crash runs no destructors, so none may reach the server.
-        self.life.end();
+        self.liveness.end();
         let _inside = self.clock.0.enter();
         self.tasks = None;
     }

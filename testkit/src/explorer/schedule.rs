@@ -16,12 +16,12 @@ pub(super) struct Schedule {
     /// For uids, generated names, versions and the latency of requests.
     pub(super) seed: u64,
     /// Each with its step. Step 0 is the operator's start.
-    pub(super) troubles: Vec<(usize, Trouble)>,
+    pub(super) faults: Vec<(usize, ScheduledFault)>,
 }
 
 #[derive(Clone, PartialEq)]
-pub(super) enum Trouble {
-    Request(Mishap, Point),
+pub(super) enum ScheduledFault {
+    Request(RequestFault, Point),
     /// The watches of this resource are late, until the operator has nothing left to do. Meanwhile
     /// another writer touches the owners of its objects.
     Late(String),
@@ -47,7 +47,7 @@ pub(super) struct Point {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Mishap {
+pub(super) enum RequestFault {
     CrashBefore,
     CrashAfter,
     /// The server makes the write, and the connection breaks.
@@ -58,7 +58,7 @@ pub(super) enum Mishap {
     Conflict,
 }
 
-impl Mishap {
+impl RequestFault {
     pub(super) const ALL: [(Self, &str); 5] = [
         (Self::CrashBefore, "crash-before"),
         (Self::CrashAfter, "crash-after"),
@@ -69,13 +69,13 @@ impl Mishap {
 }
 
 impl Schedule {
-    pub(super) fn has(&self, step: usize, trouble: &Trouble) -> bool {
-        self.of_step(step).any(|other| other == trouble)
+    pub(super) fn has(&self, step: usize, fault: &ScheduledFault) -> bool {
+        self.of_step(step).any(|other| other == fault)
     }
 
-    pub(super) fn of_step(&self, step: usize) -> impl Iterator<Item = &Trouble> {
-        let own = self.troubles.iter().filter(move |(at, _)| *at == step);
-        own.map(|(_, trouble)| trouble)
+    pub(super) fn of_step(&self, step: usize) -> impl Iterator<Item = &ScheduledFault> {
+        let own = self.faults.iter().filter(move |(at, _)| *at == step);
+        own.map(|(_, fault)| fault)
     }
 }
 
@@ -83,22 +83,22 @@ impl Schedule {
 impl fmt::Display for Schedule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "seed {}", self.seed)?;
-        for (step, trouble) in &self.troubles {
+        for (step, fault) in &self.faults {
             write!(f, "; {step} ")?;
-            match trouble {
-                Trouble::Request(mishap, Point { request, nth }) => {
+            match fault {
+                ScheduledFault::Request(fault, Point { request, nth }) => {
                     let (name, request) = (
-                        Mishap::ALL[*mishap as usize].1,
+                        RequestFault::ALL[*fault as usize].1,
                         utf8_percent_encode(request, RESERVED),
                     );
                     write!(f, "{name} #{nth} {request}")
                 }
-                Trouble::Late(resource) => write!(f, "late {resource}"),
-                Trouble::Down => f.write_str("down"),
-                Trouble::Unseen => f.write_str("unseen"),
-                Trouble::Early => f.write_str("early"),
-                Trouble::Restart => f.write_str("restart"),
-                Trouble::Standby => f.write_str("standby"),
+                ScheduledFault::Late(resource) => write!(f, "late {resource}"),
+                ScheduledFault::Down => f.write_str("down"),
+                ScheduledFault::Unseen => f.write_str("unseen"),
+                ScheduledFault::Early => f.write_str("early"),
+                ScheduledFault::Restart => f.write_str("restart"),
+                ScheduledFault::Standby => f.write_str("standby"),
             }?;
         }
         Ok(())
@@ -121,31 +121,31 @@ impl FromStr for Schedule {
             .and_then(|seed| seed.parse().ok());
         Ok(Self {
             seed: seed.ok_or_else(|| wrong(first))?,
-            troubles: (parts.map(|part| trouble(part).ok_or_else(|| wrong(part))))
+            faults: (parts.map(|part| parse_fault(part).ok_or_else(|| wrong(part))))
                 .collect::<Result<_, _>>()?,
         })
     }
 }
 
-fn trouble(text: &str) -> Option<(usize, Trouble)> {
+fn parse_fault(text: &str) -> Option<(usize, ScheduledFault)> {
     let (step, rest) = text.split_once(' ')?;
-    let trouble = match rest.split_once(' ') {
-        None if rest == "down" => Trouble::Down,
-        None if rest == "unseen" => Trouble::Unseen,
-        None if rest == "early" => Trouble::Early,
-        None if rest == "standby" => Trouble::Standby,
-        None if rest == "restart" => Trouble::Restart,
+    let fault = match rest.split_once(' ') {
+        None if rest == "down" => ScheduledFault::Down,
+        None if rest == "unseen" => ScheduledFault::Unseen,
+        None if rest == "early" => ScheduledFault::Early,
+        None if rest == "standby" => ScheduledFault::Standby,
+        None if rest == "restart" => ScheduledFault::Restart,
         None => return None,
-        Some(("late", resource)) => Trouble::Late(resource.into()),
+        Some(("late", resource)) => ScheduledFault::Late(resource.into()),
         Some((name, point)) => {
-            let (mishap, _) = Mishap::ALL.iter().find(|known| known.1 == name)?;
+            let (fault, _) = RequestFault::ALL.iter().find(|known| known.1 == name)?;
             let (nth, request) = point.strip_prefix('#')?.split_once(' ')?;
             let point = Point {
                 request: percent_decode_str(request).decode_utf8_lossy().into(),
                 nth: nth.parse().ok()?,
             };
-            Trouble::Request(*mishap, point)
+            ScheduledFault::Request(*fault, point)
         }
     };
-    Some((step.parse().ok()?, trouble))
+    Some((step.parse().ok()?, fault))
 }

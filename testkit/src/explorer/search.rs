@@ -6,10 +6,10 @@ use std::sync::{Arc, Weak};
 
 use super::Scenario;
 use super::baseline::Baseline;
-use super::outcome::{Failure, FailureKind, Problem, Report};
-use super::scene::{Scene, Sent};
-use super::schedule::{Mishap, Point, Schedule, Trouble};
-use super::trial::{Halt, Stage, Trial, play};
+use super::context::{RunContext, Sent};
+use super::report::{Failure, FailureKind, Problem, Report};
+use super::run::{Halt, Run, StepResult, execute};
+use super::schedule::{Point, RequestFault, Schedule, ScheduledFault};
 
 /// How many undisturbed runs show what varies, and how many more are made before a difference is
 /// believed. A choice between two values is missed by them all once in a thousand times.
@@ -21,12 +21,12 @@ const MAX_EQUAL: usize = 3;
 const TRIES_TO_SHRINK: usize = 2;
 const TRIES_TO_REPLAY: usize = 10;
 
-type Troubles = Vec<(usize, Trouble)>;
+type Faults = Vec<(usize, ScheduledFault)>;
 
 pub(super) struct Search {
     scenario: Arc<Scenario>,
     /// The undisturbed runs.
-    clean: Vec<Trial>,
+    undisturbed: Vec<Run>,
     baseline: Arc<Baseline>,
     /// Alive while the test waits for the result.
     caller: Weak<()>,
@@ -38,13 +38,13 @@ impl Search {
         if scenario.ignored.iter().any(String::is_empty) {
             return Err(Failure::of_scenario("`ignore` needs a path"));
         }
-        let (scenario, mut clean) = (Arc::new(scenario), Vec::new());
-        let baseline = learn(&scenario, &mut clean, FIRST_RUNS)?;
-        if clean[0].watched.is_empty()
-            && clean[0]
-                .stages
+        let (scenario, mut undisturbed) = (Arc::new(scenario), Vec::new());
+        let baseline = learn(&scenario, &mut undisturbed, FIRST_RUNS)?;
+        if undisturbed[0].watched.is_empty()
+            && undisturbed[0]
+                .results
                 .iter()
-                .all(|stage| stage.requests.is_empty())
+                .all(|result| result.requests.is_empty())
         {
             let text =
                 "the operator neither watches nor writes; does it use the client that it is given?";
@@ -52,7 +52,7 @@ impl Search {
         }
         Ok(Self {
             scenario,
-            clean,
+            undisturbed,
             baseline,
             caller,
             is_replay: false,
@@ -72,19 +72,19 @@ impl Search {
                 .choice(&singles)?
                 .iter()
                 .filter(|one| !pair.contains(one));
-            pair.extend(second.cloned().collect::<Troubles>());
+            pair.extend(second.cloned().collect::<Faults>());
             pair.sort_by_key(|(step, _)| *step);
             Some(pair)
         });
         let (mut schedules, mut skipped) = (0, 0);
-        for (troubles, seed) in singles.iter().cloned().chain(pairs).zip(1..) {
+        for (faults, seed) in singles.iter().cloned().chain(pairs).zip(1..) {
             if self.caller.strong_count() == 0 {
                 break;
             }
-            let schedule = Schedule { seed, troubles };
-            let trial = self.attempt(&schedule)?;
-            match trial.halt {
-                Some(Halt::Failed(_)) => return Err(self.shrink(schedule, trial)),
+            let schedule = Schedule { seed, faults };
+            let run = self.attempt(&schedule)?;
+            match run.halt {
+                Some(Halt::Failed(_)) => return Err(self.shrink(schedule, run)),
                 Some(Halt::Skipped) => skipped += 1,
                 None => schedules += 1,
             }
@@ -100,26 +100,28 @@ impl Search {
             );
             Failure::of_scenario(text)
         };
-        let fits = |(step, trouble): &(usize, Trouble)| match trouble {
-            Trouble::Late(resource) if !self.clean[0].watched.contains(resource) => false,
+        let fits = |(step, fault): &(usize, ScheduledFault)| match fault {
+            ScheduledFault::Late(resource) if !self.undisturbed[0].watched.contains(resource) => {
+                false
+            }
             _ => *step <= self.scenario.steps.len(),
         };
-        if schedule.troubles.is_empty() || !schedule.troubles.iter().all(fits) {
+        if schedule.faults.is_empty() || !schedule.faults.iter().all(fits) {
             return Err(does_not_fit());
         }
         self.is_replay = true;
         let writes = schedule
-            .troubles
+            .faults
             .iter()
-            .filter(|(_, t)| matches!(t, Trouble::Request(..)));
+            .filter(|(_, t)| matches!(t, ScheduledFault::Request(..)));
         let (writes, mut passed) = (writes.count(), 0);
         for _ in 0..TRIES_TO_REPLAY {
-            let trial = self.attempt(&schedule)?;
-            match &trial.halt {
+            let run = self.attempt(&schedule)?;
+            match &run.halt {
                 Some(Halt::Failed(problem)) => {
-                    return Err(failure(problem, &schedule, &trial, &self.clean));
+                    return Err(failure(problem, &schedule, &run, &self.undisturbed));
                 }
-                halt => passed += usize::from(halt.is_none() && trial.struck == writes),
+                halt => passed += usize::from(halt.is_none() && run.faults_met == writes),
             }
         }
         match passed {
@@ -128,100 +130,104 @@ impl Search {
         }
     }
 
-    /// Plays a schedule. If it ends otherwise than the undisturbed runs, more of those must agree.
-    fn attempt(&mut self, schedule: &Schedule) -> Result<Trial, Failure> {
-        let trial = self.play(schedule);
-        let (Some(Halt::Failed(problem)), Some(last)) = (&trial.halt, trial.stages.last()) else {
-            return Ok(trial);
+    /// Runs a schedule. If it ends otherwise than the undisturbed runs, more of those must agree.
+    fn attempt(&mut self, schedule: &Schedule) -> Result<Run, Failure> {
+        let run = self.execute(schedule);
+        let (Some(Halt::Failed(problem)), Some(last)) = (&run.halt, run.results.last()) else {
+            return Ok(run);
         };
         if !matches!(problem.kind, FailureKind::Differs | FailureKind::Repeats) {
-            return Ok(trial);
+            return Ok(run);
         }
-        self.baseline = learn(&self.scenario, &mut self.clean, MORE_RUNS)?;
-        let (baseline, step) = (&self.baseline, trial.stages.len() - 1);
-        let facts = baseline.shapes.facts(&last.world, None);
-        let verdict = (baseline.check_state(step, &facts, &trial.past))
-            .and_then(|()| baseline.check_counts(step, &last.created, &trial.past));
+        self.baseline = learn(&self.scenario, &mut self.undisturbed, MORE_RUNS)?;
+        let (baseline, step) = (&self.baseline, run.results.len() - 1);
+        let facts = baseline.paths.facts(&last.snapshot, None);
+        let verdict = (baseline.check_state(step, &facts, &run.past))
+            .and_then(|()| baseline.check_counts(step, &last.created, &run.past));
         Ok(match verdict {
-            Ok(()) => self.play(schedule),
-            Err(problem) => Trial {
+            Ok(()) => self.execute(schedule),
+            Err(problem) => Run {
                 halt: Some(problem.into()),
-                ..trial
+                ..run
             },
         })
     }
 
-    fn play(&self, schedule: &Schedule) -> Trial {
-        let mut scene = Scene::new(&self.scenario, schedule, Some(&self.baseline));
+    fn execute(&self, schedule: &Schedule) -> Run {
+        let mut context = RunContext::new(&self.scenario, schedule, Some(&self.baseline));
         // Virtual time costs little, but for the renewals of a Lease.
-        scene.is_thorough = self.baseline.lease.is_none()
+        context.is_thorough = self.baseline.lease.is_none()
             || self.is_replay
-            || matches!(schedule.troubles[..], [(_, Trouble::Restart)]);
-        play(scene)
+            || matches!(schedule.faults[..], [(_, ScheduledFault::Restart)]);
+        execute(context)
     }
 
     /// Leaves out each fault without which the run still fails.
-    fn shrink(&self, mut schedule: Schedule, mut trial: Trial) -> Failure {
-        for n in (0..schedule.troubles.len()).rev() {
+    fn shrink(&self, mut schedule: Schedule, mut run: Run) -> Failure {
+        for n in (0..schedule.faults.len()).rev() {
             let mut fewer = schedule.clone();
-            fewer.troubles.remove(n);
-            let mut tries = (0..TRIES_TO_SHRINK).map(|_| self.play(&fewer));
-            if !fewer.troubles.is_empty()
-                && let Some(failed) =
-                    tries.find(|trial| matches!(trial.halt, Some(Halt::Failed(_))))
+            fewer.faults.remove(n);
+            let mut tries = (0..TRIES_TO_SHRINK).map(|_| self.execute(&fewer));
+            if !fewer.faults.is_empty()
+                && let Some(failed) = tries.find(|run| matches!(run.halt, Some(Halt::Failed(_))))
             {
                 schedule = fewer;
-                trial = failed;
+                run = failed;
             }
         }
-        match &trial.halt {
-            Some(Halt::Failed(problem)) => failure(problem, &schedule, &trial, &self.clean),
-            _ => unreachable!("only a trial that failed is kept"),
+        match &run.halt {
+            Some(Halt::Failed(problem)) => failure(problem, &schedule, &run, &self.undisturbed),
+            _ => unreachable!("only a run that failed is kept"),
         }
     }
 
-    /// The schedules that each tell of one thing going wrong, the plainest first.
-    fn singles(&self, has_standby: bool) -> Vec<Troubles> {
-        let run = &self.clean[FIRST_RUNS - 1];
+    /// A schedule for each single thing that can go wrong, the shortest first.
+    fn singles(&self, has_standby: bool) -> Vec<Faults> {
+        let run = &self.undisturbed[FIRST_RUNS - 1];
         let (mut all, last) = (Vec::new(), self.scenario.steps.len());
-        for (step, stage) in run.stages.iter().enumerate() {
+        for (step, result) in run.results.iter().enumerate() {
             let early = |ahead| {
-                (step > 0 && step + ahead <= last).then_some((step + ahead, Trouble::Early))
+                (step > 0 && step + ahead <= last).then_some((step + ahead, ScheduledFault::Early))
             };
             let late = |resource: &String| {
-                (run.watched.contains(resource)).then(|| (step, Trouble::Late(resource.clone())))
+                (run.watched.contains(resource))
+                    .then(|| (step, ScheduledFault::Late(resource.clone())))
             };
-            all.push(vec![(step, Trouble::Restart)]);
-            for (point, sent) in self.points(stage) {
-                let at = |mishap| (step, Trouble::Request(mishap, point.clone()));
+            all.push(vec![(step, ScheduledFault::Restart)]);
+            for (point, sent) in self.points(result) {
+                let at = |fault| (step, ScheduledFault::Request(fault, point.clone()));
                 if !sent.is_write() {
-                    all.push(vec![at(Mishap::ServerError)]);
+                    all.push(vec![at(RequestFault::ServerError)]);
                     continue;
                 }
-                let mishaps = Mishap::ALL.iter().map(|(mishap, _)| *mishap);
-                let mishaps = mishaps.filter(|m| sent.is_conditional || *m != Mishap::Conflict);
-                all.extend(mishaps.map(|mishap| vec![at(mishap)]));
+                let faults = RequestFault::ALL.iter().map(|(fault, _)| *fault);
+                let faults = faults.filter(|m| sent.is_conditional || *m != RequestFault::Conflict);
+                all.extend(faults.map(|fault| vec![at(fault)]));
                 // The next step comes while the operator is down.
-                all.extend(early(1).map(|next| vec![at(Mishap::CrashBefore), next]));
+                all.extend(early(1).map(|next| vec![at(RequestFault::CrashBefore), next]));
                 // The replica that takes over has yet to see the write.
                 if let (true, Some(_), 1..) = (has_standby, run.lease, step)
                     && let Some(late) = late(&sent.object.resource)
                 {
-                    all.push(vec![(step, Trouble::Standby), late, at(Mishap::CrashAfter)]);
+                    all.push(vec![
+                        (step, ScheduledFault::Standby),
+                        late,
+                        at(RequestFault::CrashAfter),
+                    ]);
                 }
             }
-            let gaps =
-                [Trouble::Down, Trouble::Unseen].map(|gap| (step > 0).then_some((step, gap)));
+            let gaps = [ScheduledFault::Down, ScheduledFault::Unseen]
+                .map(|gap| (step > 0).then_some((step, gap)));
             for first in gaps
                 .into_iter()
                 .flatten()
-                .chain(stage.changed.iter().filter_map(late))
+                .chain(result.changed.iter().filter_map(late))
             {
-                let mut troubles = vec![first];
-                all.push(troubles.clone());
+                let mut faults = vec![first];
+                all.push(faults.clone());
                 for next in [early(1), early(2)].into_iter().flatten() {
-                    troubles.push(next);
-                    all.push(troubles.clone());
+                    faults.push(next);
+                    all.push(faults.clone());
                 }
             }
         }
@@ -230,9 +236,9 @@ impl Search {
     }
 
     /// The requests of a step that are to meet faults.
-    fn points<'a>(&self, stage: &'a Stage) -> Vec<(Point, &'a Sent)> {
+    fn points<'a>(&self, result: &'a StepResult) -> Vec<(Point, &'a Sent)> {
         let (mut counts, mut points) = (HashMap::<String, usize>::new(), Vec::new());
-        for sent in &stage.requests {
+        for sent in &result.requests {
             let request = sent.label(Some(&self.baseline));
             let nth = counts.entry(request.clone()).or_default();
             *nth += 1;
@@ -254,42 +260,37 @@ impl Search {
 /// Makes more undisturbed runs, and learns from all.
 fn learn(
     scenario: &Arc<Scenario>,
-    clean: &mut Vec<Trial>,
+    undisturbed: &mut Vec<Run>,
     more: usize,
 ) -> Result<Arc<Baseline>, Failure> {
-    let digest = |clean: &[Trial]| Arc::new(Baseline::learn(clean, &scenario.ignored));
+    let digest = |undisturbed: &[Run]| Arc::new(Baseline::learn(undisturbed, &scenario.ignored));
     for _ in 0..more {
         let schedule = Schedule {
-            seed: clean.len() as u64,
-            troubles: Vec::new(),
+            seed: undisturbed.len() as u64,
+            faults: Vec::new(),
         };
-        let known = (!clean.is_empty()).then(|| digest(clean));
-        let run = play(Scene::new(scenario, &schedule, known.as_ref()));
+        let known = (!undisturbed.is_empty()).then(|| digest(undisturbed));
+        let run = execute(RunContext::new(scenario, &schedule, known.as_ref()));
         if let Some(Halt::Failed(problem)) = &run.halt {
-            return Err(failure(problem, &schedule, &run, clean));
-        } else if (clean.first()).is_some_and(|first| first.outside != run.outside) {
+            return Err(failure(problem, &schedule, &run, undisturbed));
+        } else if (undisturbed.first()).is_some_and(|first| first.outside != run.outside) {
             return Err(Failure::of_scenario(NOT_RESET));
         }
-        clean.push(run);
+        undisturbed.push(run);
     }
-    Ok(digest(clean))
+    Ok(digest(undisturbed))
 }
 
 const NOT_RESET: &str =
     "the state outside the cluster is left over from an earlier run; reset it in `given`";
 
-/// Tells the story from the step of the first fault, or else of the last that was taken.
-fn failure(problem: &Problem, schedule: &Schedule, trial: &Trial, clean: &[Trial]) -> Failure {
-    let start = |(step, trouble): &(usize, Trouble)| {
-        step.saturating_sub(usize::from(*trouble == Trouble::Early))
+/// The story starts at the step of the first fault, or without one at the last step that was taken.
+fn failure(problem: &Problem, schedule: &Schedule, run: &Run, undisturbed: &[Run]) -> Failure {
+    let start = |(step, fault): &(usize, ScheduledFault)| {
+        step.saturating_sub(usize::from(*fault == ScheduledFault::Early))
     };
-    let from = schedule.troubles.iter().map(start).min();
-    let from = from.unwrap_or(trial.stages.len().saturating_sub(1));
-    let secrets = clean.iter().chain([trial]).flat_map(|run| &run.secrets);
-    Failure::new(
-        problem,
-        schedule,
-        &trial.story.tell(from),
-        secrets.collect(),
-    )
+    let from = schedule.faults.iter().map(start).min();
+    let from = from.unwrap_or(run.results.len().saturating_sub(1));
+    let secrets = undisturbed.iter().chain([run]).flat_map(|run| &run.secrets);
+    Failure::new(problem, schedule, &run.story.tell(from), secrets.collect())
 }

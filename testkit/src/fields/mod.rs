@@ -17,8 +17,8 @@ use serde_json::{Value, json};
 use self::entries::{Entries, Writer};
 use self::outline::{Changes, Outline, Path, describe};
 use crate::Error;
-use crate::intent::{Scope, Write};
 use crate::json::remove;
+use crate::options::{Write, WriteScope};
 use crate::resource::DEPLOYMENTS;
 
 /// What the server sets, or what names the object. Nobody owns it.
@@ -42,7 +42,7 @@ impl Write {
     ) -> Result<(), Error> {
         let given = new["metadata"]
             .get("managedFields")
-            .filter(|_| self.scope != Scope::Status);
+            .filter(|_| self.scope != WriteScope::Status);
         // `managedFields: [{}]` is how a client asks to clear them.
         let clears = given.is_some_and(|given| *given == json!([{}]));
         let mut entries = given.map(Entries::read).unwrap_or_default();
@@ -137,12 +137,12 @@ impl Write {
             }
             ("f:metadata", Some(member)) if UNOWNED_METADATA.contains(&member) => false,
             ("f:metadata", Some("f:labels")) if resource.id == DEPLOYMENTS => {
-                self.scope != Scope::Status
+                self.scope != WriteScope::Status
             }
             // This holds even for a write to a custom resource's status, whose metadata is ignored.
             ("f:metadata", _) => true,
-            ("f:status", _) => self.scope != Scope::Object || !resource.has_status,
-            _ => self.scope != Scope::Status,
+            ("f:status", _) => self.scope != WriteScope::Object || !resource.has_status,
+            _ => self.scope != WriteScope::Status,
         }
     }
 
@@ -151,7 +151,7 @@ impl Write {
             manager: manager.into(),
             applies,
             api_version: self.resource.api_version.clone(),
-            subresource: if self.scope == Scope::Status {
+            subresource: if self.scope == WriteScope::Status {
                 "status"
             } else {
                 ""

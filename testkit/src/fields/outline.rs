@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::Value;
 
 use crate::json::to_json;
-use crate::schema::{Identity, Schema};
+use crate::schema::{ListType, Schema};
 
 /// Steps as `managedFields` spells them: `f:name`, `k:{"port":80}` or `v:"value"`.
 pub(super) type Path = Vec<String>;
@@ -54,14 +54,14 @@ pub(super) fn parts<'s, 'v>(schema: Schema<'s>, value: &'v Value) -> Option<Vec<
             Some(parts.collect())
         }
         Value::Array(items) => {
-            let (identity, schema) = (schema.identity(), schema.item());
+            let (identity, schema) = (schema.list_type(), schema.item());
             let part = |value| Part {
                 step: item_step(&identity, schema, value),
                 schema,
                 value,
                 is_field: false,
             };
-            (!matches!(identity, Identity::None)).then(|| items.iter().map(part).collect())
+            (!matches!(identity, ListType::Atomic)).then(|| items.iter().map(part).collect())
         }
         _ => None,
     }
@@ -69,8 +69,8 @@ pub(super) fn parts<'s, 'v>(schema: Schema<'s>, value: &'v Value) -> Option<Vec<
 
 /// The path step that names a list item. A key field that is left out counts with its default, as a
 /// port's `protocol` does.
-fn item_step(identity: &Identity<'_>, schema: Schema<'_>, item: &Value) -> String {
-    let Identity::Keys(names) = identity else {
+fn item_step(identity: &ListType<'_>, schema: Schema<'_>, item: &Value) -> String {
+    let ListType::Map(names) = identity else {
         return format!("v:{}", to_json(item));
     };
     let keys = names.iter().filter_map(|name| {

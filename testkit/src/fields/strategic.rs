@@ -4,7 +4,7 @@ use serde_json::{Map, Value};
 
 use crate::Error;
 use crate::json::text;
-use crate::schema::{Identity, Schema};
+use crate::schema::{ListType, Schema};
 
 pub(crate) fn patch(schema: Schema<'_>, old: &Value, patch: &Value) -> Result<Value, Error> {
     let Some(changes) = patch.as_object() else {
@@ -36,7 +36,7 @@ pub(crate) fn patch(schema: Schema<'_>, old: &Value, patch: &Value) -> Result<Va
         else {
             continue;
         };
-        let (identity, before) = (schema.member(name).patch_identity(), items(&old[name]));
+        let (identity, before) = (schema.member(name).patch_list_type(), items(&old[name]));
         match (verb, members.get_mut(name).and_then(Value::as_array_mut)) {
             ("$deleteFromPrimitiveList", Some(items)) => items.retain(|item| !given.contains(item)),
             ("$setElementOrder", Some(items)) => *items = arrange(&identity, items, given, before),
@@ -47,12 +47,12 @@ pub(crate) fn patch(schema: Schema<'_>, old: &Value, patch: &Value) -> Result<Va
 }
 
 fn patch_list(schema: Schema<'_>, old: &Value, changes: &[Value]) -> Result<Vec<Value>, Error> {
-    let identity = schema.patch_identity();
+    let identity = schema.patch_list_type();
     let (directives, changes): (Vec<_>, Vec<_>) = changes
         .iter()
         .cloned()
         .partition(|item| item.get("$patch").is_some());
-    if matches!(identity, Identity::None)
+    if matches!(identity, ListType::Atomic)
         || directives.iter().any(|item| item["$patch"] == "replace")
     {
         return Ok(changes);
@@ -82,7 +82,7 @@ fn patch_list(schema: Schema<'_>, old: &Value, changes: &[Value]) -> Result<Vec<
 /// ahead of the named ones that it preceded in `before`. A new item was not in `before`, so none is
 /// put ahead of it for that reason.
 fn arrange(
-    identity: &Identity<'_>,
+    identity: &ListType<'_>,
     items: &[Value],
     order: &[Value],
     before: &[Value],
@@ -102,15 +102,15 @@ fn arrange(
     arranged.into_iter().chain(others).cloned().collect()
 }
 
-fn position(identity: &Identity<'_>, list: &[Value], item: &Value) -> Option<usize> {
+fn position(identity: &ListType<'_>, list: &[Value], item: &Value) -> Option<usize> {
     list.iter()
         .position(|other| key(identity, other) == key(identity, item))
 }
 
-fn key<'a>(identity: &Identity<'_>, item: &'a Value) -> &'a Value {
+fn key<'a>(identity: &ListType<'_>, item: &'a Value) -> &'a Value {
     match identity {
-        Identity::Keys(names) => &item[names[0]],
-        Identity::Value | Identity::None => item,
+        ListType::Map(names) => &item[names[0]],
+        ListType::Set | ListType::Atomic => item,
     }
 }
 

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 
 use super::RealServer;
-use super::process::{PATIENCE, POLL};
+use super::process::{POLL, TIMEOUT};
 use crate::json::text;
 
 const DEFINITION: &str = "CustomResourceDefinition";
@@ -204,10 +204,10 @@ where
     let late = |_| {
         io::Error::new(
             io::ErrorKind::TimedOut,
-            format!("{failure} after {PATIENCE:?}"),
+            format!("{failure} after {TIMEOUT:?}"),
         )
     };
-    timeout(PATIENCE, polling).await.map_err(late)?
+    timeout(TIMEOUT, polling).await.map_err(late)?
 }
 
 fn items(list: &Value) -> impl Iterator<Item = &Value> {

@@ -9,7 +9,7 @@ use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 /// How long a server may take over anything, on a machine busy with other work.
-pub(super) const PATIENCE: Duration = Duration::from_secs(300);
+pub(super) const TIMEOUT: Duration = Duration::from_secs(300);
 /// How often to ask whether it is done.
 pub(super) const POLL: Duration = Duration::from_millis(100);
 
@@ -57,13 +57,13 @@ impl Process {
         ready: impl Fn() -> F,
     ) -> io::Result<()> {
         let start = Instant::now();
-        while tokio::time::timeout(PATIENCE, ready()).await != Ok(true) {
+        while tokio::time::timeout(TIMEOUT, ready()).await != Ok(true) {
             if let Some(status) = self.child.try_wait()? {
                 return Err(io::Error::other(format!(
                     "the server ended with {status}\n{}",
                     self.log_tail()
                 )));
-            } else if start.elapsed() >= PATIENCE {
+            } else if start.elapsed() >= TIMEOUT {
                 return Err(io::Error::other(format!(
                     "the server is not ready\n{}",
                     self.log_tail()

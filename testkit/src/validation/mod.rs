@@ -7,13 +7,13 @@ use serde_json::Value;
 
 use self::rules::Check;
 use crate::Error;
-use crate::intent::{Scope, Write};
 use crate::json::text;
+use crate::options::{Write, WriteScope};
 use crate::resource::Resource;
 use crate::schema::Schema;
 
 /// Each field that is wrong, and why. No value of the object is in either.
-type Faults = Vec<(String, String)>;
+type FieldErrors = Vec<(String, String)>;
 
 /// Fails with 422 unless `new` may be stored. A create has no `old`.
 ///
@@ -21,36 +21,36 @@ type Faults = Vec<(String, String)>;
 /// would have let in.
 pub(crate) fn validate(write: &Write, old: Option<&Value>, new: &Value) -> Result<(), Error> {
     let (resource, schema) = (&write.resource, write.resource.schema());
-    let mut faults = owner_faults(&new["metadata"]["ownerReferences"]);
-    if resource.custom && write.scope != Scope::Direct {
+    let mut errors = owner_errors(&new["metadata"]["ownerReferences"]);
+    if resource.custom && write.scope != WriteScope::Direct {
         let mut check = Check::default();
         match (write.scope, new.get("status")) {
-            (Scope::Status, None) => {}
-            (Scope::Status, Some(status)) => {
+            (WriteScope::Status, None) => {}
+            (WriteScope::Status, Some(status)) => {
                 let old = old.and_then(|old| old.get("status"));
                 check.value(schema.member("status"), "status", old, status);
             }
             _ => check.value(schema, "", old, new),
         }
-        faults.extend(check.faults);
-        // One repeat anywhere in the stored object excuses all that an update has.
+        errors.extend(check.errors);
+        // If the stored object has a repeated list key anywhere, an update may have any.
         if old.is_none_or(|old| lists::repeats(schema, "", old).is_empty()) {
-            faults.extend(lists::repeats(schema, "", new));
+            errors.extend(lists::repeats(schema, "", new));
         }
     }
-    if faults.is_empty() {
+    if errors.is_empty() {
         return Ok(());
     }
     let name = text(&new["metadata"]["name"]);
-    Err(Error::invalid_fields(&resource.kind, name, &faults))
+    Err(Error::invalid_fields(&resource.kind, name, &errors))
 }
 
-fn owner_faults(references: &Value) -> Faults {
+fn owner_errors(references: &Value) -> FieldErrors {
     const FIELD: &str = "metadata.ownerReferences";
     let references = references.as_array().map_or(&[][..], Vec::as_slice);
-    let mut faults = Faults::new();
+    let mut errors = FieldErrors::new();
     let mut refuse =
-        |field: String, why: &str| faults.push((field, format!("Invalid value: {why}")));
+        |field: String, why: &str| errors.push((field, format!("Invalid value: {why}")));
     for reference in references {
         let api_version = text(&reference["apiVersion"]);
         let version = api_version
@@ -82,7 +82,7 @@ fn owner_faults(references: &Value) -> Faults {
             "Only one reference can have Controller set to true",
         );
     }
-    faults
+    errors
 }
 
 /// Says why an apply cannot read `object` by its schema, if it cannot. That comes before validation,

@@ -3,13 +3,13 @@
 use regex_lite::Regex;
 use serde_json::{Map, Value};
 
-use super::{Faults, lists, member_path};
+use super::{FieldErrors, lists, member_path};
 use crate::json::text;
-use crate::schema::{Identity, Schema};
+use crate::schema::{ListType, Schema};
 
 #[derive(Default)]
 pub(super) struct Check {
-    pub(super) faults: Faults,
+    pub(super) errors: FieldErrors,
 }
 
 impl Check {
@@ -100,7 +100,7 @@ impl Check {
     fn list(&mut self, schema: Schema<'_>, path: &str, old: Option<&Value>, items: &[Value]) {
         self.size(schema, path, "Items", items.len());
         // Only keys tell which stored item a new one stands for.
-        let has_keys = matches!(schema.identity(), Identity::Keys(_));
+        let has_keys = matches!(schema.list_type(), ListType::Map(_));
         let old = old.and_then(Value::as_array).filter(|_| has_keys);
         for (n, item) in items.iter().enumerate() {
             let identity = lists::identify(schema, item);
@@ -152,7 +152,7 @@ impl Check {
             let fits = schema.alternatives(keyword).map(|alternative| {
                 let mut check = Self::default();
                 check.value(alternative, path, None, value);
-                check.faults.is_empty()
+                check.errors.is_empty()
             });
             let fits = Vec::from_iter(fits);
             let count = fits.iter().filter(|fits| **fits).count();
@@ -172,7 +172,7 @@ impl Check {
     }
 
     fn refuse(&mut self, path: &str, why: String) {
-        self.faults.push((path.into(), why));
+        self.errors.push((path.into(), why));
     }
 }
 

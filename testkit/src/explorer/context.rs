@@ -1,4 +1,4 @@
-//! What a run's player shares with the wires of its processes.
+//! What the runner shares with the transports of the operator's processes, during one run.
 
 use std::collections::{BTreeSet, HashMap};
 use std::fmt::Display;
@@ -11,15 +11,15 @@ use tokio::time::Instant;
 
 use super::Scenario;
 use super::baseline::Baseline;
-use super::outcome::{FailureKind, Problem, without_panic};
-use super::schedule::{Mishap, Point, Schedule};
+use super::report::{FailureKind, Problem, without_panic};
+use super::schedule::{Point, RequestFault, Schedule};
+use super::snapshot::Name;
 use super::story::Story;
-use super::world::Name;
 use crate::Server;
-use crate::intent::Write;
+use crate::options::Write;
 use crate::storage::Address;
 
-pub(super) struct Scene {
+pub(super) struct RunContext {
     pub(super) scenario: Arc<Scenario>,
     pub(super) schedule: Schedule,
     /// Whether the operator is watched for the whole patience after each fault.
@@ -37,10 +37,10 @@ pub(super) struct Notes {
     pub(super) story: Story,
     pub(super) problem: Option<Problem>,
     /// The faults of this step that have yet to meet their request.
-    pub(super) armed: Vec<(Mishap, Point)>,
-    /// How many have met it.
-    pub(super) struck: usize,
-    /// Those of this step.
+    pub(super) armed: Vec<(RequestFault, Point)>,
+    /// How many faults have met their request in this run.
+    pub(super) faults_met: usize,
+    /// The operator's requests in this step.
     pub(super) requests: Vec<Sent>,
     pub(super) watched: BTreeSet<String>,
     /// The longest duration of a Lease that the operator has written.
@@ -49,7 +49,7 @@ pub(super) struct Notes {
     pub(super) late: Option<(Vec<String>, usize)>,
     /// When the window began, and how often each request has come in it.
     pub(super) repeats: (Duration, HashMap<String, usize>),
-    lives: Vec<Arc<Life>>,
+    processes: Vec<Arc<Liveness>>,
 }
 
 /// A request of the operator's that can meet a fault: a write, a get or a list.
@@ -62,13 +62,13 @@ pub(super) struct Sent {
 }
 
 /// Whether a process is alive.
-pub(super) struct Life {
+pub(super) struct Liveness {
     /// From 1, in order of start.
     pub(super) number: usize,
     has_ended: watch::Sender<bool>,
 }
 
-impl Scene {
+impl RunContext {
     pub(super) fn new(
         scenario: &Arc<Scenario>,
         schedule: &Schedule,
@@ -85,9 +85,10 @@ impl Scene {
         }
     }
 
-    /// The baseline, if the run is held to it. An undisturbed run is not, and only ends sooner if it agrees.
-    pub(super) fn judge(&self) -> Option<&Baseline> {
-        (self.baseline.as_deref()).filter(|_| !self.schedule.troubles.is_empty())
+    /// The baseline that this run must match. An undisturbed run need match none, and uses the baseline
+    /// only to end a step sooner.
+    pub(super) fn baseline_to_match(&self) -> Option<&Baseline> {
+        (self.baseline.as_deref()).filter(|_| !self.schedule.faults.is_empty())
     }
 
     pub(super) fn notes(&self) -> MutexGuard<'_, Notes> {
@@ -99,21 +100,21 @@ impl Scene {
         notes.story.add(notes.step, now - self.origin, text);
     }
 
-    pub(super) fn new_life(&self) -> Arc<Life> {
-        let lives = &mut self.notes().lives;
-        let life = Arc::new(Life {
-            number: lives.len() + 1,
+    pub(super) fn register_process(&self) -> Arc<Liveness> {
+        let processes = &mut self.notes().processes;
+        let liveness = Arc::new(Liveness {
+            number: processes.len() + 1,
             has_ended: watch::Sender::new(false),
         });
-        lives.push(Arc::clone(&life));
-        life
+        processes.push(Arc::clone(&liveness));
+        liveness
     }
 
     /// Ends the run, unless it has already failed.
     pub(super) fn fail(&self, problem: Problem) {
         let mut notes = self.notes();
         notes.problem.get_or_insert(problem);
-        notes.lives.iter().for_each(|life| life.end());
+        notes.processes.iter().for_each(|liveness| liveness.end());
     }
 
     pub(super) fn check_invariants(&self, server: &Server) {
@@ -141,7 +142,7 @@ impl Scene {
         }
     }
 
-    /// Ends any lateness. Returns whether there was some.
+    /// Ends the delay of the late watches. Returns whether there were any.
     pub(super) fn release_watches(&self, server: &Server, now: Instant) -> bool {
         let Some((resources, _)) = self.notes().late.take() else {
             return false;
@@ -154,7 +155,7 @@ impl Scene {
     }
 }
 
-impl Life {
+impl Liveness {
     pub(super) fn end(&self) {
         self.has_ended.send_replace(true);
     }
@@ -177,7 +178,7 @@ impl Sent {
     /// Such as `patch websites.example.com/status default/hello`.
     pub(super) fn label(&self, baseline: Option<&Baseline>) -> String {
         let ((verb, subresource), Name { resource, key }) = (&self.action, &self.object);
-        let key = baseline.map_or(key.as_str(), |known| known.shapes.key(resource, key));
+        let key = baseline.map_or(key.as_str(), |known| known.paths.key(resource, key));
         let slash = if subresource.is_empty() { "" } else { "/" };
         format!("{verb} {resource}{slash}{subresource} {key}")
             .trim_end()

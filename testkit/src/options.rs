@@ -30,7 +30,7 @@ pub(crate) const ORPHAN: &str = "orphan";
 pub(crate) struct Write {
     pub(crate) resource: Arc<Resource>,
     pub(crate) namespace: String,
-    pub(crate) scope: Scope,
+    pub(crate) scope: WriteScope,
     pub(crate) dry_run: bool,
     pub(crate) manager: String,
     /// Whether an unknown field is refused, and not dropped.
@@ -41,12 +41,12 @@ pub(crate) struct Write {
     /// {}`. kube-apiserver stores that but never returns it, so the stored bytes differ from what
     /// it reads back. It therefore gives a new version to every such write, and to the next write
     /// too, even if nothing visible changes.
-    pub(crate) leaves_residue: bool,
+    pub(crate) stores_empty_metadata: bool,
 }
 
 /// Which part of an object a write may change, if its resource has a status subresource.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Scope {
+pub(crate) enum WriteScope {
     /// All but the status.
     Object,
     Status,
@@ -80,12 +80,12 @@ impl Write {
         Self {
             resource: Arc::clone(resource),
             namespace: namespace.into(),
-            scope: Scope::Direct,
+            scope: WriteScope::Direct,
             dry_run: false,
             manager: manager.into(),
             is_strict: false,
             is_applied: false,
-            leaves_residue: false,
+            stores_empty_metadata: false,
         }
     }
 
@@ -102,7 +102,9 @@ impl Write {
         };
         for (member, expected) in [("kind", kind), ("apiVersion", api_version)] {
             // Go can tell a built-in object's type from its path, but not a custom one's.
-            if self.resource.custom && self.scope != Scope::Direct && !members.contains_key(member)
+            if self.resource.custom
+                && self.scope != WriteScope::Direct
+                && !members.contains_key(member)
             {
                 return Err(Error::bad_request(format!("{member} must be {expected:?}")));
             }
@@ -145,7 +147,7 @@ impl Write {
         let (resource, name) = (&*self.resource, &stored.name);
         check_precondition(resource, name, "UID", meta["uid"].as_str(), &stored.uid)?;
         match meta.get("resourceVersion") {
-            None if resource.needs_version && self.scope != Scope::Direct => {
+            None if resource.needs_version && self.scope != WriteScope::Direct => {
                 let why = "Invalid value: 0: must be specified for an update";
                 Err(Error::invalid(
                     &resource.id,
@@ -167,8 +169,8 @@ impl Write {
     pub(crate) fn merge(&self, old: &Value, mut new: Value) -> Value {
         let resource = &*self.resource;
         match self.scope {
-            Scope::Object if resource.has_status => copy_member(old, &mut new, "status"),
-            Scope::Status => {
+            WriteScope::Object if resource.has_status => copy_member(old, &mut new, "status"),
+            WriteScope::Status => {
                 let given = std::mem::replace(&mut new, old.clone());
                 copy_member(&given, &mut new, "status");
                 if !resource.custom {
@@ -194,7 +196,7 @@ impl Write {
         let changes_spec = keys.filter(counts).any(|key| old[key] != new[key]);
         // A Deployment passes its annotations on to its ReplicaSets.
         let annotations = [old, &new].map(|object| &object["metadata"]["annotations"]);
-        let annotates = self.scope != Scope::Status
+        let annotates = self.scope != WriteScope::Status
             && resource.id == DEPLOYMENTS
             && annotations[0] != annotations[1];
         if annotates || changes_spec {

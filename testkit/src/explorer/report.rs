@@ -49,7 +49,7 @@ pub enum FailureKind {
     Scenario,
 }
 
-/// How a trial failed, before its story is told.
+/// How a run failed, before its story is told.
 #[derive(Clone)]
 pub(super) struct Problem {
     pub(super) kind: FailureKind,
@@ -89,7 +89,7 @@ impl Failure {
             let (kept, rest) = line.split_at(line.floor_char_boundary(MAX_LINE_BYTES));
             text.extend([kept, if rest.is_empty() { "\n" } else { "...\n" }]);
         }
-        let schedule = (!schedule.troubles.is_empty()).then(|| schedule.to_string());
+        let schedule = (!schedule.faults.is_empty()).then(|| schedule.to_string());
         if matches!(problem.kind, FailureKind::Differs | FailureKind::Repeats) {
             text += "\nEither outcome may be the wrong one. If both are right, `ignore` that path.";
         }

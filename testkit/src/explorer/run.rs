@@ -9,22 +9,22 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::baseline::Past;
-use super::outcome::Problem;
-use super::player;
-use super::scene::{Scene, Sent};
+use super::context::{RunContext, Sent};
+use super::report::Problem;
+use super::runner;
+use super::snapshot::{Name, Snapshot, StepEffect};
 use super::story::Story;
-use super::world::{Effect, Name, World};
 
 /// The limit on one run in real time. Virtual time stands still while any task is busy.
 const REAL_LIMIT: Duration = Duration::from_secs(120);
 
 /// What came of a schedule.
 #[derive(Default)]
-pub(super) struct Trial {
+pub(super) struct Run {
     /// Why it ended before its last step did.
     pub(super) halt: Option<Halt>,
     /// One for the operator's start, and one for each step that was taken.
-    pub(super) stages: Vec<Stage>,
+    pub(super) results: Vec<StepResult>,
     pub(super) story: Story,
     pub(super) past: Past,
     /// The state outside the cluster before the operator started.
@@ -34,7 +34,7 @@ pub(super) struct Trial {
     /// Every value that a Secret has had, in each form in which a failure could show it.
     pub(super) secrets: BTreeSet<String>,
     /// How many faults met their request.
-    pub(super) struck: usize,
+    pub(super) faults_met: usize,
 }
 
 pub(super) enum Halt {
@@ -45,9 +45,9 @@ pub(super) enum Halt {
 
 /// What a step led to.
 #[derive(Default)]
-pub(super) struct Stage {
-    pub(super) effect: Effect,
-    pub(super) world: World,
+pub(super) struct StepResult {
+    pub(super) effect: StepEffect,
+    pub(super) snapshot: Snapshot,
     /// Every creation so far.
     pub(super) created: Vec<Name>,
     pub(super) changed: BTreeSet<String>,
@@ -56,12 +56,12 @@ pub(super) struct Stage {
     pub(super) pause: Duration,
 }
 
-/// Plays on a thread of its own, which gives it its own random numbers and lets it be abandoned.
-pub(super) fn play(scene: Scene) -> Trial {
-    let (scene, (done, ended)) = (Arc::new(scene), mpsc::channel());
-    let shared = Arc::clone(&scene);
-    thread::spawn(move || _ = done.send(player::play(&shared)));
-    let mut trial = ended.recv_timeout(REAL_LIMIT).unwrap_or_else(|error| {
+/// Makes the run on a thread of its own, which gives it its own random numbers and lets it be abandoned.
+pub(super) fn execute(context: RunContext) -> Run {
+    let (context, (done, ended)) = (Arc::new(context), mpsc::channel());
+    let shared = Arc::clone(&context);
+    thread::spawn(move || _ = done.send(runner::execute(&shared)));
+    let mut run = ended.recv_timeout(REAL_LIMIT).unwrap_or_else(|error| {
         let problem = match error {
             mpsc::RecvTimeoutError::Disconnected => {
                 Problem::mistake("the function for `outside` panicked")
@@ -70,18 +70,18 @@ pub(super) fn play(scene: Scene) -> Trial {
                 "it kept its thread busy for {REAL_LIMIT:?} of real time"
             )),
         };
-        scene.fail(problem.clone());
-        Trial {
+        context.fail(problem.clone());
+        Run {
             halt: Some(problem.into()),
-            ..Trial::default()
+            ..Run::default()
         }
     });
-    let mut notes = scene.notes();
-    trial.story = mem::take(&mut notes.story);
-    trial.watched = mem::take(&mut notes.watched);
-    trial.lease = notes.lease;
-    trial.struck = notes.struck;
-    trial
+    let mut notes = context.notes();
+    run.story = mem::take(&mut notes.story);
+    run.watched = mem::take(&mut notes.watched);
+    run.lease = notes.lease;
+    run.faults_met = notes.faults_met;
+    run
 }
 
 impl From<Problem> for Halt {

@@ -10,13 +10,13 @@ use tokio::time::Instant;
 
 use super::Step;
 use super::baseline::Past;
-use super::facts::{Facts, Shapes};
-use super::outcome::{Problem, without_panic};
-use super::process::{Clock, End, Process};
-use super::scene::Scene;
-use super::schedule::Trouble;
-use super::trial::{Halt, Stage, Trial};
-use super::world::{Effect, Name, Observer};
+use super::context::RunContext;
+use super::facts::{Facts, Paths};
+use super::process::{Clock, End, OperatorProcess};
+use super::report::{Problem, without_panic};
+use super::run::{Halt, Run, StepResult};
+use super::schedule::ScheduledFault;
+use super::snapshot::{Name, Observer, StepEffect};
 use crate::Server;
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -33,23 +33,23 @@ const MAX_EXITS: usize = 10;
 const MAX_PATIENCES: u32 = 9;
 /// A wrong state gets this many times the patience to right itself. By default that is more than the
 /// longest backoff of a controller, 1,000 s.
-const BENEFIT_OF_DOUBT: u32 = 3;
+const PATIENCES_IF_WRONG: u32 = 3;
 
-struct Player<'a> {
-    scene: &'a Arc<Scene>,
+struct Runner<'a> {
+    context: &'a Arc<RunContext>,
     server: Server,
     observer: Observer,
     /// For what the test does. Each process has its own.
     clock: Clock,
     now: Instant,
-    processes: Vec<Process>,
+    processes: Vec<OperatorProcess>,
     exits: usize,
     /// When the last fault came.
     disturbed: Option<Instant>,
 }
 
 /// The state as it was last looked at.
-struct Sight {
+struct Observation {
     outside: Value,
     facts: Facts,
     creations: usize,
@@ -57,108 +57,108 @@ struct Sight {
     verdict: Result<(), Problem>,
 }
 
-pub(super) fn play(scene: &Arc<Scene>) -> Trial {
-    let (mut trial, seed) = (Trial::default(), scene.schedule.seed);
+pub(super) fn execute(context: &Arc<RunContext>) -> Run {
+    let (mut run, seed) = (Run::default(), context.schedule.seed);
     let clock = match Clock::new() {
         Ok(clock) => clock,
         Err(error) => {
-            trial.halt = Some(Problem::mistake(error).into());
-            return trial;
+            run.halt = Some(Problem::mistake(error).into());
+            return run;
         }
     };
     fastrand::seed(seed);
-    let server = clock.at(scene.origin, Server::new);
+    let server = clock.at(context.origin, Server::new);
     server.set_seed(seed);
     // So that a version which the operator copies into an object is seen to vary.
     server.state().storage.revision += seed % 1000 * 1000;
-    let mut player = Player {
-        scene,
+    let mut runner = Runner {
+        context,
         observer: Observer::new(&server),
         server,
         clock,
-        now: scene.origin,
+        now: context.origin,
         processes: Vec::new(),
         exits: 0,
         disturbed: None,
     };
-    trial.halt = player.take_steps(&mut trial).err();
-    player.observer.follow();
-    trial.secrets = player.observer.secrets;
-    trial
+    run.halt = runner.take_steps(&mut run).err();
+    runner.observer.follow();
+    run.secrets = runner.observer.secrets;
+    run
 }
 
-impl Player<'_> {
-    fn take_steps(&mut self, trial: &mut Trial) -> Result<(), Halt> {
-        let (scene, scenario) = (self.scene, &self.scene.scenario);
+impl Runner<'_> {
+    fn take_steps(&mut self, run: &mut Run) -> Result<(), Halt> {
+        let (context, scenario) = (self.context, &self.context.scenario);
         for prepare in &scenario.given {
             (self.call(prepare))
                 .map_err(|why| Problem::mistake(format!("`given` failed: {why}")))?;
         }
-        trial.outside = (scenario.outside)();
+        run.outside = (scenario.outside)();
 
         let mut first_unsettled = 0;
         for step in 0..=scenario.steps.len() {
-            let mut stage = self.begin(step)?;
-            if let Some(baseline) = &scene.baseline {
+            let mut result = self.begin(step)?;
+            if let Some(baseline) = &context.baseline {
                 let overtaken =
                     (first_unsettled..step).filter(|earlier| baseline.overlap(*earlier, step));
-                trial.past.overtaken.extend(overtaken);
+                run.past.overtaken.extend(overtaken);
             }
-            if let Some((late, _)) = &scene.notes().late {
+            if let Some((late, _)) = &context.notes().late {
                 let is_of_another = |name: &&Name| late.iter().any(|late| *late != name.resource);
-                let revived = stage.effect.deleted.iter().filter(is_of_another);
-                trial.past.revived.extend(revived.cloned());
+                let revived = result.effect.deleted.iter().filter(is_of_another);
+                run.past.revived.extend(revived.cloned());
             }
-            let outcome = match scene.schedule.has(step + 1, &Trouble::Early) {
+            let outcome = match context.schedule.has(step + 1, &ScheduledFault::Early) {
                 true => self.await_faults(step),
                 false => {
                     first_unsettled = step + 1;
-                    self.conclude(step, &mut stage, &trial.past)
+                    self.conclude(step, &mut result, &run.past)
                 }
             };
-            stage.created = self.observer.created.clone();
-            stage.changed = mem::take(&mut self.observer.changed);
-            stage.requests = mem::take(&mut scene.notes().requests);
-            let settled = (first_unsettled > step).then(|| stage.world.clone());
-            trial.stages.push(stage);
+            result.created = self.observer.created.clone();
+            result.changed = mem::take(&mut self.observer.changed);
+            result.requests = mem::take(&mut context.notes().requests);
+            let settled = (first_unsettled > step).then(|| result.snapshot.clone());
+            run.results.push(result);
             outcome?;
-            trial.past.settled = settled;
+            run.past.settled = settled;
         }
         Ok(())
     }
 
     /// Arms a step's faults, and takes it.
-    fn begin(&mut self, step: usize) -> Result<Stage, Halt> {
-        let (scene, schedule) = (self.scene, &self.scene.schedule);
-        scene.notes().step = step;
-        scene.notes().armed.clear();
-        if schedule.has(step, &Trouble::Standby) {
+    fn begin(&mut self, step: usize) -> Result<StepResult, Halt> {
+        let (context, schedule) = (self.context, &self.context.schedule);
+        context.notes().step = step;
+        context.notes().armed.clear();
+        if schedule.has(step, &ScheduledFault::Standby) {
             self.start_process("a second replica starts")?;
             self.advance(2 * SECOND)?;
         }
-        for trouble in schedule.of_step(step) {
-            match trouble {
-                Trouble::Request(mishap, point) => {
-                    scene.notes().armed.push((*mishap, point.clone()))
+        for fault in schedule.of_step(step) {
+            match fault {
+                ScheduledFault::Request(fault, point) => {
+                    context.notes().armed.push((*fault, point.clone()))
                 }
-                Trouble::Late(resource) => self.delay_watches(step, resource),
-                Trouble::Down => self.stop_processes(),
+                ScheduledFault::Late(resource) => self.delay_watches(step, resource),
+                ScheduledFault::Down => self.stop_processes(),
                 _ => {}
             }
         }
-        let Some(act) = step.checked_sub(1).map(|n| &scene.scenario.steps[n]) else {
-            return Ok(Stage::default());
+        let Some(act) = step.checked_sub(1).map(|n| &context.scenario.steps[n]) else {
+            return Ok(StepResult::default());
         };
 
         self.observer.follow();
-        let before = (scene.scenario.outside)();
+        let before = (context.scenario.outside)();
         let outcome = self.call(act);
         let changes = self.observer.follow();
-        let effect = (self.observer).effect(&changes, [before, (scene.scenario.outside)()]);
-        let is_early = schedule.has(step, &Trouble::Early);
+        let effect = (self.observer).effect(&changes, [before, (context.scenario.outside)()]);
+        let is_early = schedule.has(step, &ScheduledFault::Early);
         let (early, what) = (if is_early { ", EARLY" } else { "" }, describe(&effect));
-        scene.tell(self.now, format_args!("step {step}{early}{what}"));
-        match scene.judge() {
+        context.tell(self.now, format_args!("step {step}{early}{what}"));
+        match context.baseline_to_match() {
             None => {
                 outcome.map_err(|why| Problem::mistake(format!("step {step} failed: {why}")))?
             }
@@ -166,15 +166,15 @@ impl Player<'_> {
                 if outcome.is_ok() && (!is_early || baseline.is_usual(step, &effect)) => {}
             Some(_) => return Err(Halt::Skipped),
         }
-        if schedule.has(step, &Trouble::Unseen) {
+        if schedule.has(step, &ScheduledFault::Unseen) {
             self.server.restart();
             self.disturbed = Some(self.now);
             let news = "the watches BREAK before they show that, and have to list again";
-            scene.tell(self.now, news);
+            context.tell(self.now, news);
         }
-        Ok(Stage {
+        Ok(StepResult {
             effect,
-            ..Stage::default()
+            ..StepResult::default()
         })
     }
 
@@ -184,98 +184,107 @@ impl Player<'_> {
     }
 
     fn delay_watches(&mut self, step: usize, resource: &str) {
-        let (scene, lag) = (self.scene, self.lease() + LAG);
+        let (context, lag) = (self.context, self.lease() + LAG);
         self.server.set_watch_delay(resource, lag);
-        scene.tell(
+        context.tell(
             self.now,
             format_args!("the watches of {resource} are {lag:?} LATE"),
         );
-        let usual = scene
-            .judge()
+        let usual = context
+            .baseline_to_match()
             .map_or(0, |baseline| baseline.steps[step].requests);
-        let late = &mut scene.notes().late;
+        let late = &mut context.notes().late;
         (late.get_or_insert((Vec::new(), 20 + 2 * usual)).0).push(resource.into());
     }
 
     fn lease(&self) -> Duration {
-        (self.scene.judge().and_then(|baseline| baseline.lease)).unwrap_or(USUAL_LEASE)
+        (self
+            .context
+            .baseline_to_match()
+            .and_then(|baseline| baseline.lease))
+        .unwrap_or(USUAL_LEASE)
     }
 
     /// Runs the operator only until the step's faults have come, since the next step is early.
     fn await_faults(&mut self, step: usize) -> Result<(), Halt> {
-        let mut troubles = self.scene.schedule.of_step(step);
-        if troubles.any(|trouble| matches!(trouble, Trouble::Late(_))) {
+        let mut faults = self.context.schedule.of_step(step);
+        if faults.any(|fault| matches!(fault, ScheduledFault::Late(_))) {
             self.advance(SECOND)?;
         }
-        let end = self.now + self.scene.scenario.patience;
-        while !self.scene.notes().armed.is_empty() && self.now < end {
+        let end = self.now + self.context.scenario.patience;
+        while !self.context.notes().armed.is_empty() && self.now < end {
             self.advance(SLICE)?;
         }
         Ok(())
     }
 
     /// Lets the operator settle, and checks where that has led.
-    fn conclude(&mut self, step: usize, stage: &mut Stage, past: &Past) -> Result<(), Halt> {
-        let scene = self.scene;
-        let mut sight = self.settle(step, stage, past)?;
-        let Some(baseline) = scene.judge() else {
+    fn conclude(&mut self, step: usize, result: &mut StepResult, past: &Past) -> Result<(), Halt> {
+        let context = self.context;
+        let mut seen = self.settle(step, result, past)?;
+        let Some(baseline) = context.baseline_to_match() else {
             return Ok(());
         };
-        sight.verdict?;
-        if scene.schedule.has(step, &Trouble::Restart) {
-            let before = sight.facts;
+        seen.verdict?;
+        if context.schedule.has(step, &ScheduledFault::Restart) {
+            let before = seen.facts;
             self.stop_processes();
-            sight = self.settle(step, stage, past)?;
-            baseline.check_unchanged(step, &before, &sight.facts)?;
+            seen = self.settle(step, result, past)?;
+            baseline.check_unchanged(step, &before, &seen.facts)?;
         }
         Ok(baseline.check_counts(step, &self.observer.created, past)?)
     }
 
     /// Runs the operator until it has nothing left to do. That takes the whole patience, unless the state
     /// is already the one that the baseline has.
-    fn settle(&mut self, step: usize, stage: &mut Stage, past: &Past) -> Result<Sight, Halt> {
-        let (scene, patience) = (self.scene, self.scene.scenario.patience);
+    fn settle(
+        &mut self,
+        step: usize,
+        result: &mut StepResult,
+        past: &Past,
+    ) -> Result<Observation, Halt> {
+        let (context, patience) = (self.context, self.context.scenario.patience);
         let least = self.lease() + RECOVERY;
-        let recovery = if scene.is_thorough {
+        let recovery = if context.is_thorough {
             patience.max(least)
         } else {
             least
         };
         let (deadline, mut changed) = (self.now + (patience + least) * MAX_PATIENCES, self.now);
-        if scene.notes().late.is_some() {
+        if context.notes().late.is_some() {
             self.advance(SECOND)?;
-            self.provoke_owners();
+            self.touch_owners();
         }
         self.observer.follow();
-        let mut sight = self.look(step, stage, past);
+        let mut seen = self.look(step, result, past);
         loop {
             self.advance(SECOND)?;
-            if !self.observer.follow().is_empty() || sight.outside != (scene.scenario.outside)() {
-                let last = mem::replace(&mut sight, self.look(step, stage, past));
-                let differs = match &scene.baseline {
-                    Some(baseline) => baseline.differ(&last.facts, &sight.facts),
-                    None => last.facts != sight.facts,
+            if !self.observer.follow().is_empty() || seen.outside != (context.scenario.outside)() {
+                let last = mem::replace(&mut seen, self.look(step, result, past));
+                let differs = match &context.baseline {
+                    Some(baseline) => baseline.differ(&last.facts, &seen.facts),
+                    None => last.facts != seen.facts,
                 };
-                if differs || last.creations != sight.creations {
-                    stage.pause = stage.pause.max(self.now - changed - SECOND);
+                if differs || last.creations != seen.creations {
+                    result.pause = result.pause.max(self.now - changed - SECOND);
                     changed = self.now;
                 }
             }
 
-            let quiet = match &scene.baseline {
-                Some(baseline) if sight.verdict.is_ok() => baseline.steps[step].pause + SECOND,
-                Some(_) if scene.judge().is_some() => patience * BENEFIT_OF_DOUBT,
+            let quiet = match &context.baseline {
+                Some(baseline) if seen.verdict.is_ok() => baseline.steps[step].pause + SECOND,
+                Some(_) if context.baseline_to_match().is_some() => patience * PATIENCES_IF_WRONG,
                 _ => patience,
             };
             let has_recovered = self.disturbed.is_none_or(|at| self.now >= at + recovery);
-            if scene.notes().late.is_some() {
+            if context.notes().late.is_some() {
                 if self.now - changed > self.lease() + LAG {
-                    scene.release_watches(&self.server, self.now);
+                    context.release_watches(&self.server, self.now);
                     changed = self.now;
                 }
             } else if self.now >= changed + quiet && has_recovered {
-                scene.check_invariants(&self.server);
-                return self.check().map(|()| sight);
+                context.check_invariants(&self.server);
+                return self.check().map(|()| seen);
             } else if self.now > deadline {
                 let why = "it goes on changing things; if it is meant to, `ignore` those";
                 return Err(Problem::unsettled(why).into());
@@ -285,37 +294,37 @@ impl Player<'_> {
 
     /// Gives a new version to the owners of the objects whose watch is late, so that the operator looks at
     /// them again while its cache lacks their children.
-    fn provoke_owners(&self) {
-        let late = self.scene.notes().late.clone().unwrap_or_default().0;
+    fn touch_owners(&self) {
+        let late = self.context.notes().late.clone().unwrap_or_default().0;
         let owners = self.server.state().owners_of(&late);
         for owner in owners {
             self.clock.at(self.now, || {
-                self.scene.write_as_another(&self.server, &owner)
+                self.context.write_as_another(&self.server, &owner)
             });
         }
     }
 
-    fn look(&self, step: usize, stage: &mut Stage, past: &Past) -> Sight {
-        let (baseline, scenario) = (self.scene.baseline.as_deref(), &self.scene.scenario);
-        let (outside, plain) = ((scenario.outside)(), Shapes::new(&scenario.ignored));
-        let shapes = baseline.map_or(&plain, |baseline| &baseline.shapes);
-        stage.world = self.observer.world(outside.clone());
-        let facts = shapes.facts(&stage.world, None);
+    fn look(&self, step: usize, result: &mut StepResult, past: &Past) -> Observation {
+        let (baseline, scenario) = (self.context.baseline.as_deref(), &self.context.scenario);
+        let (outside, plain) = ((scenario.outside)(), Paths::new(&scenario.ignored));
+        let paths = baseline.map_or(&plain, |baseline| &baseline.paths);
+        result.snapshot = self.observer.snapshot(outside.clone());
+        let facts = paths.facts(&result.snapshot, None);
         let created = self.observer.created.iter();
-        Sight {
+        Observation {
             outside,
-            creations: created.filter_map(|name| shapes.path(name)).count(),
+            creations: created.filter_map(|name| paths.path(name)).count(),
             verdict: baseline.map_or(Ok(()), |known| known.check_state(step, &facts, past)),
             facts,
         }
     }
 
-    /// Lets virtual time pass. If no process is left, one starts first, as a kubelet would see to.
+    /// Lets virtual time pass. If no process is left, one starts first, as a kubelet would restart it.
     fn advance(&mut self, time: Duration) -> Result<(), Halt> {
         if self.processes.is_empty() {
             self.start_process("the operator starts")?;
         }
-        let (end, struck) = (self.now + time, self.scene.notes().struck);
+        let (end, faults_met) = (self.now + time, self.context.notes().faults_met);
         while self.now < end {
             self.now = match self.processes.len() {
                 ..=1 => end,
@@ -330,15 +339,15 @@ impl Player<'_> {
             }
             self.check()?;
         }
-        if self.scene.notes().struck > struck {
+        if self.context.notes().faults_met > faults_met {
             self.disturbed = Some(self.now);
         }
         Ok(())
     }
 
     fn start_process(&mut self, news: &str) -> Result<(), Halt> {
-        self.scene.tell(self.now, news);
-        let process = Process::start(self.scene, &self.server, self.now);
+        self.context.tell(self.now, news);
+        let process = OperatorProcess::start(self.context, &self.server, self.now);
         self.processes.push(process.map_err(Problem::mistake)?);
         Ok(())
     }
@@ -346,15 +355,15 @@ impl Player<'_> {
     fn stop_processes(&mut self) {
         self.processes.clear();
         self.disturbed = Some(self.now);
-        self.scene.tell(self.now, "the operator is STOPPED");
+        self.context.tell(self.now, "the operator is STOPPED");
     }
 
     fn note_exit(&mut self, result: &str) -> Result<(), Problem> {
         let news = format!("the operator exits with {result}");
-        self.scene.tell(self.now, &news);
+        self.context.tell(self.now, &news);
         self.disturbed = Some(self.now);
         self.exits += 1;
-        match self.scene.judge() {
+        match self.context.baseline_to_match() {
             None => Err(Problem::mistake(news)),
             Some(_) if self.exits == MAX_EXITS => Err(Problem::unsettled("it keeps exiting")),
             Some(_) => Ok(()),
@@ -362,12 +371,12 @@ impl Player<'_> {
     }
 
     fn check(&self) -> Result<(), Halt> {
-        Ok(self.scene.notes().problem.clone().map_or(Ok(()), Err)?)
+        Ok(self.context.notes().problem.clone().map_or(Ok(()), Err)?)
     }
 }
 
 /// Such as `: deletes pods default/web`. Only the first object is named.
-fn describe(effect: &Effect) -> String {
+fn describe(effect: &StepEffect) -> String {
     let deleted = effect.deleted.iter().map(|name| ("deletes", name));
     let written =
         effect.after.iter().map(

@@ -21,7 +21,7 @@ pub(super) const OUTSIDE: &str = "outside";
 /// Shorter values of Secrets, such as `admin` or `5432`, would hide ordinary words of a story.
 const MIN_SECRET_BYTES: usize = 6;
 
-pub(super) type World = Vec<(Name, Value)>;
+pub(super) type Snapshot = Vec<(Name, Value)>;
 
 /// An object, or all those that were generated from one prefix.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -33,12 +33,12 @@ pub(super) struct Name {
 
 /// What one of the test's steps did by itself.
 #[derive(Default)]
-pub(super) struct Effect {
+pub(super) struct StepEffect {
     /// Without those that merely went with their owner.
     pub(super) deleted: Vec<Name>,
     /// The other objects that it wrote, before and after.
-    pub(super) before: World,
-    pub(super) after: World,
+    pub(super) before: Snapshot,
+    pub(super) after: Snapshot,
 }
 
 /// Follows a server's changes through one run.
@@ -58,7 +58,7 @@ pub(super) struct Observer {
     pub(super) secrets: BTreeSet<String>,
 }
 
-/// Leases and Events say how the operator fared, and not what it achieved.
+/// Leases and Events rightly differ after a fault, so they are left out.
 pub(super) fn is_compared(resource: &str) -> bool {
     !matches!(resource, LEASES | "events" | "events.events.k8s.io")
 }
@@ -154,7 +154,7 @@ impl Observer {
     }
 
     /// The state now, with `outside`. Call [`follow`](Self::follow) first.
-    pub(super) fn world(&self, outside: Value) -> World {
+    pub(super) fn snapshot(&self, outside: Value) -> Snapshot {
         let state = self.server.state();
         let addresses = state
             .storage
@@ -166,10 +166,10 @@ impl Observer {
     }
 
     /// What some changes amount to. `outside` is the state there before and after them.
-    pub(super) fn effect(&self, changes: &[(String, Change)], outside: [Value; 2]) -> Effect {
+    pub(super) fn effect(&self, changes: &[(String, Change)], outside: [Value; 2]) -> StepEffect {
         let state = self.server.state();
         let is_going = |object: &Option<Arc<Object>>| object.as_ref().is_none_or(|o| o.is_deleting);
-        let (mut effect, mut going) = (Effect::default(), BTreeSet::new());
+        let (mut effect, mut going) = (StepEffect::default(), BTreeSet::new());
         for (resource, Change { old, new, .. }) in changes {
             match old {
                 Some(old) if is_going(new) && !old.is_deleting => {
@@ -240,7 +240,7 @@ impl Observer {
                     self.generalise_text(&mut name);
                     // Several generated names become one, and each keeps its value.
                     while members.contains_key(&name) {
-                        name.push(TWIN);
+                        name.push(DUPLICATE_MARK);
                     }
                     members.insert(name, member);
                 }
@@ -272,7 +272,7 @@ impl Observer {
 }
 
 /// Is added to a member's name to keep it apart from an equal one.
-pub(super) const TWIN: char = '\0';
+pub(super) const DUPLICATE_MARK: char = '\0';
 
 /// An object's JSON, or `null` if its resource is no longer served.
 fn value(state: &State, resource: &str, object: &Object) -> Value {
