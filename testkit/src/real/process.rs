@@ -9,7 +9,7 @@ use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 /// How long a server may take over anything, on a machine busy with other work.
-pub(super) const PATIENCE: Duration = Duration::from_secs(300);
+pub(super) const TIMEOUT: Duration = Duration::from_secs(300);
 /// How often to ask whether it is done.
 pub(super) const POLL: Duration = Duration::from_millis(100);
 
@@ -50,20 +50,20 @@ impl Process {
         run(Command::new("sh").args(["-c", "kill -$0 $1", name, &self.child.id().to_string()]))
     }
 
-    /// Polls until `ready` holds. Fails with the end of the log if the server exits or is too slow.
-    /// Cancelling it ends only the wait.
+    /// Polls until `ready` holds. Fails with the end of the log if the server exits or takes more
+    /// than five minutes.
     pub async fn wait_until<F: Future<Output = bool>>(
         &mut self,
         ready: impl Fn() -> F,
     ) -> io::Result<()> {
         let start = Instant::now();
-        while tokio::time::timeout(PATIENCE, ready()).await != Ok(true) {
+        while tokio::time::timeout(TIMEOUT, ready()).await != Ok(true) {
             if let Some(status) = self.child.try_wait()? {
                 return Err(io::Error::other(format!(
                     "the server ended with {status}\n{}",
                     self.log_tail()
                 )));
-            } else if start.elapsed() >= PATIENCE {
+            } else if start.elapsed() >= TIMEOUT {
                 return Err(io::Error::other(format!(
                     "the server is not ready\n{}",
                     self.log_tail()
