@@ -50,6 +50,10 @@ pub struct Stats {
     pub errors: u64,
     /// Lists at a lower version than the one already reached, as after a restore of etcd.
     pub rewinds: u64,
+    /// Probes that found the server's history to differ from the one that the cache followed. Either
+    /// etcd was restored, or a watch lost an event. A restored cluster that has passed the cache's
+    /// version again shows only here, and not in `rewinds`.
+    pub divergences: u64,
     /// Objects received, in lists and in events.
     pub received: u64,
     /// Received objects that were unchanged, and so were not decoded again.
@@ -127,6 +131,7 @@ impl AddAssign<&Self> for Stats {
         self.watches += other.watches;
         self.errors += other.errors;
         self.rewinds += other.rewinds;
+        self.divergences += other.divergences;
         self.received += other.received;
         self.reused += other.reused;
         self.dropped_by_shard += other.dropped_by_shard;

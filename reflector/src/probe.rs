@@ -17,6 +17,7 @@ use kinformer_watch::{Encoding, Frame, Key, RawObject, ResourceVersion};
 
 use crate::endpoint::Endpoint;
 use crate::fault::Fault;
+use crate::protocol::Trust;
 use crate::request::Ask;
 use crate::sighting::{Fingerprint, Likeness, Sighting};
 use crate::timing::{EMPTY_REPLAY, LONG_ABSENCE, REPLAY};
@@ -25,6 +26,9 @@ use crate::tracker::{Landmark, Tracker};
 /// What the server must still agree with.
 pub(crate) struct Probe {
     position: ResourceVersion,
+    /// The last version of which every event has come. It is below `position` if more deletions with
+    /// that version may follow, and those may be of objects that are still cached.
+    complete_to: ResourceVersion,
     landmark: Landmark,
     /// Keys, and what the cache has under each.
     samples: Vec<(Key, Option<Fingerprint>)>,
@@ -57,7 +61,7 @@ impl Probe {
     ///
     /// A watch that `was_closed` by the server may mean an upgrade, which can bring new defaults.
     /// The oldest object is the likeliest to show them.
-    pub(crate) fn new<T>(tracker: &Tracker<T>, was_closed: bool) -> Option<Self> {
+    pub(crate) fn new<T>(tracker: &Tracker<T>, trust: Trust, was_closed: bool) -> Option<Self> {
         let landmark = tracker.landmark()?.clone();
         let by_age =
             |a: &Sighting, b: &Sighting| a.version.compare(&b.version).unwrap_or(Ordering::Equal);
@@ -73,6 +77,7 @@ impl Probe {
         samples.dedup_by(|a, b| a.0 == b.0);
         Some(Self {
             position: tracker.position()?.clone(),
+            complete_to: tracker.complete_to(trust)?,
             content_sample: oldest.flatten().as_ref().map(sample),
             landmark,
             samples,
@@ -83,6 +88,7 @@ impl Probe {
     pub(crate) fn of_landmark(position: ResourceVersion, landmark: Landmark, exists: bool) -> Self {
         let sample = |event: &Sighting| (event.key.clone(), exists.then_some(event.fingerprint));
         Self {
+            complete_to: position.clone(),
             position,
             samples: landmark.event.iter().map(sample).collect(),
             landmark,
@@ -189,7 +195,9 @@ impl Probe {
             {
                 same_content(likeness).map(|()| Replay::Same)
             }
-            (Some(first), None) if !self.has_passed(&first.version) => Ok(Replay::Unavailable),
+            (Some(first), None) if !is_no_later(&first.version, &self.complete_to) => {
+                Ok(Replay::Unavailable)
+            }
             _ => Err(Fault::Diverged("it replays other events")),
         }
     }
@@ -214,7 +222,10 @@ impl Probe {
             }
             Ok(())
         };
-        let reached = &self.position;
+        let reached = match cached {
+            Some(_) => &self.complete_to,
+            None => &self.position,
+        };
         let at = Some(reached);
         let mut page = endpoint.page(Ask::Sample { key, at }, &mut each).await;
         // If the server cannot read at our exact version, read the present state.
@@ -245,7 +256,7 @@ impl Probe {
         // A difference proves another history only if the read, or the object, is no later than our
         // position. Otherwise it may be a later write, which the watch will bring.
         let is_telling = version.as_ref() == at
-            || (found.as_ref()).is_some_and(|found| self.has_passed(&found.version));
+            || (found.as_ref()).is_some_and(|found| is_no_later(&found.version, reached));
         let served = found.map(|found| found.fingerprint);
         let likeness = Likeness::of(cached, served);
         match served {
@@ -256,11 +267,10 @@ impl Probe {
             Some(_) => Ok(Proof::Enough),
         }
     }
+}
 
-    /// Whether the cache has already reached this version.
-    fn has_passed(&self, version: &ResourceVersion) -> bool {
-        version.compare(&self.position).is_some_and(Ordering::is_le)
-    }
+fn is_no_later(version: &ResourceVersion, than: &ResourceVersion) -> bool {
+    version.compare(than).is_some_and(Ordering::is_le)
 }
 
 /// Fails if an object has other content under the same version, as new defaults give it.

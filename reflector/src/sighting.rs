@@ -98,3 +98,9 @@ impl Digest {
 pub(crate) fn resumable(version: ResourceVersion) -> Option<ResourceVersion> {
     (!matches!(version.as_str(), "" | "0")).then_some(version)
 }
+
+/// The version just below this one, if that is a number from which a watch can resume.
+pub(crate) fn version_before(version: &ResourceVersion) -> Option<ResourceVersion> {
+    let before = version.number()?.checked_sub(1)?;
+    resumable(before.to_string().as_str().into())
+}

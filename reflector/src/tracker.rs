@@ -14,7 +14,7 @@ use crate::fault::Fault;
 use crate::known::{Applied, KnownObjects, Prior};
 use crate::listing::Listing;
 use crate::protocol::{Anomaly, Trust};
-use crate::sighting::{Sighting, resumable};
+use crate::sighting::{Sighting, resumable, version_before};
 
 /// More promises than this merge into one about every object.
 const MAX_PROMISES: usize = 256;
@@ -90,12 +90,9 @@ impl<T> Tracker<T> {
 
     /// The last version of which every event has certainly come. A watch resumes from there.
     pub(crate) fn complete_to(&self, trust: Trust) -> Option<ResourceVersion> {
-        match self.position.as_ref().and_then(ResourceVersion::number) {
-            Some(at @ 2..) if self.may_be_partial && trust.is_ordered() => {
-                Some((at - 1).to_string().as_str().into())
-            }
-            _ => self.position.clone(),
-        }
+        let position = self.position.as_ref()?;
+        let partial = Some(position).filter(|_| self.may_be_partial && trust.is_ordered());
+        (partial.and_then(version_before)).or_else(|| Some(position.clone()))
     }
 
     /// Notes that the objects of `focus` are as the server had them at `version`.
@@ -242,9 +239,19 @@ impl<T> Tracker<T> {
             // The deletion did not move the position, so the server at that version still has the
             // object. A probe would take that for another history.
             _ if is_last_write => self.landmark = None,
+            // Another shard's deletion has moved the position, and this is our first with that version.
+            _ if may_repeat && !self.has_landmark_at(&sighting.version) => {
+                let (before, event) = (version_before(&sighting.version), Some(sighting));
+                self.landmark = before.map(|before| Landmark { before, event });
+            }
             _ => {}
         }
         Ok(effect)
+    }
+
+    fn has_landmark_at(&self, version: &ResourceVersion) -> bool {
+        let event = self.landmark().and_then(|landmark| landmark.event.as_ref());
+        event.is_some_and(|event| event.version == *version)
     }
 
     /// Whether an event shows a state from before one that a catch-up has vouched for.

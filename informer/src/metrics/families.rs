@@ -19,7 +19,7 @@ impl Metrics {
     ///
     /// Alert on `informer_state` staying other than `live`, on `informer_synced` staying 0, on
     /// `informer_errors_total` rising for minutes, on `informer_last_heard_seconds` above 300, and
-    /// on any undecodable object, drift or rewind.
+    /// on any undecodable object, drift, rewind or divergence.
     #[rustfmt::skip]
     pub fn informer(&mut self, name: &str, stats: &Stats) {
         let resource = stats.query.resource();
@@ -76,6 +76,7 @@ impl Metrics {
             ("informer_watches_total", "Watches opened.", total(|r| r.watches)),
             ("informer_errors_total", "Failed lists and watches.", total(|r| r.errors)),
             ("informer_rewinds_total", "Lists that found the cluster at an earlier version.", total(|r| r.rewinds)),
+            ("informer_divergences_total", "Probes that found another history on the server than the cache followed.", total(|r| r.divergences)),
             ("informer_audits_total", "Comparisons of the cache with a fresh list.", total(|r| r.audits)),
             ("informer_drifted_objects_total", "Objects whose events were lost.", total(|r| r.drifted)),
             ("informer_amended_objects_total", "Objects that audits found with other content under the same version.", total(|r| r.amended)),

@@ -56,7 +56,7 @@ fn the_cache_is_never_wrong_and_always_recovers() {
     let failed = Vec::from_iter(seeds.clone().filter(fails).take(MAX_FAILURES));
     assert!(
         failed.is_empty(),
-        "seeds {failed:?} failed; replay seed 7 with SEEDS=7..8"
+        "seeds {failed:?} failed; to replay seed N, set SEEDS=N..N+1"
     );
 }
 
@@ -81,6 +81,7 @@ struct Run {
     deltas: Option<DeltaConsumer>,
     /// When etcd was restored, if a client may still be at a version that was lost.
     restored_at: Option<Instant>,
+    was_deceived: bool,
 }
 
 impl Run {
@@ -132,6 +133,7 @@ impl Run {
             deltas: (is_single && rng.u8(..3) == 0)
                 .then(|| DeltaConsumer::start(&server.client(), query, &mut rng)),
             restored_at: None,
+            was_deceived: false,
             rng,
             verbose,
             server,
@@ -155,6 +157,10 @@ impl Run {
         // The watch that it ends with must be a live one.
         self.world.write(&mut self.rng);
         self.recover().await;
+        if self.world.restores() == 0 && !self.was_deceived {
+            let divergences: u64 = self.reflectors().map(|stats| stats.divergences).sum();
+            assert_eq!(divergences, 0, "a probe raised a false alarm");
+        }
     }
 
     async fn step(&mut self) -> String {
@@ -172,7 +178,10 @@ impl Run {
             93..95 if self.restored_at.is_none() => self.restore().await,
             93..96 => self.recover().await,
             96..98 => self.outage().await,
-            100..103 => self.deceive().await,
+            100..103 => {
+                self.was_deceived = true;
+                self.deceive().await
+            }
             103..108 => self.change_scope().await,
             108..110 => self.change_scope_slowly().await,
             110..112 if self.may_write() => self.expire(),

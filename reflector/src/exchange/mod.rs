@@ -180,13 +180,18 @@ impl<T, S: Sink<T>> Exchange<T, S> {
 
     async fn probe(&mut self, outcome: &mut Outcome) -> Result<(), Interrupt> {
         self.flush().await?;
-        let probe = Probe::new(&self.tracker, self.protocol.last_ending == Ending::Early);
+        let was_closed = self.protocol.last_ending == Ending::Early;
+        let probe = Probe::new(&self.tracker, self.protocol.trust, was_closed);
         let Some(probe) = probe.filter(|_| self.protocol.trust.is_ordered()) else {
             outcome.ending = Ending::Inconclusive;
             return Ok(());
         };
         let absence = self.endpoint.monitor.stats().last_heard.unwrap_or_default();
-        match probe.run(&self.endpoint, absence).await? {
+        let proof = probe.run(&self.endpoint, absence).await;
+        if let Err(Fault::Diverged(_)) = proof {
+            self.endpoint.monitor.update(|stats| stats.divergences += 1);
+        }
+        match proof? {
             Proof::Weak => outcome.ending = Ending::Inconclusive,
             Proof::Enough => self.heard(Instant::now()),
         }

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use kinformer_watch::{Key, RawObject, ResourceVersion};
 
 use crate::probe::Probe;
-use crate::sighting::{Sighting, resumable};
+use crate::sighting::{Sighting, resumable, version_before};
 use crate::tracker::Landmark;
 
 /// etcd deletes at most this many keys at one version, as kube-apiserver sets its leases up. Beyond
@@ -37,10 +37,8 @@ impl Place {
 
     /// The last version of which every event has certainly come.
     pub(super) fn complete_to(&self) -> ResourceVersion {
-        match self.position.number() {
-            Some(at @ 2..) if !self.deleted.is_empty() => (at - 1).to_string().as_str().into(),
-            _ => self.position.clone(),
-        }
+        let partial = Some(&self.position).filter(|_| !self.deleted.is_empty());
+        (partial.and_then(version_before)).unwrap_or_else(|| self.position.clone())
     }
 
     pub(super) fn probe(&self) -> Probe {

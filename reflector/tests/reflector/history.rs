@@ -1,5 +1,7 @@
 //! Showing, after a break, that the server's history is still the one that was cached.
 
+use kinformer_reflector::sharding::{ShardField, ShardSelector};
+
 use super::*;
 
 /// Writes until the server's version has passed every version that a client can be at.
@@ -32,6 +34,8 @@ async fn a_restore_is_found_though_new_writes_have_passed_our_version() {
                 run.follow(&server).await < MINUTE / 2,
                 "{index}, {came_as_event}"
             );
+            let stats = run.monitor.stats();
+            assert_eq!((stats.rewinds, stats.divergences), (0, 1));
         }
     }
 }
@@ -98,6 +102,7 @@ async fn a_cut_connection_costs_one_event_or_a_few_objects() {
         server.disrupt_watches(Fault::reset_after(0));
         sleep(MINUTE).await;
         assert_eq!(steps(&server), expected);
+        assert_eq!(run.monitor.stats().divergences, 0);
     }
 }
 
@@ -179,4 +184,35 @@ async fn a_restore_that_is_found_withdraws_the_version_until_the_list() {
     assert_eq!((run.store.0.len(), version(&run)), (2, None));
     run.follow(&server).await;
     assert!(version(&run).is_some());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_cut_among_the_deletions_of_one_version_is_no_other_history() {
+    let names = ["a", "b", "c", "d", "e", "f"];
+    let half = |index| maps().shard(ShardSelector::nth(ShardField::Uid, index, 2).unwrap());
+    let afterwards: [fn(&Server); 3] = [|_| {}, Server::restart, Server::bookmark];
+    for query in [maps(), half(0), half(1)] {
+        for (case, then) in afterwards.iter().enumerate() {
+            for bytes in (0..2400).step_by(200).chain([100_000]) {
+                let server = server_with(&names);
+                let mut run = Run::start(&server, query.clone());
+                sleep(Duration::from_secs(1)).await;
+                server.disrupt_watches(Fault::reset_after(bytes));
+                server.expire(MAPS, &names).unwrap();
+                sleep(Duration::from_millis(10)).await;
+                write_elsewhere(&server);
+                then(&server);
+                sleep(Duration::from_millis(10)).await;
+                server.disrupt_watches(Fault::reset_after(0));
+                sleep(MINUTE).await;
+
+                let found = (
+                    run.monitor.stats().divergences,
+                    run.monitor.status().history,
+                );
+                assert_eq!(found, (0, 0), "{query:?}, case {case}, {bytes} bytes");
+                assert_eq!(run.follow(&server).await, Duration::ZERO);
+            }
+        }
+    }
 }
