@@ -61,6 +61,9 @@ impl Controller {
         // Read only from caches that show this set's earlier writes, and can be trusted.
         self.writes.wait_ready(key, PATIENCE).await?;
         self.informers.wait_for_sync(PATIENCE).await?;
+        if let Some(unfit) = self.sets.store().get_undecodable(key) {
+            return Err(unfit.to_string().into()); // The store has only its last good state.
+        }
         let set = self.sets.store().get(key);
         let Some(set) = set.filter(|set| !set.header().is_deleting()) else {
             return Ok(());

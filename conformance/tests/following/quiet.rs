@@ -7,7 +7,7 @@ use kinformer_conformance::{Cluster, Follower, Versions, client};
 use serde_json::json;
 use tokio::time::sleep;
 
-/// By default this sees a witness called, and then a cut. `QUIET_MINUTES=60` sees the whole hour.
+/// By default this sees a second watch opened, and then a cut. `QUIET_MINUTES=60` sees the whole hour.
 pub(crate) async fn a_quiet_resource_costs_one_list_and_no_error(cluster: &Cluster) {
     let minutes = std::env::var("QUIET_MINUTES").map(|text| text.parse().unwrap());
     let time = minutes.map_or(Duration::from_secs(100), Duration::from_mins);

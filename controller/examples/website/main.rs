@@ -1,5 +1,5 @@
 //! Gives each Website a page, a Deployment and a Service, and lists it in a shared directory.
-//! `docs/controllers.md` goes through it, and shows how to run it.
+//! `docs/controllers.md` shows how to run it.
 
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::{ConfigMap, Service};

@@ -1,4 +1,4 @@
-//! A validating webhook for Websites, as a program of its own. `docs/webhooks.md` has its manifests.
+//! A validating webhook for Websites, as a program of its own. `webhook.yaml` has its manifests.
 
 use kinformer_webhook::{BoxError, Certificates, Operation, Request, Verdict, Webhooks};
 use serde::{Deserialize, Serialize};

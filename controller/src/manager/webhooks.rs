@@ -14,7 +14,8 @@ impl Manager {
     /// make that check the pod's readiness probe: its caches cannot sync until the pod is ready.
     ///
     /// Their [shutdown delay](Webhooks::shutdown_delay) counts towards the manager's
-    /// [`shutdown_timeout`](Self::shutdown_timeout). This needs the feature `webhook`.
+    /// [`shutdown_timeout`](Self::shutdown_timeout). If [`run`](Self::run) fails because the Lease
+    /// is lost, they stop at once. This needs the feature `webhook`.
     pub fn webhooks(
         mut self,
         listener: TcpListener,
