@@ -93,7 +93,6 @@ use crate::{BoxError, Context, Error, Indexes, Next};
 #[must_use = "a controller does nothing until it is given to a manager"]
 pub struct Controller<T> {
     pub(crate) name: String,
-    pub(crate) on_by_default: bool,
     pub(crate) is_optional: bool,
     pub(crate) is_unsharded: bool,
     kind: Option<KindName>,
@@ -135,7 +134,6 @@ impl<T: Cacheable> Controller<T> {
     {
         Self {
             name: name.into(),
-            on_by_default: true,
             reconcile: Box::new(move |object, context| reconcile(object, context).boxed()),
             is_optional: false,
             is_unsharded: false,
@@ -449,12 +447,6 @@ impl<T: Cacheable> Controller<T> {
     /// At that number no reconcile starts, so a server whose watches lag gets no more writes.
     pub fn max_waiting(mut self, objects: usize) -> Self {
         self.policy.max_waiting = objects;
-        self
-    }
-
-    /// Leaves this controller out of `*` in [`Manager::enable`](crate::Manager::enable).
-    pub fn off_by_default(mut self) -> Self {
-        self.on_by_default = false;
         self
     }
 

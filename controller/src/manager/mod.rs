@@ -55,7 +55,7 @@ pub struct Manager {
     event_sender: BoxFuture<'static, Result<(), watch::Error>>,
     mistake: Option<Error>,
     /// Each controller's name, whether `*` enables it, and how to start it.
-    controllers: Vec<(String, bool, Start<Prepared>)>,
+    controllers: Vec<(String, Start<Prepared>)>,
     enabled: String,
     /// Indexes, outside informers and `metrics_from`, whose caches must also sync before any work
     /// starts.
@@ -154,7 +154,7 @@ impl Manager {
     /// Adds a controller. Its caches fill on every replica, and its workers run on the leader, or in
     /// a [sharded](Self::sharded) manager on every replica.
     pub fn controller<T: Cacheable>(mut self, mut controller: Controller<T>) -> Self {
-        let (name, on_by_default) = (controller.name.clone(), controller.on_by_default);
+        let name = controller.name.clone();
         self.needs_leader |= controller.is_unsharded;
         let start = Box::new(move |shared: Arc<Shared>| {
             async move {
@@ -175,7 +175,7 @@ impl Manager {
             }
             .boxed()
         });
-        self.controllers.push((name, on_by_default, start));
+        self.controllers.push((name, start));
         self
     }
 
@@ -229,7 +229,7 @@ impl Manager {
     }
 
     /// Chooses controllers as kube-controller-manager's `--controllers` does: `name` turns one
-    /// on, `-name` turns it off, and `*` is all that are on by default. The default is `*`.
+    /// on, `-name` turns it off, and `*` is all the others. The default is `*`.
     pub fn enable(mut self, comma_separated: &str) -> Self {
         self.enabled = comma_separated.into();
         self

@@ -287,7 +287,7 @@ fn flatten(ended: Result<Result<(), Error>, JoinError>) -> Result<(), Error> {
 }
 
 /// Keeps the controllers that `list` enables. If it names one twice, the first word counts.
-fn select<T>(controllers: Vec<(String, bool, T)>, list: &str) -> Result<Vec<T>, Error> {
+fn select<T>(controllers: Vec<(String, T)>, list: &str) -> Result<Vec<T>, Error> {
     let words = || {
         list.split(',')
             .map(str::trim)
@@ -301,13 +301,13 @@ fn select<T>(controllers: Vec<(String, bool, T)>, list: &str) -> Result<Vec<T>, 
         );
         return Err(Error::new(ErrorKind::Config, message));
     }
-    let chosen = controllers.into_iter().filter(|(name, on_by_default, _)| {
+    let chosen = controllers.into_iter().filter(|(name, _)| {
         match words().find(|word| named(word) == name) {
             Some(word) => !word.starts_with('-'),
-            None => *on_by_default && words().any(|word| word == "*"),
+            None => words().any(|word| word == "*"),
         }
     });
-    Ok(chosen.map(|controller| controller.2).collect())
+    Ok(chosen.map(|controller| controller.1).collect())
 }
 
 fn named(word: &str) -> &str {

@@ -24,16 +24,16 @@ async fn controllers_are_enabled_as_in_kube_controller_manager() {
         })
     };
     for (list, expected) in [
-        ("*", "a b"),
-        ("*,-a", "b"),
-        ("c, *", "a b c"),
+        ("*", "a b c"),
+        ("*,-a", "b c"),
+        ("-b, *", "a c"),
         ("b", "b"),
         ("", ""),
     ] {
         let manager = manager(&server)
             .controller(named("a"))
             .controller(named("b"));
-        start(manager.controller(named("c").off_by_default()).enable(list)).await;
+        start(manager.controller(named("c")).enable(list)).await;
         assert_eq!(log.take().await.join(" "), expected, "{list}");
     }
 }
