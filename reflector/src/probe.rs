@@ -174,9 +174,18 @@ impl Probe {
             None if from.compare(&self.position) == Some(Ordering::Less) => EMPTY_REPLAY,
             None => return Ok(Replay::Unavailable),
         };
-        let (from, mut first) = (Some(from), None);
-        let reading = endpoint.read(Ask::Watch { from, timeout }, |frame, encoding| {
+        let mut first = None;
+        let ask = Ask::Watch {
+            from: Some(from),
+            timeout,
+        };
+        let reading = endpoint.read(ask, |frame, encoding| {
+            // Some servers give a deleted object the version of its last write, which does not say
+            // when it was deleted.
+            let is_undated =
+                matches!(&frame, Frame::Deleted(raw) if is_no_later(&raw.resource_version(), from));
             if let Frame::Added(raw) | Frame::Modified(raw) | Frame::Deleted(raw) = frame
+                && !is_undated
                 && endpoint.query.takes(&raw)
             {
                 first = Some(Sighting::of(&raw, encoding));

@@ -216,3 +216,17 @@ async fn a_cut_among_the_deletions_of_one_version_is_no_other_history() {
         }
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_deletion_with_the_version_of_its_last_write_is_no_other_history() {
+    let server = server_with(&["a", "b"]);
+    server.set_quirk(Quirk::DeletesKeepVersion, true);
+    let mut run = Run::following(&server, maps()).await;
+    server.delete(MAPS, "a").unwrap();
+    change(&server, "b");
+    run.follow(&server).await;
+    server.disrupt_watches(Fault::reset_after(0));
+    sleep(MINUTE).await;
+    assert_eq!(steps(&server), ["replay", "watch"]);
+    assert_eq!(run.monitor.stats().divergences, 0);
+}
