@@ -20,6 +20,12 @@ async fn three(server: &Server, shifts: &Shifts) -> [(Link, Replica); 3] {
     replicas
 }
 
+async fn unserved_slots(server: &Server) -> usize {
+    let overview = Overview::read(&server.client(), "test", "default").await;
+    let slots = overview.unwrap().slots;
+    slots.iter().filter(|slot| slot.is_none()).count()
+}
+
 #[tokio::test(start_paused = true)]
 async fn slots_do_not_wait_for_a_replica_that_cannot_list() {
     for is_killed in [false, true] {
@@ -51,7 +57,7 @@ async fn a_replica_whose_cache_fails_gives_up_its_share_until_that_works_again()
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_failure_of_every_replicas_cache_moves_nothing() {
+async fn a_failure_of_every_cache_moves_nothing_if_they_recover_within_a_lease_duration() {
     let (server, shifts) = (server(), Shifts::default());
     let replicas = three(&server, &shifts).await;
     let client = server.client();
@@ -64,7 +70,8 @@ async fn a_failure_of_every_replicas_cache_moves_nothing() {
     let before = owners().await;
     (replicas.iter()).for_each(|r| r.0.refuse(|request| reads_all(request, "replicasets")));
     server.restart();
-    sleep(20 * SECOND).await;
+    // Long enough to turn unfit. No backoff is over 8 s yet.
+    sleep(SECOND * 15 / 2).await;
     replicas.iter().for_each(|r| r.0.refuse(|_| false));
     for _ in 0..60 {
         sleep(SECOND).await;
@@ -74,6 +81,22 @@ async fn a_failure_of_every_replicas_cache_moves_nothing() {
         assert!(moved.count() <= 1);
     }
     assert!(!owners().await.contains(&None));
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_only_replica_to_recover_serves_every_key_as_soon_as_after_a_crash() {
+    let (server, shifts) = (server(), Shifts::default());
+    let replicas = three(&server, &shifts).await;
+    (replicas.iter()).for_each(|r| r.0.refuse(|request| reads_all(request, "replicasets")));
+    server.restart();
+    sleep(20 * SECOND).await;
+    let watches = server.open_watches();
+    replicas[0].0.refuse(|_| false);
+    while server.open_watches() == watches {
+        sleep(SECOND / 10).await;
+    }
+    assert_eq!(shifts.watch(CRASH_GAP).await.1, ["a"]);
+    assert!(shifts.watch(2 * SECOND).await.0 < SECOND);
 }
 
 #[tokio::test(start_paused = true)]
@@ -115,16 +138,27 @@ async fn a_controller_that_one_replica_lacks_shows_as_a_gap_and_then_gets_every_
     let (server, log) = (server(), Log::default());
     let old = || sharded(&server, ShardField::Uid).controller(Shifts::default().controller(""));
     let _replicas = [old(), old().controller(log.controller())].map(Replica::start);
-    let gaps = async || {
-        let overview = Overview::read(&server.client(), "test", "default").await;
-        let slots = overview.unwrap().slots;
-        slots.iter().filter(|slot| slot.is_none()).count()
-    };
     sleep(50 * SECOND).await;
-    assert_eq!(gaps().await, 512);
+    assert_eq!(unserved_slots(&server).await, 512);
     sleep(15 * SECOND).await;
-    assert_eq!(gaps().await, 0);
+    assert_eq!(unserved_slots(&server).await, 0);
     assert_eq!(BTreeSet::from_iter(log.take().await).len(), SETS);
+}
+
+#[tokio::test(start_paused = true)]
+async fn replicas_that_never_settle_delay_a_missing_controller_by_five_minutes_at_most() {
+    let server = server();
+    let idle = |name| Controller::new(name, async |_: Object<Set>, _| Ok(Next::Done));
+    let old = || sharded(&server, ShardField::Uid).controller(idle("old"));
+    let new = || old().controller(idle("new"));
+    let _replicas = [old(), new()].map(Replica::start);
+    for round in 1..=8 {
+        let passing = Replica::start(new());
+        sleep(20 * SECOND).await;
+        passing.stop().await;
+        sleep(20 * SECOND).await;
+        assert_eq!(unserved_slots(&server).await > 0, round * 40 < 300);
+    }
 }
 
 #[tokio::test(start_paused = true)]

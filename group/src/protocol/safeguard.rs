@@ -43,6 +43,8 @@ pub(crate) enum Safeguard {
     TryNewcomers,
     /// A replica whose caches do not work gives up its slots.
     RelieveUnfit,
+    /// After a failure that every replica had, the first to recover does not take every slot.
+    WaitForOthersToRecover,
     /// A blind replica that holds up slots has its Lease deleted.
     DismissTheBlind,
 

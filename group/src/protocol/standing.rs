@@ -41,12 +41,7 @@ pub(super) fn roster(view: &View, timing: Timing, now: Instant) -> Roster<'_> {
         false => is_silent(peer),
     };
     let follows_crash = view.peers.values().any(has_crashed) && keeps(Safeguard::TryNewcomers);
-    // After a failure that they all had, the first to recover must not take every slot from those that
-    // still wait out a backoff. So it counts as unfit for two more lease durations.
-    let has_unfit = view.living(now).any(|(_, peer)| peer.status().is_unfit);
-    let has_just_recovered = |peer: &Peer| {
-        has_unfit && (peer.recovered).is_some_and(|at| now < at + 2 * timing.lease_duration)
-    };
+    let is_held_back = awaits_recoveries(view, timing, now);
     let by_report = |peer: &Peer| {
         let status = peer.status();
         if peer.is_dead(now) {
@@ -55,7 +50,7 @@ pub(super) fn roster(view: &View, timing: Timing, now: Instant) -> Roster<'_> {
             Standing::Unresponsive
         } else if status.is_leaving {
             Standing::Leaving
-        } else if (status.is_unfit || has_just_recovered(peer)) && keeps(Safeguard::RelieveUnfit) {
+        } else if (status.is_unfit || is_held_back) && keeps(Safeguard::RelieveUnfit) {
             Standing::Unfit
         } else if follows_crash && peer.lease.report.is_new {
             Standing::Untried
@@ -84,4 +79,16 @@ pub(super) fn roster(view: &View, timing: Timing, now: Instant) -> Roster<'_> {
         standing => (id, (standing, peer.status())),
     });
     judged.collect()
+}
+
+/// Whether every replica is unfit or has only just recovered, and some are still unfit. They then all
+/// count as unfit, so that the first to recover from a common failure does not take every slot from
+/// those whose caches still wait out a backoff. It lasts a lease duration, like the wait after a crash.
+fn awaits_recoveries(view: &View, timing: Timing, now: Instant) -> bool {
+    let mut peers = view.living(now).map(|(_, peer)| peer);
+    let has_just_recovered =
+        |peer: &Peer| (peer.recovered).is_some_and(|at| now < at + timing.lease_duration);
+    peers.clone().any(|peer| peer.status().is_unfit)
+        && peers.all(|peer| peer.status().is_unfit || has_just_recovered(peer))
+        && keeps(Safeguard::WaitForOthersToRecover)
 }

@@ -21,7 +21,7 @@ use super::safeguard::{REMOVED, Safeguard};
 
 #[test]
 fn every_promise_holds_in_every_run() {
-    let seeds = std::env::var("SEEDS").unwrap_or("0..168".into());
+    let seeds = std::env::var("SEEDS").unwrap_or("0..180".into());
     let (first, end) = seeds.split_once("..").unwrap();
     let seeds = first.parse().unwrap()..end.parse().unwrap();
     let (mut reconciles, mut gaps, mut ranges) = (0, BTreeMap::new(), 0);
@@ -88,6 +88,7 @@ fn the_removal_of_each_safeguard_is_caught() {
         (PassOverTheLate, Invalids, Gap),
         (TryNewcomers, CrashLoop, Gap),
         (RelieveUnfit, Invalids, Gap),
+        (WaitForOthersToRecover, Recovery, Moves),
         (DismissTheBlind, Invalids, Gap),
         (NoticeRestore, Traps, Exclusion),
         (LookAfterLapse, Traps, Exclusion),

@@ -23,6 +23,7 @@ pub(super) enum Scenario {
     Crashes,
     Invalids,
     CrashLoop,
+    Recovery,
     Chaos,
     Meddling,
     Traps,
@@ -38,11 +39,12 @@ impl Scenario {
             Crashes,
             Invalids,
             CrashLoop,
+            Recovery,
         ];
-        match seed % 14 {
-            6..9 => Chaos,
-            9..12 => Meddling,
-            12.. => Traps,
+        match seed % 15 {
+            7..10 => Chaos,
+            10..13 => Meddling,
+            13.. => Traps,
             index => others[index as usize],
         }
     }
@@ -58,6 +60,7 @@ pub(super) fn play(seed: u64) -> World {
         Scenario::Crashes => crashes(&mut world, replicas + 1),
         Scenario::Invalids => invalids(&mut world, replicas + 2),
         Scenario::CrashLoop => crash_loop(&mut world, replicas),
+        Scenario::Recovery => recovery(&mut world, replicas + 1),
         Scenario::Chaos => chaos(&mut world, replicas + 1),
         Scenario::Meddling => meddling(&mut world, replicas.min(4) + 1),
         Scenario::Traps => spring_one(&mut world),
@@ -207,6 +210,35 @@ fn crash_loop(world: &mut World, replicas: usize) {
             world.kill(index);
         }
     }
+    come_to_rest(world, 40_000);
+}
+
+/// Every replica's cache fails. Most recover within 10 s of the first, and the others much later.
+fn recovery(world: &mut World, replicas: usize) {
+    begin(world, replicas);
+    let (first, start) = (anyone(world), world.time + 30_000);
+    let mut stranded = 0;
+    for (index, process) in world.processes.iter_mut().enumerate() {
+        let delay = match world.rng.u8(..4) {
+            _ if index == first => 0,
+            0 => {
+                stranded += process.gate.open_slots().len();
+                60_000
+            }
+            _ => world.rng.u64(..10_000),
+        };
+        process.cache.cannot_list_until = start + delay;
+        process.cache.broken_until = start + delay;
+    }
+    let before = world.server.moves;
+    world.run_for(start - world.time);
+    world.judge.gap_limit = Some(CRASH_GAP);
+    world.run_for(50_000);
+    // The slots that do not divide evenly may settle elsewhere.
+    let moves = world.server.moves - before;
+    (world.judge).require(moves < stranded + replicas, Broken::Moves, || {
+        format!("{moves} slots moved, though only {stranded} had to")
+    });
     come_to_rest(world, 40_000);
 }
 

@@ -18,11 +18,22 @@ pub(super) fn spring_one(world: &mut World) {
 }
 
 /// A replica is back just after it was taken for dead, while the grant of its slots is on its way.
+/// Then its watch stalls, so it learns of the grant late.
 fn return_during_a_slow_grant(world: &mut World) {
     begin(world, 2);
     world.processes[0].write_delay = 1500;
-    world.processes[1].cut_off_until = world.time + world.rng.u64(17_000..22_000);
-    world.run_for(30_000);
+    let absence = world.rng.u64(17_000..22_000);
+    world.processes[1].cut_off_until = world.time + absence;
+    world.run_for(absence);
+    for _ in 0..100 {
+        world.run_for(100);
+        let process = &mut world.processes[1];
+        if process.gate.is_live(process.clock.at(world.time)) {
+            process.watch_stalled_until = world.time + 5000;
+            break;
+        }
+    }
+    world.run_for(10_000);
     world.processes[0].write_delay = 0;
 }
 
