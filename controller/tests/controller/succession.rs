@@ -119,6 +119,47 @@ async fn a_leader_that_cannot_look_for_the_group_does_not_lead_and_says_why() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_leader_gives_way_to_a_replica_that_joined_the_group_while_it_won() {
+    let (server, shifts) = (server(), Shifts::default());
+    let member = Replica::start(sharded(&server, ShardField::Uid).leader_election(election()));
+    sleep(5 * SECOND).await;
+    member.stop().await;
+
+    server.inject(Verb::Update, Fault::delay(SECOND).on("leases"));
+    let leader = manager(&server).leader_election(election());
+    let _leader = Replica::start(leader.controller(shifts.controller("leader")));
+    sleep(SECOND / 2).await;
+    let member = sharded(&server, ShardField::Uid).controller(shifts.controller("member"));
+    let member = Replica::start(member);
+    assert_eq!(shifts.watch(30 * SECOND).await.1, ["member"]);
+    member.stop().await;
+    assert_eq!(shifts.watch(5 * SECOND).await.1, ["leader"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_standby_does_not_take_a_restored_claim_of_its_own_for_a_right_to_lead() {
+    let (server, shifts) = (server(), Shifts::default());
+    let start = |name| {
+        let link = Link::to(&server);
+        let manager = link.manager().leader_election(election().stand_by());
+        let replica = Replica::start(manager.controller(shifts.controller(name)));
+        (link, replica)
+    };
+    let (first, _first) = start("first");
+    assert_eq!(shifts.watch(5 * SECOND).await.1, ["first"]);
+    let backup = server.backup();
+    let (second, _second) = start("second");
+    outage(&first, 20 * SECOND).await;
+    assert_eq!(shifts.watch(40 * SECOND).await.1, ["second"]);
+
+    // It cannot learn of the restore, so it works until its renew deadline.
+    second.refuse(|_| true);
+    server.restore(&backup);
+    assert_eq!(shifts.watch(7 * SECOND).await.1, ["second"]);
+    assert_eq!(shifts.watch(20 * SECOND).await.1, ["first"]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_leader_that_stands_by_keeps_its_caches_and_catches_up_before_it_acts_again() {
     let (server, log) = (server(), Log::default());
     let link = Link::to(&server);
