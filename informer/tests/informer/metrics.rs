@@ -3,6 +3,7 @@
 use kinformer::Metrics;
 use kinformer::queue::{DeltaFifo, Histogram};
 use kinformer::reflector::Reflector;
+use kinformer::store::Store;
 
 use super::*;
 
@@ -61,6 +62,33 @@ async fn a_bare_reflector_and_its_client_are_exported() {
         r#"rest_client_requests_total{code="<error>",method="POST"} 1"#,
         "rest_client_rate_limiter_duration_seconds_count 2",
         "rest_client_rate_limiter_duration_seconds_sum 2",
+    ] {
+        assert_has(&metrics.to_string(), line);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_restore_that_the_cluster_has_overtaken_counts_as_a_divergence() {
+    let server = Server::new();
+    let create = |name: &str| {
+        let map = json!({"metadata": {"namespace": "a", "name": name}});
+        server.create("configmaps", map).unwrap();
+    };
+    let backup = server.backup();
+    create("lost");
+    let reflector = Reflector::<Value>::new(&server.client(), maps());
+    let (monitor, (_store, writer)) = (reflector.monitor(), Store::new());
+    tokio::spawn(reflector.run(writer));
+    sleep(SECOND).await;
+    server.restore(&backup);
+    ["x", "y", "z"].into_iter().for_each(create);
+    sleep(60 * SECOND).await;
+
+    let mut metrics = Metrics::new();
+    metrics.reflector("bare", maps().resource(), &monitor.stats());
+    for line in [
+        r#"informer_rewinds_total{name="bare",group="",version="v1",resource="configmaps"} 0"#,
+        r#"informer_divergences_total{name="bare",group="",version="v1",resource="configmaps"} 1"#,
     ] {
         assert_has(&metrics.to_string(), line);
     }
