@@ -62,10 +62,10 @@ pub(crate) async fn audits_under_load_find_a_lost_event_and_nothing_else(cluster
     let maps = direct
         .api::<Value>(Resource::new("v1", "configmaps"))
         .namespace("default");
-    let writes = AtomicUsize::new(0);
+    let (writes, is_auditing) = (AtomicUsize::new(0), AtomicBool::new(true));
     let write = async |writer: usize| {
         let mut ticks = interval(PACE);
-        for round in 0.. {
+        for round in (0..).take_while(|_| is_auditing.load(Relaxed)) {
             let name = |back: usize| format!("map-{writer}-{}", round - back);
             ticks.tick().await;
             maps.create(&json!({"metadata": {"name": name(0)}}))
@@ -93,17 +93,18 @@ pub(crate) async fn audits_under_load_find_a_lost_event_and_nothing_else(cluster
             let audit = follower.informer.audit().await.unwrap();
             assert!(audit.is_clean(), "{audit:?}");
         }
+        is_auditing.store(false, Relaxed);
     };
-    tokio::select! {
-        _ = join_all((0..WRITERS).map(write)) => unreachable!("the writers never end"),
-        () = audits => {}
-    }
+    tokio::join!(join_all((0..WRITERS).map(write)), audits);
     let rate = writes.into_inner() as f64 / start.elapsed().as_secs_f64();
     println!("100 clean audits under {rate:.0} writes a second");
     assert_eq!((follower.stats().lists, follower.stats().errors), (1, 0));
 
-    // The writes that were cancelled land first, so that the lost chunk holds one event.
-    tokio::time::sleep(Duration::from_secs(2)).await;
+    // The cache gets the writers' last events first, so that the lost chunk holds one event.
+    let last = json!({"metadata": {"name": "last"}});
+    let last = maps.create(&last).await.unwrap();
+    let store = follower.informer.store().clone();
+    follower.wait_for(|_| store.get(last.key()).is_some()).await;
     lose.store(true, Relaxed);
     maps.create(&json!({"metadata": {"name": "lost"}}))
         .await
