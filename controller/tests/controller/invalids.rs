@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use kinformer::sharding::ShardField;
 use kinformer_group::Overview;
+use tokio::time::Instant;
 
 use super::replicas::{Link, Replica, SETS, Shifts, reads_all, server, set, sharded, want_more};
 use super::*;
@@ -58,6 +59,8 @@ async fn a_replica_whose_cache_fails_gives_up_its_share_until_that_works_again()
 
 #[tokio::test(start_paused = true)]
 async fn a_failure_of_every_cache_moves_nothing_if_they_recover_within_a_lease_duration() {
+    // With some jitter, a replica's failures come too close together to make it unfit.
+    fastrand::seed(2);
     let (server, shifts) = (server(), Shifts::default());
     let replicas = three(&server, &shifts).await;
     let client = server.client();
@@ -72,6 +75,8 @@ async fn a_failure_of_every_cache_moves_nothing_if_they_recover_within_a_lease_d
     server.restart();
     // Long enough to turn unfit. No backoff is over 8 s yet.
     sleep(SECOND * 15 / 2).await;
+    let overview = Overview::read(&client, "test", "default").await.unwrap();
+    assert!(overview.replicas.iter().all(|r| r.state == "unfit"));
     replicas.iter().for_each(|r| r.0.refuse(|_| false));
     for _ in 0..60 {
         sleep(SECOND).await;
@@ -92,10 +97,14 @@ async fn the_only_replica_to_recover_serves_every_key_as_soon_as_after_a_crash()
     sleep(20 * SECOND).await;
     let watches = server.open_watches();
     replicas[0].0.refuse(|_| false);
+    let mended = Instant::now();
     while server.open_watches() == watches {
         sleep(SECOND / 10).await;
     }
-    assert_eq!(shifts.watch(CRASH_GAP).await.1, ["a"]);
+    // If it was the last to turn unfit, it has a second reflector for the share that it was then
+    // offered, and that one has a backoff of its own.
+    let backoff = (32 * SECOND).saturating_sub(mended.elapsed());
+    assert_eq!(shifts.watch(CRASH_GAP.max(backoff)).await.1, ["a"]);
     assert!(shifts.watch(2 * SECOND).await.0 < SECOND);
 }
 
