@@ -169,7 +169,7 @@ impl Member {
         &self.0.fence
     }
 
-    /// Asks the others to take our slots, and waits until none is open, or for `patience`.
+    /// Asks the others to take our slots, and waits until they have, or for `patience`.
     ///
     /// Cancel safety: the first poll begins the hand-over, and cancelling does not undo that.
     pub async fn hand_over(&self, patience: Duration) {

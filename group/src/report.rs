@@ -47,7 +47,8 @@ pub(crate) struct Status {
     /// It can neither watch nor list the Leases, so it would not notice a slot that it was given.
     #[serde(rename = "blind")]
     pub(crate) is_blind: bool,
-    /// Its caches hold every slot that was offered to it up to this revision. It is 0 during a list.
+    /// Its caches hold every slot that was offered to it up to this revision. It is 0 during a list, and
+    /// just before.
     pub(crate) filled: u64,
     /// It serves the slots that it was given up to this revision.
     pub(crate) opened: u64,

@@ -39,6 +39,9 @@ pub(super) struct Holding {
     fill: Option<Fill>,
     /// Since when a fill is put off, so that it does not delay a catch-up that is about to be needed.
     put_off_since: Option<Instant>,
+    /// When we told the others of a fill that has yet to begin. It waits until the givers that drain for
+    /// us have finished or are told to resume, since we open no slot during it.
+    announced: Option<Instant>,
     /// When to drop from the caches the slots that we no longer hold.
     narrow_at: Option<Instant>,
 }
@@ -73,6 +76,7 @@ impl Holding {
             sync: None,
             fill: None,
             put_off_since: None,
+            announced: None,
             narrow_at: None,
         }
     }
@@ -86,11 +90,10 @@ impl Holding {
         }
     }
 
-    /// Whether any slot is ours to serve, or may yet be. An offer counts, since it may already have
-    /// been drained for us in a revision that we have not seen.
+    /// Whether any slot is ours to serve, or may yet be. A draining one counts, since we may be told to
+    /// resume it. So does an offer, which may have been drained for us in a revision that we have not seen.
     pub(super) fn has_work(&self) -> bool {
-        self.needs.wanted != self.needs.draining
-            || self.status.open.is_some_and(|open| !open.is_empty())
+        !self.needs.wanted.is_empty()
     }
 
     /// Opens and closes the gate's slots as the record says, and notes how far draining has come.
@@ -142,9 +145,17 @@ impl Holding {
                 Some(goals) => self.begin(None, goals, None),
                 None => self.begin_fill(view, now),
             })
-        } else if (needs.offers.iter()).any(|offer| offer.0 > self.status.filled) {
+        } else if self.announced.is_some()
+            || (needs.offers.iter()).any(|offer| offer.0 > self.status.filled)
+        {
             let since = *self.put_off_since.get_or_insert(now);
-            (now >= since + self.delay_of_fill(view, now)).then(|| self.begin_fill(view, now))
+            if self.announced.is_none() && now < since + self.delay_of_fill(view, now) {
+                return None;
+            }
+            self.status.filled = 0;
+            // A replica of release 0.1 that writes the record tells no giver to resume.
+            let latest = *self.announced.get_or_insert(now) + self.timing.watch_patience();
+            (!needs.is_receiving || now >= latest).then(|| self.begin_fill(view, now))
         } else if needs.wanted == self.cached || needs.wanted != needs.open {
             self.put_off_since = None;
             self.narrow_at = None;
@@ -192,7 +203,7 @@ impl Holding {
 
     fn begin_fill(&mut self, view: &View, now: Instant) -> Action {
         // No giver should stop for us while we list, even for slots that we have cached.
-        self.status.filled = 0;
+        (self.status.filled, self.announced) = (0, None);
         let share = Some(self.needs.wanted).filter(|wanted| *wanted != self.cached);
         self.cached = self.needs.wanted;
         let dead = view.peers.iter().filter(|(_, peer)| peer.is_dead(now));

@@ -50,17 +50,24 @@ fn advance(index: usize, slot: &mut Slot, roster: &Roster<'_>, revision: u64) {
     });
     let drained = (slot.draining_since())
         .filter(|&since| status.has_drained(index, since) || !keeps(Safeguard::WaitForGiver));
+    let is_listing = |id| {
+        (roster.get(&id)).is_some_and(|(_, status)| status.filled == 0)
+            && keeps(Safeguard::ResumeDuringList)
+    };
     let since = match (drained, &mut slot.transfer) {
         (Some(since), _) => since,
-        _ if giver != Standing::Dead => return,
-        _ if !keeps(Safeguard::OfferOrphans) => revision,
-        (None, Some(offer)) if !offer.is_draining && is_filled(offer, roster) => revision,
-        // Its receiver listed it while the giver still wrote, and may have died since.
-        (None, Some(transfer)) if transfer.is_draining => {
+        // It becomes an offer again. Either its receiver listed it while the dead giver still wrote, or
+        // that receiver could not open it before the end of another list, so the giver serves it.
+        (None, Some(transfer))
+            if transfer.is_draining && (giver == Standing::Dead || is_listing(transfer.to)) =>
+        {
             transfer.is_draining = false;
             transfer.since = revision;
             return;
         }
+        _ if giver != Standing::Dead => return,
+        _ if !keeps(Safeguard::OfferOrphans) => revision,
+        (None, Some(offer)) if !offer.is_draining && is_filled(offer, roster) => revision,
         _ => return,
     };
     *slot = Slot {

@@ -321,7 +321,7 @@ impl Replica {
     }
 
     /// After [`leave`](Self::leave), whether waiting longer is of no use: the others know, and our
-    /// slots are all draining or gone; or nobody is there to take them.
+    /// slots are all gone; or nobody is there to take them.
     pub(crate) fn has_handed_over(&self, now: Instant) -> bool {
         let could_take = |(&id, peer): (&ReplicaId, &Peer)| {
             id != self.id && peer.exists && !peer.is_dead(now) && !peer.status().is_leaving

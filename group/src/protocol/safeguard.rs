@@ -24,6 +24,8 @@ pub(crate) enum Safeguard {
     WaitForUnansweredWrites,
     /// A giver stops only once the receiver has filled its caches.
     FillBeforeDraining,
+    /// A giver serves a draining slot again while its receiver makes another list.
+    ResumeDuringList,
     /// A receiver waits until its caches have reached the giver's last writes.
     CatchUpWithGiver,
     /// A slot whose owner died opens only after a consistent read that began later.
@@ -60,6 +62,8 @@ pub(crate) enum Safeguard {
     SealRecord,
     /// So is one that is older than a replica's report.
     RefuseOlderRecord,
+    /// So is one that takes a slot from a replica which reports work in it.
+    RefuseContradictedRecord,
     /// A replica tells newcomers of one whose Lease was deleted along with the record.
     SpeakForTheMissing,
 }
@@ -71,10 +75,10 @@ pub(crate) const fn keeps(_: Safeguard) -> bool {
 
 #[cfg(test)]
 thread_local! {
-    pub(crate) static REMOVED: std::cell::Cell<Option<Safeguard>> = const { std::cell::Cell::new(None) };
+    pub(crate) static REMOVED: std::cell::RefCell<Vec<Safeguard>> = const { std::cell::RefCell::new(Vec::new()) };
 }
 
 #[cfg(test)]
 pub(crate) fn keeps(safeguard: Safeguard) -> bool {
-    REMOVED.get() != Some(safeguard)
+    REMOVED.with_borrow(|removed| !removed.contains(&safeguard))
 }

@@ -20,6 +20,8 @@ pub(crate) struct View {
     /// Every replica that has a Lease or that the record names, ourselves included, and for a while
     /// those whose Lease was deleted.
     pub(super) peers: BTreeMap<ReplicaId, Peer>,
+    /// Whether a replica reports work in a slot that the record does not give it.
+    is_contradicted: bool,
 }
 
 #[derive(Debug)]
@@ -51,6 +53,7 @@ impl View {
             timing,
             record: None,
             peers: BTreeMap::new(),
+            is_contradicted: false,
         }
     }
 
@@ -72,6 +75,21 @@ impl View {
         }
         (self.peers).retain(|_, peer| peer.exists || peer.named.is_some() || !peer.is_dead(now));
         (self.peers.values_mut()).for_each(|peer| peer.note_progress(now));
+        let is_contradicted = self.living(now).any(|(id, peer)| self.trespasses(id, peer));
+        self.is_contradicted = is_contradicted;
+    }
+
+    /// No replica writes a record in which this is so, since it takes a slot only from one that has
+    /// reported it drained, or whose Lease has no holder or is gone.
+    fn trespasses(&self, id: ReplicaId, peer: &Peer) -> bool {
+        let (Some(lease), status) = (&self.record, peer.status()) else {
+            return false;
+        };
+        let at_work = status.open.unwrap_or_default() | status.busy;
+        peer.exists
+            && peer.lease.has_holder
+            && self.is_current(status)
+            && (at_work.iter()).any(|index| lease.record.slots[index].owner != Some(id))
     }
 
     fn find_named(&mut self, now: Instant) {
@@ -149,7 +167,7 @@ impl View {
         (self.peers.values()).any(|peer| peer.exists && peer.lease.report.is_of_first_release())
     }
 
-    /// Whether someone else than a replica has changed the record, or put an older one back. It may
+    /// Whether someone else than a replica has changed the record, or put another one back. It may
     /// then give away slots in which a replica works that has yet to see it.
     pub(super) fn is_forged(&self, now: Instant) -> bool {
         let Some(lease) = &self.record else {
@@ -161,6 +179,7 @@ impl View {
         };
         lease.seal == Seal::Broken && !self.has_first_release() && keeps(Safeguard::SealRecord)
             || self.living(now).any(is_ahead) && keeps(Safeguard::RefuseOlderRecord)
+            || self.is_contradicted && keeps(Safeguard::RefuseContradictedRecord)
     }
 
     /// The slots on which, as far as we can tell, not all the work is done.

@@ -79,6 +79,7 @@ fn the_removal_of_each_safeguard_is_caught() {
         (WaitForReconciles, Planned, Exclusion),
         (WaitForUnansweredWrites, Chaos, Exclusion),
         (FillBeforeDraining, Planned, Gap),
+        (ResumeDuringList, Traps, Gap),
         (CatchUpWithGiver, Chaos, Freshness),
         (ReadAfterCrash, Traps, Freshness),
         (WaitOutOldRecord, Chaos, Exclusion),
@@ -96,17 +97,24 @@ fn the_removal_of_each_safeguard_is_caught() {
         (DistrustDuration, Meddling, Exclusion),
         (SealRecord, Meddling, Exclusion),
         (RefuseOlderRecord, Meddling, Exclusion),
+        (RefuseContradictedRecord, Traps, Exclusion),
         (SpeakForTheMissing, Traps, Exclusion),
     ] {
-        REMOVED.set(Some(safeguard));
         let mut seeds = (0..)
             .filter(|&seed| Scenario::of(seed) == scenario)
             .take(300);
-        let verdict = |seed| scenarios::play(seed).judge.verdict;
-        let seed = seeds.find(|&seed| verdict(seed).is_some_and(|v| v.0 == promise));
-        REMOVED.set(None);
+        let broken_without = |removed: &[Safeguard], seed| {
+            REMOVED.set(removed.to_vec());
+            scenarios::play(seed).judge.verdict.map(|verdict| verdict.0)
+        };
+        // This one would make up for several others, at the price of a pause of the whole group.
+        let backstop = Vec::from_iter(Some(RefuseContradictedRecord).filter(|s| *s != safeguard));
+        let seed = seeds.find(|&seed| {
+            broken_without(&[safeguard, RefuseContradictedRecord], seed) == Some(promise)
+                && broken_without(&backstop, seed).is_none()
+        });
+        REMOVED.take();
         println!("without {safeguard:?}, seed {seed:?} breaks {promise:?}");
-        // The same run passes with the safeguard.
-        assert_eq!(verdict(seed.expect("it is caught")), None);
+        assert!(seed.is_some(), "the removal of {safeguard:?} is not caught");
     }
 }

@@ -6,10 +6,10 @@ use super::judge::Broken;
 use super::meddling::meddling;
 use super::process::{Life, Millis};
 use super::traps::spring_one;
-use super::world::{DRIFT, LONGEST_LIST, World};
+use super::world::{DRIFT, LONGEST_LIST, TIMING, World};
 use crate::slots::{SLOTS, SlotSet};
 
-const PLANNED_GAP: Millis = 2000;
+pub(super) const PLANNED_GAP: Millis = 2000;
 /// The lease duration, plus 5 s, plus a list.
 const CRASH_GAP: Millis = 15_000 + 5000 + LONGEST_LIST;
 /// What a receiver's failure adds to that: the time until it counts as late, and another's list.
@@ -204,9 +204,14 @@ fn crash_loop(world: &mut World, replicas: usize) {
     let (count, longest_life) = (world.rng.usize(1..=2), world.rng.u64(3000..14_000));
     for _ in 0..10 {
         let looping = Vec::from_iter((0..count).map(|_| world.start()));
+        let trusted_from = world.time + TIMING.renew_deadline.as_millis() as Millis;
         world.run_for(longest_life / 2);
         for index in looping {
             wait(world, longest_life / 2 / count as Millis);
+            // One that has run for so long is offered slots like any other, and fails as a receiver.
+            if world.time >= trusted_from {
+                world.judge.allow(SETBACK, world.time);
+            }
             world.kill(index);
         }
     }

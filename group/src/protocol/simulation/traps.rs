@@ -1,8 +1,12 @@
 //! Coincidences that chance seldom brings about. Each needs one particular safeguard.
 
+use std::sync::Arc;
+
+use super::judge::{PROBES, probed_slot};
 use super::process::Life;
-use super::scenarios::{begin, come_to_rest, wait};
-use super::world::World;
+use super::scenarios::{PLANNED_GAP, begin, come_to_rest, wait};
+use super::world::{LONGEST_LIST, World};
+use crate::record::ReplicaId;
 
 pub(super) fn spring_one(world: &mut World) {
     let traps = [
@@ -12,6 +16,8 @@ pub(super) fn spring_one(world: &mut World) {
         freeze_before_the_answer,
         newcomer_after_all_is_deleted,
         lease_returns_with_a_blind_replica,
+        record_of_a_lost_history,
+        drain_ends_during_another_list,
     ];
     traps[world.rng.usize(..traps.len())](world);
     come_to_rest(world, 70_000);
@@ -87,4 +93,36 @@ fn lease_returns_with_a_blind_replica(world: &mut World) {
     world.processes[1].blind_until(world.time + 40_000);
     world.run_for(100);
     world.hide_lease(world.processes[1].replica.id(), 24_000);
+}
+
+/// After a restore, someone puts back a record that the group wrote later than the backup. Its seal is
+/// intact, its revision is ahead, and its owners are gone. One replica is blind, and works on.
+fn record_of_a_lost_history(world: &mut World) {
+    begin(world, 2);
+    world.processes[1].blind_until(world.time + 40_000);
+    world.server.edit_record(|lease| {
+        let record = Arc::make_mut(&mut lease.record);
+        record.revision += 10;
+        (record.slots.iter_mut()).for_each(|slot| slot.owner = Some(ReplicaId(1)));
+    });
+}
+
+/// Two replicas leave. A reconcile of the first runs until the last replica has begun to list the
+/// slots of the second.
+fn drain_ends_during_another_list(world: &mut World) {
+    begin(world, 3);
+    world.judge.gap_limit = Some(PLANNED_GAP);
+    world.processes[2].cache.list_time = LONGEST_LIST;
+    let giver = &mut world.processes[0];
+    let now = giver.clock.at(world.time);
+    let mut slots = (0..PROBES).map(probed_slot);
+    let pass = slots.find_map(|slot| giver.gate.begin_reconcile(slot, now));
+    giver.reconciles += 1;
+    world.terminate(0);
+    world.run_for(3500);
+    world.terminate(1);
+    world.run_for(5000);
+    wait(world, 2000);
+    world.processes[0].gate.end_reconcile(pass.unwrap());
+    world.processes[0].reconciles -= 1;
 }
