@@ -109,6 +109,23 @@ async fn the_only_replica_to_recover_serves_every_key_as_soon_as_after_a_crash()
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_replica_that_leaves_does_not_wait_for_the_others_to_recover() {
+    fastrand::seed(2);
+    let (server, shifts) = (server(), Shifts::default());
+    let [a, b, c] = three(&server, &shifts).await;
+    for link in [&a.0, &b.0, &c.0] {
+        link.refuse(|request| reads_all(request, "replicasets"));
+    }
+    server.restart();
+    sleep(SECOND * 15 / 2).await;
+    a.0.refuse(|_| false);
+    sleep(8 * SECOND).await;
+    let asked = Instant::now();
+    b.1.stop().await;
+    assert!(asked.elapsed() < 2 * SECOND, "{:?}", asked.elapsed());
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_crash_loop_costs_a_key_one_lease() {
     let (server, shifts) = (server(), Shifts::default());
     let _healthy = three(&server, &shifts).await;

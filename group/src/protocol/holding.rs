@@ -146,15 +146,15 @@ impl Holding {
                 None => self.begin_fill(view, now),
             })
         } else if self.announced.is_some()
-            || (needs.offers.iter()).any(|offer| offer.0 > self.status.filled)
+            || (needs.offers.iter()).any(|&since| since > self.status.filled)
         {
             let since = *self.put_off_since.get_or_insert(now);
-            if self.announced.is_none() && now < since + self.delay_of_fill(view, now) {
+            if self.announced.is_none() && now < since + self.delay_of_fill() {
                 return None;
             }
             self.status.filled = 0;
             // A replica of release 0.1 that writes the record tells no giver to resume.
-            let latest = *self.announced.get_or_insert(now) + self.timing.watch_patience();
+            let latest = *self.announced.get_or_insert(now) + self.timing.renew_deadline / 2;
             (!needs.is_receiving || now >= latest).then(|| self.begin_fill(view, now))
         } else if needs.wanted == self.cached || needs.wanted != needs.open {
             self.put_off_since = None;
@@ -170,19 +170,12 @@ impl Holding {
         }
     }
 
-    /// A list would hold up the catch-up for slots that are about to come. It waits for those, unless
-    /// the new offer cannot.
-    fn delay_of_fill(&self, view: &View, now: Instant) -> Duration {
-        let offers = || self.needs.offers.iter();
-        let is_leaving = |id| (view.peers.get(id)).is_some_and(|peer| peer.status().is_leaving);
-        if !self.needs.is_receiving && offers().all(|offer| offer.0 > self.status.filled) {
-            Duration::ZERO
-        } else if !(self.needs.offered & view.unserved(now)).is_empty() {
-            self.timing.retry_period / 4
-        } else if offers().any(|offer| is_leaving(&offer.1)) {
-            self.timing.renew_deadline / 2
-        } else {
-            self.timing.lease_duration
+    /// A list would hold up the slots that we have already listed, so it gives them a moment to arrive.
+    fn delay_of_fill(&self) -> Duration {
+        let has_listed = (self.needs.offers.iter()).any(|&since| since <= self.status.filled);
+        match self.needs.is_receiving || has_listed {
+            true => self.timing.retry_period / 4,
+            false => Duration::ZERO,
         }
     }
 

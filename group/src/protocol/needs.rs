@@ -20,9 +20,8 @@ pub(super) struct Needs {
     pub(super) pending: SlotSet,
     pub(super) draining: SlotSet,
     pub(super) last_drain: u64,
-    /// The revision and the giver of each offer to us.
-    pub(super) offers: BTreeSet<(u64, ReplicaId)>,
-    pub(super) offered: SlotSet,
+    /// The revision of each offer to us.
+    pub(super) offers: BTreeSet<u64>,
     /// Whether a giver is draining a slot for us.
     pub(super) is_receiving: bool,
 }
@@ -49,11 +48,7 @@ impl Needs {
                 }
                 (true, None) => needs.pending.insert(index),
                 (false, Some(_)) => needs.is_receiving = true,
-                (false, None) => {
-                    let since = slot.transfer.map(|offer| offer.since);
-                    needs.offers.extend(since.zip(slot.owner));
-                    needs.offered.insert(index);
-                }
+                (false, None) => needs.offers.extend(slot.transfer.map(|offer| offer.since)),
             }
         }
         needs

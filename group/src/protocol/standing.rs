@@ -84,11 +84,14 @@ pub(super) fn roster(view: &View, timing: Timing, now: Instant) -> Roster<'_> {
 /// Whether every replica is unfit or has only just recovered, and some are still unfit. They then all
 /// count as unfit, so that the first to recover from a common failure does not take every slot from
 /// those whose caches still wait out a backoff. It lasts a lease duration, like the wait after a crash.
+/// It ends early if some slots are about to lose their owner, or have.
 fn awaits_recoveries(view: &View, timing: Timing, now: Instant) -> bool {
     let mut peers = view.living(now).map(|(_, peer)| peer);
     let has_just_recovered =
         |peer: &Peer| (peer.recovered).is_some_and(|at| now < at + timing.lease_duration);
+    let is_going = |peer: &Peer| peer.status().is_leaving || peer.is_dead(now);
     peers.clone().any(|peer| peer.status().is_unfit)
+        && !(view.peers.values()).any(|peer| peer.named.is_some() && is_going(peer))
         && peers.all(|peer| peer.status().is_unfit || has_just_recovered(peer))
         && keeps(Safeguard::WaitForOthersToRecover)
 }

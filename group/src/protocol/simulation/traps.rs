@@ -112,17 +112,19 @@ fn record_of_a_lost_history(world: &mut World) {
 fn drain_ends_during_another_list(world: &mut World) {
     begin(world, 3);
     world.judge.gap_limit = Some(PLANNED_GAP);
-    world.processes[2].cache.list_time = LONGEST_LIST;
+    // Two of the longer lists only just fit in the time for a hand-over.
+    let (list_time, apart) = [(LONGEST_LIST, 3500), (5500, 500)][world.rng.usize(..2)];
+    world.processes[2].cache.list_time = list_time;
     let giver = &mut world.processes[0];
     let now = giver.clock.at(world.time);
     let mut slots = (0..PROBES).map(probed_slot);
     let pass = slots.find_map(|slot| giver.gate.begin_reconcile(slot, now));
     giver.reconciles += 1;
     world.terminate(0);
-    world.run_for(3500);
+    world.run_for(apart);
     world.terminate(1);
-    world.run_for(5000);
-    wait(world, 2000);
+    world.run_for(8500 - apart);
+    wait(world, 3000);
     world.processes[0].gate.end_reconcile(pass.unwrap());
     world.processes[0].reconciles -= 1;
 }
