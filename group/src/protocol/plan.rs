@@ -44,8 +44,9 @@ fn advance(index: usize, slot: &mut Slot, roster: &Roster<'_>, revision: u64) {
     slot.transfer = (slot.transfer).filter(|transfer| match standing(roster, transfer.to) {
         Standing::Taker | Standing::Late | Standing::Untried => true,
         Standing::Unfit => giver >= Standing::Unfit,
-        // It has the slot cached, so it can serve it until another has.
-        Standing::Leaving => transfer.is_draining,
+        // It has the slot cached, so it can serve it until another has. But a slot that comes late
+        // would miss the list for its others, and it may not stay for a further one.
+        Standing::Leaving => transfer.is_draining && !status.busy.contains(index),
         Standing::Unresponsive | Standing::Dead => false,
     });
     let drained = (slot.draining_since())
