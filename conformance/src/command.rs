@@ -10,6 +10,7 @@ use tokio::process::{Child, ChildStdout, Command};
 use tokio::sync::OnceCell;
 use tokio::time::timeout;
 
+use crate::programs::cargo;
 use crate::{Collection, Versions};
 
 /// The longest that any change may take to show, even behind a proxy that buffers.
@@ -100,7 +101,7 @@ pub async fn program() -> PathBuf {
 /// Builds the command. The flags select the same features as `cargo test` does, so that its build
 /// is reused.
 async fn build() -> PathBuf {
-    let output = Command::new(env!("CARGO"))
+    let output = Command::from(cargo())
         .args([
             "build",
             "--workspace",

@@ -98,12 +98,25 @@ fn build_released(kind: &str, name: &str) -> PathBuf {
         .arg("-xf")
         .arg(&archive));
     // With the whole workspace selected, and our build folder, only its own crates are compiled.
-    run(Command::new(env!("CARGO"))
+    run(cargo()
         .current_dir(&folder)
         .args(["build", "--locked", "--workspace", kind, name])
         .env("CARGO_TARGET_DIR", folder.join("target"))
         .env("CARGO_BUILD_BUILD_DIR", target()));
     folder
+}
+
+/// Cargo, without the variables that describe this test's package. ring's build script depends on
+/// them, so with them every crate above it would be built again, now and in the next build.
+pub(crate) fn cargo() -> Command {
+    let mut cargo = Command::new(env!("CARGO"));
+    for (name, _) in env::vars_os() {
+        let text = name.to_string_lossy();
+        if text.starts_with("CARGO_PKG_") || text.starts_with("CARGO_MANIFEST_") {
+            cargo.env_remove(name);
+        }
+    }
+    cargo
 }
 
 fn module() -> &'static Path {
